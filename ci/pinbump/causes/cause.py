@@ -1,0 +1,50 @@
+"""From a failure to its cause."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from pinbump.causes.boilerplate import without_boilerplate
+from pinbump.causes.errors import errors_of
+from pinbump.causes.excerpts import headline_of
+from pinbump.causes.noise import without_noise
+from pinbump.causes.tracebacks import Raised
+from pinbump.outcomes import Failure
+
+# The reader's mark where it cut a giant text. What nobody saw may differ, so the checksum must match.
+_GAP = re.compile(r"^\[\d+ characters left out, checksum \d+\]$", re.M)
+
+
+@dataclass(frozen=True)
+class Cause:
+    key: str  # equal keys mean the same cause
+    headline: str  # one line, for people
+
+
+@lru_cache(maxsize=4096)
+def cause_of(failure: Failure, torch_version: str = "") -> Cause:
+    """`torch_version` is that of the side where the failure happened, if it is known."""
+    errors = errors_of(failure)
+    cause = _cause(errors, torch_version)
+    gaps = _GAP.findall(failure.text) if " characters left out" in failure.text else []
+    if gaps and failure.type != "pinbump":
+        return Cause("\n".join((cause.key, *gaps)), cause.headline)
+    return cause
+
+
+def causes_of(failures: Iterable[Failure], torch_version: str = "") -> tuple[Cause, ...]:
+    """The distinct causes, sorted by key. The order of the failures changes nothing."""
+    causes = {cause_of(failure, torch_version) for failure in failures}
+    by_key = {cause.key: cause for cause in sorted(causes, key=lambda cause: (cause.key, cause.headline))}
+    return tuple(by_key.values())
+
+
+@lru_cache(maxsize=4096)  # tests that fail for one reason differ in their frames, but not in their errors
+def _cause(errors: tuple[Raised, ...], torch_version: str) -> Cause:
+    parts = []
+    for error in errors:
+        part = without_noise(without_boilerplate(error.text), torch_version)
+        # Source code holds no noise: a number in it is part of the check.
+        parts.append(f"{part}\nat: {error.statement}" if error.statement else part)
+    return Cause("\n".join(dict.fromkeys(parts)), headline_of(errors))
