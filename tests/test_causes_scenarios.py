@@ -1,4 +1,4 @@
-"""Causes on whole runs: what the scenarios call broken trunk is the same, and what they call changed is not."""
+"""Causes on whole runs: broken trunk keeps its cause, and a changed test does not."""
 
 import json
 from pathlib import Path

@@ -22,8 +22,8 @@ MAX_DEPTH = 200
 _CHUNK = 1024 * 1024
 _WRITER = "pinbump"
 _FINAL = ("failure", "error")
-_RERUN = ("rerunFailure", "rerunError")
-_FLAKY = ("flakyFailure", "flakyError")
+_RERUN = ("rerunfailure", "rerunerror")
+_FLAKY = ("flakyfailure", "flakyerror")
 _OUTPUT = ("system-out", "system-err")
 _WITH_TEXT = frozenset((*_FINAL, *_RERUN, *_FLAKY, *_OUTPUT, "skipped", "property"))
 _FAILED_STATUS = frozenset(("fail", "failed", "failure", "error", "errored", "timeout", "crashed", "aborted"))
@@ -41,6 +41,9 @@ _CRASH = re.compile(
     re.I | re.X,
 )
 _CRASH_IN_OUTPUT = re.compile(r"Segmentation fault|core dumped|^terminate called|^Fatal Python error", re.M)
+_BAZEL_FAILURE = re.compile(r"exited with error code|timed out")
+# ctest fails the run for these, but writes them as skips.
+_CTEST_FAILURES = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
 _SIGNATURES = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -156,7 +159,7 @@ class _Details:
             if name.startswith(OBSERVATION_PREFIX)
         }
         nodeid, worker = (self.properties.get(f"{_WRITER}:{name}", "") for name in ("nodeid", "worker"))
-        reason = self.skip_reason or ""
+        reason = (self.skip_reason or "") if outcome is Outcome.SKIPPED else ""
         return TestResult(*key, outcome, tuple(failures), seconds, reason, nodeid, worker, observations)
 
 
@@ -219,15 +222,15 @@ class _Reader:
             raise self._refusal("the DOCTYPE declares entities or defaults, which JUnit XML never needs")
 
     def _root(self, tag: str, attributes: dict[str, str]) -> None:
-        if tag.rpartition(":")[2] not in ("testsuites", "testsuite"):
+        if tag.rpartition(":")[2].lower() not in ("testsuites", "testsuite"):
             raise self._refusal(f"not JUnit XML: the root is <{tag[:80]}>, not <testsuites> or <testsuite>")
         self.ours = attributes.get("writer") == _WRITER
         self.parser.StartElementHandler = self._start
         self._start(tag, attributes)
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        if ":" in tag:
-            tag = tag.rpartition(":")[2]
+        if tag != "testcase":
+            tag = tag.rpartition(":")[2].lower()
         if self.ours:
             attributes = {name: _unescape(value) for name, value in attributes.items()}
         self.open.append((tag, attributes))
@@ -269,6 +272,8 @@ class _Reader:
 
     def _element(self, tag: str, attributes: dict[str, str], text: str, parent: int) -> None:
         message = str(_Text(attributes.get("message", "")))
+        if tag == "skipped" and message in _CTEST_FAILURES and not self.ours:
+            tag = "error"
         if tag in _OUTPUT:
             if text.strip():
                 self.output[parent] = f"{self.output.get(parent, '')}\n{_tail(text)}"[-KEPT_CHARS:]
@@ -305,11 +310,8 @@ class _Reader:
                 failures[at] = replace(failure, text=output, type=OUTPUT_TYPE, crash=crash)
             elif output:
                 failures[at] = replace(failure, text=output)
-            elif _RUNNERS_OWN_WORDS.match(failure.message):
+            elif _BAZEL_FAILURE.match(failure.message):
                 self.wordless.setdefault(depth - 1, []).append((failures, at))
-
-
-_RUNNERS_OWN_WORDS = re.compile(r"exited with error code|timed out")
 
 
 def _tail(text: str) -> str:
@@ -328,7 +330,8 @@ def _seconds(text: str) -> float:
 
 
 def _observed(text: str) -> Observed:
-    for parse in (json.loads, ast.literal_eval):
+    parsers = (json.loads, ast.literal_eval) if text.startswith(("[", "(")) else (json.loads,)
+    for parse in parsers:
         try:
             value = parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

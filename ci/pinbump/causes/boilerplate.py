@@ -1,81 +1,70 @@
-"""Drop the lines and sentences around an error that are not the error: stacks, advice and log prefixes."""
+"""Drop the lines around an error that are not the error: stacks, advice and a compiler's chatter."""
 
 import re
 
-from pinbump.causes.terminal import indent_of
-from pinbump.causes.tracebacks import CHAIN_LINK, NATIVE_FRAME, UNDERLINE
+from pinbump.causes.advice import AdviceFilter
+from pinbump.causes.terminal import indent_of, without_log_prefixes
+from pinbump.causes.tracebacks import CHAIN_LINK, NATIVE_FRAME, UNDERLINE, WORDLESS
 
-_LOG_PREFIX = re.compile(
-    r"""(?:\[rank\ ?\d+\]:\ ?|\(\w{1,40}\ pid=\d+[^()]{0,40}\)\ ?
-    |\[?\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d:\d\d[.,\d]{0,10}Z?\]?\ ){1,4}""",
-    re.X,
-)
 _STACK_LINE = re.compile(
-    r"""frame\ \#\d+:|\#\d+\ +(?:0x[0-9a-f]+|pc\ |\S.{0,999}\ from\ \S+:\d+$)|@\ +0x[0-9a-f]+
-    |at\ (?:new\ |async\ )?[\w.$<>/\[\]]+\ ?\(.*\)(?:\ in\ .*)?$|at\ \S+:\d+(?::\d+)?$|\.\.\.\ \d+\ more$
-    |\[Previous\ line\ repeated|<omitting\ python\ frames>|Exception\ raised\ from\ .*most\ recent\ call
+    r"""frame\ \#\d+:|\#\d+\ +(?:0x[0-9a-f]+|pc\ )|\#\d+\ .{1,999}\ from\ \S{1,300}:\d+$|@\ +0x[0-9a-f]+
+    |at\ (?:new\ \w+|(?:async\ )?[\w$/]+\.[\w.$<>/\[\]]+)\ ?\(.*\)$|at\ .{1,999}:(?:line\ )?\d{1,9}\)?$
+    |\.\.\.\ \d+\ more$|\[Previous\ line\ repeated|<omitting\ python\ frames>|Exception\ raised\ from\ \S
     |(?:Original\ )?[Tt]raceback(?:\ \(most\ recent\ call\ last\))?:$|C\+\+\ CapturedTraceback:
-    |(?:from\ user\ code|The\ following\ call\ raised\ this\ error|User\ [Ss]tack.{0,40}|stack\ backtrace):$
-    |In\ file\ included\ from\ |from\ \S+:\d+[,:]$|\d*\ *\|[\ ~^|]*$|\d+\ \|\ |None$
-    |(?:Current\ t|T)hread\ 0x[0-9a-f]+|Extension\ modules:""",
+    |(?:from\ user\ code|The\ following\ call\ raised\ this\ error|User\ [Ss]tack.{0,40}):$
+    |.{0,40}[Ss]tack\ ?(?:back)?trace:$|(?:Current\ t|T)hread\ 0x[0-9a-f]+|Extension\ modules:
+    |In\ file\ included\ from\ |from\ \S+:\d+[,:]$|\|[\ ~^|]*$|\w+:\ (?:fallthrough\ )?registered\ at\ \S""",
     re.X,
 )
-# A heading whose indented lines are all advice.
-_ADVICE_BLOCK = re.compile(r"Suggested fixes:|To execute this test, run|To fix the error, insert|Hint: ")
-_ADVICE = re.compile(
-    r"""(?:(?:note|hint|tip):\ )?(?:
-     (?:please\ )?consider\ |did\ you\ mean|if\ (?:you|this\ (?:was|is))\b|you\ (?:can|may|might|could)\ (?!not|only)
-    |for\ (?:even\ )?(?:more|further|additional|extended|debugging|details|c\+\+\ stack)\b
-    |(?:please\ )?(?:see|refer\ to|visit|read|search\ for)\ .{0,200}(?:https?://|doc)
-    |(?:please\ )?(?:report|file|open|submit|raise)\ (?:a\ |an\ |this\ |it\ ).{0,30}(?:bug|issue|request|to\ )
-    |(?:set|run\ with|re-?run\ with|compile\ with|use|try)\ .{0,99}
-        (?:TORCH\w*_(?:LOGS|VERBOSE|DEBUG|DSA)|BACKTRACE|NCCL_DEBUG|tlparse|\bto\ (?:see|get)\ (?:more|full))
-    |the\ error\ above\ occurred\ when|this\ (?:could|might|may)\ be\ (?:because|caused|due)
-    |this\ message\ can\ be\ suppressed|cuda\ kernel\ errors\ might\ be
-    )""",
-    re.I | re.X,
+# A heading whose indented lines are all advice, or all a trail through the source.
+_SIDE_BLOCK = re.compile(
+    r"Suggested fixes:|To execute this test, run|To fix the error, insert|.{0,80} computed as follows:$"
 )
-# Advice that names what is missing is the cause.
-_NAMES_THE_MEND = re.compile(r"\binstall|\bupgrade", re.I)
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.) +(?=[A-Z(])")
+_COMPILER_ERROR = re.compile(r":\d{1,9}: (?:fatal )?error: ")
+_COMPILER_CHATTER = re.compile(r"[^\s:]\S{0,999}: +(?:warning: |note: |required |In |At global|in expansion)")
+_JUNIT_FRAME = re.compile(r"at (?:org\.)?junit\.")
 _ASIDES = (
-    (re.compile(r",? please report a bug to PyTorch\."), "."),
-    (re.compile(r"\(Size-like symbols: [^()]{0,200}\)"), ""),
-    (re.compile(r"(after the following passes):(?: \[[\w', .<>]{0,20000}\])?"), r"\1"),
-    (re.compile(r"\([\w./<>-]{1,200}:\d+ in [\w<>]{1,99}\)"), ""),
+    (re.compile(r",? please report a bug to PyTorch\.?"), "."),
+    (re.compile(r" ?\(Size-like symbols: [^()]{0,200}\)"), ""),
+    (re.compile(r"(after the following passes):(?: \[[\w', .<>]*\])?"), r"\1"),
+    (re.compile(r" ?\([\w./<>-]{1,200}:\d{1,9} in [\w<>]{1,99}\)"), ""),
     (re.compile(r"^While executing %\w+ : .{0,40}?= call_\w+\[target=([^\]]+)\].*"), r"While executing \1"),
     (re.compile(r"^thread '[^']*'(?: \(\d+\))? panicked"), "thread panicked"),
+    (re.compile(r"^\d+ \|(?= |$)"), "|"),  # the line number beside a compiler's excerpt
 )
 
 
 def without_boilerplate(text: str) -> str:
-    """Keeps the first sentence whatever it says, so that nothing is reduced to nothing."""
+    """Never empty unless the text is: what holds nothing but boilerplate is kept whole."""
     kept: list[str] = []
-    dropping_under = None
-    for line in text.splitlines():
-        if prefix := _LOG_PREFIX.match(line):
-            line = line[prefix.end() :]
+    advice = AdviceFilter()
+    compile_error = bool(_COMPILER_ERROR.search(text))
+    dropping_under = None  # the indent of the heading whose lines are being dropped
+    source = ""  # the last line dropped under a heading
+    for line in without_log_prefixes(text).splitlines():
         bare, indent = line.strip(), indent_of(line)
-        if not bare or (dropping_under is not None and indent > dropping_under):
-            dropping_under = dropping_under if bare else None
+        if not bare:
+            dropping_under = None
+            continue
+        if UNDERLINE.match(bare):
+            continue
+        if dropping_under is not None and indent > dropping_under:
+            source = bare
             continue
         dropping_under = None
-        if (NATIVE_FRAME.match(bare) and ", in " in bare) or (
-            kept and _ADVICE_BLOCK.match(bare) and not _NAMES_THE_MEND.search(bare)
+        if (
+            (NATIVE_FRAME.match(bare) and ", in " in bare)
+            or (kept and _SIDE_BLOCK.match(bare))
+            or (compile_error and _COMPILER_CHATTER.match(bare))
         ):
             dropping_under = indent
-        elif not (_STACK_LINE.match(bare) or UNDERLINE.match(bare) or CHAIN_LINK.match(bare)) and (
-            said := _without_advice(bare, first=not kept)
-        ):
-            kept.append(said)
+        elif source and WORDLESS.match(bare):  # a bare assert in a quoted traceback
+            kept.append(f"{bare.rstrip(':')}: {source}")
+        elif bare.startswith("at ") and kept and WORDLESS.match(kept[-1]) and not _JUNIT_FRAME.match(bare):
+            kept[-1] += f" {bare}"  # Java and JavaScript show no source, only the function
+        elif not _STACK_LINE.match(bare) and not CHAIN_LINK.match(bare):
+            for pattern, replacement in _ASIDES:
+                bare = pattern.sub(replacement, bare)
+            kept += filter(None, [advice.rest_of(bare)])
+        source = ""
     return "\n".join(kept) or text
-
-
-def _without_advice(line: str, *, first: bool) -> str:
-    for pattern, replacement in _ASIDES:
-        line = pattern.sub(replacement, line)
-    return " ".join(
-        sentence
-        for at, sentence in enumerate(_SENTENCE_END.split(line))
-        if (first and not at) or not _ADVICE.match(sentence) or _NAMES_THE_MEND.search(sentence)
-    ).strip()

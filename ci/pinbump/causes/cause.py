@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from pinbump.causes.boilerplate import without_boilerplate
-from pinbump.causes.errors import errors_of
+from pinbump.causes.errors import RUNNER_TYPE, errors_of
 from pinbump.causes.excerpts import headline_of
 from pinbump.causes.noise import without_noise
 from pinbump.causes.tracebacks import Raised
@@ -28,7 +28,7 @@ def cause_of(failure: Failure, torch_version: str = "") -> Cause:
     errors = errors_of(failure)
     cause = _cause(errors, torch_version)
     gaps = _GAP.findall(failure.text) if " characters left out" in failure.text else []
-    if gaps and failure.type != "pinbump":
+    if gaps and failure.type != RUNNER_TYPE:
         return Cause("\n".join((cause.key, *gaps)), cause.headline)
     return cause
 

@@ -10,44 +10,53 @@ from pinbump.outcomes import Failure
 
 RUNNER_TYPE = "pinbump"  # our own runner's failures: the message is the whole cause
 
-_PHASE = re.compile(r'failed on (?:setup|teardown) with "(.*)"\s*$', re.S)
+_PHASE = re.compile(r'failed on (?:setup|teardown) with "')
+_SHORTENED = re.compile(r'(?:\.\.\.)?\n\[[^\n\]]{1,40}; full report in element text\]"?$')
 _PLACEHOLDERS = ("collection failure", "test setup failure", "test teardown failure", "internal error")
+_ONLY_GOOGLETEST = re.compile(r"^Note: Google Test filter = ([\w/]+\.[\w/]+)$", re.M)
 _WORKER_CRASH = re.compile(r"worker '?\w+'? crashed while running\b.*")
-_ONE_LINE_DEF = re.compile(r"(?:async )?def \w+\([^()]*\): ?")
-_REWRITTEN_ASSERT = re.compile(r"^\s*(?:AssertionError: )?assert ", re.M)
-_CHECK_CALL = re.compile(r"(?:^|[;:] ?)(?:with )?(?:\w{1,60}\.){0,6}(?:assert\w{1,60}|raises|warns)\(")
-_WORDLESS = re.compile(r"(?:^|: )[\w.]{0,200}(?:Error|Exception|StopIteration):? ?$", re.M)
-_TYPE_ALONE = re.compile(r"[\w.]+:?")
 
 
 def errors_of(failure: Failure) -> tuple[Raised, ...]:
-    """The failure's errors, root first. Each keeps its statement only where its words say too little."""
-    message = plain(failure.message).strip()
+    """At least one error, and a chain's root first."""
     if failure.type == RUNNER_TYPE:
-        return (Raised(message),)
-    if phase := _PHASE.match(message):
-        message = phase[1]
-    if message in _PLACEHOLDERS and failure.text.strip():
-        message = ""
+        return (Raised(plain(failure.message).strip()),)
     text = plain(failure.text)
+    message = _own_words(plain(failure.message).strip(), text)
     if failure.type == OUTPUT_TYPE:
+        if only := _ONLY_GOOGLETEST.search(text):
+            text = text.replace(only[1], "<test>")
         return (Raised(f"{message}\n{last_error(text)}".strip()),)
-    if _WORKER_CRASH.fullmatch(message):
+    if _WORKER_CRASH.fullmatch(message or text.strip()):
         return (Raised("worker crashed"),)
     errors = exceptions_in(text)
     if not errors:
         errors = _without_traceback(message, text.strip(), plain(failure.type))
     elif squeezed(message) not in squeezed(" ".join(error.text for error in errors)):
         errors += _left_unsaid(message, errors)
-    return tuple(error if _needs_statement(error) else Raised(error.text) for error in map(_tidy, errors))
+    # pytest names the type of a failed assert only now and then.
+    return tuple(
+        error._replace(text=error.text.removeprefix("AssertionError: "))
+        if error.text.startswith("AssertionError: assert ")
+        else error
+        for error in errors
+    )
+
+
+def _own_words(message: str, text: str) -> str:
+    """The message without what pytest wraps around it."""
+    if text.strip():
+        message = "" if message in _PLACEHOLDERS else _SHORTENED.sub("", message)
+    if phase := _PHASE.match(message):
+        message = message[phase.end() :].removesuffix('"')
+    return message
 
 
 def _left_unsaid(message: str, errors: list[Raised]) -> list[Raised]:
     """--tb=line cuts the text short, and old pytests copy the whole traceback into the message."""
     said = {squeezed(error.text) for error in errors}
-    return [
-        error for error in exceptions_in(message) or [Raised(message)] if squeezed(error.text) not in said
-    ]
+    told = exceptions_in(message) or [Raised(message)]
+    return [error for error in told if squeezed(error.text) not in said]
 
 
 def _without_traceback(message: str, text: str, kind: str) -> list[Raised]:
@@ -59,22 +68,4 @@ def _without_traceback(message: str, text: str, kind: str) -> list[Raised]:
         whole = text if squeezed(message) in squeezed(text) else f"{message}\n{text}"
     if kind not in whole:
         whole = f"{kind}: {whole}" if whole else kind
-    return [Raised(whole or "failed with no message")]
-
-
-def _tidy(error: Raised) -> Raised:
-    text = error.text
-    if text.startswith("AssertionError: assert "):  # pytest omits the type only now and then
-        text = text.removeprefix("AssertionError: ")
-    named = _ONE_LINE_DEF.match(error.statement)
-    return Raised(text, error.statement[named.end() :] if named else error.statement)
-
-
-def _needs_statement(error: Raised) -> bool:
-    """Two checks in one test can fail with the same words: `assert False`, or tensors that are not close."""
-    text = error.text
-    if _REWRITTEN_ASSERT.search(text) or _TYPE_ALONE.fullmatch(text) or _WORDLESS.search(text):
-        return True
-    return text.startswith(("AssertionError", "Failed: DID NOT")) and bool(
-        _CHECK_CALL.search(error.statement)
-    )
+    return [Raised(whole)]

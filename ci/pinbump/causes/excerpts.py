@@ -14,12 +14,13 @@ HEADLINE_CHARS = 300
 TRACE_LINE_CHARS = 400
 
 _TYPE = re.compile(r"(?:\w{1,60}\.){0,9}([A-Z]\w{0,99})(?=:|$)")
+_EXCEPTION = re.compile(r"(?:\w{1,60}\.){0,9}[A-Z]\w{0,99}(?:Error|Exception)(?::|$)")
 # Says that something failed, and leaves the why to another line or another exception.
 _WRAPPER = re.compile(
     r"""error\ occurred\ (?:when|while|during)|\braised:$|C\+\+\ compile\ error$|\(\d+\ sub-exceptions?\)$
     |Caught\ \w+\ in\ |terminated\ with\ the\ following\ error|(?:see|look)\ (?:the\ \w+\ )?above
-    |Error\ (?:compiling\ objects|building\ extension)|returned\ non-zero\ exit|Failed\ to\ (?:export|import)\b
-    |^(?:Failed|status:\ \w+|exited\ with\ error\ code\ \d+)$|:\d+(?::\ Failure)?$""",
+    |Error\ (?:compiling\ objects|building\ extension)|returned\ non-zero\ exit|Failed\ to\ (?:export|import)
+    |^(?:Failed|status:\ \w+|exited\ with\ error\ code\ \d+)$|\.\w+:\d+(?::\ Failure)?$""",
     re.I | re.X,
 )
 _PASS = re.compile(r"running the '(\w+)' pass")
@@ -27,36 +28,43 @@ _SEPARATOR = re.compile(r"[_ ]+$")
 
 
 def headline_of(errors: Sequence[Raised]) -> str:
-    """From the outermost error that is more than a wrapper."""
-    said = [(error, without_boilerplate(error.text).splitlines() or [""]) for error in reversed(errors)]
-    error, lines = next((each for each in said if not _WRAPPER.search(each[1][0][:2000])), said[-1])
-    headline = _telling_line([line[:2000] for line in lines])
-    if error.statement and headline.startswith("assert "):
-        shown = headline if headline == error.statement else f"{error.statement} ({headline})"
-        headline = f"AssertionError: {shown}"
-    elif error.statement and " " not in headline:
-        headline = f"{headline.rstrip(':')}: {error.statement}"
-    elif headline.startswith("assert "):
+    """From the outermost error that is more than a wrapper, or else from the root."""
+    for error in reversed(errors):
+        lines = [line[:2000] for line in without_boilerplate(error.text).splitlines()] or [""]
+        headline = _telling_line(lines)
+        if not _WRAPPER.search(headline):
+            break
+    if headline.startswith("assert "):
+        if error.statement and error.statement != headline:
+            values = "" if headline == "assert False" else f" ({headline.removeprefix('assert ')})"
+            headline = _cut(error.statement, HEADLINE_CHARS * 2 // 3) + values
         headline = f"AssertionError: {headline}"
-    if (named := _PASS.search(said[0][1][0])) and named[1] not in headline:
+    elif error.statement and " " not in headline.strip():
+        headline = f"{headline.strip().rstrip(':')}: {error.statement}"
+    if (named := _PASS.search(errors[-1].text)) and named[1] not in headline:
         headline += f" (in {named[1]})"
     return _cut(squeezed(without_folders(headline)), HEADLINE_CHARS) or "failed with no message"
 
 
 def _telling_line(lines: list[str]) -> str:
     first = _short_type(lines[0])
-    if first.startswith("File "):  # a SyntaxError shows its place first
-        return next((line for line in reversed(lines) if _TYPE.match(line)), first)
-    if not _WRAPPER.search(first) and not first.endswith(":"):
-        return first
     rest = [line for line in lines[1:] if not TRAILER.match(line)]
-    if diagnostic := next((line for line in rest if DIAGNOSTIC.search(line)), ""):
-        types = [kind[1] for line in lines[:2] if (kind := _TYPE.match(line)) and line != diagnostic]
-        return ": ".join((*[kind for kind in types if kind not in ("Command", "Output")][-1:], diagnostic))
-    inner = [
-        line for line in rest if (kind := _TYPE.match(line)) and kind[1].endswith(("Error", "Exception"))
-    ]
-    return _short_type(inner[-1]) if inner else " ".join((first, *rest[:4]))
+    if rest and rest[0].startswith("Explanation: "):  # Dynamo's first line only names a kind of fault
+        return f"{first}: {rest[0].removeprefix('Explanation: ')}"
+    if rest and rest[0].startswith("- "):  # a list of what went wrong
+        return f"{first} {rest[0]}"
+    # A SyntaxError shows its place first.
+    if not _WRAPPER.search(first) and not first.endswith(":") and not first.lstrip().startswith('File "'):
+        return first
+    inner = [_short_type(line) for line in rest if _EXCEPTION.match(line)]
+    innermost = inner[-1] if inner else first
+    diagnostic = next((line for line in rest if DIAGNOSTIC.search(line) and not _EXCEPTION.match(line)), "")
+    if diagnostic and (not inner or _WRAPPER.search(innermost)):
+        if diagnostic.endswith(": Failure"):  # googletest tells why in the lines below
+            return " ".join(rest[rest.index(diagnostic) :][:4])
+        kinds = re.findall(r"\b[A-Z]\w*(?:Error|Exception)(?=:)", innermost)
+        return ": ".join((*kinds[-1:], diagnostic))
+    return innermost if inner else " ".join((first, *rest[:4]))
 
 
 def _short_type(line: str) -> str:
@@ -69,7 +77,7 @@ def _cut(line: str, limit: int) -> str:
 
 
 def short_trace(failure: Failure, lines: int = 20) -> str:
-    """At most `lines` lines: the errors first, then the test's own frame, then the frames nearest the error."""
+    """At most `lines` lines: the errors, the test's own frame, and then the frames nearest the error."""
     text = plain(failure.text if failure.text.strip() else failure.message)
     shown = [
         _cut(line.rstrip(), TRACE_LINE_CHARS)
@@ -93,19 +101,19 @@ def _by_use(lines: list[str]) -> list[int]:
         return list(everything)
     errors = [at for at in everything if PYTEST_ERROR_LINE.match(lines[at])]
     among = set(errors)
-    starts = [at for at in errors if at - 1 not in among] or [
-        at
-        for at in everything
-        if DIAGNOSTIC.search(lines[at]) or (_TYPE.match(lines[at]) and ": " in lines[at])
-    ]
+    starts = [at for at in errors if at - 1 not in among]
+    starts = starts or [at for at in everything if DIAGNOSTIC.search(lines[at].strip(" |"))]
     starts = starts[::-1][:4]
     links = [at for at in everything if CHAIN_LINK.match(lines[at])]
     # The test's own frame is the first of the outermost exception.
     top = links[-1] + 1 if links else 0
     own = next(([at] for at in range(top, len(lines)) if lines[at].startswith(">")), [top, top + 1])
+    # A wrapper's real error, such as a compiler's, may lie deep in its message.
+    inner = [at for at in errors if DIAGNOSTIC.search(lines[at].lstrip()[1:].strip())][::-1][:3]
     near = [at + step for step in (1, -1, -2) for at in starts]
     last = starts[0] if starts else len(lines)
-    order = [*starts, *near, *own, *links[-1:], *range(last, last + 8), *range(last, -1, -1), *everything]
+    around = [*range(last, last + 8), *range(last, -1, -1)]
+    order = [*starts, *inner, *own, *near, *links[-1:], *around, *everything]
     return [at for at in dict.fromkeys(order) if at in everything]
 
 

@@ -2,72 +2,86 @@
 
 import re
 
-_INTEGER = r"\d{1,30}"
-_FLOAT = r"(?:\d{1,30}\.\d{0,30}(?:[eE][-+]?\d{1,3})?|\d{1,30}[eE][-+]?\d{1,3})"
-_NUMBER = rf"(?<![\w.])[-+]?(?:{_FLOAT}|{_INTEGER})"
-_FLOATS = re.compile(rf"(?<![\w.])[-+]?{_FLOAT}(?<!\.)(?![\w]|\.\d)")
+_FLOAT = r"(?:\d{1,30}\.\d{1,30}(?:[eE][-+]?\d{1,3})?|\d{1,30}\.?[eE][-+]?\d{1,3})"
+_EDGE = r"(?<![\w.])[-+]?"
+_END = r"(?!\w|\.\d)"
+_NUMBER = rf"{_EDGE}(?:{_FLOAT}|\d{{1,30}})"
+_FLOATS = re.compile(rf"{_EDGE}{_FLOAT}{_END}")
 
-_QUANTITIES = (
-    (
-        rf"{_NUMBER} ?(?:[nu\u00b5m]s|(?:milli|micro|nano)?sec(?:ond)?s?|s|min(?:ute)?s?|hours?)\b(?!=)",
-        "<time>",
-    ),
-    (rf"{_NUMBER} ?(?:[KMGT]i?B|kB)\b", "<size>"),
-    (r"(?i)(mismatch(?:ed elements)?:) \d+ (/ \d+) \([\d.e+-]{1,20}%\)", r"\1 <n> \2"),
-    (rf"(?i)(difference[a-z ]{{0,30}}:) {_NUMBER}", r"\1 <n>"),
-    (r"(<n>|nan|inf) at index (?:\([\d, ]{0,200}\)|\d+)", r"\1"),
-    (
-        r"(?m)^ ?\[[\d, ]{1,99}\]: .{1,60} \(ACTUAL\), .{1,60} \(DESIRED\)$|^(?:First \d+ m|M)ismatch\w* .*:$",
-        "",
-    ),
-    (rf"(?<![\w.]){_FLOAT} ?%", "<n>%"),
-    (r"(?i)\b(seed[=: ]{1,2})\d+", r"\1<n>"),
+_TIME_UNIT = r"(?:[nu\u00b5m]?s|(?:milli|micro|nano)?(?:secs?|seconds)|mins|minutes|hours)"
+_STATISTIC = (
+    r"(?:(?:diff(?:erence)?|mean|median|std|mse|rmse|sq?nr|psnr|loss|similarity|accuracy|elapsed|took"
+    r"|(?:abs|absolute|rel|relative|max|mean)[ _]err(?:or)?)(?: (?:of|is|was))?[ :=(]{1,3}|(?:max|min|abs): )"
 )
-_RULES = tuple((re.compile(pattern), replacement) for pattern, replacement in _QUANTITIES)
+_RULES = tuple(
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (rf"{_NUMBER} ?{_TIME_UNIT}\b(?![=-])", "<time>"),
+        (rf"{_NUMBER}(?:/{_FLOAT})? ?(?:[KMGT]i?B|kB)\b", "<size>"),
+        (rf"{_EDGE}{_FLOAT} ?%", "<n>%"),
+        (r"(?i)\b(seed[=: ]{1,2})\d+", r"\1<n>"),
+        # How far two results lie apart, and where. A NaN stays, and so do the tolerance and the total.
+        (r"(?i)(mismatch(?:ed elements)?:) \d+ (/ \d+)(?: \((?:<n>|\d+)%\))?", r"\1 <n> \2"),
+        (rf"(?i)((?:absolute|relative) difference[a-z ]{{0,30}}:) {_NUMBER}\.?", r"\1 <n>"),
+        (rf"(?i)(?<![a-z])({_STATISTIC}) ?{_EDGE}{_FLOAT}{_END}(?:(?:,| vs\.?) [-+]?{_FLOAT})?", r"\1<n>"),
+        (rf"\b(err(?:or)?(?: of|=)?) ?{_EDGE}\d\.\d{{2,30}}(?:e-?\d+)?{_END}", r"\1 <n>"),
+        (r"(<n>|\bnan|\binf) at index (?:\([\d, ]{0,200}\)|\d+)", r"\1"),
+        (rf"\u00b1 {_NUMBER}", "\u00b1 <n>"),
+        (r"(?m)^(?:\[[\d, ]{1,99}\]: .{1,60} \(ACTUAL\), .*|(?:First \d+ m|M)ismatch\w* .{0,9}ind\w+:)$", ""),
+    )
+)
+# These know a measured value by the blank that the rules above have left.
+_AFTERWARDS = (
+    (re.compile(r"At index \d+ (diff: <n>)"), r"\1"),
+    (re.compile(r"(?m)^[\d(), ]{1,40}\| <n> {1,40}\| .*\n?"), ""),  # a row of pytest.approx's table
+)
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|allocate memory|not enough memory|failed to allocate", re.I)
-_BYTES = re.compile(rf"{_NUMBER} ?(?:bytes|B)\b")
-_STATISTIC = re.compile(
-    r"^assert |^\+? ?(?:where|and) |\b(?:diff\w*|mismatch\w*|mean|median|max|min|std|mse|rmse|s?q?nr|psnr|loss"
-    r"|similarity|accuracy|close|obtained|actual|elapsed|duration|took|abs(?:olute)? err\w*)(?:\b|_)",
-    re.I,
-)
-_LIMIT = re.compile(
-    r"(?:tol(?:erance)?|threshold|up to|version|python|torch|cuda|opset|tosa)[ =:<>(-]{0,4}$", re.I
-)
-_VALUE = r"(?:[-+]?(?:\d[\d.]{0,40}(?:e[-+]?\d+)?j?|nan|inf)|True|False)"
+_BYTES = re.compile(rf"{_NUMBER} ?bytes\b")
+_SENTENCE_END = re.compile(r"(?<=[a-z>)]\.) ")
+# pytest escapes the line ends in a value's repr, and cuts a long one with dots at any character.
 _TENSOR = re.compile(
-    r"(?:\b(?:tensor|array|Tensor)\(|\b(?:ACTUAL|DESIRED): (?=\[))(\[*)((?:[-+\d\s.,\[\]ej]|nan|inf|True|False)+)"
+    r"""(\b(?:tensor|array)\((?=\[|[^,()]{1,40}(?:\)|,\ [a-z]))\[{0,40}|\b(?:ACTUAL|DESIRED):\ \[{1,40})
+    ((?:nan|inf|True|False|[-+\d\s,\[\]ej]|\\n?|\.\.\.(?:n|[Trualse]{1,4})\b|[TrueFals]{1,4}(?=\.\.\.)|\.)+)""",
+    re.X,
 )
-_FLOAT_LIST = re.compile(rf"\[ ?[-+]?{_FLOAT}(?:,? {{1,9}}(?:[-+]?{_FLOAT}|\.\.\.)){{1,999}} ?\]")
+_NUMBER_LIST = re.compile(r"\[[-+\d.,e\s\u00b1]+\]")
+_LONG_FRACTION = re.compile(r"\.\d{4}|\d\.\d{1,3}\.\.\.")
 
 
 def without_measurements(text: str) -> str:
     text = _TENSOR.sub(_tensor, text)
-    text = _FLOAT_LIST.sub(lambda match: "[<values>]" if re.search(r"\.\d{3}", match[0]) else match[0], text)
-    if _OUT_OF_MEMORY.search(text):
-        text = _BYTES.sub("<size>", text)
+    text = _NUMBER_LIST.sub(lambda match: "[<values>]" if _LONG_FRACTION.search(match[0]) else match[0], text)
     for pattern, replacement in _RULES:
         text = pattern.sub(replacement, text)
-    return "\n".join(map(_without_floats, text.split("\n")))
+    text = _FLOATS.sub(lambda match: "<n>" if _is_measured(match[0]) else match[0], text)
+    for pattern, replacement in _AFTERWARDS:
+        text = pattern.sub(replacement, text)
+    if _OUT_OF_MEMORY.search(text):
+        text = "\n".join(map(_without_memory_report, text.split("\n")))
+    return text
 
 
 def _tensor(match: re.Match[str]) -> str:
     """The rank stays, and so does a NaN or an infinity: that is another fault than a small error."""
-    head = match.string[match.start() : match.start(1)]
-    if not re.search(_VALUE, match[2]):
+    opening, values = match.groups()
+    if not re.search(r"\d|nan|inf|True|False", values):
         return match[0]
-    special = "".join(f" with {word}" for word in ("nan", "inf") if word in match[2])
-    return f"{head}{match[1]}<values{special}>" + ("\n" if match[2].endswith("\n") else "")
+    special = "".join(f" with {word}" for word in ("nan", "inf") if word in values)
+    return f"{opening}<values{special}>" + ("\n" if values.rstrip(" ").endswith("\n") else " ")
 
 
-def _without_floats(line: str) -> str:
-    """Nobody types five significant digits; in a line of statistics, fewer are measured too."""
-    statistics = bool(_STATISTIC.search(line))
+def _is_measured(number: str) -> bool:
+    """People type 0.001, 2.11 and 65504.0. They do not type 0.0137 or 1.25437."""
+    whole, _, fraction = number.lower().lstrip("+-").partition("e")[0].partition(".")
+    significant = len((whole + fraction).lstrip("0"))
+    return fraction not in ("", "0") and significant >= (3 if len(fraction) >= 4 else 5)
 
-    def blank(match: re.Match[str]) -> str:
-        digits = re.sub(r"\D", "", match[0].lower().partition("e")[0]).lstrip("0")
-        stated = _LIMIT.search(line[max(0, match.start() - 16) : match.start()])
-        return "<n>" if len(digits) >= 5 or (statistics and not stated) else match[0]
 
-    return _FLOATS.sub(blank, line)
+def _without_memory_report(line: str) -> str:
+    """After "out of memory" comes an account of who holds how much, in as many sentences as there are."""
+    found = _OUT_OF_MEMORY.search(line)
+    if not found:
+        return line
+    first, *rest = _SENTENCE_END.split(_BYTES.sub("<size>", line[found.start() :]))
+    return " ".join((line[: found.start()] + first, *(each for each in rest if "<size>" not in each)))

@@ -1,99 +1,108 @@
 """Blank what differs between two runs of one failure. Each rule is for a kind of noise.
 
-A rule must be narrow: left in, noise raises a false alarm, but a rule that is too wide hides a regression.
-Every pattern starts at a literal or a word's edge and has bounded repeats, so time is linear.
+A rule must be narrow: noise left in raises a false alarm, but a rule that is too wide hides a regression.
+Time must be linear: start a pattern at a literal or at a word's edge, and bound what can be scanned twice.
 """
 
 import re
+from itertools import groupby
 
 from pinbump.causes.measurements import without_measurements
 from pinbump.causes.paths import without_places
 from pinbump.causes.terminal import squeezed
+from pinbump.causes.versions import without_torch_version
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
-_KINDS = {
-    "timestamps": (
-        (rf"\b\d{{4}}[-/]\d\d[-/]\d\d[T _]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?", "<date>"),
-        (rf"\b([IWEF])\d{{3,8}} {_CLOCK}(?: {{1,9}}\d+\b)?", r"\1 <date>"),
-        (r"\b(?:\d\d-\d\d |[A-Z][a-z]{2} [ \d]\d )?(?<![:\d])\d?\d:\d\d:\d\d(?:[.,]\d{1,9})?(?!:?\d)", "<date>"),
-        (r"(?<![A-Za-z\d])20\d\d[-_]?\d\d[-_]?\d\d[-_T]\d\d[-_]?\d\d[-_]?\d\d(?!\d)", "<date>"),
-    ),
-    "addresses": (
-        # Eight digits or fewer may be a status code, unless the text calls it an address.
-        (r"\b0x[0-9a-fA-F]{9,16}\b", "<address>"),
-        (r"\b(at|address|addr|pointer|ptr|pc)([ =:]{1,2})0x[0-9a-fA-F]{5,8}\b", r"\1\2<address>"),
-        (r"(<[\w.]{1,99} [^<>\n]{0,200}\bid=)'?\d{6,20}'?", r"\1<address>"),
-        (r"(?<![\w.])(?<!version )(?<!==)(?:\d{1,3}\.){3}\d{1,3}(\]?:\d{1,5}|', \d{1,5}(?=\)))", "<host>"),
-        (r"(?<![\w.])(?:127|10|172|192)(?:\.\d{1,3}){3}(?![\w]|\.\d)(?<!\.0\.0\.0)", "<host>"),
-        (r"(localhost|\[[0-9a-f:]{0,40}:[0-9a-f]{0,4}\]):\d{2,5}\b", "<host>"),
-        (r"(?i)\b(port[ =:]{1,2})\d{4,5}\b", r"\1<n>"),
-    ),
-    "process and worker ids": (
-        (r"(?i)\b(p?pid(?:\(s\))?|tid|thread(?: id)?|process(?:es)?|worker(?: process)?|local_rank)"
-         r"([ =:#-]{1,3})\d+(?:, \d+){0,99}\b", r"\1\2<n>"),
-        (r"(?i)\[(rank ?)\d+\]", r"[\1<n>]"),
-        (r"\b(gw|GPU |SeqNum=|seq_?id[=:] ?)\d+\b", r"\1<n>"),
-        (r"\b([VDIWEF]/[\w.]{1,40} {0,9}\() {0,9}\d+\)", r"\1<n>)"),
-        (r"==\d+==", "==<n>=="),
-    ),
-    "hashes and generated names": (
-        (r"(?i)(?<![a-z0-9])[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}(?![a-z0-9])", "<hash>"),
-        (r"(?<![A-Za-z0-9])(?<!\d\.)(?!(?:b?f(?:16|32|64)){3})(?=\d{0,99}[a-f])(?=[a-f]{0,99}\d)[0-9a-f]{12,128}(?![A-Za-z0-9])",
-         "<hash>"),
-        (r"(?<![A-Za-z0-9])(?=[a-z]{0,51}[2-7])[a-z2-7]{51,52}(?![A-Za-z0-9])", "<hash>"),
-        (r"\btorch_\d+_\d{4,}(?:_\d+)?\b", "torch_<n>"),
-        (r"\b((?:triton|cpp)_(?:[a-z]{3}_)?fused_\w{0,500}?)\d+\b", r"\1<n>"),
-        (r"(<eval_with_key>\.|__compiled_fn_|__resume_at_|<ipython-input-)[\d_]+", r"\1<n>"),
-    ),
-    # Classes move between a package's private modules.
-    "module of an exception": (
-        (r"(?<![\w.])(\w{1,60}\.)(?:\w{1,60}\.){0,9}(?=[A-Z]\w{0,99}:)(?<=\.)", r"\1"),
-    ),
-}  # fmt: skip
-_RULES = tuple((re.compile(pattern), blank) for rules in _KINDS.values() for pattern, blank in rules)
+_TIMESTAMPS = (
+    (rf"\b\d{{4}}[-/]\d\d[-/]\d\d[T _]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?", "<date>"),
+    (rf"\b([IWEF])\d{{3,8}} {_CLOCK}(?: {{1,9}}\d+\b)?", r"\1 <date>"),  # glog, with its thread
+    (rf"\b(?:\d\d-\d\d |[A-Z][a-z]{{2}} [ \d]\d )?(?<![:\d])(?<!\w\[){_CLOCK}(?!:?\d)", "<date>"),
+    (r"(?<![A-Za-z\d])20\d\d[-_]?\d\d[-_]?\d\d[-_T]\d\d[-_]?\d\d[-_]?\d\d(?!\d)", "<date>"),
+)
+_IPV4 = r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}"
+_ADDRESSES = (
+    # Eight digits or fewer may be a status code, unless the text calls it an address.
+    (r"(?<!code )(?<!code: )(?<!error )(?<!status )\b0x[0-9a-fA-F]{9,16}\b", "<address>"),
+    (r"\b(at|address|addr|pointer|ptr|pc|comm)([ =:]{1,2})0x[0-9a-fA-F]{5,8}\b", r"\1\2<address>"),
+    (r"\b(id=)'?\d{9,20}'?(?=>)", r"\1<address>"),
+    # Four numbers with dots may be a version, unless they have a port or lie in a private range.
+    (rf"{_IPV4}(?:\]?:\d{{1,5}}\b|<\d{{1,5}}>|'?, \d{{2,5}}(?=\)))", "<host>"),
+    (rf"(?=127\.0\.|192\.168\.|172\.[123]\d\.){_IPV4}\b", "<host>"),
+    (rf"(?i)\b(host|peer|ip|addr(?:ess)?|connect(?:ing)? to)([ =:'\[]{{1,3}}){_IPV4}\b", r"\1\2<host>"),
+    (r"(?:localhost|\[::[0-9a-f:]{0,40}\]|\[[0-9a-f]{4}:[0-9a-f:]{2,40}\]):\d{2,5}\b", "<host>"),
+    (r"(?i)\b(port[ =:]{1,2})\d{4,5}\b", r"\1<n>"),
+    (r"(?m)^(host {2,20}: )\S+$", r"\1<host>"),
+)
+_WHO = r"p?pid(?:\(s\))?|tid|thread(?: id)?|process(?:es)?|worker(?: process)?|local_rank"
+_PROCESS_IDS = (
+    (rf"(?i)(?<!of )(?<!per )(?<!max )\b({_WHO})([ =:#-]{{1,3}})\d+(?:, \d+){{0,99}}\b", r"\1\2<n>"),
+    (r"(\[rank ?|\bRank )\d+\]", r"\1<n>]"),  # outside brackets, it may be a tensor's rank
+    (r"\b(gw|GPU |SeqNum=|seq_?id[=:] ?)\d+\b", r"\1<n>"),
+    (r"\b((?:block|thread|global id|local id): )\[\d+, ?\d+, ?\d+\](?=,| Assert)", r"\1<n>"),
+    (r"\b([VDIWEFA]/[\w.]{1,40} {0,9}\() {0,9}\d+\)", r"\1<n>)"),  # logcat
+    (r"(?m)^==\d+==", "==<n>=="),  # sanitizers
+)
+_WORD_START, _WORD_END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
+_NOT_DTYPES_OR_FRACTION = r"(?!(?:b?f(?:16|32|64)){3})(?<!\d\.)"
+_LETTER_AND_DIGIT = r"(?=\d{0,99}[a-f])(?=[a-f]{0,99}\d)"
+_GENERATED_NAMES = (
+    (rf"(?i){_WORD_START}[0-9a-f]{{8}}(?:[-_][0-9a-f]{{4}}){{3}}[-_][0-9a-f]{{12}}{_WORD_END}", "<hash>"),
+    (rf"{_WORD_START}{_NOT_DTYPES_OR_FRACTION}{_LETTER_AND_DIGIT}[0-9a-f]{{12,128}}{_WORD_END}", "<hash>"),
+    (rf"{_WORD_START}(?=[a-z]{{0,51}}[2-7])[a-z2-7]{{51,52}}{_WORD_END}", "<hash>"),  # Inductor's base32
+    (r"\b(torch_|psm_|nccl-)(?:\d+_\d{4,}(?:_\d+)?|(?<=m_)[0-9a-f]{8}|(?<=-)(?=\w*[A-Z])\w{6})\b", r"\1<n>"),
+    (r"\b((?:triton|cpp)_(?:[a-z]{3}_)?fused_\w{0,500}_)\d+\b", r"\1<n>"),
+    (r"(<eval_with_key>\.|__compiled_fn_|__resume_at_|<ipython-input-)[\d_]+", r"\1<n>"),
+    (r"\b(aten_\w{1,99}_(?:default|tensor|scalar))_\d+\b", r"\1"),  # a graph's nth node of one operator
+)
+_TEST_NAMES = (
+    (r"\b(?:Test\w{0,99}\.)?test_\w{1,200}\.<locals>\.", ""),
+    (r"<[\w.]{1,200} testMethod=\w+>", "<test>"),
+)
+# Exception classes move between a package's private modules.
+_EXCEPTION_MODULES = (
+    (r"(?<![\w.])(\w{1,60}\.)(?:\w{1,60}\.){1,9}(?=[A-Z]\w{0,99}(?:Error|Exception):)", r"\1"),
+)
+_KINDS = (_TIMESTAMPS, _ADDRESSES, _PROCESS_IDS, _GENERATED_NAMES, _TEST_NAMES, _EXCEPTION_MODULES)
+_RULES = tuple((re.compile(pattern), blank) for kind in _KINDS for pattern, blank in kind)
 
-_BUILD_TAG = (
-    r"(?:(?:a|b|rc)\d+)?(?:\.dev\d{8}(?:\+[\w.]{0,40}\w)?|\+(?:cpu|cu\d|rocm|xpu|git)(?:[\w.]{0,40}\w)?)"
+_COUNTED = re.compile(r"\b(cuda:|xpu:|tmp|buf)\d+\b")
+_SIZE_SYMBOL = re.compile(r"\b(s)\d+\b")
+# Elsewhere s8 and s32 are dtypes.
+_SYMBOLIC = re.compile(r"FakeTensor|SymInt|\b(?:Eq|Ne)\(|hint = |size of tensor|Size\(\[s\d")
+_COMPILER_COMMAND = re.compile(
+    r"""(?m)(^|Command\ '\[?'?)((?:g\+\+|gcc|c\+\+|cc|clang(?:\+\+)?|nvcc|cl)(?:-\d+|\.exe|\.EXE)?)
+    ((?:',)?\ .*?)(?='\ (?:returned|died|timed)|$)""",
+    re.X,
 )
-_TAGGED_VERSION = re.compile(rf"(?<![\w.])\d+\.\d+\.\d+{_BUILD_TAG}")
-_TORCH_VERSION = re.compile(
-    r"(?i)\b(?:py)?torch(?:\.__version__)?(?: version)?(?: is)?[ :=('-]{1,3}(\d+\.\d+\.\d+(?:rc\d+)?)(?!\.?\d)"
-)
-_REQUIREMENT = re.compile(
-    r"(?i)(?:[<>~!]=? ?|\b(?:require[sd]?|needs?|since|at least|removed in|deprecated in|(?:built|compiled) \w+)"
-    r"(?: (?:py)?torch)?(?: version)?[ :=]{1,2})$"
-)
-_NAME = r"""(?:'[^'\n]{0,300}'|"[^"\n]{0,300}"|[A-Za-z_][\w.:]{0,300}|<[^<>\n]{1,300}>)"""
-_SET = re.compile(rf"\{{({_NAME}(?:, {_NAME}){{1,999}})\}}")
-_DEVICE = re.compile(r"\b(cuda:|xpu:)(\d+)\b")
+_SOURCE_FILE = re.compile(r"(?<![\w.<>-])[\w.<>-]+\.(?:c|cc|cpp|cu)\b")
+_MEMBER = r"""(?:'[^'\n{]{0,300}'|"[^"\n{]{0,300}"|[A-Za-z_][\w.:]{0,300}|<[^<>\n{]{1,300}>)"""
+_SET = re.compile(rf"\{{({_MEMBER}(?:, {_MEMBER})+)\}}")
 
 
 def without_noise(text: str, torch_version: str = "") -> str:
-    text = _without_torch_version(without_places(text), torch_version)
+    """One line, in which each kind of noise is a placeholder such as <n>."""
+    text = without_torch_version(without_places(text), torch_version)
     for pattern, blank in _RULES:
         text = pattern.sub(blank, text)
-    text = _renumbered(_DEVICE, without_measurements(text))
-    text = _SET.sub(lambda match: "{" + ", ".join(sorted(re.findall(_NAME, match[1]))) + "}", text)
-    return squeezed(text)
-
-
-def _without_torch_version(text: str, version: str) -> str:
-    """A version that the text asks for stays; the one that it found installed goes."""
-
-    def blank(match: re.Match[str]) -> str:
-        start = match.start(match.lastindex or 0)
-        if _REQUIREMENT.search(match.string[max(0, start - 40) : start]):
-            return match[0]
-        return match.string[match.start() : start] + "<torch>"
-
-    text = _TAGGED_VERSION.sub(blank, text)
-    if not version:
-        return _TORCH_VERSION.sub(blank, text)
-    own = "|".join(map(re.escape, (version, version.partition("+")[0])))
-    return re.sub(rf"(?<![\d.])(?:{own})(?!\w|\.\d)", blank, text)
+    text = _renumbered(_COUNTED, without_measurements(text))
+    if _SYMBOLIC.search(text):
+        text = _renumbered(_SIZE_SYMBOL, text)
+    text = _COMPILER_COMMAND.sub(_without_flags, text)
+    text = _SET.sub(lambda match: "{" + ", ".join(sorted(re.findall(_MEMBER, match[1]))) + "}", text)
+    # Every thread or rank that met the fault prints the same line.
+    runs = groupby(text.split("\n"))
+    return squeezed(" ".join(line if "<n>" in line else " ".join(run) for line, run in runs))
 
 
 def _renumbered(pattern: re.Pattern[str], text: str) -> str:
     """Number in order of appearance: which one it was is noise, but whether two are the same is not."""
     seen: dict[str, int] = {}
     return pattern.sub(lambda match: f"{match[1]}{seen.setdefault(match[0], len(seen))}", text)
+
+
+def _without_flags(match: re.Match[str]) -> str:
+    """Each torch release passes its compiler other flags."""
+    lead, compiler, arguments = match.groups()
+    sources = _SOURCE_FILE.findall(arguments)
+    is_command = sources and re.search(r"[ '][-/][A-Za-z]", arguments) and ": " not in arguments
+    return " ".join((lead + compiler, *sources)) if is_command else match[0]

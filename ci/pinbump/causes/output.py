@@ -6,85 +6,131 @@ from pinbump.causes.terminal import indent_of, plain
 from pinbump.causes.tracebacks import CHAIN_LINK, NATIVE_START, exceptions_in
 
 TAIL_CHARS = 256 * 1024
+_SEARCHED_CHARS = 2000  # of one line
+_GAP = "\0"  # where a traceback stood; no line of plain text equals it
 
 # What a tool says after any failure at all.
 TRAILER = re.compile(
-    r"""g?make(?:\[\d+\])?:\ (?:\*\*\*\ (?:\[|Waiting)|Leaving|Entering|Target\ .*not\ remade)|ninja:\ build\ stopped
-    |collect2(?:\.exe)?:\ error|\S{1,99}:\ error:\ linker\ command\ failed|compilation\ terminated
-    |\d+\ (?:warnings?\ and\ \d+\ )?errors?\ (?:generated|detected)|cc1\w*:\ (?:all|some)\ warnings
-    |error:\ (?:command\ .*failed|subprocess-exited|metadata-generation|could\ not\ compile|aborting\ due
-        |failed-wheel-build|legacy-install)
-    |ERROR:\ (?:Failed\ (?:building|to\ build)|Could\ not\ build\ wheels)|Failed\ to\ build\ |FAILED:\ .*\.\w+\ *$
-    |(?:subprocess\.)?CalledProcessError:|RuntimeError:\ Error\ (?:compiling\ objects|building\ extension\ '\w+'$)
+    r"""g?make(?:\[\d+\])?:\ (?:\*\*\*\ (?:(?:\[.*\]\ )?Error\ [12]$|Waiting)|Leaving|Entering|Target\ )
+    |ninja:\ (?:build\ stopped|Entering)|\[\ *\d+(?:%|/\d+)\]\ |FAILED:\ (?:\[code=\d+\]\ )?\S+[./]\S+$
+    |collect2(?:\.exe)?:\ error:\ ld\ returned|\S{1,99}:\ error:\ linker\ command\ failed
+    |compilation\ terminated|\d+\ (?:warnings?\ and\ \d+\ )?errors?\ (?:generated|detected)
+    |cc1\w*:\ (?:all|some)\ warnings|--\ Configuring\ incomplete|Errors\ while\ running\ CTest
+    |error:\ (?:command\ .*failed\ with\ exit|subprocess-exited|metadata-generation|could\ not\ compile
+        |aborting\ due|failed-wheel-build|legacy-install)
+    |ERROR:\ (?:Failed\ (?:building|to\ build)|Could\ not\ build\ wheels)|Failed\ to\ build\ \S
+    |(?:subprocess\.)?CalledProcessError:
+    |RuntimeError:\ Error\ (?:compiling\ objects|building\ extension\ '\w+'$)
     |note:\ This\ (?:error\ originates|is\ an\ issue)|hint:\ |\[end\ of\ output\]|\[notice\]
-    |--\ Configuring\ incomplete|Errors\ while\ running\ CTest|Error:\ Process\ completed\ with
-    |[-=_*~\ ]+$""",
+    |Error:\ Process\ completed\ with|Ran\ \d+\ tests?\ in\ |[-=_*]{8,}$""",
     re.X,
 )
+# A compiler, a linker, a build tool or a test runner names a fault.
 DIAGNOSTIC = re.compile(
     r"""(?:^|[:)]\ )(?:fatal\ |internal\ compiler\ )?error(?:\ [A-Z]{1,3}\d+|\[E\d+\])?\ ?:
-    |undefined\ (?:reference|symbol)|multiple\ definition\ of|\bld(?:\.\w+)?:\ (?!warning)(?!.*in\ function)
-    |^CMake\ Error|:\ Failure$|^g?make(?:\[\d+\])?:\ \*\*\*|^Undefined\ symbols""",
+    |undefined\ (?:reference|symbol)|multiple\ definition\ of|^Undefined\ symbols
+    |^\S{0,99}\bld(?:\.\w+)?:\ (?!.*in\ function)|^CMake\ Error|^g?make(?:\[\d+\])?:\ \*\*\*
+    |:\ Failure$|^(?:FAIL|FAILED|ERROR):?\ \S+(?:::|\ \()|^E\ {3}|^not\ ok\ |^\d+\ -\ \S+\ \(
+    |^(?:\w+\.){0,9}[A-Z]\w*(?:Error|Exception)(?::|$)|^terminate\ called""",
     re.X,
 )
 _COMPLAINT = re.compile(
-    r"""(?<![\w/.-])(?<!\b0\ )(?<!\bno\ )(?:error|fatal|fail(?:ed|ure|s)?|panic(?:ked)?|abort(?:ed)?|assertion|cannot
-    |could\ not|unable\ to|not\ found|no\ such\ file|denied|segmentation\ fault|terminate\ called|killed)(?![\w/-])
-    |^E\ |^\u00d7\ |^what\(\):""",
+    r"""(?<![\w/.-])(?<!\b0\ )(?<!\bno\ )(?:error|fatal|fail(?:ed|ure|s)?|panic(?:ked)?|abort(?:ed)?|killed
+    |assertion|cannot|could\ not|unable\ to|not\ found|no\ such\ file|denied|segmentation\ fault|mismatch
+    |invalid|unsupported|missing|timed\ out)(?![\w/-])|^E\ |^\u00d7\ """,
     re.I | re.X,
 )
-_EXCEPTION = re.compile(r"(?:\w+\.)*[A-Z]\w*(?:Error|Exception)(?::|$)")
-_WARNING = re.compile(r"(?:^|[\s:\[])(?:\w{0,40}Warning|warning|WARNING|INFO|DEBUG|note)\b[:\] ]")
-_GTEST_END = re.compile(r"\[(?: +(?:FAILED|OK|RUN|PASSED) +|-+|=+)\]")
+_WARNING = re.compile(r"(?:^|[\s:\[])(?:\w{0,40}Warning|warning|WARNING|INFO|DEBUG|note)[:\] ]")
+_GTEST_STATUS = re.compile(r"\[(?: +(?:FAILED|OK|RUN|PASSED) +|-+|=+)\]")
+_SOURCE_FILE = re.compile(r"(\S+):\d+:\d+: ")
 
 
 def last_error(output: str) -> str:
-    """The last real error, with whatever tells it from another: its chain, or a build's other errors."""
+    """The last real error, followed by the output's other errors: any of them may be the one that is new."""
     lines = plain(output[-TAIL_CHARS:]).splitlines()
-    start, end, exception = _last_exception(lines)
-    if exception:
-        later = _blocks(lines[end:], DIAGNOSTIC) or _blocks(lines[end:], _EXCEPTION)
-        if not TRAILER.match(exception[-1]) or later:
-            return "\n".join(dict.fromkeys((*exception, *later)))
-        lines = lines[:start]  # a build tool's own exception; the compiler spoke before it
-    found = _blocks(lines, DIAGNOSTIC) or _blocks(lines, _COMPLAINT, _EXCEPTION)
-    said = [line.strip() for line in lines if line.strip()]
-    real = [line for line in said if not TRAILER.match(line)]
-    if not found and exception:
-        return "\n".join(exception)
-    return "\n".join(found or real[-1:] or said[-1:])
+    exceptions, others = _split_off_tracebacks(lines)
+    real = [error for error in reversed(exceptions) if not TRAILER.match(error)]
+    diagnostics = _blocks(others, DIAGNOSTIC)
+    if real or diagnostics:
+        # A complaint that comes before an error did not stop the command.
+        end = max(at for at, line in enumerate(others) if line == _GAP or _matches(DIAGNOSTIC, line.strip()))
+        later = _blocks(others[end + 1 :], _COMPLAINT)
+        diagnostics = _in_file_order(diagnostics)
+        texts = [*real, *diagnostics] if others[end] == _GAP else [*diagnostics, *real]
+        told = {line.strip() for block in diagnostics for line in block.splitlines()}
+        texts += [block for block in later if block.partition("\n")[0] not in told]
+    else:
+        said = [line.strip() for line in others if line.strip() and line != _GAP]
+        last = [line for line in said if not TRAILER.match(line)][-1:]
+        complaints = _blocks(others, _COMPLAINT)
+        last = [line for line in last if not any(line in block for block in complaints)]
+        texts = [*complaints, *last, *exceptions[-1:]] or said[-1:]
+    return "\n".join(dict.fromkeys(texts))
 
 
-def _last_exception(lines: list[str]) -> tuple[int, int, list[str]]:
-    """Where the last chain of tracebacks starts and ends, and its exceptions."""
-    starts = [at for at, line in enumerate(lines) if NATIVE_START.match(line)]
-    if not starts:
-        return 0, 0, []
-    last = starts[-1]
-    while len(starts) > 1 and any(CHAIN_LINK.match(line) for line in lines[starts[-2] : starts[-1]]):
-        starts.pop()
-    margin = indent_of(lines[last])
-    end = next((at for at in range(last + 1, len(lines)) if indent_of(lines[at]) <= margin), len(lines)) + 1
-    while end < len(lines) and not TRAILER.match(lines[end].strip() or "x"):
+def _split_off_tracebacks(lines: list[str]) -> tuple[list[str], list[str]]:
+    """The exceptions of every traceback, and the lines that belong to none."""
+    exceptions: list[str] = []
+    others: list[str] = []
+    at = 0
+    while at < len(lines):
+        if NATIVE_START.match(lines[at]):
+            end = _end_of_traceback(lines, at)
+            for text, statement in exceptions_in("\n".join(lines[at:end])):
+                exceptions.append(f"{text.rstrip()}\n  {statement}" if statement else text.rstrip())
+            others.append(_GAP)
+            at = end
+        else:
+            others += [] if CHAIN_LINK.match(lines[at]) else [lines[at]]
+            at += 1
+    return exceptions, others
+
+
+def _end_of_traceback(lines: list[str], start: int) -> int:
+    """Nothing marks the end of an exception's message, so it runs until another tool speaks."""
+    margin = indent_of(lines[start])
+    end = start + 1
+    while end < len(lines) and (not lines[end].strip() or indent_of(lines[end]) > margin):
         end += 1
-    return starts[-1], end, [raised.text for raised in exceptions_in("\n".join(lines[starts[-1] : end]))]
+    # After a bare "SomeError:", a ruled box is the message.
+    boxed = end < len(lines) and lines[end].rstrip().endswith(":")
+    from_a_build_tool = end < len(lines) and TRAILER.match(lines[end].strip())
+    for at in range(end + 1, len(lines)):
+        line = lines[at].strip()
+        if line and (
+            from_a_build_tool
+            or indent_of(lines[at]) < margin
+            or NATIVE_START.match(line)
+            or CHAIN_LINK.match(line)
+            or (TRAILER.match(line) and not (boxed and line[0] in "-="))
+        ):
+            return at
+    return len(lines)
 
 
-def _blocks(lines: list[str], *patterns: re.Pattern[str]) -> list[str]:
-    """Each distinct matching line, with the lines that continue it."""
+def _matches(pattern: re.Pattern[str], line: str) -> bool:
+    found = pattern.search(line[:_SEARCHED_CHARS])
+    return bool(found and not TRAILER.match(line) and not _WARNING.search(line[: found.end()]))
+
+
+def _blocks(lines: list[str], pattern: re.Pattern[str]) -> list[str]:
+    """Each matching line, with the lines that continue it."""
     blocks: list[list[str]] = []
     margin: int | None = None
     for line in lines:
         bare = line.strip()
-        if not bare:
-            continue
-        if TRAILER.match(bare) or _GTEST_END.match(bare):
-            margin = None
-        elif any(pattern.search(bare[:2000]) for pattern in patterns) and not _WARNING.search(bare[:200]):
+        if _matches(pattern, bare):
             blocks.append([bare])
-            margin = -1 if bare.endswith(": Failure") else indent_of(line)
-        elif margin is not None and indent_of(line) > margin:
-            blocks[-1].append(line.rstrip())
-        else:
+            margin = -1 if bare.endswith(": Failure") else indent_of(line)  # googletest does not indent
+        elif line == _GAP or TRAILER.match(bare) or _GTEST_STATUS.match(bare):
             margin = None
-    return list(dict.fromkeys("\n".join(block) for block in blocks))
+        elif bare and margin is not None and indent_of(line) > margin:
+            blocks[-1].append(line.rstrip())
+        elif bare:
+            margin = None
+    return ["\n".join(block) for block in blocks]
+
+
+def _in_file_order(blocks: list[str]) -> list[str]:
+    """A parallel build's files fail in any order. A compiler's errors come before anyone else's."""
+    return sorted(blocks, key=lambda block: (0, file[1]) if (file := _SOURCE_FILE.match(block)) else (1, ""))

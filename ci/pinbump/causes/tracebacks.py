@@ -6,19 +6,24 @@ from typing import NamedTuple
 from pinbump.causes.terminal import indent_of, squeezed
 
 CHAIN_LINK = re.compile(r"\s*(?:The above exception was the direct cause|During handling of the above exc)")
-NATIVE_START = re.compile(r"\s*(?:Exception Group )?Traceback \(most recent call last\):")
+NATIVE_START = re.compile(r"\s*(?:\+ Exception Group |Exception Group )?Traceback \(most recent call last\):")
 NATIVE_FRAME = re.compile(r'\s*File "[^"]*", line \d+')
 PYTEST_ERROR_LINE = re.compile(r"\s*E(?: |$)")
 UNDERLINE = re.compile(r"\s*[~^][~^ ]*$")
+# An exception's type with nothing after it.
+WORDLESS = re.compile(r"(?:^|: )[\w.]{0,99}(?:Error|Exception|StopIteration):? ?$", re.M)
 
-_SHORT_FRAME = re.compile(r"\S.{0,999}:\d+: in \S+$")
+_SHORT_FRAME = re.compile(r"\S.{0,999}:\d{1,9}: in \S{1,200}$")
 _GROUP_RULE = re.compile(r"\s*\+(?:-\+)?-{8}")
 _GROUP_MARGIN = re.compile(r"\s*[|+](?: |$)")
+_ONE_LINE_DEF = re.compile(r"^(?:async )?def \w+\([^()]*\): ?")
+_REWRITTEN_ASSERT = re.compile(r"^ {0,9}(?:AssertionError: )?assert ", re.M)
+_CHECK_CALL = re.compile(r"(?:^|[;:] ?)(?:with )?(?:\w{1,40}\.){0,6}(?:assert\w{1,60}|raises|warns)\(")
 
 
 class Raised(NamedTuple):
     text: str
-    statement: str = ""  # the source that raised it
+    statement: str = ""  # the source that failed, only where the text says too little without it
 
 
 def exceptions_in(text: str) -> list[Raised]:
@@ -26,12 +31,11 @@ def exceptions_in(text: str) -> list[Raised]:
     lines = text.splitlines()
     found: list[Raised] = []
     for section in _sections(lines):
-        first = next((line for line in section if line.strip()), "")
-        if NATIVE_START.match(first.replace("+", " ", 1)):
+        if NATIVE_START.match(next((line for line in section if line.strip()), "")):
             found += _native(section)
         elif raised := _pytest(section):
             found += raised
-        elif found or len(section) < len(lines):  # an exception that was never raised has no frames
+        elif len(section) < len(lines):  # a link in a chain that was never raised has no frames
             found.append(Raised("\n".join(section).strip()))
     return [raised for raised in found if raised.text]
 
@@ -47,34 +51,31 @@ def _sections(lines: list[str]) -> list[list[str]]:
 
 
 def _pytest(lines: list[str]) -> list[Raised]:
-    blocks: list[tuple[list[str], list[str]]] = []
-    statement: list[str] = []
-    in_block = in_statement = False
+    """Each run of `E` lines is an exception. A frame's source follows `>`, or `file:line: in name`."""
+    blocks: list[tuple[list[str], list[list[str]]]] = []
+    frames: list[list[str]] = []
+    in_block = in_source = False
     for line in lines:
-        if PYTEST_ERROR_LINE.match(line) and (line[0] == "E" or statement):
+        # In a log, a line may start with E by chance: pytest's have a frame above, or a wide margin.
+        if PYTEST_ERROR_LINE.match(line) and (frames or line.startswith("E   ") or in_block):
             if not in_block:
-                blocks.append(([], statement))
+                blocks.append(([], frames))
+                frames = []
             blocks[-1][0].append(line.lstrip()[1:])
-            in_block, in_statement = True, False
+            in_block, in_source = True, False
             continue
         in_block = False
-        if line.lstrip().startswith("> ") and (line[0] == ">" or not in_statement):
-            statement, in_statement = [line.lstrip()[1:]], True
+        if line.lstrip().startswith("> ") and (line[0] == ">" or not in_source):
+            frames.append([line.lstrip()[1:]])
+            in_source = True
         elif _SHORT_FRAME.match(line):
-            statement, in_statement = [], True
+            frames.append([])
+            in_source = True
         elif not line.strip():
-            in_statement = False
-        elif in_statement and not UNDERLINE.match(line):
-            statement.append(line)
-    # pytest's E lines come with a frame, or first; in a log, a line may start with E by chance.
-    if not any(source for _, source in blocks) and not (lines and lines[0].startswith("E   ")):
-        blocks = [block for block in blocks if block[0][0].startswith("   ")]
-    return [Raised(_dedented(block), squeezed(" ".join(source))) for block, source in blocks]
-
-
-def _dedented(lines: list[str]) -> str:
-    margin = min((indent_of(line) for line in lines if line.strip()), default=0)
-    return "\n".join(line[margin:] for line in lines).strip("\n")
+            in_source = False
+        elif in_source and not UNDERLINE.match(line):
+            frames[-1].append(line)
+    return [_raised(block, sources) for block, sources in blocks]
 
 
 def _native(lines: list[str]) -> list[Raised]:
@@ -94,15 +95,34 @@ def _native(lines: list[str]) -> list[Raised]:
 
 
 def _after_frames(lines: list[str]) -> Raised:
-    statement: list[str] = []
+    frames: list[list[str]] = [[]]
     margin = None
     for at, line in enumerate(lines):
         if margin is None and NATIVE_START.match(line):
             margin = indent_of(line)
         elif margin is not None and NATIVE_FRAME.match(line):
-            statement = []
+            frames.append([])
         elif line.strip() and (margin is None or indent_of(line) <= margin):
-            return Raised(_dedented(lines[at:]), squeezed(" ".join(statement)))
+            return _raised(lines[at:], frames)
         elif not UNDERLINE.match(line):
-            statement.append(line)
-    return Raised(squeezed(" ".join(statement)))
+            frames[-1].append(line)
+    return Raised(squeezed(" ".join(frames[-1])))  # the traceback was cut short
+
+
+def _raised(lines: list[str], frames: list[list[str]]) -> Raised:
+    margin = min((indent_of(line) for line in lines if line.strip()), default=0)
+    text = "\n".join(line[margin:] for line in lines).strip("\n")
+    sources = [_ONE_LINE_DEF.sub("", squeezed(" ".join(frame))) for frame in frames] or [""]
+    return Raised(text, _telling_statement(text, sources))
+
+
+def _telling_statement(text: str, sources: list[str]) -> str:
+    """Two checks in one test can fail with the same words: `assert False`, or tensors that are not close."""
+    if _REWRITTEN_ASSERT.search(text):
+        return sources[-1]
+    if text.startswith(("AssertionError", "Failed: DID NOT")) and not sources[-1].startswith("assert "):
+        for source in reversed(sources):
+            if _CHECK_CALL.search(source):
+                return source
+    wordless = WORDLESS.search(text) or not any(map(str.isspace, text.strip()))
+    return sources[-1] if wordless else ""
