@@ -1,0 +1,54 @@
+"""Which files belong to the project."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from pinbump.pins.settings import covers
+
+_FOREIGN_FOLDERS = frozenset(
+    {".git", ".hg", ".svn", ".nox", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"}
+    | {"__pycache__", "node_modules", "site-packages", "dist-packages"}
+    | {"third_party", "third-party", "thirdparty", "3rdparty", "vendor", "vendored", "_vendor"}
+)
+# A folder that holds one of these is another repository, an environment, a build, or a run of pinbump.
+_FOREIGN_MARKS = (".git", "pyvenv.cfg", "conda-meta", "CMakeCache.txt", "PKG-INFO", "triage.json")
+
+
+def project_files(root: Path, ignore: tuple[str, ...]) -> list[str]:
+    """Sorted paths from the root: what git tracks or would track, or else every file."""
+
+    @cache
+    def is_own(folder: str) -> bool:
+        if not folder:
+            return True
+        parent, _, name = folder.rpartition("/")
+        if not is_own(parent) or name in _FOREIGN_FOLDERS or folder == "reports":
+            return False
+        path = os.path.join(root, folder)  # noqa: PTH118 - pathlib would triple the cost of the walk
+        return not os.path.islink(path) and not any(  # noqa: PTH114
+            os.path.lexists(f"{path}/{mark}") for mark in _FOREIGN_MARKS
+        )
+
+    def walk() -> Iterator[str]:
+        for folder, children, names in os.walk(root):
+            prefix = "" if Path(folder) == root else f"{Path(folder).relative_to(root).as_posix()}/"
+            children[:] = [child for child in children if is_own(prefix + child)]
+            yield from (prefix + name for name in names)
+
+    files = _git_files(root) or set(walk())
+    return sorted(file for file in files if is_own(file.rpartition("/")[0]) and not covers(ignore, file))
+
+
+def _git_files(root: Path) -> set[str]:
+    # A repository's own config can name a monitor program, which ls-files would start.
+    command = ["git", "-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    # Inside a hook these point at the repository that runs the hook, whatever the root is.
+    env = {key: value for key, value in os.environ.items() if key not in ("GIT_DIR", "GIT_INDEX_FILE")}
+    try:
+        listing = subprocess.run(command, cwd=root, env=env, capture_output=True, check=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):
+        return set()
+    return {os.fsdecode(name) for name in listing.stdout.split(b"\0") if name}

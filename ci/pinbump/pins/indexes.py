@@ -1,0 +1,94 @@
+"""Which pin an index URL serves. One that serves none, such as a job on the latest nightly, is not moved."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pinbump.pins.context import Context
+from pinbump.pins.model import Pin
+from pinbump.pins.names import COMPANIONS, PACKAGE, package_named
+from pinbump.pins.source import Source
+
+_URL = re.compile(r"\w+://\S+")
+_PACKAGE_WORD = re.compile(rf"(?<![\w./$-])({PACKAGE})(?![\w./:-])(?! *= *[\"'])")
+_COMPANION_VARIABLE = re.compile(rf"torch_?({'|'.join(COMPANIONS)})_\w*(?:url|index|base)", re.IGNORECASE)
+_INSTALL = re.compile(r"\b(?:install|download|wheel|sync|add)\s")
+_LIST_VARIABLE = re.compile(r"""\s["']?\$\{?\w+(?:\[@\])?\}?["']?(?=\s|$)""")
+
+
+@dataclass(frozen=True)
+class Command:
+    """The shell command, or else the single line, around an option."""
+
+    text: str
+    packages: frozenset[str]  # of the torch family, pinned or not
+    pins: tuple[Pin, ...]  # what it installs, as far as that can be told
+
+
+class Commands:
+    def __init__(self, pins: list[Pin], sources: Mapping[str, Source]) -> None:
+        self._sources = sources
+        self._contexts = {file: Context(source) for file, source in sources.items()}
+        self._pins: dict[str, list[Pin]] = {}
+        held = {pin.variable for pin in pins if pin.live and pin.version}
+        for pin in pins:
+            is_pinned = pin.version or (pin.kind == "reference" and pin.variable in held)
+            if pin.role in ("live", "variant") and is_pinned and pin.kind not in ("branch", "tag"):
+                self._pins.setdefault(pin.file, []).append(pin)
+
+    def context(self, file: str) -> Context:
+        return self._contexts[file]
+
+    def at(self, file: str, line: int) -> Command:
+        lines = self._lines(file, line)
+        text = " ".join(map(self._contexts[file].code, lines))
+        words = _URL.sub(" ", text)
+        packages = frozenset(map(package_named, _PACKAGE_WORD.findall(words)))
+        in_file = self._pins.get(file, [])
+        pins = [pin for pin in in_file if pin.line in lines] or self._required_by(words)
+        if not pins and not packages:
+            if found := _COMPANION_VARIABLE.search(words):
+                packages = frozenset({f"torch{found[1].lower()}"})
+                pins = [pin for pin in in_file if pin.package in packages]
+            elif not _INSTALL.search(words) or _LIST_VARIABLE.search(words):
+                pins = in_file  # a constant, an option of a requirements file, or `install $PACKAGES`
+        return Command(text, packages, tuple(pins))
+
+    def _lines(self, file: str, line: int) -> list[int]:
+        """One RUN line often chains several installs, each with its own index."""
+        source = self._sources[file]
+        parts: list[list[int]] = [[]]
+        for number in source.command_lines(line):
+            text = source.lines[number - 1].strip(" \t\\")
+            if text.startswith(("&&", "||")):
+                parts.append([])
+            parts[-1].append(number)
+            if text.endswith(("&&", "||", ";")):
+                parts.append([])
+        return next(part for part in parts if line in part)
+
+    def _required_by(self, command: str) -> list[Pin]:
+        names = re.findall(r"""(?:-r|-c|--requirement|--constraint)[ =]\S*?([\w.-]+)["']?(?=\s|$)""", command)
+        files = [file for file in self._pins if file.rpartition("/")[2] in names]
+        # Only the name is compared, so a namesake in a subfolder gives way to the one nearest the root.
+        nearest = {file.rpartition("/")[2]: file for file in sorted(files, key=lambda file: -file.count("/"))}
+        paths = [file for file in nearest.values() if file in command]
+        return [pin for file in paths for pin in self._pins[file]]
+
+
+def bind_indexes(pins: list[Pin], commands: Commands) -> list[Pin]:
+    return [_bound(pin, commands) if pin.kind == "index" and pin.live else pin for pin in pins]
+
+
+def _bound(index: Pin, commands: Commands) -> Pin:
+    command = commands.at(index.file, index.line)
+    if live := sorted({pin.package for pin in command.pins if pin.live}):
+        obstacle = next((pin.obstacle for pin in command.pins if pin.line == index.line), "")
+        return replace(index, package=live[0], obstacle=obstacle)
+    if command.pins:
+        return replace(index, package=command.pins[0].package, role="variant", note=command.pins[0].note)
+    if command.packages:
+        return replace(
+            index, package=min(command.packages), role="variant", note="installs whatever is newest"
+        )
+    return replace(index, role="unused", note="no pin was found that it serves")

@@ -1,0 +1,104 @@
+"""What a scan finds, as frozen values."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from packaging.version import Version
+
+Kind = Literal[
+    "version",  # 2.12.0
+    "series",  # 2.12.*
+    "tag",  # v2.12.0
+    "branch",  # release/2.12
+    "commit",
+    "date",  # dev20260215, kept apart from its version
+    "reference",  # torch==${TORCH_VERSION}
+    "index",  # the channel's part of a PyTorch index URL
+    "channel",  # the channel's name, in a matrix
+    "range",  # >=2.6
+]
+Role = Literal[
+    "live",  # decides what is installed: compared for drift, and moved by a bump
+    "comment",
+    "prose",  # docs, messages, records and test data
+    "bound",
+    "variant",  # another version on purpose
+    "unused",  # a date or an index that serves no pin
+    "lock",
+]
+
+
+@dataclass(frozen=True)
+class Pin:
+    package: str
+    kind: Kind
+    value: str  # as typed; for an index, the channel's name
+    file: str  # from the root, with forward slashes
+    line: int
+    start: int  # start and end enclose the characters that a bump replaces
+    end: int
+    role: Role = "live"
+    version: str = ""  # what it amounts to, such as 2.12.0.dev20260215 or 2.12.*; empty if it names none
+    variable: str = ""  # the constant that holds it, or that a reference reads
+    date_suffix: str = ""  # the text after `end` that appends a date, such as .{NIGHTLY_VERSION}
+    date_variable: str = ""
+    spelling: str = "{}"  # how a new value is written here
+    obstacle: str = ""  # why a bump cannot rewrite it
+    note: str = ""  # why it has its role
+
+    @property
+    def live(self) -> bool:
+        return self.role == "live"
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.version) and not self.version.endswith("*")
+
+    @property
+    def is_nightly(self) -> bool:
+        return ".dev" in self.version
+
+
+@dataclass(frozen=True)
+class Drift:
+    """Live pins of one package that cannot all be right."""
+
+    package: str
+    about: Literal["version", "commit", "channel"]
+    pins: tuple[Pin, ...]
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning: worth a look, but no reason to fail."""
+
+    kind: Literal["stale-comment", "stale-lock", "extra-index-url", "bound", "unreadable"]
+    file: str
+    line: int
+    message: str
+
+
+def series(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
+def agree(one: str, other: str) -> bool:
+    if one.endswith("*") or other.endswith("*"):
+        return Version(series(one)).release == Version(series(other)).release
+    return Version(one) == Version(other)
+
+
+def leading_version(pins: Iterable[Pin]) -> str:
+    """The version that most of these pins name, the newest on a tie, and an exact one before a series."""
+    votes = Counter(pin.version for pin in pins if pin.version)
+    return max(
+        votes,
+        key=lambda version: (not version.endswith("*"), votes[version], Version(version.removesuffix(".*"))),
+        default="",
+    )

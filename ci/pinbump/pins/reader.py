@@ -1,0 +1,169 @@
+"""The pins of one file, before they are weighed against the rest of the repository."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.version import Version
+
+from pinbump.pins import names
+from pinbump.pins.context import Context
+from pinbump.pins.model import Kind, Pin
+from pinbump.pins.settings import PinPattern, covers
+from pinbump.pins.source import Source
+from pinbump.pins.syntaxes import HINTS, LOCKED, LONE_BRANCH, SYNTAXES, VALUE, Syntax, kind_of, variable_in
+
+_LONGEST_LINE = 4000  # past this a line is data or minified code
+_PIN_FILE = re.compile(rf"(?:[ \t]*(?:#.*)?\n)*[ \t]*{VALUE.pattern}(?:\+[\w.]+)?(?:\s|#.*$)*\Z", re.I | re.M)
+
+
+def read_pins(source: Source, patterns: tuple[PinPattern, ...] = ()) -> list[Pin]:
+    context = Context(source)
+    pins = {pin.start: pin for pin in _custom(source, patterns)}
+    for pin in _built_in(source, context):
+        if pin.start not in pins and (placed := _placed(pin, context)):
+            pins[pin.start] = placed
+    found = sorted(pins.values(), key=lambda pin: pin.start)
+    if found and context.is_lock:  # one entry for each version is enough to say "regenerate this"
+        return list({(pin.package, pin.version): pin for pin in reversed(found) if pin.version}.values())[
+            ::-1
+        ]
+    return found
+
+
+def make_pin(source: Source, package: str, span: tuple[int, int], kind: Kind | None = None) -> Pin | None:
+    """The pin whose value is at `span`, unless that text is none of the kinds of value."""
+    value = source.view[span[0] : span[1]]
+    if not (kind := kind or kind_of(value)):
+        return None
+    version = ""
+    if kind in ("version", "tag") and not value.endswith("*"):
+        version = str(Version(value))
+    elif kind in ("series", "branch"):
+        version = f"{value.rpartition('/')[2].removesuffix('.*')}.*"
+    elif kind == "index":
+        value = value.lstrip("/").lower() or "release"
+    return Pin(package, kind, value, source.file, source.line_at(span[0]), *span, version=version)
+
+
+def _placed(pin: Pin, context: Context) -> Pin | None:
+    role, note = context.role_at(pin.start)
+    if role != "live":
+        return None if pin.kind == "reference" else replace(pin, role=role, note=note)
+    return replace(pin, role="bound") if pin.kind == "range" else pin
+
+
+def _custom(source: Source, patterns: tuple[PinPattern, ...]) -> Iterator[Pin]:
+    """What the user's own pattern finds is live wherever it stands."""
+    for pattern in patterns:
+        if covers(pattern.files, source.file):
+            group = pattern.regex.groupindex.get("version", 1)
+            for found in pattern.regex.finditer(source.view):
+                value = (
+                    VALUE.match(source.view, found.start(group), found.end(group)) if found[group] else None
+                )
+                if value and (pin := make_pin(source, pattern.package, value.span("value"))):
+                    yield pin
+
+
+def _built_in(source: Source, context: Context) -> Iterator[Pin]:
+    if len(source.text) < _LONGEST_LINE and (package := names.package_of_file(source.file)):
+        found = _PIN_FILE.match(source.view)
+        if found and (pin := make_pin(source, package, found.span("value"))):
+            yield pin
+    lines = _hinted_lines(source)
+    pins = [pin for line in lines for pin in _on_line(source, line)]
+    yield from pins
+    yield from _definitions(source, pins)
+    if lines and context.is_lock:
+        yield from (
+            pin for found in LOCKED.finditer(source.view) for pin in _matched(source, Syntax(LOCKED), found)
+        )
+    elif pins:
+        for found in LONE_BRANCH.finditer(source.view):
+            pin = make_pin(source, "", found.span("value"))
+            if pin and context.role_at(pin.start)[0] == "comment":
+                yield pin
+
+
+def _hinted_lines(source: Source) -> list[tuple[int, int]]:
+    text = source.view.encode("ascii", "replace").lower()  # a byte for a character, so offsets hold
+    lines = []
+    for hint in HINTS:
+        end = 0
+        while found := hint.search(text, end):
+            start, end = text.rfind(b"\n", 0, found.start()) + 1, _line_end(source.view, found.start())
+            if end - start < _LONGEST_LINE:
+                lines.append((start, end))
+    return sorted(set(lines))
+
+
+def _line_end(text: str, offset: int) -> int:
+    return text.find("\n", offset) + 1 or len(text)
+
+
+def _on_line(source: Source, line: tuple[int, int], wanted: dict[str, str] | None = None) -> Iterator[Pin]:
+    start, end = line
+    # Only a line that opens something can start a match that runs on.
+    opens = source.view[start:end].rstrip().endswith((":", "[", ",")) or "pytorch/" in source.view[start:end]
+    for syntax in SYNTAXES:
+        reach = end
+        for _ in range(syntax.lines - 1 if opens else 0):
+            reach = _line_end(source.view, reach)
+        for found in syntax.pattern.finditer(source.view, start, reach):
+            if found.start() >= end:
+                break
+            yield from _matched(source, syntax, found, wanted)
+
+
+def _matched(
+    source: Source, syntax: Syntax, found: re.Match[str], wanted: dict[str, str] | None = None
+) -> Iterator[Pin]:
+    groups = found.groupdict("")
+    name = groups.get("name", "")
+    owner = groups.get("package") or groups.get("repository") or name
+    package = names.package_named(owner) or (wanted or {}).get(name, "")
+    if "repository" in groups and not package:
+        package = f"torch{owner.lower()}"
+    for value in _values(found):
+        if not (pin := make_pin(source, package, value.span("value"), syntax.kind)):
+            continue
+        if not (package or pin.kind == "date") or not _is_plausible(pin, name):
+            continue
+        suffix = value.groupdict("").get("suffix", "")
+        if suffix and pin.kind != "reference" and not re.fullmatch(r"\d+\.\d+\.\d+", pin.value):
+            continue  # 2.12.${PATCH}
+        yield replace(
+            pin,
+            variable=variable_in(pin.value) if pin.kind == "reference" else name,
+            date_suffix=suffix,
+            date_variable=variable_in(suffix),
+            obstacle=syntax.obstacle,
+        )
+
+
+def _values(found: re.Match[str]) -> list[re.Match[str]]:
+    if "values" not in found.re.groupindex:
+        return [found]
+    values = VALUE.finditer(found.string, *found.span("values"))
+    return [value for value in values if found.string[value.start() - 1] in "\"' [,\n"]
+
+
+def _is_plausible(pin: Pin, name: str) -> bool:
+    """A variable can be named after torch and hold something else, as `time_torch = 0.25` does."""
+    if not name or pin.kind != "version":
+        return True
+    if re.search(r"[._-](?:py)?torch[a-z]*$", name.lower()) and not name.lower().endswith("version"):
+        return pin.value.count(".") > 1
+    return pin.package != "torch" or not pin.value.startswith("0.")
+
+
+def _definitions(source: Source, pins: list[Pin]) -> Iterator[Pin]:
+    """Constants whose names say nothing, but which a requirement reads: `PT=2.12.0`, `torch==$PT`."""
+    wanted = {pin.date_variable: "" for pin in pins}
+    wanted |= {pin.variable: pin.package for pin in pins if pin.kind == "reference"}
+    for name in wanted.keys() - {"", *(pin.variable for pin in pins if pin.kind != "reference")}:
+        for found in re.finditer(rf"(?m)^.{{0,200}}\b{re.escape(name)}\b.{{0,200}}\n?", source.view):
+            for pin in _on_line(source, found.span(), wanted):
+                if pin.variable == name and pin.kind != "reference":
+                    yield pin

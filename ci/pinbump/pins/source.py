@@ -1,0 +1,101 @@
+"""A text file, decoded so that encoding it again gives the same bytes."""
+
+import codecs
+import re
+import stat
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+SIZE_LIMIT = 8 << 20
+_SNIFF = 4096
+# UTF-32 comes first: its little-endian mark starts with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+_UNMARKED = (
+    (re.compile(rb"(?:[\t-~]\0){4}"), "utf-16-le"),
+    (re.compile(rb"(?:\0[\t-~]){4}"), "utf-16-be"),
+)
+_CONTINUES = ("\\", " `", " ^")  # sh, PowerShell, cmd
+_LONGEST_COMMAND = 60  # lines
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str
+    text: str
+    encoding: str = "utf-8"
+    mark: bytes = b""
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.encoding, _errors(self.encoding))
+
+    @cached_property
+    def view(self) -> str:
+        """The text with every line ended by LF alone, and every offset unchanged."""
+        return self.text.replace("\r\n", " \n").replace("\r", "\n") if "\r" in self.text else self.text
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.view.split("\n")
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(found.end() for found in re.finditer("\n", self.view))]
+
+    def line_at(self, offset: int) -> int:
+        return bisect_right(self._line_starts, offset)
+
+    def line_start(self, line: int) -> int:
+        return self._line_starts[line - 1]
+
+    def command_lines(self, line: int) -> range:
+        """The lines that are joined to this one by continuation marks."""
+
+        def continues(number: int) -> bool:
+            return 1 <= number < len(self.lines) and self.lines[number - 1].rstrip().endswith(_CONTINUES)
+
+        first = last = line
+        while continues(first - 1) and line - first < _LONGEST_COMMAND:
+            first -= 1
+        while continues(last) and last - line < _LONGEST_COMMAND:
+            last += 1
+        return range(first, last + 1)
+
+
+def read_source(root: Path, file: str) -> Source | None:
+    """None for what is not text, is too large, or is a link: its target is read under its own name."""
+    path = root / file
+    status = path.lstat()
+    if not stat.S_ISREG(status.st_mode) or status.st_size > SIZE_LIMIT:
+        return None
+    with path.open("rb", buffering=0) as stream:
+        head = stream.read(_SNIFF)
+        mark, encoding = _encoding_of(head)
+        if not encoding:
+            return None
+        data = head + stream.read() if len(head) < status.st_size else head
+    try:
+        return Source(file, data[len(mark) :].decode(encoding, _errors(encoding)), encoding, mark)
+    except UnicodeDecodeError:
+        return None
+
+
+def _encoding_of(head: bytes) -> tuple[bytes, str]:
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return mark, encoding
+    if b"\0" not in head:
+        return b"", "utf-8"
+    return b"", next((encoding for start, encoding in _UNMARKED if start.match(head)), "")
+
+
+def _errors(encoding: str) -> str:
+    # Pins are ASCII, so the bytes of Latin-1 and its kin only need to survive.
+    return "surrogateescape" if encoding == "utf-8" else "surrogatepass"

@@ -1,0 +1,89 @@
+"""Scanning a repository for its pins."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pinbump.errors import InputError
+from pinbump.pins.baseline import is_matrix, read_baseline
+from pinbump.pins.dates import join_dates
+from pinbump.pins.files import project_files
+from pinbump.pins.findings import attribute_branches, find_drift, find_warnings
+from pinbump.pins.indexes import Commands, bind_indexes
+from pinbump.pins.model import Drift, Notice, Pin, leading_version
+from pinbump.pins.reader import read_pins
+from pinbump.pins.settings import PinSettings
+from pinbump.pins.source import Source, read_source
+from pinbump.pins.variants import mark_variants
+from pinbump.text import printable
+
+_NO_SETTINGS = PinSettings()
+
+
+@dataclass(frozen=True)
+class Survey:
+    root: Path
+    pins: tuple[Pin, ...]
+    drift: tuple[Drift, ...]
+    warnings: tuple[Notice, ...]
+    files_read: int
+    sources: Mapping[str, Source] = field(repr=False)  # the files that hold a pin, as they were
+
+    def live(self, package: str) -> list[Pin]:
+        return [pin for pin in self.pins if pin.live and pin.package == package]
+
+    def current(self, package: str = "torch") -> tuple[str, str] | None:
+        """Today's exact version and its channel. None if there are only ranges, branches and commits."""
+        for drift in self.drift:
+            if (drift.package, drift.about) == (package, "version"):
+                places = "".join(f"\n  {pin.place}: {pin.version or pin.value}" for pin in drift.pins)
+                raise InputError(
+                    f"the pins of {package} disagree, so today's pin is unclear:{printable(places)}\n"
+                    "Make them agree, or list the odd files under `pins: {ignore: [...]}` in matrix.yaml."
+                )
+        version = leading_version(pin for pin in self.live(package) if pin.is_exact)
+        return (version, self._channel(package, version)) if version else None
+
+    def _channel(self, package: str, version: str) -> str:
+        if ".dev" in version:
+            return "nightly"
+        own = self.live(package)
+        files = {pin.file for pin in own}
+        beside = [pin for pin in self.live("torch") if pin.file in files]
+        for pins, kind in ((own, "channel"), (own, "index"), (beside, "channel"), (beside, "index")):
+            if votes := Counter(pin.value for pin in pins if pin.kind == kind and pin.value != "nightly"):
+                return votes.most_common(1)[0][0]
+        has_local_tag = any(self.sources[pin.file].text.startswith("+", pin.end) for pin in own)
+        return "release" if has_local_tag else "pypi"
+
+
+def scan(root: Path, settings: PinSettings = _NO_SETTINGS) -> Survey:
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder. Name the root of a repository.")
+    pins: list[Pin] = []
+    sources: dict[str, Source] = {}
+    unreadable: list[Notice] = []
+    files_read = 0
+    for file in project_files(root, settings.ignore):
+        try:
+            if not (source := read_source(root, file)):
+                continue
+            found = read_baseline(source) if is_matrix(source) else read_pins(source, settings.patterns)
+        except (FileNotFoundError, NotADirectoryError):  # git still lists a deleted file
+            continue
+        except (OSError, InputError) as error:
+            reason = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
+            unreadable.append(Notice("unreadable", file, 1, f"any pin in it was missed: {reason}."))
+            continue
+        files_read += 1
+        if found:
+            pins += found
+            sources[file] = source
+    pins = attribute_branches(mark_variants(join_dates(pins), sources))
+    commands = Commands(pins, sources)
+    pins = bind_indexes(pins, commands)
+    warnings = sorted([*unreadable, *find_warnings(pins, sources, commands)], key=lambda w: (w.file, w.line))
+    return Survey(
+        root.absolute(), tuple(pins), tuple(find_drift(pins, commands)), tuple(warnings), files_read, sources
+    )

@@ -1,0 +1,163 @@
+"""The ways in which a pin is written. A new syntax is one more entry in SYNTAXES."""
+
+import re
+from dataclasses import dataclass
+
+from pinbump.pins.model import Kind
+from pinbump.pins.names import COMPANIONS, PACKAGE
+
+_VERSION = (
+    r"\d{1,4}\.\d{1,4}(?:\.\*|(?:\.\d{1,4})?(?:(?:a|b|-?rc)\d{1,4})?(?:\.post\d{1,4})?(?:\.?dev\d{1,14})?)"
+)
+_BRANCH = r"release/\d{1,4}\.\d{1,4}"
+_DATE = r"(?:\.?dev)?20\d{6}"
+_COMMIT = r"[0-9a-f]{40}|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,39}"
+_VARIABLE = r"(?:\$\{\{[\w. -]{1,80}\}\}|\$?\{[\w.]*\}|\$\(\w+\)|\$(?:env:)?\w+|%\w+%|%s)"
+_SUFFIX = rf"""(?P<suffix>\.(?:dev)?(?:{_VARIABLE}|["'] *\+ *\w+))?"""
+_END = r"(?![\w*]|[.-][\w{$%])"
+VALUE = re.compile(rf"(?P<value>{_BRANCH}|v?{_VERSION}|{_DATE}|{_COMMIT}){_SUFFIX}{_END}", re.IGNORECASE)
+_VALUE = VALUE.pattern
+
+_Q = r"""(?:\\?["'])?"""
+_GAP = r"[ \t\xa0]{0,40}"
+_REQUIRED = rf"(?:(?<![\w./-])|(?<=:-))(?P<package>{PACKAGE})(?:{_GAP}\[[\w, -]{{0,80}}\])?{_GAP}\(?"
+_NAME = r"(?<![\w.-])(?:-D|--)?(?P<name>[A-Za-z_][\w.-]{0,80})"
+_BOUND = rf"(?:[<>]=?|[~!]=){_GAP}{_VERSION}"
+_RANGE = rf"(?P<value>{_BOUND}(?:{_GAP},{_GAP}{_BOUND}){{0,9}})"
+_REPOSITORY = rf"(?<![\w.-])pytorch/(?P<repository>{PACKAGE}|{'|'.join(COMPANIONS)})(?:\.git)?"
+_ASSIGN = rf"{_Q}\]?(?:{_GAP}:{_GAP}(?:str|Final|Final\[str\]))?{_GAP}(?::-|[:?]?=|:){_GAP}(?:&\w+ +)?f?{_Q}"
+_FALLBACK = rf"(?:\$\{{\w+:?[-=]{_Q}|\$\{{\{{[\w. -]{{1,80}}\|\| *')?"
+_CLONE = r"(?:--branch|-b)[ =]"
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """A pattern whose groups say what it found.
+
+    One of `package`, `name` (a variable) and `repository` says whose pin it is. `value` is the pin, or
+    `values` a list of them. `suffix` appends a nightly date that is kept elsewhere.
+    """
+
+    pattern: re.Pattern[str]
+    kind: Kind | None = None  # None: the shape of the value tells
+    lines: int = 1  # how many a match may span
+    obstacle: str = ""
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    return re.compile(text, re.IGNORECASE | re.ASCII)
+
+
+# Where two match the same value, the earlier one counts.
+SYNTAXES = (
+    # torch==2.12.0   "torchvision==0.27.0.{NIGHTLY}"
+    Syntax(_pattern(rf"{_REQUIRED}===?{_GAP}{_Q}(?=v?\d+\.){_VALUE}")),
+    # torch==${TORCH_VERSION}.${NIGHTLY}
+    Syntax(_pattern(rf"{_REQUIRED}=={_Q}(?P<value>{_VARIABLE}){_SUFFIX}"), "reference"),
+    # f"{TORCH_VERSION}.{NIGHTLY}"
+    Syntax(
+        _pattern(rf"(?P<value>\$?\{{(?P<name>\w{{1,80}})\}})(?=\.\S{{0,40}}(?:nightly|date)){_SUFFIX}"),
+        "reference",
+    ),
+    # torch>=2.6,<3
+    Syntax(_pattern(rf"{_REQUIRED}{_RANGE}"), "range"),
+    # Poetry, Pipenv and pixi: torch = "==2.12.0"   torch = {version = "2.12.0"}   torch = ">=2.6"
+    Syntax(_pattern(rf"""{_REQUIRED}= *(?:\{{[^\n]{{0,200}}?version *= *["']=*|["']==?) *{_VALUE}""")),
+    Syntax(
+        _pattern(
+            rf"""{_REQUIRED}= *(?:\{{[^\n]{{0,200}}?version *= *)?["'](?P<value>[<>~^][^"'\n]{{1,60}})"""
+        ),
+        "range",
+    ),
+    # conda, with a build: pytorch=2.5.1=py3.11_cuda12.4_0
+    Syntax(
+        _pattern(rf"{_REQUIRED}={_VALUE}=\w"), obstacle="the conda build after it changes with the version"
+    ),
+    # TORCH_VERSION = "2.12.0"   pytorch-version: 2.12.0   ${TORCH_REF:-release/2.12}   pytorch=2.5
+    Syntax(_pattern(rf"{_NAME}{_ASSIGN}{_FALLBACK}{_VALUE}")),
+    # ENV TORCH_VERSION 2.12.0   set(TORCH_VERSION 2.12.0)   --torch-version 2.12.0
+    Syntax(_pattern(rf"(?:\bENV +|\bset\( *|(?=--)){_NAME} +{_Q}{_VALUE}")),
+    # os.environ.get("TORCH_VERSION", "2.12.0")
+    Syntax(_pattern(rf"""(?:getenv|environ\.get|setdefault)\(["']{_NAME}["'], *["']{_VALUE}""")),
+    # A workflow's input, whose `default:` is a few lines below its name.
+    Syntax(
+        _pattern(rf"{_NAME}: *\n(?: +(?:description|type|required):.*\n){{0,3}} +default: *{_Q}{_VALUE}"),
+        lines=5,
+    ),
+    # torch: ["2.11.0", "2.12.0"], or the same as a block
+    Syntax(
+        _pattern(
+            rf"{_NAME}{_Q} *[:=] *(?P<values>\[[^\]]{{1,900}}\]|\n(?: *(?:- *{_Q}[\w.+]+{_Q} *)?(?:#.*)?\n)+)"
+        ),
+        lines=30,
+    ),
+    # git+https://github.com/pytorch/vision.git@release/0.27   git clone -b v2.12.0 …/pytorch/pytorch
+    Syntax(_pattern(rf"{_REPOSITORY}@{_VALUE}")),
+    Syntax(_pattern(rf"{_CLONE}{_Q}{_VALUE}[^\n;&|]{{0,200}}?{_REPOSITORY}(?![\w/-])")),
+    Syntax(_pattern(rf"{_REPOSITORY}{_Q} [^\n;|]{{0,200}}?(?:{_CLONE}|git checkout ){_Q}{_VALUE}")),
+    # actions/checkout and CMake's FetchContent
+    Syntax(
+        _pattern(
+            rf"{_REPOSITORY}{_Q} *\n(?: +(?:path|token|submodules):.*\n)? *(?:ref:|GIT_TAG) +{_Q}{_VALUE}"
+        ),
+        lines=3,
+    ),
+    # FROM pytorch/pytorch:2.12.0-cuda13.0-cudnn9-runtime
+    Syntax(
+        _pattern(rf"\bpytorch/(?P<package>pytorch):(?P<value>{_VERSION})"),
+        obstacle="an image's tag also names CUDA and cuDNN versions, so choose the new tag by hand",
+    ),
+    # torch-2.12.0%2Bcpu-cp311-….whl
+    Syntax(
+        _pattern(
+            rf"(?<![\w-])(?P<package>{PACKAGE})-(?P<value>{_VERSION})(?:(?:\+|%2B)[\w.]+)?-(?:cp|py)\S{{1,99}}\.whl"
+        ),
+        obstacle="a wheel's tags and hash change with its version, so choose the new wheel by hand",
+    ),
+    # libtorch-shared-with-deps-2.12.0%2Bcpu.zip
+    Syntax(
+        _pattern(rf"\blib(?P<package>torch)-[\w-]{{1,60}}-(?P<value>{_VERSION})(?:(?:\+|%2B)[\w.]+)?\.zip")
+    ),
+    # https://download.pytorch.org/whl/nightly/cpu
+    Syntax(
+        _pattern(
+            r"download[\w-]{0,9}\.(?P<package>pytorch)\.org/(?:whl|libtorch)(?P<value>/nightly|/test|)(?![\w-])"
+        ),
+        "index",
+    ),
+)
+
+# Lock files name a package and its version on separate lines.
+LOCKED = _pattern(
+    rf"""(?:name *[=:] *"?|")(?P<package>{PACKAGE})"?"""
+    rf"""(?:: *\{{[^{{}}]{{0,20000}}?|\s+)"?version"? *[=:] *"?=*(?P<value>{_VERSION})"""
+)
+# In a comment, a branch often stands alone.
+LONE_BRANCH = _pattern(rf"(?<![\w/-])(?P<value>{_BRANCH}){_END}")
+
+# Syntaxes are tried only on lines where one of these is found, in lower case. That is what makes a scan
+# fast: each starts with a literal, and the first passes over `torch.add`, `torch::` and `import torch`.
+HINTS = (
+    re.compile(rb"torch(?<!executorch)(?!\.(?!org|git|ver)|::)[^\n]{0,200}?[=:\d]"),
+    re.compile(rb"nightly"),
+    re.compile(rb"release/\d"),
+)
+
+_SHAPES: tuple[tuple[re.Pattern[str], Kind], ...] = (
+    (_pattern(_BRANCH), "branch"),
+    (_pattern(_DATE), "date"),
+    (_pattern(r"\d+\.\d+\.\*"), "series"),
+    (_pattern(_VERSION), "version"),
+    (_pattern(f"v{_VERSION}"), "tag"),
+    (_pattern(_COMMIT), "commit"),
+)
+
+
+def kind_of(value: str) -> Kind | None:
+    return next((kind for shape, kind in _SHAPES if shape.fullmatch(value)), None)
+
+
+def variable_in(text: str) -> str:
+    """The name in `${NAME}`, `.dev{NAME}` or `${{ env.NAME }}`."""
+    names = re.findall(r"[A-Za-z_][\w-]*", re.sub(r"^\.dev|%s", "", text))
+    return str(names[-1]) if names else ""
