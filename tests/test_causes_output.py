@@ -73,6 +73,8 @@ def test_the_order_of_a_parallel_build_changes_nothing() -> None:
         "error: command '{}' failed: No such file or directory\n" + PIP,
         "Undefined symbols for architecture arm64:\n  _{}\nclang: error: linker command failed\n",
         traceback("AssertionError", "assert {}"),
+        traceback("AssertionError", "assert {}").partition("\n")[2],
+        '  File "a.py", line 1\n    def {}(:\n          ^\nSyntaxError: invalid syntax\n',
         traceback("KeyError: '{}'") + traceback("RuntimeError: some models failed"),
         traceback("ChildFailedError:\n============\nexitcode: {}\n============"),
         traceback("subprocess.CalledProcessError: Command '['{}']' returned non-zero exit status 1."),

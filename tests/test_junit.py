@@ -207,6 +207,7 @@ def results(draw: st.DrawFn) -> TestResult:
         skip_reason=draw(texts) if outcome is Outcome.SKIPPED else "",
         nodeid=draw(texts),
         worker=draw(texts),
+        cold=draw(st.booleans()),
         observations=draw(st.dictionaries(texts, observed, max_size=2)),
     )
 

@@ -158,9 +158,17 @@ class _Details:
             for name, value in self.properties.items()
             if name.startswith(OBSERVATION_PREFIX)
         }
-        nodeid, worker = (self.properties.get(f"{_WRITER}:{name}", "") for name in ("nodeid", "worker"))
-        reason = (self.skip_reason or "") if outcome is Outcome.SKIPPED else ""
-        return TestResult(*key, outcome, tuple(failures), seconds, reason, nodeid, worker, observations)
+        return TestResult(
+            *key,
+            outcome=outcome,
+            failures=tuple(failures),
+            seconds=seconds,
+            skip_reason=(self.skip_reason or "") if outcome is Outcome.SKIPPED else "",
+            nodeid=self.properties.get("pinbump:nodeid", ""),
+            worker=self.properties.get("pinbump:worker", ""),
+            cold="pinbump:cold" in self.properties,
+            observations=observations,
+        )
 
 
 class _Reader:
@@ -373,7 +381,8 @@ def render_junit(suite: str, tests: Iterable[TestResult]) -> str:
 
 def _render_case(test: TestResult) -> str:
     properties = {OBSERVATION_PREFIX + name: json.dumps(value) for name, value in test.observations.items()}
-    properties |= {f"{_WRITER}:nodeid": test.nodeid, f"{_WRITER}:worker": test.worker}
+    properties |= {"pinbump:nodeid": test.nodeid, "pinbump:worker": test.worker}
+    properties["pinbump:cold"] = "true" if test.cold else ""
     listed = "".join(_tag("property", name=name, value=value) for name, value in properties.items() if value)
     body = _tag("properties", listed) if listed else ""
     tag = "flakyFailure" if test.outcome is Outcome.FLAKY else "failure"

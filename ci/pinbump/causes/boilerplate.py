@@ -1,14 +1,16 @@
 """Drop the lines around an error that are not the error: stacks, advice and a compiler's chatter."""
 
 import re
+from functools import lru_cache
 
 from pinbump.causes.advice import AdviceFilter
 from pinbump.causes.terminal import indent_of, without_log_prefixes
-from pinbump.causes.tracebacks import CHAIN_LINK, NATIVE_FRAME, UNDERLINE, WORDLESS
+from pinbump.causes.tracebacks import CHAIN_LINK, UNDERLINE, WORDLESS
 
 _STACK_LINE = re.compile(
     r"""frame\ \#\d+:|\#\d+\ +(?:0x[0-9a-f]+|pc\ )|\#\d+\ .{1,999}\ from\ \S{1,300}:\d+$|@\ +0x[0-9a-f]+
-    |at\ (?:new\ \w+|(?:async\ )?[\w$/]+\.[\w.$<>/\[\]]+)\ ?\(.*\)$|at\ .{1,999}:(?:line\ )?\d{1,9}\)?$
+    |at\ (?:new\ \w+|(?:async\ )?[\w$/]+\.[\w.$<>/\[\]]+)\ ?\(.*\)$
+    |at\ .{0,999}[./]\w{1,40}:(?:line\ )?\d{1,9}(?::\d{1,9})?\)?$
     |\.\.\.\ \d+\ more$|\[Previous\ line\ repeated|<omitting\ python\ frames>|Exception\ raised\ from\ \S
     |(?:Original\ )?[Tt]raceback(?:\ \(most\ recent\ call\ last\))?:$|C\+\+\ CapturedTraceback:
     |(?:from\ user\ code|The\ following\ call\ raised\ this\ error|User\ [Ss]tack.{0,40}):$
@@ -16,6 +18,7 @@ _STACK_LINE = re.compile(
     |In\ file\ included\ from\ |from\ \S+:\d+[,:]$|\|[\ ~^|]*$|\w+:\ (?:fallthrough\ )?registered\ at\ \S""",
     re.X,
 )
+_WHOLE_FRAME = re.compile(r'File "[^"]*", line \d+, in \S+$')
 # A heading whose indented lines are all advice, or all a trail through the source.
 _SIDE_BLOCK = re.compile(
     r"Suggested fixes:|To execute this test, run|To fix the error, insert|.{0,80} computed as follows:$"
@@ -29,11 +32,12 @@ _ASIDES = (
     (re.compile(r"(after the following passes):(?: \[[\w', .<>]*\])?"), r"\1"),
     (re.compile(r" ?\([\w./<>-]{1,200}:\d{1,9} in [\w<>]{1,99}\)"), ""),
     (re.compile(r"^While executing %\w+ : .{0,40}?= call_\w+\[target=([^\]]+)\].*"), r"While executing \1"),
-    (re.compile(r"^thread '[^']*'(?: \(\d+\))? panicked"), "thread panicked"),
+    (re.compile(r"\bthread '[^']{0,300}'(?: \(\d+\))? panicked"), "thread panicked"),
     (re.compile(r"^\d+ \|(?= |$)"), "|"),  # the line number beside a compiler's excerpt
 )
 
 
+@lru_cache(maxsize=16)  # the key and the headline both need it
 def without_boilerplate(text: str) -> str:
     """Never empty unless the text is: what holds nothing but boilerplate is kept whole."""
     kept: list[str] = []
@@ -53,7 +57,7 @@ def without_boilerplate(text: str) -> str:
             continue
         dropping_under = None
         if (
-            (NATIVE_FRAME.match(bare) and ", in " in bare)
+            _WHOLE_FRAME.match(bare)
             or (kept and _SIDE_BLOCK.match(bare))
             or (compile_error and _COMPILER_CHATTER.match(bare))
         ):

@@ -56,6 +56,8 @@ def _left_unsaid(message: str, errors: list[Raised]) -> list[Raised]:
     """--tb=line cuts the text short, and old pytests copy the whole traceback into the message."""
     said = {squeezed(error.text) for error in errors}
     told = exceptions_in(message) or [Raised(message)]
+    if any(squeezed(message).endswith(f" E {words}") for words in said):
+        return []
     return [error for error in told if squeezed(error.text) not in said]
 
 

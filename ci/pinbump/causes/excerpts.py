@@ -20,10 +20,11 @@ _WRAPPER = re.compile(
     r"""error\ occurred\ (?:when|while|during)|\braised:$|C\+\+\ compile\ error$|\(\d+\ sub-exceptions?\)$
     |Caught\ \w+\ in\ |terminated\ with\ the\ following\ error|(?:see|look)\ (?:the\ \w+\ )?above
     |Error\ (?:compiling\ objects|building\ extension)|returned\ non-zero\ exit|Failed\ to\ (?:export|import)
-    |^(?:Failed|status:\ \w+|exited\ with\ error\ code\ \d+)$|\.\w+:\d+(?::\ Failure)?$""",
+    |^(?:Failed|status:\ \w+|exited\ with\ error\ code\ \d+)$|^unknown\ file$|\.\w+:\d+(?::\ Failure)?$""",
     re.I | re.X,
 )
 _PASS = re.compile(r"running the '(\w+)' pass")
+_SOURCE_CONTEXT = re.compile(r" {4}|\w+ = ")
 _SEPARATOR = re.compile(r"[_ ]+$")
 
 
@@ -79,6 +80,7 @@ def _cut(line: str, limit: int) -> str:
 def short_trace(failure: Failure, lines: int = 20) -> str:
     """At most `lines` lines: the errors, the test's own frame, and then the frames nearest the error."""
     text = plain(failure.text if failure.text.strip() else failure.message)
+    text = _without_source_context(text)
     shown = [
         _cut(line.rstrip(), TRACE_LINE_CHARS)
         for line in text.splitlines()
@@ -92,6 +94,13 @@ def short_trace(failure: Failure, lines: int = 20) -> str:
             break
         chosen.add(at)
     return "\n".join(_with_gaps(shown, chosen))
+
+
+def _without_source_context(text: str) -> str:
+    """pytest's long style prints each function whole, and marks the one line that matters."""
+    if not re.search(r"^> ", text, re.M) or not re.search(r"^E ", text, re.M):
+        return text
+    return "\n".join(line for line in text.splitlines() if not _SOURCE_CONTEXT.match(line))
 
 
 def _by_use(lines: list[str]) -> list[int]:

@@ -20,6 +20,8 @@ _RULES = tuple(
         (rf"{_NUMBER}(?:/{_FLOAT})? ?(?:[KMGT]i?B|kB)\b", "<size>"),
         (rf"{_EDGE}{_FLOAT} ?%", "<n>%"),
         (r"(?i)\b(seed[=: ]{1,2})\d+", r"\1<n>"),
+        (r"(?i)(out of resources?: [\w ]{1,40}, required:) \d+(, hardware limit:) \d+", r"\1 <n>\2 <n>"),
+        (r"\b(unexpected pos) \d+ vs \d+", r"\1 <n>"),  # where a write stopped
         # How far two results lie apart, and where. A NaN stays, and so do the tolerance and the total.
         (r"(?i)(mismatch(?:ed elements)?:) \d+ (/ \d+)(?: \((?:<n>|\d+)%\))?", r"\1 <n> \2"),
         (rf"(?i)((?:absolute|relative) difference[a-z ]{{0,30}}:) {_NUMBER}\.?", r"\1 <n>"),

@@ -24,6 +24,7 @@ _ADDRESSES = (
     # Eight digits or fewer may be a status code, unless the text calls it an address.
     (r"(?<!code )(?<!code: )(?<!error )(?<!status )\b0x[0-9a-fA-F]{9,16}\b", "<address>"),
     (r"\b(at|address|addr|pointer|ptr|pc|comm)([ =:]{1,2})0x[0-9a-fA-F]{5,8}\b", r"\1\2<address>"),
+    (r"(\(\.text[\w.]{0,200})\+0x[0-9a-f]+\)", r"\1)"),  # a linker's line number
     (r"\b(id=)'?\d{9,20}'?(?=>)", r"\1<address>"),
     # Four numbers with dots may be a version, unless they have a port or lie in a private range.
     (rf"{_IPV4}(?:\]?:\d{{1,5}}\b|<\d{{1,5}}>|'?, \d{{2,5}}(?=\)))", "<host>"),
@@ -37,9 +38,10 @@ _WHO = r"p?pid(?:\(s\))?|tid|thread(?: id)?|process(?:es)?|worker(?: process)?|l
 _PROCESS_IDS = (
     (rf"(?i)(?<!of )(?<!per )(?<!max )\b({_WHO})([ =:#-]{{1,3}})\d+(?:, \d+){{0,99}}\b", r"\1\2<n>"),
     (r"(\[rank ?|\bRank )\d+\]", r"\1<n>]"),  # outside brackets, it may be a tensor's rank
-    (r"\b(gw|GPU |SeqNum=|seq_?id[=:] ?)\d+\b", r"\1<n>"),
+    (r"\b(gw|GPU |SeqNum=|seq_?id[=:] ?|(?:at|NCCL) work: )\d+\b", r"\1<n>"),
     (r"\b((?:block|thread|global id|local id): )\[\d+, ?\d+, ?\d+\](?=,| Assert)", r"\1<n>"),
     (r"\b([VDIWEFA]/[\w.]{1,40} {0,9}\() {0,9}\d+\)", r"\1<n>)"),  # logcat
+    (r"(?m)^[\w.-]+:\d+:\d+ \[\d+\] (?=\S{0,99} ?NCCL)", "<n> "),  # host:pid:thread [device]
     (r"(?m)^==\d+==", "==<n>=="),  # sanitizers
 )
 _WORD_START, _WORD_END = r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])"
@@ -50,6 +52,7 @@ _GENERATED_NAMES = (
     (rf"{_WORD_START}{_NOT_DTYPES_OR_FRACTION}{_LETTER_AND_DIGIT}[0-9a-f]{{12,128}}{_WORD_END}", "<hash>"),
     (rf"{_WORD_START}(?=[a-z]{{0,51}}[2-7])[a-z2-7]{{51,52}}{_WORD_END}", "<hash>"),  # Inductor's base32
     (r"\b(torch_|psm_|nccl-)(?:\d+_\d{4,}(?:_\d+)?|(?<=m_)[0-9a-f]{8}|(?<=-)(?=\w*[A-Z])\w{6})\b", r"\1<n>"),
+    (r"-[0-9a-f]{8}(?=\.so\b)", "-<hash>"),  # a library that auditwheel bundled
     (r"\b((?:triton|cpp)_(?:[a-z]{3}_)?fused_\w{0,500}_)\d+\b", r"\1<n>"),
     (r"(<eval_with_key>\.|__compiled_fn_|__resume_at_|<ipython-input-)[\d_]+", r"\1<n>"),
     (r"\b(aten_\w{1,99}_(?:default|tensor|scalar))_\d+\b", r"\1"),  # a graph's nth node of one operator

@@ -42,6 +42,7 @@ _COMPLAINT = re.compile(
 )
 _WARNING = re.compile(r"(?:^|[\s:\[])(?:\w{0,40}Warning|warning|WARNING|INFO|DEBUG|note)[:\] ]")
 _GTEST_STATUS = re.compile(r"\[(?: +(?:FAILED|OK|RUN|PASSED) +|-+|=+)\]")
+_FRAME = re.compile(r'( *)  File "[^"]*", line \d+(?:, in |$)')
 _SOURCE_FILE = re.compile(r"(\S+):\d+:\d+: ")
 
 
@@ -74,9 +75,12 @@ def _split_off_tracebacks(lines: list[str]) -> tuple[list[str], list[str]]:
     others: list[str] = []
     at = 0
     while at < len(lines):
-        if NATIVE_START.match(lines[at]):
-            end = _end_of_traceback(lines, at)
-            for text, statement in exceptions_in("\n".join(lines[at:end])):
+        # A script's SyntaxError has no heading, and nor has a traceback whose top was cut off.
+        headless = _FRAME.match(lines[at])
+        if headless or NATIVE_START.match(lines[at]):
+            heading = [f"{headless[1]}Traceback (most recent call last):"] if headless else []
+            end = _end_of_traceback(lines, at, len(headless[1]) if headless else indent_of(lines[at]))
+            for text, statement in exceptions_in("\n".join(heading + lines[at:end])):
                 exceptions.append(f"{text.rstrip()}\n  {statement}" if statement else text.rstrip())
             others.append(_GAP)
             at = end
@@ -86,9 +90,8 @@ def _split_off_tracebacks(lines: list[str]) -> tuple[list[str], list[str]]:
     return exceptions, others
 
 
-def _end_of_traceback(lines: list[str], start: int) -> int:
+def _end_of_traceback(lines: list[str], start: int, margin: int) -> int:
     """Nothing marks the end of an exception's message, so it runs until another tool speaks."""
-    margin = indent_of(lines[start])
     end = start + 1
     while end < len(lines) and (not lines[end].strip() or indent_of(lines[end]) > margin):
         end += 1

@@ -3,12 +3,13 @@
 import re
 
 _PART = r"[^\s/\\'\"`<>()\[\]{}:,;|*?=]"
+_ODD = r"(?:==|\*\*\*)(?=/\w)"  # ends a folder's name: base64 padding, or what CI masked
 _START = r"(?:(?:\\{2,4}\?\\{1,2})?[A-Za-z]:[\\/]|\\\\|(?:\.{1,2}|~)[\\/]|/)"
 _PATH = re.compile(
     # Quotes show where a path with spaces ends.
-    rf"(?<=['\"]){_START}(?:{_PART}|[/\\]| \(x86\)| (?![/-])){{1,1000}}(?=['\"])"
+    rf"(?<=['\"]){_START}(?:{_PART}|[/\\=*]| \(x86\)| (?![/-])){{1,1000}}(?=['\"])"
     # Not the rest of a word or a URL, nor a closing tag, nor a division.
-    rf"|(?:(?<![\w/\\.~)\]>*<+-])(?<!:(?=//))|(?<=<)(?=/\w{{1,99}}[/_])){_START}(?:{_PART}|[/\\])+"
+    rf"|(?:(?<![\w/\\.~)\]>*<+-])(?<!:(?=//))|(?<=<)(?=/\w{{1,99}}[/_])){_START}(?:{_PART}|[/\\]|{_ODD})+"
 )
 _SEARCH_FOLDER = re.compile(r"(?<![^\s'\"])(?:-[IL]|/I|/LIBPATH:)(?:/|[A-Za-z]:[\\/])[^\s'\"]*")
 _FILE_SYSTEM = re.compile(

@@ -7,12 +7,12 @@ from pinbump.causes.terminal import indent_of, squeezed
 
 CHAIN_LINK = re.compile(r"\s*(?:The above exception was the direct cause|During handling of the above exc)")
 NATIVE_START = re.compile(r"\s*(?:\+ Exception Group |Exception Group )?Traceback \(most recent call last\):")
-NATIVE_FRAME = re.compile(r'\s*File "[^"]*", line \d+')
 PYTEST_ERROR_LINE = re.compile(r"\s*E(?: |$)")
 UNDERLINE = re.compile(r"\s*[~^][~^ ]*$")
 # An exception's type with nothing after it.
 WORDLESS = re.compile(r"(?:^|: )[\w.]{0,99}(?:Error|Exception|StopIteration):? ?$", re.M)
 
+_NATIVE_FRAME = re.compile(r'\s*File "[^"]*", line \d+')
 _SHORT_FRAME = re.compile(r"\S.{0,999}:\d{1,9}: in \S{1,200}$")
 _GROUP_RULE = re.compile(r"\s*\+(?:-\+)?-{8}")
 _GROUP_MARGIN = re.compile(r"\s*[|+](?: |$)")
@@ -100,7 +100,7 @@ def _after_frames(lines: list[str]) -> Raised:
     for at, line in enumerate(lines):
         if margin is None and NATIVE_START.match(line):
             margin = indent_of(line)
-        elif margin is not None and NATIVE_FRAME.match(line):
+        elif margin is not None and _NATIVE_FRAME.match(line):
             frames.append([])
         elif line.strip() and (margin is None or indent_of(line) <= margin):
             return _raised(lines[at:], frames)
@@ -118,7 +118,7 @@ def _raised(lines: list[str], frames: list[list[str]]) -> Raised:
 
 def _telling_statement(text: str, sources: list[str]) -> str:
     """Two checks in one test can fail with the same words: `assert False`, or tensors that are not close."""
-    if _REWRITTEN_ASSERT.search(text):
+    if _REWRITTEN_ASSERT.search(text) or text.startswith(("SyntaxError", "IndentationError")):
         return sources[-1]
     if text.startswith(("AssertionError", "Failed: DID NOT")) and not sources[-1].startswith("assert "):
         for source in reversed(sources):
