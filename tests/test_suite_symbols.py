@@ -77,3 +77,13 @@ def test_a_header_provides_what_it_declares_and_not_what_it_mentions(tmp_path: P
 def test_a_path_with_nothing_to_read_is_refused(name: str, complaint: str, tmp_path: Path) -> None:
     with pytest.raises(symbols.SymbolError, match=complaint):
         symbols.provided_by([tmp_path / name])
+
+
+def test_only_a_runtime_with_every_needed_shim_passes(tmp_path: Path) -> None:
+    header = tmp_path / "shims.h"
+    header.write_text("int aoti_torch_old(void);")
+    symbols.require({"aoti_torch_old"}, [header])
+    with pytest.raises(AssertionError, match=r"lacks these shims: aoti_torch_new$"):
+        symbols.require({"aoti_torch_old", "aoti_torch_new"}, [header])
+    with pytest.raises(symbols.SymbolError, match="cannot be checked"):
+        symbols.require(set(), [header])

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from pinbump_suites import numerics
-from pinbump_suites.aoti_flow import compile_and_load
+from pinbump_suites.aoti_flow import compiled
 from pinbump_suites.catalogue import each_model
 from pinbump_suites.devices import cell_device
 from pinbump_suites.example import Example, Model, build
@@ -15,8 +15,8 @@ from pinbump_suites.observations import Observe
 
 
 def check(example: Example, folder: Path, observe: Observe) -> None:
-    compiled = compile_and_load(example, folder, observe)
-    numerics.assert_matches(example.run(compiled), example.eager(), observe)
+    with compiled(example, folder, observe) as runnable:
+        numerics.assert_matches(example.run(runnable), example.eager(), observe)
 
 
 @each_model(

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 import torch
 from pinbump_suites import numerics, settings
-from pinbump_suites.aoti_flow import compile_and_load
+from pinbump_suites.aoti_flow import compiled
 from pinbump_suites.catalogue import each_model
 from pinbump_suites.devices import cell_device
 from pinbump_suites.example import Example, Function, Model, build
@@ -66,16 +66,15 @@ def test_ulps_from_eager(model: Model, tmp_path: Path, observe: Observe) -> None
     # Recorded, so that the report shows a lowering that was renamed or withdrawn.
     observe("ulps_allowed", allowed)
     # The first releases with these lowerings use them only under this option.
-    compiled = compile_and_load(
-        example, tmp_path, observe, {"emulate_precision_casts": True} if exact else {}
-    )
+    options = {"emulate_precision_casts": True} if exact else {}
 
-    pairs = numerics.paired(example.run(compiled), example.eager())
-    for got, wanted in pairs:
-        numerics.assert_close(got, wanted)
-    ulps = max(numerics.ulp_distance(got, wanted) for got, wanted in pairs)
-    observe("ulps", ulps)
-    assert ulps <= allowed, "the compiled result is too many ULPs from eager"
+    with compiled(example, tmp_path, observe, **options) as runnable:
+        pairs = numerics.paired(example.run(runnable), example.eager())
+        ulps = max(numerics.ulp_distance(got, wanted) for got, wanted in pairs)
+        observe("ulps", ulps)
+        for got, wanted in pairs:
+            numerics.assert_close(got, wanted)
+        assert ulps <= allowed, "the compiled result is too many ULPs from eager"
 
 
 def complex_powers() -> Example:
@@ -83,14 +82,22 @@ def complex_powers() -> Example:
     return Example(Function(lambda z, w: (z**2, z**0.5, z**2.5, z**w)), [(base, exponent)])
 
 
-@pytest.mark.parametrize("mode", ["eager", pytest.param("compiled", marks=pytest.mark.full)])
-def test_complex_pow_against_float64(mode: str, tmp_path: Path, observe: Observe) -> None:
-    # Compiled code calls the eager kernel for this, so the two would agree even if both were wrong.
-    example = build(complex_powers, cell_device())
-    runnable = compile_and_load(example, tmp_path, observe) if mode == "compiled" else example.module
+def check_against_float64(example: Example, runnable: Any, observe: Observe) -> None:
+    # Compiled code calls the eager kernel for a complex power, so the two agree even when both are wrong.
     reference = example.module(*(tensor.cpu().to(torch.complex128) for tensor in example.calls[0]))
-
     pairs = numerics.paired(example.run(runnable), reference)
     observe("error", numerics.relative_error(pairs))
     for got, wanted in pairs:
         torch.testing.assert_close(got.cpu(), wanted.to(torch.complex64), rtol=1e-5, atol=1e-6)
+
+
+def test_eager_complex_pow(observe: Observe) -> None:
+    example = build(complex_powers, cell_device())
+    check_against_float64(example, example.module, observe)
+
+
+@pytest.mark.full
+def test_compiled_complex_pow(tmp_path: Path, observe: Observe) -> None:
+    example = build(complex_powers, cell_device())
+    with compiled(example, tmp_path, observe) as runnable:
+        check_against_float64(example, runnable, observe)

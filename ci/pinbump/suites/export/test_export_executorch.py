@@ -15,7 +15,7 @@ pytestmark = pytest.mark.executorch
 PARTS = {
     "exir": "executorch.exir",
     "native_extension": "executorch.extension.pybindings.portable_lib",
-    "quantizer": "executorch.backends.xnnpack.quantizer.xnnpack_quantizer",
+    "xnnpack_quantizer": "executorch.backends.xnnpack.quantizer.xnnpack_quantizer",
 }
 
 

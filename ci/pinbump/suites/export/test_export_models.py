@@ -1,5 +1,6 @@
 """Every way of exporting a model gives a program that computes what the model does."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -57,3 +58,12 @@ def test_saved_and_loaded(model: Model, tmp_path: Path, observe: Observe) -> Non
     example = build(model, cell_device())
     torch.export.save(graphs.export(example, strict=False), tmp_path / "model.pt2")
     check(torch.export.load(tmp_path / "model.pt2"), example, observe)
+
+
+def test_decomposed_program_still_writes_to_its_input(observe: Observe) -> None:
+    example = build(effects.input_mutation, cell_device())
+    program = graphs.export(example, strict=False).run_decompositions()
+    [given_to_program], [given_to_eager] = copy.deepcopy(example.calls[0]), example.calls[0]
+    graphs.runnable(program)(given_to_program)
+    example.module(given_to_eager)
+    numerics.assert_matches(given_to_program, given_to_eager, observe)

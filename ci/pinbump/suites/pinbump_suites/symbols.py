@@ -31,6 +31,14 @@ def provided_by(sources: Iterable[Path]) -> set[str]:
     return {name for source in sources for name in _provided_by(source)}
 
 
+def require(needed: set[str], sources: Iterable[Path]) -> None:
+    # Every compiled model needs some, so an empty set means that they could not be read.
+    if not needed:
+        raise SymbolError("found no aoti_torch_* symbol in the package, so its shims cannot be checked")
+    if missing := needed - provided_by(sources):
+        raise AssertionError(f"the runtime lacks these shims: {', '.join(sorted(missing))}")
+
+
 def _provided_by(source: Path) -> set[str]:
     if source.is_dir():
         headers = [path for path in source.rglob("*") if path.suffix in _HEADER_SUFFIXES and path.is_file()]

@@ -14,13 +14,13 @@ MAX_QUANTIZATION_ERROR = 0.25
 each_tosa_model = each_model(
     default=[
         operators.add,
-        operators.linear,
-        operators.conv2d,
         operators.bmm,
         blocks.sigmoid_into_bmm,
         blocks.softmax_into_bmm,
         blocks.mlp,
         blocks.attention,
+        blocks.residual_conv,
+        blocks.layer_norm,
     ],
     full=[*operators.ALL, *blocks.ALL],
 )
