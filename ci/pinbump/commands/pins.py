@@ -49,8 +49,8 @@ def _lines(survey: Survey) -> Iterator[str]:
     for package in sorted({pin.package for pin in live}):
         yield f"{package} {today[package][0]} ({today[package][1]})" if package in today else package
         yield from _table([(pin.place, pin.kind, _value(pin)) for pin in survey.live(package)])
-    # An index that serves no pin says nothing about a version, and a large repository has dozens.
-    if others := [pin for pin in survey.pins if not pin.live and pin.kind != "index"]:
+    # Those that are tied to no pin say nothing about a version, and a large repository has dozens.
+    if others := [pin for pin in survey.pins if not pin.live and pin.kind not in ("index", "reference")]:
         yield "Not live"
         yield from _table([(pin.place, f"{pin.package} {pin.value}", _role(pin)) for pin in others])
     for warning in survey.warnings:

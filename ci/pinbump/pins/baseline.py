@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pinbump.errors import InputError
 from pinbump.matrix.nodes import Node, parse_document
+from pinbump.pins.context import Context
 from pinbump.pins.model import Pin
 from pinbump.pins.names import package_named
 from pinbump.pins.reader import make_pin, read_pins
@@ -19,9 +20,9 @@ def is_matrix(source: Source) -> bool:
         return bool(re.search(rf"""(?im)^["']?{key}["']? *:""", source.view))
 
     name = source.file.rpartition("/")[2]
-    return (
-        name.endswith((".yaml", ".yml")) and has("baseline") and (name == "matrix.yaml" or has("candidates?"))
-    )
+    if not name.endswith((".yaml", ".yml")) or Context(source).is_test_data:
+        return False
+    return has("baseline") and (name == "matrix.yaml" or has("candidates?"))
 
 
 def read_baseline(source: Source) -> list[Pin]:
@@ -35,7 +36,9 @@ def read_baseline(source: Source) -> list[Pin]:
         return []
     version = _version(source, "torch", fields.get("torch", baseline))
     pins = [version] if version else []
-    if "channel" in fields:
+    # Beside `latest` or a range, the channel says what to compare with, not where the pin is.
+    follows_repo = "torch" in fields and str(fields["torch"].raw.value).lower() == "repo"
+    if "channel" in fields and (version or follows_repo):
         pins += _channel(source, fields["channel"])
     elif version and fields:
         pins += _missing_channel(source, baseline, version)

@@ -50,7 +50,9 @@ _MESSAGE = re.compile(
     r"|\b(?:help|reason|description)\s*=|^[\s-]*(?:name|description|title|placeholder):)(?:(?!&&|;\s|\|\|).)*$"
 )
 _REDIRECTED = re.compile(r"\s>>?\s*[^&\s]|\s\|\s")
-_SENTENCE = re.compile(r"(?i)\b(?:please|requires?|needs?|you|must|should|was|is|are|the|try|with|using) +\S")
+_SENTENCE = re.compile(
+    r"(?i)(?<![\w-])(?:please|requires?|needs?|you|must|should|was|is|are|the|try|with|using) +\S"
+)
 _STRING = re.compile(r""""[^"\n]*"|'[^'\n]*'""")
 _IGNORE_MARK = re.compile(r"pinbump: ?ignore")
 _REACH = 2000  # characters of a line that are looked at on either side, for minified files
@@ -59,19 +61,31 @@ _REACH = 2000  # characters of a line that are looked at on either side, for min
 class Context:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._path = PurePosixPath(source.file.lower().removesuffix(".in").removesuffix(".j2"))
+
+    @cached_property
+    def _path(self) -> PurePosixPath:
+        return PurePosixPath(self._source.file.lower().removesuffix(".in").removesuffix(".j2"))
+
+    @property
+    def is_test_data(self) -> bool:
+        return bool(_TEST_DATA.search(self._source.file.lower()))
+
+    @property
+    def declares_bounds(self) -> bool:
+        """In a program's own code, "torch<2.6" asks which torch is running and constrains nothing."""
+        return self._path.suffix != ".py" or bool(re.search(r"setup|install|nox|depend|req", self._path.name))
 
     @cached_property
     def is_lock(self) -> bool:
-        if _LOCK_NAME.search(self._path.name):
+        name, text = self._source.file.lower().rpartition("/")[2], self._source.view
+        if name.endswith(".txt") and (_GENERATED.search(text[:1000]) or _HASHED.search(text)):
             return True
-        text = self._source.view
-        return self._path.suffix == ".txt" and bool(_GENERATED.search(text[:1000]) or _HASHED.search(text))
+        return bool(_LOCK_NAME.search(name))
 
     def role_at(self, offset: int) -> tuple[Role, str]:
         """The role of a pin that starts here, with the reason when the role alone does not tell."""
         before, after = self._line_around(offset)
-        if _TEST_DATA.search(self._source.file.lower()):
+        if self.is_test_data:
             return "prose", "test data"
         if self._is_prose(before):
             return "prose", ""

@@ -9,7 +9,9 @@ from pinbump.pins.names import is_any_nightly
 def join_dates(pins: list[Pin]) -> list[Pin]:
     dates = [pin for pin in pins if pin.kind == "date" and pin.live]
     references = [pin for pin in pins if pin.kind == "reference"]
-    joined = [_dated(_as_read(pin, references, dates), dates) for pin in pins]
+    # Beside CHANNEL = "test", the code keeps the date but does not append it.
+    resting = {pin.file for pin in pins if pin.kind == "channel" and pin.live and pin.value != "nightly"}
+    joined = [_dated(_as_read(pin, references, dates), dates, resting) for pin in pins]
     users = [pin for pin in joined if pin.date_variable and pin.live]
     torch_files = {pin.file for pin in pins if pin.package == "torch"}
     owned = (_owned(pin, users, dates, torch_files) if pin.kind == "date" else pin for pin in joined)
@@ -35,15 +37,21 @@ def _as_read(pin: Pin, references: list[Pin], dates: list[Pin]) -> Pin:
         return replace(pin, date_variable=next((r.date_variable for r in readers if r.date_variable), ""))
     if pin.value.count(".") == 1:
         return replace(pin, kind="series", version=f"{pin.value}.*")
-    for date in dates:
-        is_its_own = date.package == pin.package or (pin.package == "torch" and is_any_nightly(date.variable))
-        if date.file == pin.file and is_its_own:
-            return replace(pin, date_variable=date.variable)
-    return pin
+    near = [date for date in dates if _home(date) == _home(pin)]
+    own = [date for date in near if date.package == pin.package and not is_any_nightly(date.variable)]
+    shared = [date for date in near if is_any_nightly(date.variable)]
+    return replace(pin, date_variable=(own or shared)[0].variable) if own or shared else pin
 
 
-def _dated(pin: Pin, dates: list[Pin]) -> Pin:
+def _home(pin: Pin) -> str:
+    """Where a version looks for its date: its file, or its folder if each value has a file to itself."""
+    return pin.file.rpartition("/")[0] if pin.is_whole_file else pin.file
+
+
+def _dated(pin: Pin, dates: list[Pin], resting: set[str]) -> Pin:
     if pin.kind != "version" or not (pin.date_variable or pin.date_suffix):
+        return pin
+    if pin.file in resting and not pin.date_suffix:
         return pin
     if found := dates_of(pin, dates):
         return replace(pin, version=f"{pin.version}.dev{day(found[0])}")

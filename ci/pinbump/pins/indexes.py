@@ -23,6 +23,7 @@ class Command:
     text: str
     packages: frozenset[str]  # of the torch family, pinned or not
     pins: tuple[Pin, ...]  # what it installs, as far as that can be told
+    is_guess: bool  # it names no package, and the pins are those of its file
 
 
 class Commands:
@@ -30,10 +31,9 @@ class Commands:
         self._sources = sources
         self._contexts = {file: Context(source) for file, source in sources.items()}
         self._pins: dict[str, list[Pin]] = {}
-        held = {pin.variable for pin in pins if pin.live and pin.version}
         for pin in pins:
-            is_pinned = pin.version or (pin.kind == "reference" and pin.variable in held)
-            if pin.role in ("live", "variant") and is_pinned and pin.kind not in ("branch", "tag"):
+            is_installed = pin.kind in ("version", "series", "reference")
+            if pin.role in ("live", "variant") and is_installed:
                 self._pins.setdefault(pin.file, []).append(pin)
 
     def context(self, file: str) -> Context:
@@ -46,13 +46,14 @@ class Commands:
         packages = frozenset(map(package_named, _PACKAGE_WORD.findall(words)))
         in_file = self._pins.get(file, [])
         pins = [pin for pin in in_file if pin.line in lines] or self._required_by(words)
-        if not pins and not packages:
+        is_guess = not pins and not packages
+        if is_guess:
             if found := _COMPANION_VARIABLE.search(words):
                 packages = frozenset({f"torch{found[1].lower()}"})
                 pins = [pin for pin in in_file if pin.package in packages]
             elif not _INSTALL.search(words) or _LIST_VARIABLE.search(words):
                 pins = in_file  # a constant, an option of a requirements file, or `install $PACKAGES`
-        return Command(text, packages, tuple(pins))
+        return Command(text, packages, tuple(pins), is_guess)
 
     def _lines(self, file: str, line: int) -> list[int]:
         """One RUN line often chains several installs, each with its own index."""
@@ -68,27 +69,53 @@ class Commands:
         return next(part for part in parts if line in part)
 
     def _required_by(self, command: str) -> list[Pin]:
-        names = re.findall(r"""(?:-r|-c|--requirement|--constraint)[ =]\S*?([\w.-]+)["']?(?=\s|$)""", command)
-        files = [file for file in self._pins if file.rpartition("/")[2] in names]
-        # Only the name is compared, so a namesake in a subfolder gives way to the one nearest the root.
-        nearest = {file.rpartition("/")[2]: file for file in sorted(files, key=lambda file: -file.count("/"))}
-        paths = [file for file in nearest.values() if file in command]
-        return [pin for file in paths for pin in self._pins[file]]
+        """The pins of the files that `-r` and `-c` name, as in `-r "$ROOT/requirements/ci.txt"`."""
+        named = re.findall(r"\s(?:-r|-c|--requirement|--constraint)[ =](\S+)", command)
+        endings = ["/" + name.strip("\"'") for name in named]
+        paths = [
+            max((file for file in self._pins if ending.endswith(f"/{file}")), key=len, default="")
+            for ending in endings
+        ]
+        return [pin for file in paths for pin in self._pins.get(file, ())]
+
+
+def bind_references(pins: list[Pin]) -> list[Pin]:
+    held = {pin.variable for pin in pins if pin.live and pin.version}
+    return [
+        replace(pin, role="unused", note="no constant was found that it reads")
+        if pin.kind == "reference" and pin.variable not in held and not pin.date_suffix
+        else pin
+        for pin in pins
+    ]
 
 
 def bind_indexes(pins: list[Pin], commands: Commands) -> list[Pin]:
-    return [_bound(pin, commands) if pin.kind == "index" and pin.live else pin for pin in pins]
+    found = {pin: commands.at(pin.file, pin.line) for pin in pins if pin.kind == "index" and pin.live}
+    bound = {index: _bound(index, command) for index, command in found.items()}
+    guessed = [index for index, command in found.items() if command.is_guess and bound[index].live]
+    switched = {pin.file for pin in pins if pin.kind == "channel" and pin.live}
+    for index in guessed:
+        rivals = (
+            other
+            for other in guessed
+            if (other.file, bound[other].package) == (index.file, bound[index].package)
+        )
+        if index.file in switched:
+            bound[index] = replace(bound[index], role="variant", note="a constant chooses the channel")
+        elif any(other.value != index.value for other in rivals):
+            bound[index] = replace(bound[index], role="unused", note="its file chooses among channels")
+    return [bound.get(pin, pin) for pin in pins]
 
 
-def _bound(index: Pin, commands: Commands) -> Pin:
-    command = commands.at(index.file, index.line)
+def _bound(index: Pin, command: Command) -> Pin:
     if live := sorted({pin.package for pin in command.pins if pin.live}):
         obstacle = next((pin.obstacle for pin in command.pins if pin.line == index.line), "")
         return replace(index, package=live[0], obstacle=obstacle)
     if command.pins:
         return replace(index, package=command.pins[0].package, role="variant", note=command.pins[0].note)
-    if command.packages:
+    if command.packages and not command.is_guess and "==" not in command.text:
         return replace(
             index, package=min(command.packages), role="variant", note="installs whatever is newest"
         )
-    return replace(index, role="unused", note="no pin was found that it serves")
+    package = min(command.packages, default=index.package)
+    return replace(index, package=package, role="unused", note="no pin was found that it serves")

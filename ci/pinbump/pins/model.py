@@ -16,7 +16,7 @@ Kind = Literal[
     "date",  # dev20260215, kept apart from its version
     "reference",  # torch==${TORCH_VERSION}
     "index",  # the channel's part of a PyTorch index URL
-    "channel",  # the channel's name, in a matrix
+    "channel",  # the channel's name, in a matrix or a constant
     "range",  # >=2.6
 ]
 Role = Literal[
@@ -25,7 +25,7 @@ Role = Literal[
     "prose",  # docs, messages, records and test data
     "bound",
     "variant",  # another version on purpose
-    "unused",  # a date or an index that serves no pin
+    "unused",  # a date, an index or a reference that is tied to no pin
     "lock",
 ]
 
@@ -44,6 +44,7 @@ class Pin:
     variable: str = ""  # the constant that holds it, or that a reference reads
     date_suffix: str = ""  # the text after `end` that appends a date, such as .{NIGHTLY_VERSION}
     date_variable: str = ""
+    is_whole_file: bool = False
     spelling: str = "{}"  # how a new value is written here
     obstacle: str = ""  # why a bump cannot rewrite it
     note: str = ""  # why it has its role
@@ -89,6 +90,8 @@ def series(version: str) -> str:
 
 
 def agree(one: str, other: str) -> bool:
+    if one == other:
+        return True
     if one.endswith("*") or other.endswith("*"):
         return Version(series(one)).release == Version(series(other)).release
     return Version(one) == Version(other)

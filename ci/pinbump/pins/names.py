@@ -1,7 +1,6 @@
 """The torch family, and which of its packages a variable or a file is named after."""
 
 import re
-from pathlib import PurePosixPath
 
 COMPANIONS = ("vision", "audio", "codec", "ao", "tune", "text", "data")
 _COMPANION = "|".join(COMPANIONS)
@@ -10,7 +9,7 @@ PACKAGE = rf"(?:py)?torch(?:{_COMPANION})?"
 # Any other word after the package makes it something else: TORCH_CUDA_VERSION, TORCH_NPU_VERSION.
 _PIN_WORDS = (
     r"(?:[._-]?(?:version|ver|pinned|pin|ref|branch|commit|sha|hash|id|tag|revision|rev|git"
-    r"|nightly|date|release|stable|default))"
+    r"|nightly|date|release|stable|default|channel))"
 )
 _NAMED = re.compile(rf"(?:.*[._-])?(?:py|lib)?torch(?:[_-]?({_COMPANION}))?{_PIN_WORDS}*")
 _SHORT = re.compile(rf"({_COMPANION}){_PIN_WORDS}*")
@@ -30,16 +29,16 @@ def package_named(name: str) -> str:
 
 def package_of_file(file: str) -> str:
     """The package that a file such as pytorch-hash.txt or ci_commit_pins/vision.txt would pin, if any."""
-    path = PurePosixPath(file.lower())
-    stem = path.name.removesuffix(".txt")
+    folder, _, stem = file.lower().removesuffix(".txt").rpartition("/")
     if package := package_named(stem):
         return package
-    return package_named(f"torch{stem}") if "pin" in path.parent.name and _SHORT.fullmatch(stem) else ""
+    is_listed = "pin" in folder.rpartition("/")[2] and (_SHORT.fullmatch(stem) or is_any_nightly(stem))
+    return package_named(f"torch{stem}") if is_listed else ""
 
 
 def is_any_nightly(name: str) -> bool:
     """NIGHTLY_VERSION, which does not say whose nightly it is."""
-    return bool(_ANY_NIGHTLY.fullmatch(name.lower()))
+    return bool(_ANY_NIGHTLY.fullmatch(name.lower().removesuffix(".txt")))
 
 
 def other_version_word(name: str) -> str:

@@ -94,6 +94,7 @@ class _Planner:
         self._files_with_index = {
             pin.file for pin in survey.pins if pin.kind in ("index", "channel") and pin.live
         }
+        self._files_with_channel = {pin.file for pin in survey.pins if pin.kind == "channel" and pin.live}
         self._suffixed = {pin.date_variable for pin in survey.pins if pin.date_suffix and pin.live}
 
     def decide(self, pin: Pin) -> Iterator[_Decision]:
@@ -127,16 +128,24 @@ class _Planner:
                     yield _Write(pin.value, drops_suffix=True)
                 elif not target.is_devrelease:
                     yield _Leave(f"it appends a nightly date, which {target} does not have")
-            case "date":
+            case "date" if target.is_devrelease or pin.file not in self._files_with_channel:
                 yield self._date(pin, target)
             case "branch" | "tag" | "commit":
                 yield from self._source(pin, target)
             case "index":
                 yield from self._index(pin, target)
             case "channel":
-                is_implied = pin.start == pin.end and self._move.channel in ("release", "nightly")
-                if pin.value != self._move.channel and not is_implied:
-                    yield _Write(self._move.channel)
+                yield from self._channel(pin)
+
+    def _channel(self, pin: Pin) -> Iterator[_Decision]:
+        channel = self._move.channel
+        if pin.variable and channel == "pypi":
+            if pin.value != "release":
+                yield _Leave(
+                    f"this names the {pin.value} channel, and PyPI is none of PyTorch's: set it by hand"
+                )
+        elif pin.value != channel and not (pin.start == pin.end and channel in ("release", "nightly")):
+            yield _Write(channel)
 
     def _version(self, pin: Pin, target: Version) -> _Write:
         if self._keeps_date(pin, target):
@@ -213,14 +222,17 @@ class _Planner:
                 )
         if pin.package in self._move.undecided:
             return self._move.undecided[pin.package]
-        if pin.is_nightly and self._move.channel != "nightly" and self._shares_index(pin):
-            return f"{pin.package} stays on a nightly, but the index beside it leaves that channel"
+        if pin.is_exact and self._loses_index(pin):
+            return f"{pin.package} stays at {pin.version}, but torch's index beside it moves: check that it has it"
         return ""
 
-    def _shares_index(self, pin: Pin) -> bool:
+    def _loses_index(self, pin: Pin) -> bool:
+        """Whether a companion shares an index with torch that moves to or from nightly without it."""
         indexes = [other for other in self._survey.pins if other.kind == "index" and other.file == pin.file]
-        owners = {index.package for index in indexes if index.live and index.value == "nightly"}
-        return "torch" in owners and pin.package not in owners
+        owners = {index.package for index in indexes if index.live}
+        was_nightly, is_nightly = ".dev" in self._today["torch"], self._move.channel == "nightly"
+        parts_ways = pin.is_nightly == was_nightly and was_nightly != is_nightly
+        return parts_ways and "torch" in owners and pin.package not in owners
 
     def _about_inactive(self, pin: Pin, target: Version) -> str:
         today = self._today[pin.package]
@@ -240,10 +252,11 @@ class _Planner:
             case "unused" if pin.kind == "date" and target.is_devrelease:
                 return "no version appends this date, so the nightly's is written into the version itself"
             case "unused" if pin.kind == "index" and self._was_channel(pin.value):
-                return f"this index is the {pin.value} channel, and no pin was found that it serves"
+                return f"this index is the {pin.value} channel, but {pin.note}"
         return ""
 
     def _was_channel(self, channel: str) -> bool:
         """Whether the bump moves torch's own indexes off this channel."""
-        used = {pin.value for pin in self._survey.live("torch") if pin.kind == "index"} or {"release"}
+        used = {pin.value for pin in self._survey.live("torch") if pin.kind == "index"}
+        used = used or ({"nightly"} if ".dev" in self._today["torch"] else {"release", "test"})
         return channel in used and channel != self._move.channel.replace("pypi", "release")

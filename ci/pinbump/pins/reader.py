@@ -50,7 +50,13 @@ def _placed(pin: Pin, context: Context) -> Pin | None:
     role, note = context.role_at(pin.start)
     if role != "live":
         return None if pin.kind == "reference" else replace(pin, role=role, note=note)
-    return replace(pin, role="bound") if pin.kind == "range" else pin
+    if pin.kind == "range":
+        return (
+            replace(pin, role="bound")
+            if context.declares_bounds
+            else replace(pin, role="prose", note="a check")
+        )
+    return pin
 
 
 def _custom(source: Source, patterns: tuple[PinPattern, ...]) -> Iterator[Pin]:
@@ -70,12 +76,11 @@ def _built_in(source: Source, context: Context) -> Iterator[Pin]:
     if len(source.text) < _LONGEST_LINE and (package := names.package_of_file(source.file)):
         found = _PIN_FILE.match(source.view)
         if found and (pin := make_pin(source, package, found.span("value"))):
-            yield pin
-    lines = _hinted_lines(source)
-    pins = [pin for line in lines for pin in _on_line(source, line)]
+            yield replace(pin, variable=source.file.rpartition("/")[2], is_whole_file=True)
+    pins = [pin for line in _hinted_lines(source) for pin in _on_line(source, line)]
     yield from pins
     yield from _definitions(source, pins)
-    if lines and context.is_lock:
+    if context.is_lock:
         yield from (
             pin for found in LOCKED.finditer(source.view) for pin in _matched(source, Syntax(LOCKED), found)
         )
@@ -105,7 +110,12 @@ def _line_end(text: str, offset: int) -> int:
 def _on_line(source: Source, line: tuple[int, int], wanted: dict[str, str] | None = None) -> Iterator[Pin]:
     start, end = line
     # Only a line that opens something can start a match that runs on.
-    opens = source.view[start:end].rstrip().endswith((":", "[", ",")) or "pytorch/" in source.view[start:end]
+    text = source.view[start:end]
+    opens = (
+        text.partition("#")[0].rstrip().endswith(":")
+        or text.count("[") > text.count("]")
+        or "pytorch/" in text
+    )
     for syntax in SYNTAXES:
         reach = end
         for _ in range(syntax.lines - 1 if opens else 0):
@@ -125,10 +135,12 @@ def _matched(
     package = names.package_named(owner) or (wanted or {}).get(name, "")
     if "repository" in groups and not package:
         package = f"torch{owner.lower()}"
+    elif name == "CHANNEL" and re.search(r"(?m)^\W*(?:\w+ )?(?:PY)?TORCH_VERSION\W{1,4}\d", source.view):
+        package = "torch"
     for value in _values(found):
         if not (pin := make_pin(source, package, value.span("value"), syntax.kind)):
             continue
-        if not (package or pin.kind == "date") or not _is_plausible(pin, name):
+        if not (package or pin.kind == "date") or not _is_plausible(pin, name, source):
             continue
         suffix = value.groupdict("").get("suffix", "")
         if suffix and pin.kind != "reference" and not re.fullmatch(r"\d+\.\d+\.\d+", pin.value):
@@ -149,10 +161,13 @@ def _values(found: re.Match[str]) -> list[re.Match[str]]:
     return [value for value in values if found.string[value.start() - 1] in "\"' [,\n"]
 
 
-def _is_plausible(pin: Pin, name: str) -> bool:
+def _is_plausible(pin: Pin, name: str, source: Source) -> bool:
     """A variable can be named after torch and hold something else, as `time_torch = 0.25` does."""
     if not name or pin.kind != "version":
         return True
+    is_bare = re.fullmatch(names.PACKAGE, name.lower())
+    if is_bare and source.file.endswith(".py") and source.view[pin.start - 1] not in "\"'":
+        return False
     if re.search(r"[._-](?:py)?torch[a-z]*$", name.lower()) and not name.lower().endswith("version"):
         return pin.value.count(".") > 1
     return pin.package != "torch" or not pin.value.startswith("0.")

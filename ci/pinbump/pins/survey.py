@@ -10,7 +10,7 @@ from pinbump.pins.baseline import is_matrix, read_baseline
 from pinbump.pins.dates import join_dates
 from pinbump.pins.files import project_files
 from pinbump.pins.findings import attribute_branches, find_drift, find_warnings
-from pinbump.pins.indexes import Commands, bind_indexes
+from pinbump.pins.indexes import Commands, bind_indexes, bind_references
 from pinbump.pins.model import Drift, Notice, Pin, leading_version
 from pinbump.pins.reader import read_pins
 from pinbump.pins.settings import PinSettings
@@ -49,11 +49,11 @@ class Survey:
         if ".dev" in version:
             return "nightly"
         own = self.live(package)
-        files = {pin.file for pin in own}
-        beside = [pin for pin in self.live("torch") if pin.file in files]
-        for pins, kind in ((own, "channel"), (own, "index"), (beside, "channel"), (beside, "index")):
-            if votes := Counter(pin.value for pin in pins if pin.kind == kind and pin.value != "nightly"):
-                return votes.most_common(1)[0][0]
+        # A companion that names no index of its own is installed beside torch.
+        for pins in (own, self.live("torch")):
+            for kind in ("channel", "index"):
+                if votes := Counter(pin.value for pin in pins if pin.kind == kind and pin.value != "nightly"):
+                    return votes.most_common(1)[0][0]
         has_local_tag = any(self.sources[pin.file].text.startswith("+", pin.end) for pin in own)
         return "release" if has_local_tag else "pypi"
 
@@ -80,10 +80,12 @@ def scan(root: Path, settings: PinSettings = _NO_SETTINGS) -> Survey:
         if found:
             pins += found
             sources[file] = source
-    pins = attribute_branches(mark_variants(join_dates(pins), sources))
+    pins = bind_references(attribute_branches(mark_variants(join_dates(pins), sources)))
     commands = Commands(pins, sources)
     pins = bind_indexes(pins, commands)
-    warnings = sorted([*unreadable, *find_warnings(pins, sources, commands)], key=lambda w: (w.file, w.line))
+    warnings = sorted(
+        {*unreadable, *find_warnings(pins, sources, commands)}, key=lambda w: (w.file, w.line, w.message)
+    )
     return Survey(
         root.absolute(), tuple(pins), tuple(find_drift(pins, commands)), tuple(warnings), files_read, sources
     )

@@ -118,10 +118,18 @@ SYNTAXES = (
     Syntax(
         _pattern(rf"\blib(?P<package>torch)-[\w-]{{1,60}}-(?P<value>{_VERSION})(?:(?:\+|%2B)[\w.]+)?\.zip")
     ),
+    # TORCH_CHANNEL = "test"
+    Syntax(
+        _pattern(
+            rf"(?<![\w.-])(?P<name>(?:(?:py)?torch[_-]?)?channel){_ASSIGN}{_FALLBACK}(?P<value>nightly|test|release)(?![\w/.-])"
+        ),
+        "channel",
+    ),
     # https://download.pytorch.org/whl/nightly/cpu
     Syntax(
         _pattern(
-            r"download[\w-]{0,9}\.(?P<package>pytorch)\.org/(?:whl|libtorch)(?P<value>/nightly|/test|)(?![\w-])"
+            r"download[\w-]{0,9}\.(?P<package>pytorch)\.org/(?:whl|libtorch)"
+            r"(?P<value>/nightly|/test|)(?![\w-]|/(?:nightly|test)\b|/[${%][^/\s]{0,30}channel)"
         ),
         "index",
     ),
@@ -138,7 +146,8 @@ LONE_BRANCH = _pattern(rf"(?<![\w/-])(?P<value>{_BRANCH}){_END}")
 # Syntaxes are tried only on lines where one of these is found, in lower case. That is what makes a scan
 # fast: each starts with a literal, and the first passes over `torch.add`, `torch::` and `import torch`.
 HINTS = (
-    re.compile(rb"torch(?<!executorch)(?!\.(?!org|git|ver)|::)[^\n]{0,200}?[=:\d]"),
+    re.compile(rb"torch(?<!executorch)(?:\.org/[wl]|/(?<=pytorch/)|(?!\.(?!git|ver)|::)[^\n]{0,200}?[=:\d])"),
+    re.compile(rb"channel\W{1,6}(?:test|release)"),
     re.compile(rb"nightly"),
     re.compile(rb"release/\d"),
 )
