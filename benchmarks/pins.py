@@ -1,4 +1,4 @@
-"""Time `pinbump pins` on a folder, start-up included: python benchmarks/pins.py FOLDER"""
+"""Time `pinbump pins` on a folder, in a new process each run: python benchmarks/pins.py FOLDER"""
 
 import argparse
 import os

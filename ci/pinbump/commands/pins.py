@@ -7,7 +7,6 @@ from dataclasses import asdict
 
 from pinbump.errors import Exit
 from pinbump.pins import Drift, Pin, Survey, scan, settings_in
-from pinbump.storage import FORMAT
 from pinbump.text import count, printable
 
 _JSON_FIELDS = ("package", "kind", "value", "version", "file", "line", "live", "role", "note")
@@ -30,6 +29,8 @@ def _today(survey: Survey) -> dict[str, tuple[str, str]]:
 
 
 def _as_json(survey: Survey) -> str:
+    from pinbump.storage import FORMAT  # brings pydantic, which would slow the plain listing
+
     def entries(pins: Sequence[Pin]) -> list[dict[str, object]]:
         return [{name: getattr(pin, name) for name in _JSON_FIELDS} for pin in pins]
 

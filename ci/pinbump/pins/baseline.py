@@ -6,7 +6,7 @@ from dataclasses import replace
 from pinbump.errors import InputError
 from pinbump.matrix.nodes import Node, parse_document
 from pinbump.pins.context import Context
-from pinbump.pins.model import Pin
+from pinbump.pins.model import CHANNELS, Pin
 from pinbump.pins.names import package_named
 from pinbump.pins.reader import make_pin, read_pins
 from pinbump.pins.source import Source
@@ -26,7 +26,7 @@ def is_matrix(source: Source) -> bool:
 
 
 def read_baseline(source: Source) -> list[Pin]:
-    """Raises InputError if the file is not valid YAML."""
+    """Raises InputError if the file is not valid YAML or names no known channel."""
     try:
         baseline = _keys(parse_document(source.view.encode(errors="replace"), source.file)).get("baseline")
         fields = _keys(baseline) if baseline else {}
@@ -69,9 +69,9 @@ def _version(source: Source, package: str, node: Node) -> Pin | None:
 
 
 def _channel(source: Source, node: Node) -> list[Pin]:
-    span = _span(source, node)
+    channel, span = node.choice(CHANNELS, _CHANNEL_WORDS), _span(source, node)
     pin = make_pin(source, "torch", span, "channel") if span else None
-    return [replace(pin, value=_CHANNEL_WORDS.get(pin.value.lower(), pin.value.lower()))] if pin else []
+    return [replace(pin, value=channel)] if pin else []
 
 
 def _missing_channel(source: Source, baseline: Node, version: Pin) -> list[Pin]:

@@ -108,5 +108,7 @@ def _extra_indexes(source: Source, commands: Commands) -> Iterator[Notice]:
         )
         if installs_torch and not is_another_index and (command.pins or command.text) not in seen:
             seen.add(command.pins or command.text)
-            message = "torch is installed with an extra index, so pip may take PyPI's build. Use --index-url."
+            message = (
+                "torch comes through an extra index, so pip may take PyPI's build. Use --index-url alone."
+            )
             yield Notice("extra-index-url", source.file, line, message)

@@ -94,15 +94,13 @@ def bind_indexes(pins: list[Pin], commands: Commands) -> list[Pin]:
     bound = {index: _bound(index, command) for index, command in found.items()}
     guessed = [index for index, command in found.items() if command.is_guess and bound[index].live]
     switched = {pin.file for pin in pins if pin.kind == "channel" and pin.live}
+    channels: dict[tuple[str, str], set[str]] = {}
     for index in guessed:
-        rivals = (
-            other
-            for other in guessed
-            if (other.file, bound[other].package) == (index.file, bound[index].package)
-        )
+        channels.setdefault((index.file, bound[index].package), set()).add(index.value)
+    for index in guessed:
         if index.file in switched:
             bound[index] = replace(bound[index], role="variant", note="a constant chooses the channel")
-        elif any(other.value != index.value for other in rivals):
+        elif len(channels[index.file, bound[index].package]) > 1:
             bound[index] = replace(bound[index], role="unused", note="its file chooses among channels")
     return [bound.get(pin, pin) for pin in pins]
 

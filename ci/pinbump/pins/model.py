@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from packaging.version import Version
+
+CHANNELS = ("release", "test", "nightly", "pypi")
 
 Kind = Literal[
     "version",  # 2.12.0
@@ -89,6 +92,7 @@ def series(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
+@lru_cache(maxsize=4096)
 def agree(one: str, other: str) -> bool:
     if one == other:
         return True

@@ -10,12 +10,11 @@ from pinbump.errors import InputError
 from pinbump.pins.dates import dates_of, day
 from pinbump.pins.edits import Change, Edits, LeftAlone
 from pinbump.pins.findings import excludes
-from pinbump.pins.model import Pin, agree, leading_version, series
+from pinbump.pins.model import CHANNELS, Pin, agree, leading_version, series
 from pinbump.pins.survey import Survey
 from pinbump.text import one_line, suggest
 
 _INDEX_PATHS = {"release": "", "test": "/test", "nightly": "/nightly"}
-_CHANNELS = (*_INDEX_PATHS, "pypi")
 
 
 @dataclass(frozen=True)
@@ -66,8 +65,8 @@ def plan_edits(survey: Survey, move: Move) -> Edits:
 
 
 def _targets(move: Move) -> dict[str, Version]:
-    if move.channel not in _CHANNELS:
-        raise InputError(f"`{one_line(move.channel)}` is not a channel. {suggest(move.channel, _CHANNELS)}")
+    if move.channel not in CHANNELS:
+        raise InputError(f"`{one_line(move.channel)}` is not a channel. {suggest(move.channel, CHANNELS)}")
     if move.commit and not re.fullmatch(r"[0-9a-fA-F]{7,40}", move.commit):
         raise InputError(f"`{one_line(move.commit)}` is not a commit. Give --commit 7 to 40 hex digits.")
     targets = {}
@@ -223,7 +222,7 @@ class _Planner:
         if pin.package in self._move.undecided:
             return self._move.undecided[pin.package]
         if pin.is_exact and self._loses_index(pin):
-            return f"{pin.package} stays at {pin.version}, but torch's index beside it moves: check that it has it"
+            return f"{pin.package} stays at {pin.version}, but torch's index moves: check that it is there"
         return ""
 
     def _loses_index(self, pin: Pin) -> bool:

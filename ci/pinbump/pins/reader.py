@@ -11,7 +11,18 @@ from pinbump.pins.context import Context
 from pinbump.pins.model import Kind, Pin
 from pinbump.pins.settings import PinPattern, covers
 from pinbump.pins.source import Source
-from pinbump.pins.syntaxes import HINTS, LOCKED, LONE_BRANCH, SYNTAXES, VALUE, Syntax, kind_of, variable_in
+from pinbump.pins.syntaxes import (
+    HINTS,
+    LOCKED,
+    LONE_BRANCH,
+    RUNS_ON,
+    SOME_VALUE,
+    SYNTAXES,
+    VALUE,
+    Syntax,
+    kind_of,
+    variable_in,
+)
 
 _LONGEST_LINE = 4000  # past this a line is data or minified code
 _PIN_FILE = re.compile(rf"(?:[ \t]*(?:#.*)?\n)*[ \t]*{VALUE.pattern}(?:\+[\w.]+)?(?:\s|#.*$)*\Z", re.I | re.M)
@@ -111,11 +122,9 @@ def _on_line(source: Source, line: tuple[int, int], wanted: dict[str, str] | Non
     start, end = line
     # Only a line that opens something can start a match that runs on.
     text = source.view[start:end]
-    opens = (
-        text.partition("#")[0].rstrip().endswith(":")
-        or text.count("[") > text.count("]")
-        or "pytorch/" in text
-    )
+    opens = bool(RUNS_ON.search(text))
+    if not (opens or wanted or SOME_VALUE.search(text)):
+        return
     for syntax in SYNTAXES:
         reach = end
         for _ in range(syntax.lines - 1 if opens else 0):

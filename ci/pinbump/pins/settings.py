@@ -37,7 +37,8 @@ def covers(globs: tuple[str, ...], file: str) -> bool:
 def settings_in(folder: Path) -> PinSettings:
     """The settings of a folder's matrix.yaml. The file is optional, and its other keys are not checked."""
     path = folder / "matrix.yaml"
-    entries = read_document(path).entries() if path.is_file() else {}
+    document = read_document(path) if path.is_file() else None
+    entries = document.entries() if document and document.is_mapping else {}
     return read_settings(next((node for key, node in entries.items() if key.lower() == "pins"), None))
 
 

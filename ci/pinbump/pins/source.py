@@ -1,9 +1,12 @@
 """A text file, decoded so that encoding it again gives the same bytes."""
 
 import codecs
+import io
+import os
 import re
 import stat
 from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +26,7 @@ _UNMARKED = (
     (re.compile(rb"(?:\0[\t-~]){4}"), "utf-16-be"),
 )
 _CONTINUES = ("\\", " `", " ^")  # sh, PowerShell, cmd
+_FILLERS = ("", "then", "(", "{")  # they say less about a block than the line above them
 _LONGEST_COMMAND = 60  # lines
 
 
@@ -55,6 +59,24 @@ class Source:
     def line_start(self, line: int) -> int:
         return self._line_starts[line - 1]
 
+    def parents(self, line: int) -> Iterator[str]:
+        """The lines that enclose this one, by indentation, from the nearest outwards."""
+        while line := self._parent_lines[line - 1]:
+            yield self.lines[line - 1]
+
+    @cached_property
+    def _parent_lines(self) -> list[int]:
+        parents: list[int] = []
+        enclosing = [(-1, 0)]  # indent and line
+        for number, line in enumerate(self.lines, 1):
+            indent = len(line) - len(line.lstrip(" \t-"))
+            parents.append(next(parent for depth, parent in reversed(enclosing) if depth < indent))
+            if line.strip() not in _FILLERS and not line.lstrip().startswith("#"):
+                while enclosing[-1][0] >= indent:
+                    enclosing.pop()
+                enclosing.append((indent, number))
+        return parents
+
     def command_lines(self, line: int) -> range:
         """The lines that are joined to this one by continuation marks."""
 
@@ -71,11 +93,11 @@ class Source:
 
 def read_source(root: Path, file: str) -> Source | None:
     """None for what is not text, is too large, or is a link: its target is read under its own name."""
-    path = root / file
-    status = path.lstat()
+    path = f"{root}/{file}"  # as text: for thousands of files, pathlib costs as much as the reading
+    status = os.lstat(path)
     if not stat.S_ISREG(status.st_mode) or status.st_size > SIZE_LIMIT:
         return None
-    with path.open("rb", buffering=0) as stream:
+    with io.FileIO(path) as stream:
         head = stream.read(_SNIFF)
         mark, encoding = _encoding_of(head)
         if not encoding:

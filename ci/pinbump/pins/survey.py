@@ -77,7 +77,7 @@ def scan(root: Path, settings: PinSettings = _NO_SETTINGS) -> Survey:
             unreadable.append(Notice("unreadable", file, 1, f"any pin in it was missed: {reason}."))
             continue
         files_read += 1
-        if found:
+        if found or "--extra-index" in source.text:
             pins += found
             sources[file] = source
     pins = bind_references(attribute_branches(mark_variants(join_dates(pins), sources)))

@@ -152,6 +152,10 @@ HINTS = (
     re.compile(rb"release/\d"),
 )
 
+# Such a line must also hold something like a value, or open a match that runs on to the lines below.
+SOME_VALUE = _pattern(r"\d\.\d|[0-9a-f]{7}|[{$%]|/whl|/libtorch|channel")
+RUNS_ON = _pattern(r"""^[\s"'-]*[\w.-]+["']? *(?:: *(?:#.*)?$|[:=] *\[[^\]]*$)|pytorch/[\w.]+["']? *$""")
+
 _SHAPES: tuple[tuple[re.Pattern[str], Kind], ...] = (
     (_pattern(_BRANCH), "branch"),
     (_pattern(_DATE), "date"),

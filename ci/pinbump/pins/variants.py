@@ -1,7 +1,7 @@
 """Telling a second version that is there on purpose from one that was forgotten."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from pinbump.pins.model import Pin, agree, leading_version
@@ -24,7 +24,6 @@ _INLINE_CONDITION = re.compile(
 _GROUP = re.compile(r"\s*[\w.-]+ *= *\[\s*$")
 _HEADING = re.compile(r"\s*(?:def )?[\w.-]+(?:\(.*\))? *(?::|= *\[|\{)\s*$")
 _IN_LIST, _IN_MATRIX = "one of a list of versions", "one of a CI matrix"
-_FARTHEST_PARENT = 400  # lines
 _BESIDE = range(-3, 12)  # how many lines below its torch a companion is written
 
 
@@ -105,7 +104,7 @@ def _may_differ(pin: Pin, in_file: list[Pin], source: Source, tested: set[str]) 
         return f"the pin for {found[1]}"
     if found := _OWN_PROJECT.search(path):
         return f"under {found[1]}/"
-    parents = list(_parents(pin, source))
+    parents = list(source.parents(pin.line))
     if word := next(filter(None, map(other_version_word, (path, *filter(_HEADING.match, parents)))), ""):
         return f"its place says `{word}`"
     if _in_ci_matrix(pin, source):
@@ -122,7 +121,7 @@ def _may_differ(pin: Pin, in_file: list[Pin], source: Source, tested: set[str]) 
 def _in_ci_matrix(pin: Pin, source: Source) -> bool:
     if not pin.file.endswith((".yml", ".yaml")):
         return False
-    return any(map(_MATRIX_KEY.match, (source.lines[pin.line - 1], *_parents(pin, source))))
+    return any(map(_MATRIX_KEY.match, (source.lines[pin.line - 1], *source.parents(pin.line))))
 
 
 def _differ(one: Pin, other: Pin) -> bool:
@@ -132,17 +131,3 @@ def _differ(one: Pin, other: Pin) -> bool:
 def _share_a_list(one: Pin, other: Pin, source: Source) -> bool:
     first, second = sorted((one, other), key=lambda pin: pin.start)
     return one.variable == other.variable and one.variable not in source.view[first.end : second.start]
-
-
-def _parents(pin: Pin, source: Source) -> Iterator[str]:
-    """The lines that enclose a pin, by indentation, from the nearest outwards."""
-
-    def indent(line: str) -> int:
-        return len(line) - len(line.lstrip(" \t-"))
-
-    depth = indent(source.lines[pin.line - 1])
-    for line in reversed(source.lines[max(0, pin.line - _FARTHEST_PARENT) : pin.line - 1]):
-        is_filler = line.strip() in ("", "then", "(", "{") or line.lstrip().startswith("#")
-        if not is_filler and indent(line) < depth:
-            depth = indent(line)
-            yield line
