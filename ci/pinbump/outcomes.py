@@ -25,6 +25,7 @@ class Failure:
     text: str = ""
     type: str = ""
     crash: bool = False  # the process died; no rerun can excuse this
+    subtest: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,7 @@ class TestResult:
     skip_reason: str = ""
     nodeid: str = ""  # what pytest needs to run it again; empty for other runners
     worker: str = ""
+    cold: bool = False  # it paid for heavy imports, so its time says little
     observations: dict[str, Observed] = field(default_factory=dict)
 
     @property

@@ -1,0 +1,3 @@
+from pinbump.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,46 @@
+"""The commands that run a matrix and report on it."""
+
+from pathlib import Path
+
+from pinbump.arguments import options
+
+
+def add_commands(add: options.AddCommand) -> None:
+    running = (
+        options.matrix_options,
+        options.test_options,
+        options.base_options,
+        options.from_option,
+        options.out_option,
+    )
+    add("run", "run the cells and report", *running, options.cell_options, options.verdict_options)
+
+    cell = add("cell", "build and run one cell, with no verdict", *running)
+    cell.add_argument("cell_id", metavar="CELL")
+
+    plan = add(
+        "plan",
+        "resolve every cell to exact wheels",
+        options.matrix_options,
+        options.cell_options,
+        options.base_options,
+        options.json_option,
+    )
+    plan.add_argument("--calendar", action="store_true", help="show which nightlies were built on which day")
+    plan.add_argument(
+        "--weeks", type=int, default=3, choices=range(1, 53), metavar="N", help="for --calendar; default: 3"
+    )
+
+    report = add("report", "merge cell results into one report", options.out_option, options.verdict_options)
+    report.add_argument("folders", nargs="+", type=Path, metavar="DIR")
+
+    triage = add("triage", "triage any two folders of JUnit XML", options.out_option)
+    triage.add_argument("--baseline", type=Path, required=True, metavar="DIR")
+    triage.add_argument("--candidate", type=Path, required=True, metavar="DIR")
+
+    repro = add(
+        "repro", "rerun tests in a cell of the latest run", options.matrix_options, options.from_option
+    )
+    repro.add_argument("cell_id", metavar="CELL")
+    repro.add_argument("suite", metavar="SUITE")
+    repro.add_argument("tests", nargs="*", metavar="TEST", help="pytest node ids; default: the whole suite")

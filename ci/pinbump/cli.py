@@ -1,0 +1,81 @@
+"""The command line. It imports little, so that --help is quick."""
+
+import argparse
+import contextlib
+import importlib
+import io
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+
+from pinbump import __version__
+from pinbump.arguments import bumping, running
+from pinbump.errors import Exit, PinbumpError
+
+_EXIT_STATUSES = "exit status: 0 pass, 1 regression or drift, 2 bad input, 3 inconclusive, 130 interrupted"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "pinbump",
+        description="Find out whether it is safe to move a project's PyTorch pin.",
+        epilog=_EXIT_STATUSES,
+    )
+    parser.add_argument("--version", action="version", version=f"pinbump {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(
+        name: str, says: str, *groups: Callable[[argparse.ArgumentParser], None]
+    ) -> argparse.ArgumentParser:
+        command = commands.add_parser(
+            name, help=says, description=says, epilog=_EXIT_STATUSES, allow_abbrev=False
+        )
+        for group in groups:
+            group(command)
+        return command
+
+    for family in (running, bumping):
+        family.add_commands(add)
+    return parser
+
+
+@contextlib.contextmanager
+def _termination_interrupts() -> Iterator[None]:
+    """CI stops a job with SIGTERM. Treat it as Ctrl-C, so that finished results are kept."""
+    names = ("SIGTERM", "SIGHUP", "SIGBREAK") if threading.current_thread() is threading.main_thread() else ()
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    before = {
+        n: signal.signal(n, signal.default_int_handler)
+        for n in numbers
+        if signal.getsignal(n) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a pinbump command and return its exit status."""
+    try:
+        args = build_parser().parse_args(arguments)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    try:
+        with _termination_interrupts():
+            return int(importlib.import_module(f"pinbump.commands.{args.command}").main(args))
+    except KeyboardInterrupt:
+        print("pinbump: interrupted", file=sys.stderr)
+        return Exit.INTERRUPTED
+    except (PinbumpError, OSError) as error:
+        print(f"pinbump: {error}", file=sys.stderr)
+        return error.status if isinstance(error, PinbumpError) else Exit.INCONCLUSIVE
+    except Exception:
+        # Python's own status for this is 1, which would read as a regression.
+        sys.excepthook(*sys.exc_info())
+        return Exit.INCONCLUSIVE

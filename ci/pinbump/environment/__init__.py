@@ -1,0 +1,1 @@
+"""One environment per cell: locked, built with uv, probed and kept."""

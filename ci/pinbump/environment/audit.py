@@ -1,0 +1,77 @@
+"""What an environment really holds, and which requirements were overridden to hold torch in place."""
+
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from pinbump.environment.lock import Lock
+from pinbump.environment.source import Source, build_requirements, local_projects
+from pinbump.index.reader import parse_requirements
+from pinbump.index.targets import Target
+from pinbump.matrix.model import Step
+from pinbump.matrix.steps import as_requirement, flatten, local_path
+
+
+def metadata_folders(venv: Path) -> list[Path]:
+    return sorted(
+        [*venv.glob("lib/*/site-packages/*.dist-info"), *venv.glob("Lib/site-packages/*.dist-info")]
+    )
+
+
+class Audit:
+    def __init__(self, venv: Path, target: Target) -> None:
+        self._target = target
+        self.versions: dict[str, str] = {}
+        self._requires: dict[str, tuple[Requirement, ...]] = {}
+        for folder in metadata_folders(venv):
+            name, _, version = folder.stem.rpartition("-")
+            self.versions[canonicalize_name(name)] = version
+            self._requires[canonicalize_name(name)] = parse_requirements(
+                metadata.PathDistribution(folder).requires or []
+            )
+
+    def overridden(self, steps: tuple[Step, ...], lock: Lock, source: Source) -> tuple[str, ...]:
+        lines = [line for step in steps for line in flatten(step.requirements, source.project)]
+        direct = [requirement for requirement in map(as_requirement, lines) if requirement]
+        asked = [("`install`", requirement) for requirement in direct if self._target.needs(requirement)]
+        asked += self._closure([*direct, *_local_extras(lines, lock, source)])
+        held = {entry["name"] for entry in lock.held}
+        for _, folder in local_projects(steps, source.project):
+            pins = (
+                r for r in parse_requirements(build_requirements(folder)) if canonicalize_name(r.name) in held
+            )
+            asked += [("the project's build", requirement) for requirement in pins]
+        found = []
+        for who, requirement in asked:
+            have = self.versions.get(name := canonicalize_name(requirement.name))
+            elsewhere = name in held and requirement.url
+            if have and (elsewhere or not requirement.specifier.contains(have, prereleases=True)):
+                found.append(
+                    f"{who} requires {name}{requirement.specifier or ' from a URL'}; {have} is installed"
+                )
+        return tuple(sorted(set(found)))
+
+    def _closure(self, roots: Iterable[Requirement]) -> Iterator[tuple[str, Requirement]]:
+        pending = [(name, "") for name in self._requires]
+        pending += [(canonicalize_name(root.name), extra) for root in roots for extra in root.extras]
+        seen = set()
+        while pending:
+            name, extra = wanted = pending.pop()
+            if wanted not in seen:
+                seen.add(wanted)
+                for requirement in (r for r in self._requires.get(name, ()) if self._target.needs(r, extra)):
+                    yield f"{name} {self.versions[name]}", requirement
+                    pending += [(canonicalize_name(requirement.name), more) for more in requirement.extras]
+
+
+def _local_extras(lines: list[str], lock: Lock, source: Source) -> Iterable[Requirement]:
+    names = {source.locate(e["directory"]["path"]): e["name"] for e in lock.entries if "directory" in e}
+    with_extras = (
+        (source.locate(local_path(line)), line) for line in lines if local_path(line) and line.endswith("]")
+    )
+    return parse_requirements(
+        names[path] + line[line.rindex("[") :] for path, line in with_extras if path in names
+    )

@@ -1,0 +1,241 @@
+"""Building a cell's environment, or reusing it while its lock is unchanged."""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import filelock
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from pinbump import storage
+from pinbump.environment.audit import Audit, metadata_folders
+from pinbump.environment.failure import SetupFailed
+from pinbump.environment.installing import Installer
+from pinbump.environment.lock import Lock, sha256_of
+from pinbump.environment.locking import Locker
+from pinbump.environment.probe import probe
+from pinbump.environment.ready import Environment, bytecode_folder, python_of
+from pinbump.environment.source import Source
+from pinbump.environment.uv import Uv
+from pinbump.index.family import Family, Lacking, Wheel
+from pinbump.index.http import Outage
+from pinbump.index.reader import IndexReader
+from pinbump.index.targets import Target
+from pinbump.matrix.model import Cell, Companion, Matrix
+from pinbump.process import Log
+from pinbump.results import Installed
+
+# Compiled against one torch build. PyPI's wheel, pulled in by another package, would not load.
+_BOUND_TO_TORCH = ("torchvision", "torchaudio")
+_STATE_FILE = "ready.json"
+
+
+@dataclass(frozen=True)
+class _State:
+    """Written only once an environment is whole and has passed its probe."""
+
+    python: str
+    packages: dict[str, str]
+    torch: str
+    settings: str
+    code: str
+    contents: str
+
+
+def cell_folder(project: Path, cell: Cell) -> Path:
+    return (
+        storage.cache_folder() / "envs" / f"{project.name[:30]}-{storage.short_hash(str(project))}" / cell.id
+    )
+
+
+@contextlib.contextmanager
+def claim(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Keep other runs out of an environment while it is built and used."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder.with_name(f"{folder.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        on_wait()
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def contents_of(venv: Path) -> str:
+    """Changes when anything is installed into the environment or removed from it."""
+    records = (folder / "RECORD" for folder in metadata_folders(venv))
+    return storage.short_hash(" ".join(f"{r.parent.name}:{r.stat().st_size}" for r in records if r.is_file()))
+
+
+def torch_stamp(environment: Environment) -> list[tuple[str, int]]:
+    """Changes if a test reinstalls any of the torch family."""
+    held = {entry["name"] for entry in environment.lock.held}
+    folders = (
+        f for f in metadata_folders(environment.venv) if canonicalize_name(f.name.partition("-")[0]) in held
+    )
+    return [(folder.name, folder.stat().st_mtime_ns) for folder in folders]
+
+
+@dataclass
+class Builder:
+    """Sets up one cell. Every method raises SetupFailed, and the caller holds the folder's claim."""
+
+    matrix: Matrix
+    cell: Cell
+    reader: IndexReader
+    log: Log
+    outputs: Collection[Path] = ()  # folders inside the project that are not its code
+    say: Callable[[str], None] = lambda doing: None
+    folder: Path = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.folder = cell_folder(self.matrix.project, self.cell)
+        self._venv, self._build_folder = self.folder / "venv", self.folder / "build"
+        self._env = self.matrix.cell_env.get(self.cell.id, {})
+        self._source = Source.for_cell(self.matrix.project, self.matrix.install, self._build_folder)
+
+    def lock(
+        self, wheels: tuple[Wheel, ...], preferred: Mapping[str, str], platform: Collection[str] = ()
+    ) -> Lock:
+        """`platform` holds uv's options for resolving for another machine."""
+        self.say("resolving packages")
+        with self._working() as scratch:
+            self._source.refresh(self.outputs)
+            uv, target = self._uv(), Target.of(self.cell)
+            python = list(platform) or ["--python", uv.find_python(self.cell.python)]
+            locker = Locker(uv, self.matrix, target, self._source, scratch, python, preferred, self._stage)
+            lock = locker.lock(wheels)
+            more = self._with_bound_packages(lock, wheels, preferred)
+            return locker.lock(more) if more else lock
+
+    def build(self, lock: Lock) -> tuple[Environment, Installed]:
+        with self._working() as scratch:
+            before = self._state()
+            now = self._state_for(lock)
+            reason = _reason_to_rebuild(before, now)
+            (self.folder / _STATE_FILE).unlink(missing_ok=True)
+            if reason:
+                self.say(f"installing ({reason})")
+                self.log.write(f"# building the environment: {reason}")
+                self._create(lock, scratch)
+            else:
+                self.log.write("# reusing the environment: its lock is unchanged")
+                code = self._refresh_source(lock)
+                if not self._source.copies or not before or before.code != code:
+                    self._installer(scratch).rebuild_local(lock)
+            self.say("probing torch")
+            environment = Environment(self.cell, self.folder, self._source.workdir, lock, self._env)
+            audit = Audit(self._venv, Target.of(self.cell))
+            facts = probe(environment, audit.versions, scratch, self.log)
+            state = replace(now, code=self._refresh_source(lock), contents=contents_of(self._venv))
+            storage.write_text(self.folder / _STATE_FILE, storage.to_json(state))
+            torch = lock.entry("torch")
+            overridden = tuple(
+                map(self.log.redact, audit.overridden(self.matrix.install, lock, self._source))
+            )
+            return environment, Installed(
+                torch["version"],
+                sha256_of(torch),
+                facts["git_version"],
+                audit.versions,
+                overridden,
+                not reason,
+            )
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[Path]:
+        try:
+            with tempfile.TemporaryDirectory(prefix="pinbump-") as scratch:
+                yield Path(scratch).resolve()
+        except (Outage, OSError) as error:
+            raise SetupFailed(self.log.redact(str(error))) from error
+
+    def _uv(self) -> Uv:
+        return Uv(self.reader, self.log, self._source.workdir, self._env)
+
+    def _installer(self, scratch: Path) -> Installer:
+        return Installer(self._uv(), python_of(self._venv), self._source, scratch, self._build_folder)
+
+    def _refresh_source(self, lock: Lock) -> str:
+        code = self._source.refresh(self.outputs)
+        self._source.loosen_build_pins(self.matrix.install, [entry["name"] for entry in lock.held])
+        return code
+
+    def _state(self) -> _State | None:
+        try:
+            return storage.read_json(self.folder / _STATE_FILE, _State)
+        except storage.UnreadableFile:
+            return None
+
+    def _state_for(self, lock: Lock) -> _State:
+        python = Path(self._uv().find_python(self.cell.python)).resolve()
+        return _State(
+            python=f"{python} {python.stat().st_mtime_ns}",
+            packages=lock.digests(),
+            torch=sha256_of(lock.entry("torch")),
+            settings=storage.short_hash(f"{sorted(self._env.items())} {self._source.copies}"),
+            code="",
+            contents=contents_of(self._venv) if python_of(self._venv).exists() else "",
+        )
+
+    def _create(self, lock: Lock, scratch: Path) -> None:
+        (self.folder / _STATE_FILE).unlink(missing_ok=True)
+        if self.folder.exists():
+            shutil.rmtree(self.folder)
+        shutil.rmtree(bytecode_folder(self.folder), ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        self._refresh_source(lock)
+        uv = self._uv()
+        uv.run(
+            "creating the environment",
+            ["venv", "--no-project", "--python", uv.find_python(self.cell.python), self._venv],
+        )
+        self._installer(scratch).install(lock)
+
+    def _stage(self, partial: Lock) -> Path:
+        before, now = self._state(), self._state_for(partial)
+        if (
+            not before
+            or not now.packages.items() <= before.packages.items()
+            or now.contents != before.contents
+        ):
+            with self._working() as scratch:
+                self._create(partial, scratch)
+        return python_of(self._venv)
+
+    def _with_bound_packages(
+        self, lock: Lock, wheels: tuple[Wheel, ...], preferred: Mapping[str, str]
+    ) -> tuple[Wheel, ...]:
+        """The family again, if the lock shows a package that should have been listed as a companion."""
+        found = {e["name"]: e["version"] for e in lock.rest if e["name"] in _BOUND_TO_TORCH and "index" in e}
+        if not found:
+            return ()
+        pin = replace(self.cell.pin, companions=(*self.cell.pin.companions, *map(Companion, found)))
+        kept = {**found, **preferred, **{wheel.name: wheel.version for wheel in wheels}}
+        try:
+            family = Family(self.reader, self.matrix.project, pin, Target.of(self.cell))
+            return family.wheels(Version(Version(wheels[0].version).public), kept)
+        except Lacking as lacking:
+            self.log.write(f"# {', '.join(found)} stays PyPI's: {lacking}")
+            return ()
+
+
+def _reason_to_rebuild(before: _State | None, now: _State) -> str:
+    if not before:
+        return "no finished environment yet"
+    changed = sorted({name for name, _ in before.packages.items() ^ now.packages.items()})
+    reasons = {
+        "the torch wheel has changed": before.torch != now.torch,
+        f"{', '.join(changed[:5])} changed": bool(changed),
+        "the interpreter has changed": before.python != now.python,
+        "the cell's settings have changed": before.settings != now.settings,
+        "something was installed into it or removed": before.contents != now.contents,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), "")

@@ -1,0 +1,101 @@
+"""Installing a lock, exactly as it stands, into a virtual environment."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pinbump.environment import lock as locks
+from pinbump.environment.failure import installer_failure
+from pinbump.environment.lock import Entry, Lock
+from pinbump.environment.locking import build_options
+from pinbump.environment.source import Source
+from pinbump.environment.uv import Uv
+
+
+@dataclass(frozen=True)
+class Installer:
+    uv: Uv
+    python: Path
+    source: Source
+    scratch: Path
+    build_folder: Path
+
+    def install(self, lock: Lock) -> None:
+        by_index: dict[str, list[Entry]] = {}
+        for entry in lock.held:
+            by_index.setdefault(entry.get("index", ""), []).append(entry)
+        for index, entries in by_index.items():
+            self._install_held(index, entries)
+        if prebuilt := [entry for entry in lock.rest if locks.is_prebuilt(entry)]:
+            pypi = self.uv.reader.access.pypi
+            self.uv.run(
+                "installing from PyPI", self._command("-r", self._partial_lock(prebuilt), "--index-url", pypi)
+            )
+        self._build(lock, [entry for entry in lock.rest if not locks.is_prebuilt(entry)])
+
+    def rebuild_local(self, lock: Lock) -> None:
+        self._build(lock, [entry for entry in lock.rest if "directory" in entry])
+
+    def _command(self, *arguments: str | Path) -> list[str | Path]:
+        return ["pip", "install", "--python", self.python, "--no-deps", *arguments]
+
+    def _install_held(self, index: str, entries: list[Entry]) -> None:
+        lines = "\n".join(
+            f"{self._requirement(entry)} --hash=sha256:{locks.sha256_of(entry)}" for entry in entries
+        )
+        wanted = self.scratch / "torch-family.txt"
+        wanted.write_text(lines, "utf-8")
+        self.uv.log.write(f"# {wanted.name}:\n{lines}")
+        origin = ["--index-url", self.uv.reader.access.with_credentials(index)] if index else ["--no-index"]
+        command = self._command(*origin, "--require-hashes", "-r", wanted)
+        # uv's cache may hold an older page, or older bytes under the same name.
+        for fresher in ([], ["--refresh"], ["--no-cache"]):
+            finished = self.uv.attempt([*command, *fresher])
+            if finished.ok:
+                return
+            if "Hash mismatch" not in finished.tail and (fresher or "No solution found" not in finished.tail):
+                break
+        files = [next(locks.files_of(entry)) for entry in entries]
+        blamed = [
+            file for entry, file in zip(entries, files, strict=True) if f"`{entry['name']}=" in finished.tail
+        ]
+        where = ", ".join(file.get("url") or file["path"] for file in blamed or files)
+        raise installer_failure(f"installing {where}", finished, project_step=False)
+
+    def _requirement(self, entry: Entry) -> str:
+        if "archive" in entry:
+            return f"{entry['name']} @ {self.source.locate(entry['archive']['path']).as_uri()}"
+        # "==2.12.0" would also admit 2.12.0+cpu.
+        ambiguous = "+" not in entry["version"] and locks.notes_of(entry)["channel"] != "pypi"
+        return f"{entry['name']}{'===' if ambiguous else '=='}{entry['version']}"
+
+    def _build(self, lock: Lock, entries: list[Entry]) -> None:
+        batches: dict[tuple[int, bool], list[Entry]] = {}
+        for entry in entries:
+            batches.setdefault((locks.notes_of(entry).get("step", -1), "directory" in entry), []).append(
+                entry
+            )
+        for (_, local), batch in sorted(batches.items()):
+            notes = locks.notes_of(batch[0])
+            options = build_options(self.uv, lock.held, self.source, self.scratch)
+            options += [f"--config-settings={setting}" for setting in notes.get("config-settings", [])]
+            options += [] if notes.get("isolated", True) else ["--no-build-isolation"]
+            if local:
+                # Reinstalling makes uv build again, and check its cached torch against the index.
+                options += [f"--reinstall-package={entry['name']}" for entry in batch]
+                options += [f"--refresh-package={entry['name']}" for entry in lock.held]
+            else:
+                # uv's shared cache would hand this cell what was built against another torch.
+                options += ["--cache-dir", self.build_folder / "uv"]
+            names = ", ".join(entry["name"] for entry in batch)
+            self.uv.run(
+                f"installing {names}",
+                self._command("-r", self._partial_lock(batch), *options),
+                project_step=True,
+            )
+
+    def _partial_lock(self, entries: list[Entry]) -> Path:
+        path = self.scratch / "pylock.part.toml"
+        path.write_text(
+            locks.render(locks.with_paths(entries, lambda p: self.source.locate(p).as_posix())), "utf-8"
+        )
+        return path

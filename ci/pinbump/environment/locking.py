@@ -1,0 +1,183 @@
+"""Resolving everything around a cell's torch family into a lock.
+
+The family is excluded from uv's resolution, and its own requirements are fed in instead. So no
+package can move torch, and PyPI's wheel of the same version is never fetched.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import tomli
+
+from pinbump.environment import lock as locks
+from pinbump.environment.lock import Entry, Lock
+from pinbump.environment.source import Source
+from pinbump.environment.uv import Uv
+from pinbump.index.family import Wheel
+from pinbump.index.targets import Target
+from pinbump.matrix.model import Matrix, Step
+from pinbump.matrix.steps import local_path, requirement_name
+from pinbump.text import without_credentials
+
+_RUNNER_NEEDS = ("pytest", "pytest-xdist")
+_BUILTIN_NEEDS = {"export": ("numpy",), "aoti": ("numpy", "setuptools"), "tosa": ("numpy", "tosa-tools")}
+
+
+def suite_needs(matrix: Matrix) -> list[str]:
+    builtin = (suite.name for suite in matrix.suites if suite.kind == "builtin")
+    return list(dict.fromkeys([*_RUNNER_NEEDS, *(need for name in builtin for need in _BUILTIN_NEEDS[name])]))
+
+
+def build_options(uv: Uv, held: Iterable[Entry], source: Source, scratch: Path) -> list[str | Path]:
+    """uv's options that make any isolated build use the cell's torch."""
+    lines = []
+    options: list[str | Path] = []
+    for entry in held:
+        file = next(locks.files_of(entry))
+        url = (
+            uv.reader.access.with_credentials(file["url"])
+            if "url" in file
+            else source.locate(file["path"]).as_uri()
+        )
+        on_pypi = locks.notes_of(entry)["channel"] == "pypi"
+        pin = f"=={entry['version']}" if on_pypi else f" @ {url}#sha256={locks.sha256_of(entry)}"
+        lines.append(entry["name"] + pin)
+        options += ["--no-sources-package", entry["name"]]
+    constraints = scratch / "build-constraints.txt"
+    constraints.write_text("\n".join(lines), "utf-8")
+    # As a URI: uv splits this option's value at spaces.
+    return [*options, "--build-constraints", constraints.as_uri(), "--index-url", uv.reader.access.pypi]
+
+
+@dataclass
+class Locker:
+    uv: Uv
+    matrix: Matrix
+    target: Target
+    source: Source
+    scratch: Path
+    python_options: Sequence[str]
+    preferred: Mapping[str, str]  # the baseline's versions
+    # Installs a partial lock and returns that interpreter, for a step with no build isolation.
+    stage: Callable[[Lock], Path]
+    _held: list[Entry] = field(default_factory=list)
+
+    def lock(self, wheels: Sequence[Wheel]) -> Lock:
+        self._held = [self._held_entry(wheel) for wheel in wheels]
+        self.source.loosen_build_pins(self.matrix.install, [wheel.name for wheel in wheels])
+        lines = [*suite_needs(self.matrix), *self._family_needs(wheels)]
+        alone: dict[str, Entry] = {}  # installed with --no-deps
+        notes: dict[str, dict[str, object]] = {}
+        own: list[str] = []
+
+        def everything() -> Lock:
+            unisolated = [
+                f"--no-build-isolation-package={n}" for n, note in notes.items() if not note["isolated"]
+            ]
+            entries = [*self._compile([*lines, *own], unisolated, list(alone)), *alone.values()]
+            noted = (
+                e | {"tool": {"pinbump": notes[e["name"]]}} if e["name"] in notes else e for e in entries
+            )
+            return Lock((*self._held, *noted))
+
+        for number, step in enumerate(self.matrix.install):
+            added = [self._absolute(line) for line in step.requirements]
+            if step != Step(step.requirements):
+                if not step.isolated:
+                    self.python_options = ["--python", str(self.stage(everything()))]
+                entries = self._compile(
+                    added, ["--no-deps", *([] if step.isolated else ["--no-build-isolation"])], []
+                )
+                note = {
+                    "step": number,
+                    "isolated": step.isolated,
+                    "config-settings": list(step.config_settings),
+                }
+                notes |= {entry["name"]: note for entry in entries}
+                if step.no_deps:
+                    alone |= {entry["name"]: entry for entry in entries}
+                    continue
+                added = [self._named(line, entries) for line in added]
+            # As with pip, a later step that pins a package replaces an earlier one.
+            pinned = {
+                requirement_name(line) for line in added if re.search("[=<>@]", line) and ";" not in line
+            } - {""}
+            own = [_unpinned(line) if requirement_name(line) in pinned else line for line in own] + added
+        return everything()
+
+    def _held_entry(self, wheel: Wheel) -> Entry:
+        reader = self.uv.reader
+        index = reader.access.index_url(wheel.channel, self.target.accelerator) if wheel.channel else ""
+        return locks.held_entry(wheel, wheel.sha256 or reader.sha256(wheel.url), index, self.source.project)
+
+    def _family_needs(self, wheels: Sequence[Wheel]) -> list[str]:
+        needs = (self.uv.reader.requirements(wheel.url, wheel.sha256, wheel.has_metadata) for wheel in wheels)
+        return [
+            str(requirement)
+            for requirements in needs
+            for requirement in requirements
+            if self.target.needs(requirement)
+        ]
+
+    def _absolute(self, line: str) -> str:
+        if line.startswith(("-r ", "-c ")) and "://" not in line:
+            return f"{line[:3]}{self.source.locate(line[3:])}"
+        path = local_path(line)
+        return line.replace(path, self.source.locate(path).as_uri(), 1) if path else line
+
+    def _named(self, line: str, entries: list[Entry]) -> str:
+        """uv can lift isolation only for a package whose name it knows before the build."""
+        found = re.fullmatch(r"(-e )?(file://[^\[]+)(\[.*\])?", line)
+        for entry in entries:
+            if (
+                found
+                and "directory" in entry
+                and self.source.locate(entry["directory"]["path"]).as_uri() == found[2]
+            ):
+                return f"{found[1] or ''}{entry['name']}{found[3] or ''} @ {found[2]}"
+        return line
+
+    def _compile(self, lines: Sequence[str], options: Sequence[str], excluded: Sequence[str]) -> list[Entry]:
+        wanted, excludes, output = (
+            self.scratch / name for name in ("wanted.txt", "held.txt", locks.LOCK_FILE)
+        )
+        wanted.write_text("\n".join(lines), "utf-8")
+        excludes.write_text("\n".join([*(entry["name"] for entry in self._held), *excluded]), "utf-8")
+        # uv keeps the versions that it finds in its output file, wherever the requirements allow.
+        output.write_text(locks.render({"name": n, "version": v} for n, v in self.preferred.items()), "utf-8")
+        self.uv.log.write("\n".join(["# to resolve, with the torch family held:", *lines]))
+        arguments: list[str | Path] = [
+            "pip",
+            "compile",
+            "--quiet",
+            wanted,
+            "--excludes",
+            excludes.as_uri(),
+            "-o",
+            output,
+            *options,
+        ]
+        arguments += [*self.python_options, *build_options(self.uv, self._held, self.source, self.scratch)]
+        self.uv.run("resolving `install`", arguments, project_step=True)
+        entries = tomli.loads(output.read_text("utf-8")).get("packages", [])
+        return [
+            self._finish(e)
+            for e in locks.with_paths(entries, lambda p: self.source.from_project(self.scratch / p))
+        ]
+
+    def _finish(self, entry: Entry) -> Entry:
+        if "index" in entry:
+            entry["index"] = without_credentials(entry["index"])
+        for file in locks.files_of(entry):
+            if "url" in file:
+                file["url"] = re.sub(r"^(https?://)[^/]*@", r"\1", file["url"])
+            if file not in (entry.get("directory"), entry.get("vcs")) and not file.get("hashes"):
+                url = file.get("url") or self.source.locate(file["path"]).as_uri()
+                file["hashes"] = {"sha256": self.uv.reader.sha256(url)}
+        return entry
+
+
+def _unpinned(line: str) -> str:
+    return re.split(r"[=<>!~@;(]", line, maxsplit=1)[0].strip()

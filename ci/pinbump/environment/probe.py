@@ -1,0 +1,81 @@
+"""Confirming that the torch a cell imports is the one that it is meant to test."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from pinbump import process
+from pinbump.causes import last_error
+from pinbump.environment.failure import SetupFailed
+from pinbump.environment.lock import notes_of
+from pinbump.environment.ready import Environment
+from pinbump.platforms import vendor_of
+
+IMPORT_TIME_LIMIT = 600
+_DEVICE_APIS = {"cpu": "cpu", "cuda": "cuda", "rocm": "cuda", "xpu": "xpu"}
+
+
+def probe(
+    environment: Environment, installed: Mapping[str, str], scratch: Path, log: process.Log
+) -> dict[str, str]:
+    """Import torch as the tests will, from their folder and with their variables."""
+    for entry in environment.lock.held:
+        if not _same(have := installed.get(entry["name"], "none"), entry["version"]):
+            raise SetupFailed(
+                f"probe mismatch: {entry['name']} {entry['version']} was planned, {have} is installed"
+            )
+    output = scratch / "probe.json"
+    api = _DEVICE_APIS[vendor_of(environment.cell.accelerator)]
+    command: list[str | Path] = [environment.python, "-m", "pinbump_probe", output, api]
+    finished = process.run(
+        command, cwd=environment.workdir, env=environment.variables(), log=log, timeout=IMPORT_TIME_LIMIT
+    )
+    if not finished.ok or not output.is_file():
+        why = (
+            "it hangs"
+            if finished.timed_out
+            else process.describe_crash(finished.status) or last_error(finished.tail)
+        )
+        raise SetupFailed(f"torch does not import: {why}", finished.tail)
+    facts: dict[str, str] = json.loads(output.read_bytes())
+    log.write(f"# probe: {facts}")
+    if mismatch := _mismatch(environment, facts):
+        raise SetupFailed(f"probe mismatch: {mismatch}")
+    return facts
+
+
+def _same(have: str, wanted: str) -> bool:
+    """PyPI's 2.16.0 calls itself 2.16.0+cu132, so a local tag counts only where the wheel has one."""
+    try:
+        return Version(have if "+" in wanted else have.partition("+")[0]) == Version(wanted)
+    except InvalidVersion:
+        return False
+
+
+def _mismatch(environment: Environment, facts: dict[str, str]) -> str:
+    torch, accelerator = environment.lock.entry("torch"), environment.cell.accelerator
+    if not Path(facts["file"]).resolve().is_relative_to(environment.venv.resolve()):
+        return f"`import torch` finds {facts['file']}, not the cell's wheel. Check PYTHONPATH"
+    if not _same(facts["version"], torch["version"]):
+        return (
+            f"torch {torch['version']} was planned, but torch.__version__ is {facts['version'] or 'missing'}"
+        )
+    build = _build(facts)
+    any_build_will_do = accelerator == "cpu" and notes_of(torch)["channel"] in ("pypi", "")
+    # torch.version.hip is HIP's own version, which does not always follow ROCm's.
+    matches = f"{build}.".startswith(f"{accelerator}.") or build == vendor_of(accelerator) == "rocm"
+    if not matches and not any_build_will_do:
+        return f"the cell needs a {accelerator} build of torch, and torch.version says {build}"
+    if accelerator != "cpu" and not facts["device"]:
+        return f"torch {facts['version']} finds no {accelerator} device. Check the driver"
+    return ""
+
+
+def _build(facts: dict[str, str]) -> str:
+    if facts["hip"]:
+        return f"rocm{facts['rocm']}"
+    if facts["cuda"]:
+        return f"cu{''.join(facts['cuda'].split('.')[:2])}"
+    return "xpu" if facts["xpu"] else "cpu"

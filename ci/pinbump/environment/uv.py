@@ -1,0 +1,84 @@
+"""Running uv with every ambient choice of packages shut out."""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import uv
+
+from pinbump import process
+from pinbump.environment.failure import SetupFailed, installer_failure
+from pinbump.index.http import Outage
+from pinbump.index.reader import IndexReader
+from pinbump.platforms import running_python
+
+# These say how to reach an index or where to cache. Every other one can change what is installed.
+_HARMLESS = re.compile(
+    r"UV_(CACHE_DIR|NO_CACHE|LINK_MODE|HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|KEYRING_PROVIDER"
+    r"|CREDENTIALS_DIR|PYTHON_INSTALL_DIR|LOCK_TIMEOUT|GIT_LFS)"
+)
+_OTHER_ENVIRONMENTS = ("VIRTUAL_ENV", "PYTHONHOME", "PYTHONPATH")
+_BUILD_TIME_LIMIT = 6 * 3600
+
+
+@dataclass
+class Uv:
+    reader: IndexReader
+    log: process.Log
+    cwd: Path
+    cell_env: dict[str, str] = field(default_factory=dict)
+
+    def attempt(self, arguments: Sequence[str | Path]) -> process.Finished:
+        command = [uv.find_uv_bin(), *arguments, "--no-config", "--no-python-downloads"]
+        finished = self._run(command)
+        # uv ignores Retry-After. Our own client honours it, so let that wait for the index.
+        if not finished.ok and (
+            limited := re.search(r"(?s)429 Too Many Requests\)?\s+for\s+url\s+\((\S+)\)", finished.tail)
+        ):
+            with contextlib.suppress(Outage):
+                self.reader.http.get(limited[1].replace("****@", ""), {"Range": "bytes=0-0"})
+                return self._run(command)
+        return finished
+
+    def run(self, doing: str, arguments: Sequence[str | Path], *, project_step: bool = False) -> str:
+        if not (finished := self.attempt(arguments)).ok:
+            raise installer_failure(doing, finished, project_step=project_step)
+        return finished.tail
+
+    def find_python(self, version: str) -> str:
+        if version == running_python():
+            return getattr(sys, "_base_executable", sys.executable)
+        found = self.attempt(["python", "find", "--system", "--no-project", "--quiet", version])
+        if not found.ok:
+            raise SetupFailed(f"Python {version} is not installed. Install it: uv python install {version}")
+        return found.tail.strip().splitlines()[-1]
+
+    def _run(self, command: Sequence[str | Path]) -> process.Finished:
+        return process.run(command, cwd=self.cwd, env=self._env(), log=self.log, timeout=_BUILD_TIME_LIMIT)
+
+    def _env(self) -> dict[str, str]:
+        access = self.reader.access
+        env = {
+            name: value
+            for name, value in (dict(os.environ) | self.cell_env).items()
+            if name not in _OTHER_ENVIRONMENTS
+            and (not name.startswith(("UV_", "PIP_")) or _HARMLESS.fullmatch(name))
+        }
+        if "UV_CACHE_DIR" in env:
+            env["UV_CACHE_DIR"] = str(Path(env["UV_CACHE_DIR"]).absolute())
+        settings = {
+            "SSL_CERT_DIR" if Path(access.ca_bundle).is_dir() else "SSL_CERT_FILE": access.ca_bundle,
+            "SSL_CLIENT_CERT": access.client_cert,
+            "HTTP_PROXY": access.proxy,
+            "HTTPS_PROXY": access.proxy,
+            "UV_INSECURE_HOST": " ".join(access.trusted_hosts),
+            "UV_NO_WRAP": "1",
+            "UV_NO_PROGRESS": "1",
+            "NO_COLOR": "1",
+        }
+        defaults = {"UV_HTTP_TIMEOUT": str(max(1, round(access.timeout)))}
+        return defaults | env | {name: value for name, value in settings.items() if value}

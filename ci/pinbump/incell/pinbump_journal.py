@@ -1,0 +1,180 @@
+"""A pytest plugin that runs inside a cell.
+
+It appends each event to a journal as it happens, so that a crash or a kill loses nothing earlier,
+and it holds every test to a time limit. pinbump reads the journal; this module imports none of it.
+"""
+
+import faulthandler
+import json
+import sys
+import warnings
+import zlib
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+TEXT_LIMIT = 200_000
+SHORTEST_IMPORT_LIMIT = 60  # collecting a module may be what first imports torch
+_MANY_MODULES = 50
+_DEPRECATIONS = (DeprecationWarning, PendingDeprecationWarning, FutureWarning)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--pinbump-folder", help="where the journal goes")
+    parser.addoption("--pinbump-timeout", type=float, default=600, help="seconds for one test")
+    parser.addoption("--pinbump-select", help="a JSON list of the node ids to run, in order")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    folder = Path(config.getoption("pinbump_folder"))
+    worker = getattr(config, "workerinput", {}).get("workerid")
+    if worker or not getattr(config.option, "numprocesses", None):
+        config.pluginmanager.register(_Runner(config, folder, worker or "main"))
+    if not worker:
+        config.pluginmanager.register(_Journal(folder / "journal.jsonl"))
+
+
+def _clip(text: str) -> str:
+    half = TEXT_LIMIT // 2
+    if len(text) <= TEXT_LIMIT:
+        return text
+    # The checksum keeps two failures apart that differ only in the part left out.
+    gap = text[half:-half]
+    mark = f"[{len(gap)} characters left out, checksum {zlib.crc32(gap.encode(errors='replace'))}]"
+    return f"{text[:half]}\n{mark}\n{text[-half:]}"
+
+
+class _Runner:
+    """In the process that runs the tests: the time limit, and a note of what it was doing when it died."""
+
+    def __init__(self, config: pytest.Config, folder: Path, worker: str) -> None:
+        self._timeout = config.getoption("pinbump_timeout")
+        self._doing = folder / f"{worker}.doing"
+        self._dump = (folder / f"{worker}.dump").open("w")
+        selection = config.getoption("pinbump_select")
+        self._selected: list[str] | None = json.loads(Path(selection).read_bytes()) if selection else None
+        self._modules, self._testing = 0, False
+
+    def _watch(self, kind: str, nodeid: str) -> Generator[None, None, None]:
+        self._doing.write_text(json.dumps([kind, nodeid]), "utf-8")
+        faulthandler.enable(self._dump)
+        # This timer runs outside the interpreter, so it also ends a hang in native code.
+        limit = self._timeout if kind == "test" else max(self._timeout, SHORTEST_IMPORT_LIMIT)
+        faulthandler.dump_traceback_later(limit, exit=True, file=self._dump)
+        self._modules, self._testing = len(sys.modules), kind == "test"
+        yield
+        self._testing = False
+        faulthandler.cancel_dump_traceback_later()
+        self._doing.write_text("", "utf-8")
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, None, None]:
+        if isinstance(collector, pytest.Session):
+            yield
+        else:
+            yield from self._watch("collect", collector.nodeid)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
+        yield from self._watch("test", item.nodeid)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_exception_interact(self) -> None:
+        # pytest cancels the timer after a failure, for a debugger's sake. Teardown can still hang.
+        if self._testing:
+            faulthandler.dump_traceback_later(self._timeout, exit=True, file=self._dump)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        report.pinbump_cold = len(sys.modules) - self._modules > _MANY_MODULES
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
+        yield
+        if self._selected is not None:
+            order = {nodeid: place for place, nodeid in enumerate(self._selected)}
+            items[:] = sorted(
+                (item for item in items if item.nodeid in order), key=lambda item: order[item.nodeid]
+            )
+
+
+class _Journal:
+    """In the process that hears of every test."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("a", encoding="utf-8", buffering=1)
+        self._collected = False
+
+    def _write(self, event: str, **fields: object) -> None:
+        self._file.write(json.dumps({"event": event, **fields}, default=_plain) + "\n")
+
+    def _report(self, event: str, report: Any) -> None:
+        crash = getattr(report.longrepr, "reprcrash", None)
+        text = "" if report.longrepr is None else str(report.longrepr)
+        if report.skipped:
+            text = getattr(report, "wasxfail", "") or (
+                report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
+            )
+        self._write(
+            event,
+            nodeid=report.nodeid,
+            when=report.when,
+            outcome=report.outcome,
+            subtest=str(getattr(report, "context", "")),
+            cold=getattr(report, "pinbump_cold", False),
+            message=_clip(crash.message if crash else text),
+            text=_clip(text),
+            seconds=getattr(report, "duration", 0.0),
+            worker=getattr(getattr(getattr(report, "node", None), "gateway", None), "id", "main"),
+            properties=[
+                pair for pair in getattr(report, "user_properties", ()) if str(pair[0]).startswith("observe:")
+            ],
+        )
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._report("collect", report)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._report("test", report)
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        text = str(warning_message.message)
+        if issubclass(warning_message.category, _DEPRECATIONS) or "deprecat" in text.lower():
+            self._write("deprecation", message=f"{warning_message.category.__name__}: {text[:2000]}")
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if not session.config.pluginmanager.has_plugin("dsession"):
+            self._write("collected", nodeids=[item.nodeid for item in session.items])
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        if not self._collected:
+            self._collected = True
+            self._write("collected", nodeids=list(ids))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if error is None:
+            return
+        self._write("died", worker=node.gateway.id, status=_exit_status(node))
+        if not self._collected:
+            # Its replacement would die in the same place, without end.
+            node.config.pluginmanager.get_plugin("dsession")._max_worker_restart = 0
+
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        self._write("finished", status=int(exitstatus))
+
+
+def _exit_status(node: Any) -> int | None:
+    try:
+        return int(node.gateway._io.popen.wait(10))
+    except Exception:  # xdist has no public way to ask
+        return None
+
+
+def _plain(value: object) -> object:
+    return sorted(map(str, value)) if isinstance(value, (set, frozenset)) else str(value)

@@ -1,0 +1,1 @@
+"""Wheel indexes: reading them, and choosing exact wheels for cells. Installs nothing."""

@@ -1,0 +1,1 @@
+"""Running one suite in one ready environment."""

@@ -1,0 +1,146 @@
+"""From the journal that the pytest plugin leaves to test results."""
+
+import contextlib
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pinbump.outcomes import OBSERVATION_PREFIX, Failure, Observed, Outcome, TestKey, TestResult
+from pinbump.process import describe_crash
+from pinbump.results import own_failure
+
+_XDIST_CRASH = "???"  # the phase in xdist's own report of a dead worker
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def key_of(nodeid: str) -> TestKey:
+    """The classname and name that pytest's own JUnit gives a node id."""
+    path, bracket, parameters = nodeid.partition("[")
+    file, *names = path.split("::")
+    *classname, name = [file.removesuffix(".py").replace("/", "."), *names]
+    return (".".join(classname), name + bracket + parameters)
+
+
+@dataclass
+class _Test:
+    failures: list[Failure] = field(default_factory=list)
+    retried: list[Failure] = field(default_factory=list)
+    passed: bool = False
+    skip_reason: str | None = None
+    seconds: float = 0.0
+    worker: str = ""
+    cold: bool = False
+    observations: dict[str, Observed] = field(default_factory=dict)
+
+    def outcome(self) -> Outcome | None:
+        if self.failures or any(failure.crash for failure in self.retried):
+            return Outcome.FAILED
+        if self.passed:
+            return Outcome.FLAKY if self.retried else Outcome.PASSED
+        return None if self.skip_reason is None else Outcome.SKIPPED
+
+
+class Journal:
+    def __init__(self, folder: Path, redact: Callable[[str], str]) -> None:
+        self._folder, self._redact = folder, redact
+        self._tests: dict[str, _Test] = {}
+        self._exit_statuses: dict[str, int | None] = {}
+        self.collected: list[str] = []
+        self.deprecations: set[str] = set()
+        self.finished = False
+        for event in self._events():
+            self._take(event)
+
+    def _clean(self, text: str) -> str:
+        return self._redact(_LONE_SURROGATE.sub("?", text))
+
+    def _events(self) -> Iterator[dict[str, Any]]:
+        with contextlib.suppress(FileNotFoundError), (self._folder / "journal.jsonl").open("rb") as file:
+            for line in file:
+                with contextlib.suppress(ValueError):  # a kill can cut the last line
+                    yield json.loads(line)
+
+    def _take(self, event: dict[str, Any]) -> None:
+        match event["event"]:
+            case "collected":
+                self.collected = event["nodeids"]
+            case "deprecation":
+                self.deprecations.add(self._clean(event["message"]))
+            case "died":
+                self._exit_statuses[event["worker"]] = event["status"]
+            case "finished":
+                self.finished = True
+            case _:
+                self._take_report(event)
+
+    def _take_report(self, report: dict[str, Any]) -> None:
+        test = self._tests.setdefault(report["nodeid"], _Test())
+        test.seconds += 0 if report["subtest"] else report["seconds"]
+        test.worker = report["worker"]
+        test.cold |= report["cold"]
+        for name, value in report["properties"]:
+            test.observations[self._clean(name.removeprefix(OBSERVATION_PREFIX))] = self._observed(value)
+        text, died = self._clean(report["text"]), report["when"] == _XDIST_CRASH
+        message = "collection failure" if report["event"] == "collect" else self._clean(report["message"])
+        failure = Failure(message, text, crash=died, subtest=self._clean(report["subtest"]))
+        if report["outcome"] in ("failed", "rerun"):
+            (test.failures if report["outcome"] == "failed" else test.retried).append(failure)
+        elif report["outcome"] == "skipped" and not report["subtest"]:
+            test.skip_reason = text
+        elif report["when"] == "call" and not report["subtest"]:
+            test.passed = True
+
+    def _observed(self, value: object) -> Observed:
+        if isinstance(value, list):
+            return tuple(sorted({self._clean(str(item)) for item in value}))
+        if isinstance(value, (int, float)) and not isinstance(value, bool) and math.isfinite(value):
+            return value
+        return self._clean(str(value))
+
+    def charge_deaths(self, timeout: float, main_status: int | None) -> None:
+        """Charge each process that died to the test or module it was in. None: pinbump stopped pytest."""
+        for note in sorted(self._folder.glob("*.doing")):
+            worker = note.stem
+            dump = self._clean(note.with_suffix(".dump").read_bytes()[:20_000].decode("utf-8", "replace"))
+            died = worker in self._exit_statuses or (
+                worker == "main" and main_status is not None and not self.finished
+            )
+            if not (doing := note.read_bytes()) or not (died or dump):
+                continue
+            status = main_status if worker == "main" else self._exit_statuses.get(worker)
+            if dump.startswith("Timeout"):
+                failure = own_failure(f"timed out after {timeout:g} s", dump)
+            else:
+                message = (
+                    describe_crash(status or 0) or f"crashed: its process ended with exit status {status}"
+                )
+                failure = own_failure(message, dump, crash=True)
+            test = self._tests.setdefault(json.loads(doing)[1], _Test(worker=worker))
+            kept = [each for each in test.failures if each != failure and (each.type or not each.crash)]
+            test.failures = [*kept, failure]
+
+    def results(self) -> tuple[TestResult, ...]:
+        return tuple(
+            TestResult(
+                *key_of(self._clean(nodeid)),
+                outcome,
+                tuple(dict.fromkeys(test.failures or test.retried)),
+                round(test.seconds, 3),
+                test.skip_reason or "",
+                self._clean(nodeid),
+                test.worker,
+                test.cold,
+                test.observations,
+            )
+            for nodeid, test in self._tests.items()
+            if (outcome := test.outcome())
+        )
+
+    def unreported(self) -> int:
+        return sum(
+            nodeid not in self._tests or not self._tests[nodeid].outcome() for nodeid in self.collected
+        )

@@ -1,0 +1,181 @@
+"""A built-in suite, or the user's own pytest suite."""
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import psutil
+
+from pinbump import process
+from pinbump.causes import last_error
+from pinbump.environment.ready import Environment
+from pinbump.jobs.journal import Journal
+from pinbump.matrix.model import Matrix, Suite
+from pinbump.outcomes import Outcome
+from pinbump.platforms import usable_cores
+from pinbump.results import Fault, JobResult, State, own_failure
+from pinbump.text import count
+
+BUILTIN = Path(__file__).parent.parent / "suites"
+_NO_TESTS = 5
+_WORKER_MEMORY = 3 << 30
+_MOST_WORKERS = 8  # each pays for importing torch
+# pytest is stopped once it has been silent this much longer than any test or import may take.
+_STALL_GRACE = 30
+_SHORTEST_IMPORT_LIMIT = 60
+
+
+class Interrupted(KeyboardInterrupt):
+    """Carries what a job had finished when the run was interrupted."""
+
+    def __init__(self, job: JobResult) -> None:
+        self.job = job
+
+
+def automatic_workers(accelerator: str) -> int:
+    if accelerator != "cpu":
+        return 1
+    return max(1, min(usable_cores(), psutil.virtual_memory().available // _WORKER_MEMORY, _MOST_WORKERS))
+
+
+def run_pytest(
+    matrix: Matrix,
+    suite: Suite,
+    environment: Environment,
+    log: process.Log,
+    *,
+    keyword: str = "",
+    select: Sequence[str] | None = None,
+    say: Callable[[str], None] = lambda doing: None,
+) -> JobResult:
+    """Run a suite, or only the selected node ids, in that order and in one process."""
+    workers = automatic_workers(environment.cell.accelerator) if suite.workers is None else suite.workers
+    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        options = ["-k", keyword] if keyword else []
+        if select is not None:
+            workers = min(workers, 1)
+            (folder / "select.json").write_text(json.dumps(list(select)), "utf-8")
+            options.append(f"--pinbump-select={folder / 'select.json'}")
+        options += [
+            *("-p", "pinbump_journal", f"--pinbump-folder={folder}", f"--pinbump-timeout={suite.timeout}"),
+            # Even one worker lets a crash be charged to one test.
+            *(f"-n{workers}", "--max-worker-restart=1000"),
+            # The project's own addopts must not let one failure hide the others, or their causes.
+            *("--maxfail=0", "--continue-on-collection-errors", "--tb=short", "--color=no"),
+            *("-o", f"cache_dir={folder / 'cache'}"),
+        ]
+        command, cwd, variables = _invocation(matrix, suite, environment, folder, workers)
+        watch = _Watch(folder, max(suite.timeout, _SHORTEST_IMPORT_LIMIT) + _STALL_GRACE, say)
+        try:
+            finished = process.run(
+                [*command, *options],
+                cwd=cwd,
+                env=variables,
+                log=log,
+                timeout=suite.job_timeout,
+                stalled=watch.stalled,
+            )
+        except KeyboardInterrupt:
+            raise Interrupted(
+                JobResult(suite.name, State.CANCELLED, Journal(folder, log.redact).results())
+            ) from None
+        journal = Journal(folder, log.redact)
+        journal.charge_deaths(suite.timeout, None if finished.timed_out else finished.status)
+    tests = journal.results()
+    if keyword and finished.status == _NO_TESTS and all(test.outcome is Outcome.SKIPPED for test in tests):
+        return JobResult(suite.name, State.DESELECTED)
+    state, fault = _ending(suite, finished, journal, watch.gave_up)
+    return JobResult(suite.name, state, tests, fault, deprecations=tuple(sorted(journal.deprecations)))
+
+
+def _invocation(
+    matrix: Matrix, suite: Suite, environment: Environment, folder: Path, workers: int
+) -> tuple[list[str | Path], Path, dict[str, str]]:
+    threads = {"OMP_NUM_THREADS": str(max(1, usable_cores() // workers))} if workers > 1 else {}
+    if suite.kind == "pytest":
+        # `python -m` puts the checkout on the path, where it would hide a project installed as a wheel.
+        built = any("directory" in e and not e["directory"].get("editable") for e in environment.lock.entries)
+        start = [environment.python.with_name("pytest")] if built else [environment.python, "-m", "pytest"]
+        return [*start, *suite.arguments], environment.workdir, threads | environment.variables(suite.env)
+    temporary = environment.compiled / "tmp"  # AOTInductor keeps its precompiled headers here
+    temporary.mkdir(parents=True, exist_ok=True)
+    settings = {
+        "PINBUMP_TIER": matrix.tier,
+        "PINBUMP_MODELS": os.pathsep.join(str(environment.workdir / path) for path in matrix.models),
+        "PINBUMP_SHIMS": os.pathsep.join(str(environment.workdir / path) for path in matrix.shims),
+        "PINBUMP_EXECUTORCH": "1" if matrix.installs_executorch else "",
+        "PYTEST_ADDOPTS": "",
+        "PYTEST_PLUGINS": "",
+        # An empty cache, so that every model is really compiled in every run.
+        "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
+        **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary)),
+    }
+    arguments = [
+        "-c",
+        BUILTIN / "pytest.ini",
+        "--rootdir",
+        BUILTIN,
+        "--confcutdir",
+        BUILTIN,
+        BUILTIN / suite.name,
+    ]
+    command = [environment.python, "-m", "pytest", *arguments, f"--basetemp={folder / 'tmp'}"]
+    return command, folder, threads | environment.variables(settings | suite.env)  # type: ignore[return-value]
+
+
+def _ending(
+    suite: Suite, finished: process.Finished, journal: Journal, stalled: bool
+) -> tuple[State, Fault | None]:
+    if finished.timed_out:
+        why = (
+            "pytest hung outside any test"
+            if stalled
+            else f"the job passed its limit of {suite.job_timeout:g} s"
+        )
+        return State.TIMED_OUT, Fault.said(why, finished.tail)
+    if crash := process.describe_crash(finished.status):
+        return State.CRASHED, Fault(
+            own_failure(crash, finished.tail, crash=True), in_project="SIGKILL" not in crash
+        )
+    if not journal.finished and ("while loading conftest" in finished.tail or "Traceback" in finished.tail):
+        return State.SETUP_FAILED, Fault.said(last_error(finished.tail), finished.tail, in_project=True)
+    failed = any(test.outcome is Outcome.FAILED for test in journal.results())
+    if not journal.finished or finished.status not in ((1,) if failed else (0, _NO_TESTS)):
+        why = f"pytest ended with exit status {finished.status}: {last_error(finished.tail)}"
+        return State.CRASHED, Fault.said(why, finished.tail)
+    if unreported := journal.unreported():
+        return State.CRASHED, Fault.said(
+            f"pytest stopped with {count(unreported, 'test')} not run", finished.tail
+        )
+    return State.COMPLETED, None
+
+
+class _Watch:
+    """Follows the journal, to show progress and to notice a pytest that has gone silent."""
+
+    def __init__(self, folder: Path, patience: float, say: Callable[[str], None]) -> None:
+        self._folder, self._patience, self._say = folder, patience, say
+        self._read = self._done = self._total = 0
+        self._last_sign = time.time()
+        self.gave_up = False
+
+    def stalled(self) -> bool:
+        journal = self._folder / "journal.jsonl"
+        if journal.exists() and journal.stat().st_size > self._read:
+            with journal.open("rb") as file:
+                file.seek(self._read)
+                for line in iter(file.readline, b""):
+                    if line.endswith(b"\n"):
+                        self._read += len(line)
+                        self._done += b'"when": "teardown"' in line
+                        if line.startswith(b'{"event": "collected"'):
+                            self._total = len(json.loads(line)["nodeids"])
+            self._last_sign = time.time()
+            self._say(f"{min(self._done, self._total)}/{self._total}")
+        signs = [self._last_sign, *(note.stat().st_mtime for note in self._folder.glob("*.doing"))]
+        self.gave_up = time.time() - max(signs) > self._patience
+        return self.gave_up

@@ -1,0 +1,54 @@
+"""Running a job of any kind."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from pinbump import process
+from pinbump.environment.lock import notes_of
+from pinbump.environment.probe import IMPORT_TIME_LIMIT
+from pinbump.environment.ready import Environment
+from pinbump.jobs.command_job import failure_of, run_command, single_test
+from pinbump.jobs.pytest_job import run_pytest
+from pinbump.matrix.model import COMPANIONS_JOB, Matrix
+from pinbump.results import JobResult, State
+
+
+def companions_of(environment: Environment) -> list[str]:
+    return [entry["name"] for entry in environment.lock.held if notes_of(entry).get("companion")]
+
+
+def run_job(
+    matrix: Matrix,
+    name: str,
+    environment: Environment,
+    log: process.Log,
+    *,
+    keyword: str = "",
+    select: Sequence[str] | None = None,
+    say: Callable[[str], None] = lambda doing: None,
+) -> JobResult:
+    """`select` narrows a pytest suite to some node ids. Other kinds can only run whole."""
+    started = time.monotonic()
+    suite = next((suite for suite in matrix.suites if suite.name == name), None)
+    if name == COMPANIONS_JOB:
+        job = _import_companions(environment, log)
+    elif suite is None or (suite.kind == "command" and keyword):
+        job = JobResult(name, State.DESELECTED)
+    elif suite.kind == "command":
+        job = run_command(suite, environment, log)
+    else:
+        job = run_pytest(matrix, suite, environment, log, keyword=keyword, select=select, say=say)
+    return replace(job, seconds=round(time.monotonic() - started, 2))
+
+
+def _import_companions(environment: Environment, log: process.Log) -> JobResult:
+    """Some companions declare no torch requirement, so only an import shows that they fit."""
+    tests = []
+    for name in ("torch", *companions_of(environment)):
+        command = [str(environment.python), "-m", "pinbump_import", name]
+        finished = process.run(
+            command, cwd=environment.workdir, env=environment.variables(), log=log, timeout=IMPORT_TIME_LIMIT
+        )
+        tests.append(single_test(("import", name), failure_of(finished, IMPORT_TIME_LIMIT)))
+    return JobResult(COMPANIONS_JOB, State.COMPLETED, tuple(tests))

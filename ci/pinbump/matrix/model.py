@@ -1,0 +1,127 @@
+"""What a matrix says, as frozen values."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+CHANNELS = ("release", "test", "nightly", "pypi")
+BUILTIN_SUITES = ("export", "aoti", "tosa")
+COMPANIONS_JOB = "companions"
+LATEST = "latest"
+
+Role = Literal["baseline", "candidate"]
+
+
+def check_name(name: str) -> None:
+    """Cell ids and suite names become paths, and stored ones may come from anywhere."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", name):
+        raise ValueError(f"{name!r} cannot name a cell or a suite")
+
+
+@dataclass(frozen=True)
+class Companion:
+    name: str
+    version: str = LATEST
+    channel: str = ""  # torch's own, unless given
+    wheel: str = ""
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A choice of torch: `latest`, an exact version or a range on a channel, or a local wheel."""
+
+    label: str  # its part of a cell id
+    channel: str
+    torch: str
+    wheel: str = ""
+    companions: tuple[Companion, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cell:
+    id: str
+    role: Role
+    pin: Pin
+    accelerator: str
+    python: str
+    os: str = ""  # empty when the matrix names none: any machine will do
+    baseline: str = ""  # for a candidate, the id of the cell it is compared with
+
+    def __post_init__(self) -> None:
+        check_name(self.id)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One line of `install`."""
+
+    requirements: tuple[str, ...] = ()  # as lines of a requirements file
+    no_deps: bool = False
+    isolated: bool = True
+    config_settings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    kind: Literal["builtin", "pytest", "command"]
+    arguments: tuple[str, ...] = ()
+    junit: str = ""
+    timeout: float = 600  # for one test; a command is one test
+    job_timeout: float = 6 * 3600
+    workers: int | None = 1  # None: as many as the machine suits
+    env: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Known:
+    """An accepted failure or outage. It covers what matches all of its patterns."""
+
+    link: str
+    expires: date
+    test: str = ""
+    cause: str = ""
+    cell: str = ""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What blocks a bump, beyond new failures, and what is excused."""
+
+    known: tuple[Known, ...] = ()
+    flaky_blocks: bool = False
+    blocking_observations: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Indexes:
+    pytorch: str = "https://download.pytorch.org/whl"
+    pypi: str = ""  # the user's mirror, or else PyPI
+    timeout: float = 20
+
+
+@dataclass(frozen=True)
+class Matrix:
+    path: Path
+    profile: str
+    cells: tuple[Cell, ...]  # each baseline stands before its candidates
+    cell_env: dict[str, dict[str, str]]  # apart from Cell, which is stored: values may be secret
+    install: tuple[Step, ...]
+    suites: tuple[Suite, ...]
+    indexes: Indexes
+    policy: Policy
+    reruns: int
+    tier: str
+    models: tuple[str, ...]
+    shims: tuple[str, ...]
+    installs_executorch: bool
+
+    @property
+    def project(self) -> Path:
+        return self.path.parent
+
+    def cell(self, cell_id: str) -> Cell:
+        return next(cell for cell in self.cells if cell.id == cell_id)

@@ -1,0 +1,134 @@
+"""The lines of `install`, written as arguments of `pip install`."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from pinbump.matrix.model import Step
+from pinbump.matrix.nodes import Node
+from pinbump.text import Redactor, one_line, suggest
+
+_WITH_VALUE = {
+    "-e": "-e",
+    "--editable": "-e",
+    "-r": "-r",
+    "--requirement": "-r",
+    "-c": "-c",
+    "--constraint": "-c",
+    "-C": "-C",
+    "--config-settings": "-C",
+}
+_NO_EFFECT = {"-U", "--upgrade", "--force-reinstall", "-q", "--quiet", "-v", "--verbose", "--no-cache-dir"}
+_SOURCE_OPTIONS = {
+    "-i",
+    "--index-url",
+    "--extra-index-url",
+    "-f",
+    "--find-links",
+    "--index",
+    "--default-index",
+}
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
+
+
+def split_words(text: str) -> list[str]:
+    """Split as a shell would, but keep backslashes: they separate folders on Windows."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    return list(lexer)
+
+
+def as_requirement(line: str) -> Requirement | None:
+    try:
+        return None if line.endswith(_ARCHIVES) and "@" not in line else Requirement(line)
+    except InvalidRequirement:
+        return None
+
+
+def requirement_name(line: str) -> str:
+    requirement = as_requirement(line)
+    return canonicalize_name(requirement.name) if requirement else ""
+
+
+def local_path(line: str) -> str:
+    """The file or folder that a requirement line installs, if it is a local one."""
+    target = re.sub(r"\[[^\]]*\]$", "", line.removeprefix("-e ").strip())
+    is_path = target.startswith(".") or target.endswith(_ARCHIVES) or "/" in target or "\\" in target
+    plain = not target.startswith("-") and "://" not in target and not as_requirement(target)
+    return target if plain and (is_path or line.startswith("-e ")) else ""
+
+
+def flatten(lines: tuple[str, ...], folder: Path, depth: int = 0) -> Iterator[str]:
+    """The given lines, with those of their `-r` files in place. uv reads the files itself to install."""
+    for line in lines:
+        if not (nested := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line)):
+            yield re.sub(r"^(?:--editable[ =]+|-e\s*)", "-e ", line)
+        elif depth < 10 and (file := folder / nested[1]).is_file():
+            data = file.read_bytes()
+            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+            joined = re.sub(r"\\\r?\n", " ", text).splitlines()
+            inner = (re.sub(r"(^|\s)(#|--hash).*", "", each).strip() for each in joined)
+            yield from flatten(tuple(filter(None, inner)), file.parent, depth + 1)
+
+
+def read_step(node: Node) -> Step:
+    text = re.sub(r"^(?:uv |python3? -m )?pip3? install ", "", node.text())
+    if "\n" in text:
+        raise node.error("an `install` step is one line. Start each step with `- `.")
+    if as_requirement(text):
+        return Step((text,))
+    try:
+        words = iter(split_words(text))
+    except ValueError as error:
+        raise node.error(f"this `install` step cannot be split into words: {error}.") from None
+    lines: list[str] = []
+    settings: list[str] = []
+    flags: set[str] = set()
+    for word in words:
+        option, _, attached = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
+        if option in _WITH_VALUE:
+            if not (value := attached or next(words, "")):
+                raise node.error(f"`{option}` needs a value after it.")
+            if _WITH_VALUE[option] == "-C":
+                settings.append(value)
+            else:
+                lines.append(f"{_WITH_VALUE[option]} {value}")
+        elif word in ("--no-deps", "--no-build-isolation") or word in _NO_EFFECT:
+            flags.add(word)
+        elif word.startswith("-"):
+            raise node.error(_refusal(option))
+        elif as_requirement(word) or local_path(word) or "://" in word:
+            lines.append(word)
+        else:
+            shown = one_line(Redactor()(word))
+            raise node.error(
+                f"`{shown}` is not a requirement. Write one such as numpy==2.3.0, or a path: ./lib."
+            )
+    if not lines:
+        raise node.error("this `install` step names nothing to install.")
+    return Step(tuple(lines), "--no-deps" in flags, "--no-build-isolation" not in flags, tuple(settings))
+
+
+def _refusal(option: str) -> str:
+    if option in _SOURCE_OPTIONS:
+        return (
+            f"`{option}` could replace the torch under test. Name a mirror under `indexes`, "
+            "and list packages of PyTorch's index under `companions`."
+        )
+    if option == "--pre":
+        return "`--pre` would pull in prereleases of everything. Name the version, or use `companions`."
+    taken = [*_WITH_VALUE, "--no-deps", "--no-build-isolation"]
+    return f"`install` does not take `{option}`. {suggest(option, taken)}"
+
+
+def check_files(node: Node, step: Step, project: Path) -> None:
+    for line in step.requirements:
+        path = line[3:] if line.startswith(("-r ", "-c ")) else local_path(line)
+        if path and "://" not in path and not (project / path).exists():
+            raise node.error(
+                f"`{one_line(path)}` does not exist. Paths start at the folder of the matrix file."
+            )

@@ -1,0 +1,1 @@
+"""Showing a triage, a plan or progress. Text from tests stays text in every format."""

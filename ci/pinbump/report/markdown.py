@@ -1,0 +1,77 @@
+"""triage.md. Others' text goes only into code spans and fences, where no markup or mention acts."""
+
+import re
+
+from pinbump.report.outline import (
+    Block,
+    Bullets,
+    Detail,
+    Grid,
+    Heading,
+    Line,
+    Paragraph,
+    Quoted,
+    Verbatim,
+    outline,
+)
+from pinbump.text import one_line, printable
+from pinbump.triage.model import Category, Triage, Verdict
+
+_MARKS = {Verdict.PASS: "✅ ", Verdict.REGRESSION: "❌ ", Verdict.INCONCLUSIVE: "⚠️ ", None: ""}
+_SHORTER_AND_SHORTER = (
+    Detail(),
+    Detail(causes=50, items=5, traces=(Category.NEW,)),
+    Detail(causes=20, items=3, rows=300, traces=(), environments=False),
+    Detail(causes=5, items=1, rows=30, traces=(), environments=False),
+    Detail(causes=0, items=0, rows=0, traces=(), environments=False),
+)
+
+
+def render_markdown(triage: Triage, limit: int | None = None) -> str:
+    """With a limit, in bytes, detail is dropped until the text fits."""
+    for detail in _SHORTER_AND_SHORTER:
+        text = "\n\n".join(map(_block, outline(triage, detail))) + "\n"
+        if detail != Detail():
+            text += "\nShortened to fit. triage.html has the whole report.\n"
+        if limit is None or len(text.encode()) <= limit:
+            break
+    return text
+
+
+def _fence(text: str, shortest: int) -> str:
+    return "`" * max(shortest, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def code_span(text: str) -> str:
+    text = one_line(text, 1200)
+    fence, pad = _fence(text, 1), " " if "`" in text else ""
+    return f"{fence}{pad}{text}{pad}{fence}" if text else ""
+
+
+def code_block(text: str) -> str:
+    text = printable(text).strip("\n")
+    return f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"
+
+
+def _line(line: Line) -> str:
+    return "".join(code_span(part) if isinstance(part, Quoted) else part for part in line)
+
+
+def _row(cells: list[str]) -> str:
+    # A table is split at its bars before code spans are read.
+    return "| " + " | ".join(re.sub(r"\\*\|", r"\\|", cell) for cell in cells) + " |"
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading(level, line, effect):
+            return f"{'#' * level} {_MARKS[effect] if level == 1 else ''}{_line(line)}"
+        case Paragraph(line):
+            return _line(line)
+        case Bullets(lines):
+            return "\n".join(f"- {_line(line)}" for line in lines)
+        case Verbatim(text):
+            return code_block(text)
+        case Grid(header, rows):
+            body = ([_MARKS[effect] + _line([text]) for text, effect in row] for row in rows)
+            return "\n".join(map(_row, ([_line([name]) for name in header], ["---"] * len(header), *body)))

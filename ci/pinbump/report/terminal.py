@@ -1,0 +1,63 @@
+"""The report on a terminal, or as plain lines where there is none."""
+
+import re
+import sys
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from pinbump.report.outline import Block, Bullets, Detail, Grid, Heading, Line, Paragraph, Verbatim, outline
+from pinbump.text import one_line, printable
+from pinbump.triage.model import Category, Triage, Verdict
+
+_STYLES = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
+_DETAIL = Detail(causes=15, items=6, traces=(Category.NEW, Category.UNCLASSIFIED), environments=False)
+
+
+def console(*, errors: bool = False) -> Console:
+    stream = sys.stderr if errors else sys.stdout
+    width = None if stream.isatty() else 10_000  # a log keeps its lines whole
+    return Console(stderr=errors, width=width, markup=False, emoji=False, highlight=False)
+
+
+def inert(text: str) -> str:
+    """Text that neither a terminal nor a CI runner reading the log will act on."""
+    return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", printable(text)).replace("##[", "## [")
+
+
+def show_triage(triage: Triage) -> None:
+    show_blocks(outline(triage, _DETAIL))
+
+
+def show_blocks(blocks: Iterable[Block]) -> None:
+    screen = console()
+    for block in blocks:
+        match block:
+            case Heading(level, line, effect):
+                text = Text(_line(line), style=f"bold {_STYLES[effect]}{' underline' if level == 2 else ''}")
+                screen.print(*(() if level == 1 else ("",)), text, sep="\n")
+            case Paragraph(line):
+                screen.print(Text(_line(line)))
+            case Bullets(lines):
+                screen.print(Text("\n".join(f"  - {_line(line)}" for line in lines)))
+            case Verbatim(verbatim):
+                quoted = "\n".join(f"    {line}" for line in inert(verbatim).splitlines())
+                screen.print(Text(quoted, style="dim"), soft_wrap=True)
+            case Grid():
+                screen.print("", _table(block, screen.is_terminal), sep="\n")
+
+
+def _line(line: Line) -> str:
+    return inert("".join(part.replace("\n", " ") for part in line))
+
+
+def _table(grid: Grid, drawn: bool) -> Table:
+    table = Table(box=box.SIMPLE_HEAD if drawn else None, pad_edge=False, show_edge=False)
+    for name in grid.header:
+        table.add_column(Text(inert(one_line(name))), overflow="fold")
+    for row in grid.rows:
+        table.add_row(*(Text(inert(one_line(text)), style=_STYLES[effect]) for text, effect in row))
+    return table

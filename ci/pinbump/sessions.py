@@ -1,0 +1,76 @@
+"""pinbump's nox sessions. Registering them reads matrix.yaml and uses no network."""
+
+import argparse
+import sys
+from functools import cache
+from pathlib import Path
+
+import nox
+
+from pinbump import cli
+from pinbump.errors import Exit, InputError
+from pinbump.matrix.load import load_matrix
+from pinbump.matrix.model import Cell
+from pinbump.platforms import lacking_here
+
+
+def register(matrix_file: str | Path = "matrix.yaml") -> None:
+    """Add `matrix`, and one `cell(<id>)` per cell. A relative path starts at the noxfile's folder."""
+    path = Path(matrix_file).absolute()
+
+    @nox.session(name="matrix", venv_backend="none")
+    def matrix(session: nox.Session) -> None:
+        """Run every cell and write the triage report."""
+        status = _call(session, "run", f"--matrix={path}")
+        if status == Exit.REGRESSION:
+            session.error("regression")
+        if status != Exit.PASS:
+            sys.exit(status)  # nox itself can only exit with 1
+
+    chosen = _chosen_options()
+    try:
+        cells = load_matrix(chosen.matrix or path, chosen.profile).cells
+    except InputError as error:
+        if any(argument.startswith("cell") for argument in sys.argv):
+            print(f"pinbump: {error}", file=sys.stderr)
+            sys.exit(Exit.BAD_INPUT)
+        if "matrix" not in sys.argv:  # that session says it itself; the others must still work
+            print(f"pinbump: no cell sessions: {error}", file=sys.stderr)
+        return
+    tagged = [nox.param(c, id=c.id, tags=[c.pin.channel, c.accelerator, c.role]) for c in cells]
+
+    @nox.session(name="cell", venv_backend="none", default=False)
+    @nox.parametrize("cell", tagged)
+    def one_cell(session: nox.Session, cell: Cell) -> None:
+        """Build this cell's environment and run its suites."""
+        out = chosen.out or _shared_folder(Path(session.invoked_from, chosen.matrix or path).parent)
+        status = _call(session, "cell", cell.id, f"--matrix={path}", f"--out={out}")
+        if status in (Exit.BAD_INPUT, Exit.INTERRUPTED):
+            sys.exit(status)
+        if lacking := lacking_here(cell.accelerator, cell.os):
+            session.skip(f"not run here: {lacking}")
+        if status != Exit.PASS:
+            session.error("not every test ran and passed")
+
+
+def _call(session: nox.Session, *arguments: str) -> int:
+    # nox has moved to the noxfile's folder, but the user's paths start where they typed them.
+    with session.chdir(session.invoked_from):
+        return cli.main([*arguments, *session.posargs])
+
+
+def _chosen_options() -> argparse.Namespace:
+    """Which cells exist depends on arguments that nox has not handed over yet."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--matrix", type=Path)
+    parser.add_argument("--profile", default="")
+    parser.add_argument("--out")
+    return parser.parse_known_args(sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else [])[0]
+
+
+@cache
+def _shared_folder(project: Path) -> Path:
+    """The cells of one nox command write to one run, ready for `pinbump report`."""
+    from pinbump.runs.folder import RunFolder
+
+    return RunFolder.fresh(project).path

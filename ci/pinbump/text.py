@@ -1,0 +1,68 @@
+"""Making other programs' text safe to store and to show."""
+
+import difflib
+import fnmatch
+import re
+from collections.abc import Iterable
+from functools import cache
+from urllib.parse import unquote, urlsplit, urlunsplit
+
+_USERINFO = re.compile(r"(?<=://)[^/\s\"'<>]{1,2000}@")
+_ESCAPE_CODE = re.compile(r"(?:\x1b|#x1B)\[[0-9;?]{0,40}[A-Za-z]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# A shorter secret would blank out ordinary words. It is still masked wherever it stands in a URL.
+_SHORTEST_SECRET = 6
+
+
+def without_credentials(url: str) -> str:
+    parts = urlsplit(url)
+    return urlunsplit(parts._replace(netloc=parts.netloc.rpartition("@")[2])) if "@" in parts.netloc else url
+
+
+class Redactor:
+    """Masks the credentials of any URL, and those of the given URLs wherever they turn up."""
+
+    def __init__(self, urls: Iterable[str] = ()) -> None:
+        given = (parts.password or parts.username or "" for parts in map(urlsplit, urls))
+        secrets = {form for secret in given for form in (secret, unquote(secret))}
+        self._secrets = sorted((s for s in secrets if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        if "@" in text:
+            text = _USERINFO.sub(lambda found: found[0] if found[0] == "git@" else "****@", text)
+        for secret in self._secrets:
+            text = text.replace(secret, "****")
+        return text
+
+
+def printable(text: str) -> str:
+    """Drop colour codes, and spell out every other character that would steer a display."""
+    text = _ESCAPE_CODE.sub("", text).replace("\r\n", "\n")
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def one_line(text: str, limit: int = 400) -> str:
+    line = " ".join(printable(text[: limit * 4]).split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The sentence that mends a misspelt word."""
+    options = sorted(choices)
+    if close := difflib.get_close_matches(word.lower(), options, n=1):
+        return f"Did you mean `{close[0]}`?"
+    return f"Choose from: {', '.join(options)}." if options else "There are none to choose from."
+
+
+@cache
+def _glob(pattern: str) -> re.Pattern[str]:
+    return re.compile(fnmatch.translate(pattern.replace("[", "[[]")))
+
+
+def matches(pattern: str, text: str) -> bool:
+    """A glob in which only * and ? are special, since test names are full of brackets."""
+    return bool(_glob(pattern).match(text))

@@ -1,0 +1,1 @@
+"""Comparing results with their baselines. Pure: values in, values out."""

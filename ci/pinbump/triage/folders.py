@@ -1,0 +1,41 @@
+"""Triage of two sets of JUnit results, with no matrix."""
+
+from collections.abc import Mapping
+from datetime import date
+
+from pinbump.matrix.model import Policy
+from pinbump.results import Fault, JobResult, State
+from pinbump.text import count
+from pinbump.triage.classify import Pair
+from pinbump.triage.judge import Judge
+from pinbump.triage.model import Problem, Row, Triage, Verdict, worst
+from pinbump.triage.observations import differences
+from pinbump.triage.sentence import sentence
+
+SUITE = "tests"
+_ABSENT = JobResult(SUITE, State.MISSING, fault=Fault.said("the candidate has no file for this job"))
+
+
+def triage_jobs(baseline: Mapping[str, JobResult], candidate: Mapping[str, JobResult], today: date) -> Triage:
+    judge = Judge(Policy(), today)
+    rows, notes = [], []
+    for job in sorted({*baseline, *candidate}):
+        pair = Pair(job, job, candidate.get(job, _ABSENT), baseline.get(job, _ABSENT), traits={"job": job})
+        rows.append(Row(job, "candidate", (judge.take(pair),)))
+        if pair.baseline.state is not State.COMPLETED:
+            why = (
+                pair.baseline.fault.failure.message
+                if job in baseline and pair.baseline.fault
+                else "it has no file"
+            )
+            notes.append(f"{job} has no baseline to be compared with: {why}")
+    problems = (
+        judge.problems() if rows else (Problem(Verdict.INCONCLUSIVE, "neither folder holds an XML file"),)
+    )
+    tests, causes = judge.tests_and_causes()
+    observations = differences(judge.pairs, ())
+    verdict = worst(*(problem.effect for problem in problems), *(group.section.effect for group in causes))
+    said = sentence(verdict, tests, problems, observations, f"compared {count(len(rows), 'job')}")
+    return Triage(
+        verdict, said, (SUITE,), tuple(rows), causes, problems, tests, observations, notes=tuple(notes)
+    )

@@ -1,0 +1,106 @@
+"""What earlier runs add to a triage. History informs: it changes no category and no verdict."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from packaging.version import InvalidVersion, Version
+
+from pinbump.matrix.cells import place_of
+from pinbump.outcomes import TestKey
+from pinbump.results import CellResult, State
+from pinbump.triage.model import Category, Group, PastRun, Since, Triage
+
+KEPT_RUNS = 60
+_FAILING = (Category.NEW, Category.UNCLASSIFIED, Category.BROKEN_TRUNK, Category.FLAKY)
+_TESTS_COMPARED = 20
+
+
+@dataclass(frozen=True)
+class Earlier:
+    triage: Triage
+    results: Mapping[str, CellResult] = field(default_factory=dict)
+
+
+def with_history(triage: Triage, results: Mapping[str, CellResult], earlier: Sequence[Earlier]) -> Triage:
+    """`earlier` holds the newest run first."""
+    if not earlier:
+        return triage
+    seen: dict[str, list[Group]] = {}
+    for run in earlier:
+        for group in _failing(run.triage):
+            seen.setdefault(group.id, []).append(
+                replace(group, first_seen=group.first_seen or run.triage.started)
+            )
+    passes = _Passes([*results.values(), *(result for run in earlier for result in run.results.values())])
+    causes = tuple(
+        _dated(group, triage, results, seen.get(group.id, []), passes) if group.section in _FAILING else group
+        for group in triage.causes
+    )
+    past = {run.started: run for each in earlier for run in (*each.triage.history, _summary(each.triage))}
+    history = tuple(past[started] for started in sorted(past, reverse=True)[:KEPT_RUNS])
+    previous = next((run.triage for run in earlier if not run.triage.partial), earlier[0].triage)
+    return replace(triage, causes=causes, history=history, since=_since(triage, previous))
+
+
+def _failing(triage: Triage) -> list[Group]:
+    return [group for group in triage.causes if group.section in _FAILING]
+
+
+def _summary(triage: Triage) -> PastRun:
+    versions = {row.installed.torch for row in triage.grid if row.installed and row.role == "candidate"}
+    return PastRun(triage.started, triage.verdict, tuple(sorted(versions)))
+
+
+def _since(triage: Triage, previous: Triage) -> Since:
+    before, now = {group.id for group in _failing(previous)}, {group.id for group in _failing(triage)}
+    # A cause is gone only if what showed it has run again, in full.
+    ran = {(row.cell, s.suite) for row in triage.grid for s in row.squares if s.state is State.COMPLETED}
+    gone = (
+        group.headline
+        for group in _failing(previous)
+        if group.id not in now
+        and not triage.partial
+        and all((previous.tests[place].cell, previous.tests[place].suite) in ran for place in group.tests)
+    )
+    appeared = (group.headline for group in _failing(triage) if group.id not in before)
+    return Since(_summary(previous), tuple(dict.fromkeys(appeared)), tuple(dict.fromkeys(gone)))
+
+
+class _Passes:
+    def __init__(self, results: Sequence[CellResult]) -> None:
+        self._results = results
+        self._passed: dict[tuple[int, str], set[TestKey]] = {}
+
+    def versions(self, like: CellResult, suite: str, keys: set[TestKey]) -> Iterable[str]:
+        """The torch versions on which all of these tests passed, in cells like this one."""
+        for place, result in enumerate(self._results):
+            if (
+                result.installed
+                and place_of(result.cell) == place_of(like.cell)
+                and (job := result.job(suite))
+            ):
+                if (place, suite) not in self._passed:
+                    self._passed[place, suite] = {test.key for test in job.tests if test.passed}
+                if keys <= self._passed[place, suite]:
+                    yield result.installed.torch
+
+
+def _dated(
+    group: Group, triage: Triage, results: Mapping[str, CellResult], before: list[Group], passes: _Passes
+) -> Group:
+    tests = [triage.tests[place] for place in group.tests[:_TESTS_COMPARED]]
+    result = results[tests[0].cell]
+    keys = {(test.classname, test.name) for test in tests if test.job == tests[0].job}
+    passing = {*passes.versions(result, tests[0].suite, keys), *(each.last_passed for each in before)} - {""}
+    failing = _order(result.installed.torch if result.installed else "")
+    last = max(passing, key=lambda version: (_order(version) <= failing, _order(version)), default="")
+    return replace(
+        group, first_seen=min((each.first_seen for each in before), default=triage.started), last_passed=last
+    )
+
+
+def _order(version: str) -> Version:
+    try:
+        return Version(version)
+    except InvalidVersion:
+        return Version("0")

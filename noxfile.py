@@ -1,0 +1,62 @@
+# /// script
+# dependencies = [
+#   "defusedxml>=0.7",
+#   "filelock>=3.16",
+#   "jinja2>=3.1",
+#   "nox>=2025.10.16",
+#   "packaging>=24.2",
+#   "platformdirs>=4",
+#   "psutil>=6",
+#   "pydantic>=2.9",
+#   "pypi-simple>=1.8",
+#   "pyyaml>=6",
+#   "requests>=2.32",
+#   "rich>=13.9",
+#   "tomli>=2.2",
+#   "tomli-w>=1.1",
+#   "urllib3>=2.6.3",
+#   "uv>=0.13",
+# ]
+# ///
+"""pinbump's own sessions. nox fetches the dependencies above if they are missing."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+sys.path.insert(0, str(Path(__file__).parent / "ci"))
+
+from pinbump import sessions
+
+nox.options.default_venv_backend = "uv"
+PROJECT = nox.project.load_toml("pyproject.toml")
+
+sessions.register()
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("-e", ".", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+@nox.session(default=False, reuse_venv=True)
+def tests(session: nox.Session) -> None:
+    """Run pinbump's own tests, on stand-in wheels."""
+    install(session, "test")
+    session.run("pytest", "-n", "auto", *session.posargs)
+
+
+@nox.session(default=False, reuse_venv=True)
+def lint(session: nox.Session) -> None:
+    """Run ruff on everything, and strict mypy on the source."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session(default=False, reuse_venv=True)
+def real_wheels(session: nox.Session) -> None:
+    """Check the default matrix and the 2.12 replay on real wheels. Downloads gigabytes."""
+    install(session, "test")
+    session.run("pytest", "-s", "--real-wheels", "tests/real_wheels", *session.posargs)

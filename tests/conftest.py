@@ -1,0 +1,48 @@
+import os
+
+import pytest
+
+from support.index import Index
+from support.project import REPOSITORY, Project
+
+collect_ignore = ["data"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-wheels", action="store_true", help="also collect tests/real_wheels")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return True if collection_path.name == "real_wheels" and not config.getoption("real_wheels") else None
+
+
+@pytest.fixture
+def index():
+    with Index() as served:
+        yield served
+
+
+@pytest.fixture
+def project(index, tmp_path, tmp_path_factory, monkeypatch):
+    """A project cut off from this machine's settings, in a folder with an awkward name."""
+    for name in os.environ:
+        if (
+            name.upper().startswith(("UV_", "PIP_", "PINBUMP_", "GITHUB_", "PYTEST_ADDOPTS"))
+            or "proxy" in name.lower()
+        ):
+            monkeypatch.delenv(name)
+    shared = tmp_path_factory.getbasetemp()
+    variables = {
+        "PINBUMP_CACHE_DIR": shared / "pinbump cache",
+        "PINBUMP_DEVICES": "",
+        "UV_CACHE_DIR": tmp_path / "uv cache",
+        "UV_HTTP_RETRIES": "0",
+        "XDG_CONFIG_HOME": tmp_path / "config",
+        "XDG_CONFIG_DIRS": tmp_path / "config",
+        "PYTHONPATH": REPOSITORY / "ci",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    (root := tmp_path / "mön projet").mkdir()
+    monkeypatch.chdir(root)
+    return Project(root, index)

@@ -1,0 +1,1 @@
+"""Stand-in wheels, a loopback index that serves them, and a project to run pinbump in."""
