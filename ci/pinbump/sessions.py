@@ -1,6 +1,7 @@
 """pinbump's nox sessions. Registering them reads matrix.yaml and uses no network."""
 
 import argparse
+import logging
 import sys
 from functools import cache
 from pathlib import Path
@@ -54,6 +55,8 @@ def register(matrix_file: str | Path = "matrix.yaml") -> None:
 
 
 def _call(session: nox.Session, *arguments: str) -> int:
+    for library in ("urllib3", "filelock", "charset_normalizer"):  # nox turns on every debug log
+        logging.getLogger(library).setLevel(logging.ERROR)
     # nox has moved to the noxfile's folder, but the user's paths start where they typed them.
     with session.chdir(session.invoked_from):
         return cli.main([*arguments, *session.posargs])

@@ -6,12 +6,14 @@ import os
 import uuid
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import platformdirs
-import pydantic
 
 from pinbump.errors import Exit, PinbumpError
+
+if TYPE_CHECKING:
+    import pydantic
 
 FORMAT = 1
 T = TypeVar("T")
@@ -45,17 +47,21 @@ def write_text(path: Path, text: str) -> None:
 
 
 @cache
-def _adapter(kind: type) -> pydantic.TypeAdapter[Any]:
+def _adapter(kind: Any) -> "pydantic.TypeAdapter[Any]":
+    import pydantic  # slow to import, and listing nox's sessions needs none of it
+
     return pydantic.TypeAdapter(kind)
 
 
 def to_json(value: object, *, compact: bool = False) -> str:
     """A dataclass as a JSON object that leads with its format number."""
-    fields = _adapter(type(value)).dump_python(value, mode="json", exclude_defaults=compact)
+    fields = _adapter(cast(type, type(value))).dump_python(value, mode="json", exclude_defaults=compact)
     return json.dumps({"format": FORMAT, **fields}, indent=None if compact else 1) + "\n"
 
 
 def read_json(path: Path, kind: type[T]) -> T:
+    import pydantic
+
     try:
         fields = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:

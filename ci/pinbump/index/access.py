@@ -108,7 +108,7 @@ def _pip_settings(env: Mapping[str, str]) -> dict[str, str]:
         Path.home() / ".config/pip",
         platformdirs.user_config_path("pip", False, roaming=True),
     ]
-    files = [Path(folder, name) for folder in (*site, "/etc", *user, sys.prefix)]
+    files = [Path(str(folder), name) for folder in (*site, "/etc", *user, sys.prefix)]
     if given := env.get("PIP_CONFIG_FILE"):
         files = [] if given == os.devnull else [*files, Path(given)]
     parser = configparser.RawConfigParser()

@@ -16,7 +16,7 @@ from pinbump.text import one_line
 PIN_KEYS = ("channel", "torch", "wheel", "name", "companions", "env")
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,79}")
 CHANNEL_ALIASES = {"stable": "release", "rc": "test", "nightlies": "nightly"}
-_SYSTEM_ALIASES = {
+SYSTEM_ALIASES = {
     **dict.fromkeys(("linux", "ubuntu", "linux-x86-64", "linux-amd64", "linux-x64"), "linux-x86_64"),
     **dict.fromkeys(("linux-arm64", "linux_aarch64"), "linux-aarch64"),
     **dict.fromkeys(("macos", "mac", "osx", "darwin", "macos-aarch64"), "macos-arm64"),
@@ -58,7 +58,7 @@ def read_python(node: Node) -> str:
 
 
 def read_system(node: Node) -> str:
-    return node.choice(SYSTEMS, _SYSTEM_ALIASES)
+    return node.choice(SYSTEMS, SYSTEM_ALIASES)
 
 
 def normal_version(typed: str) -> str:
@@ -118,15 +118,15 @@ def read_pin(node: Node, fields: dict[str, Node], companions: tuple[Companion, .
         wheel = fields["wheel"].text()
         version = re.match(r"torch-([^-]+)-", PurePath(wheel).name)
         label = "-".join(filter(None, ("wheel", _slug(version[1]) if version else "")))
-        return Pin(_name(fields, label), channel or "pypi", LATEST, wheel, companions)
+        return Pin(read_label(fields, label), channel or "pypi", LATEST, wheel, companions)
     if "torch" not in fields:
         raise node.error(f"{node.name} needs `torch` (a version, a range or latest) or `wheel`.")
     torch = read_version(fields["torch"])
     channel = channel or default_channel(torch)
-    return Pin(_name(fields, pin_label(channel, torch)), channel, torch, "", companions)
+    return Pin(read_label(fields, pin_label(channel, torch)), channel, torch, "", companions)
 
 
-def _name(fields: dict[str, Node], default: str) -> str:
+def read_label(fields: dict[str, Node], default: str) -> str:
     if "name" not in fields:
         return default
     name = fields["name"].text().lower()

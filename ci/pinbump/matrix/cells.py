@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from pinbump.matrix import axes
+from pinbump.matrix.baseline import read_baseline
 from pinbump.matrix.model import Cell, Companion, Pin
 from pinbump.matrix.nodes import Node
+from pinbump.pins import Survey
 from pinbump.platforms import is_possible, running_python
 
 CELL_LIMIT = 2000
@@ -172,13 +174,14 @@ def pin_fields(node: Node) -> dict[str, Node]:
     return node.fields(axes.PIN_KEYS, {"version": "torch"}) if node.is_mapping else {"torch": node}
 
 
-def expand(top: dict[str, Node]) -> Expansion:
+def expand(top: dict[str, Node], survey: Callable[[], Survey]) -> Expansion:
     companions = axes.read_companions(top["companions"]) if "companions" in top else ()
     defaults = {"accelerator": ["cpu"], "python": [running_python()], "os": [""]}
     given = {"accelerator": top.get("accelerators"), "python": top.get("python"), "os": top.get("os")}
     values = defaults | {axis: _values(node, _AXES[axis]) for axis, node in given.items() if node}
     baseline_fields = pin_fields(top["baseline"])
-    expansion = Expansion(axes.read_pin(top["baseline"], baseline_fields, companions), companions, values)
+    baseline = read_baseline(top["baseline"], baseline_fields, companions, survey)
+    expansion = Expansion(baseline, companions, values)
     expansion.env_rules += [
         (lambda cell: True, axes.read_env(top.get("env"))),
         (lambda cell: cell.role == "baseline", axes.read_env(baseline_fields.get("env"))),

@@ -2,22 +2,27 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from pinbump.errors import InputError
 from pinbump.matrix import steps
+from pinbump.matrix.axes import SYSTEM_ALIASES
 from pinbump.matrix.cells import expand
 from pinbump.matrix.model import Indexes, Matrix, Suite
 from pinbump.matrix.nodes import Node, read_document
 from pinbump.matrix.policy import read_policy
-from pinbump.matrix.suites import default_suites, read_suites
+from pinbump.matrix.suites import default_suites, read_command, read_suites
+from pinbump.pins import PinSettings, Survey, read_settings, scan
 from pinbump.text import one_line, suggest
 
 PROFILE_KEYS = (
     *("baseline", "candidates", "accelerators", "python", "os", "companions", "exclude", "include", "env"),
-    *("install", "suites", "indexes", "known", "blocking", "reruns", "tier", "models", "shims", "pins"),
+    *("install", "suites", "indexes", "known", "blocking", "reruns", "tier", "models", "shims"),
+    *("pins", "after_bump", "runners"),
 )
 _ALIASES = {"accelerator": "accelerators", "pythons": "python", "candidate": "candidates"}
 # Every matrix has this profile, unless it defines its own of that name.
@@ -47,7 +52,8 @@ def _load(document: Node, path: Path, profile: str, may_be_missing: bool) -> Mat
         if key not in top:
             raise document.error(f"`{key}` is missing. Add a line such as `{key}: {example}`.")
     used_excludes: set[int] = set()
-    matrices = {name: _read(fields, path, name, used_excludes) for name, fields in variants.items()}
+    survey = cache(partial(scan, path.parent))
+    matrices = {name: _read(fields, path, name, used_excludes, survey) for name, fields in variants.items()}
     _check_excludes(variants, used_excludes)
     if profile == _FULL and _FULL not in matrices:
         variants[_FULL], matrices[_FULL] = top, replace(matrices[""], profile=_FULL, tier="full")
@@ -67,8 +73,15 @@ def _items(top: dict[str, Node], key: str) -> list[Node]:
     return top[key].items() if key in top else []
 
 
-def _read(top: dict[str, Node], path: Path, profile: str, used_excludes: set[int]) -> Matrix:
-    expansion = expand(top)
+def _read(
+    top: dict[str, Node],
+    path: Path,
+    profile: str,
+    used_excludes: set[int],
+    survey: Callable[[PinSettings], Survey],
+) -> Matrix:
+    pins = read_settings(top.get("pins"))
+    expansion = expand(top, lambda: survey(pins))
     used_excludes |= expansion.used_excludes
     cells = expansion.cells()
     install = tuple(map(steps.read_step, _items(top, "install")))
@@ -90,6 +103,20 @@ def _read(top: dict[str, Node], path: Path, profile: str, used_excludes: set[int
         models=tuple(item.text() for item in _items(top, "models")),
         shims=tuple(item.text() for item in _items(top, "shims")),
         installs_executorch=installs_executorch,
+        pins=pins,
+        after_bump=tuple(map(read_command, _items(top, "after_bump"))),
+        runners=_read_runners(top.get("runners")),
+    )
+
+
+def _read_runners(node: Node | None) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    entries = node.entries() if node else {}
+    return tuple(
+        (
+            SYSTEM_ALIASES.get(pattern.lower(), pattern.lower()),
+            tuple(label.text() for label in labels.items() or [labels]),
+        )
+        for pattern, labels in entries.items()
     )
 
 

@@ -3,8 +3,12 @@
 import re
 from dataclasses import dataclass, field
 from datetime import date
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from pinbump.pins import PinSettings
 
 CHANNELS = ("release", "test", "nightly", "pypi")
 BUILTIN_SUITES = ("export", "aoti", "tosa")
@@ -118,6 +122,9 @@ class Matrix:
     models: tuple[str, ...]
     shims: tuple[str, ...]
     installs_executorch: bool
+    pins: "PinSettings"
+    after_bump: tuple[tuple[str, ...], ...]
+    runners: tuple[tuple[str, tuple[str, ...]], ...]  # a pattern, and the labels of its runner
 
     @property
     def project(self) -> Path:
@@ -125,3 +132,9 @@ class Matrix:
 
     def cell(self, cell_id: str) -> Cell:
         return next(cell for cell in self.cells if cell.id == cell_id)
+
+    def runner_of(self, cell: Cell) -> tuple[str, ...]:
+        for pattern, labels in self.runners:
+            if any(fnmatchcase(name, pattern) for name in (cell.id, cell.accelerator, cell.os)):
+                return labels
+        return ()

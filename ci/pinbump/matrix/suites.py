@@ -77,13 +77,18 @@ def _builtin(name: str, node: Node) -> Suite:
 def _command(name: str, fields: dict[str, Node]) -> Suite:
     if "workers" in fields:
         raise fields["workers"].error("`workers` belongs to a pytest suite. Pass the command its own option.")
-    words = _words(fields["command"])
-    if not fields["command"].is_list and _SHELL_WORDS.intersection(words):
-        raise fields["command"].error('`command` runs with no shell. For one, write [bash, -c, "..."].')
+    words = read_command(fields["command"])
     junit = fields["junit"].text() if "junit" in fields else ""
     if PureWindowsPath(junit).anchor or ".." in PurePosixPath(junit.replace("\\", "/")).parts:
         raise fields["junit"].error("`junit` is a path inside the project, such as build/out.xml.")
     return Suite(name, "command", words, junit, timeout=_COMMAND_TIMEOUT)
+
+
+def read_command(node: Node) -> tuple[str, ...]:
+    words = _words(node)
+    if not node.is_list and _SHELL_WORDS.intersection(words):
+        raise node.error('a command runs with no shell. For one, write [bash, -c, "..."].')
+    return words
 
 
 def _words(node: Node) -> tuple[str, ...]:

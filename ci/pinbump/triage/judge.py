@@ -74,9 +74,8 @@ class Judge:
         self, cell: str, job: JobResult, effect: Verdict, headline: str = "", known: str = ""
     ) -> Problem:
         failure = job.fault.failure if job.fault else None
-        headline = headline or ": ".join(
-            filter(None, (job.state.words, failure and one_line(failure.message, 900)))
-        )
+        said = one_line(failure.message.partition("\n")[0], 900) if failure else ""
+        headline = headline or ": ".join(filter(None, (job.state.words, said)))
         known = known or self.excuses.for_job(cell, headline, failure)
         trace = short_trace(failure) if failure and failure.text else ""
         problem = Problem(
