@@ -20,6 +20,9 @@ _MARKS = {Verdict.PASS: "✓", Verdict.REGRESSION: "✕", Verdict.INCONCLUSIVE: 
 # Per section. The rest start folded, which is what keeps thousands of causes quick to lay out.
 _OPEN_ENTRIES = 10
 _WEB_LINK = re.compile(r"https?://[^\s/\\]\S*", re.IGNORECASE)
+# The environment's folder, at the start of a frame. It is the same on every line, and hides the file's name.
+_ENVIRONMENT = re.compile(r'^( *File "|)(?:[./]|[A-Z]:)[^\n:"]{0,400}?site-packages(?=[/\\])', re.M)
+_ERROR_LINES = re.compile(r"((?:^E(?: .*)?$\n?)+)", re.M)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +50,7 @@ class _Section:
     category: Category
     effect: Verdict | None
     tests: int
+    known: int
     causes: list[_Cause]
 
 
@@ -66,6 +70,7 @@ def render_html(triage: Triage) -> str:
 def _sections(triage: Triage) -> Iterator[_Section]:
     for category in Category:
         groups = [group for group in triage.causes if group.section is category]
+        groups.sort(key=lambda group: bool(group.known))  # what blocks comes first
         causes = [
             _Cause(
                 group,
@@ -78,7 +83,8 @@ def _sections(triage: Triage) -> Iterator[_Section]:
         ]
         if causes:
             effect = _blocking(*(cause.effect for cause in causes if cause.effect))
-            yield _Section(category, effect, sum(len(group.tests) for group in groups), causes)
+            known = sum(len(group.tests) for group in groups if group.known)
+            yield _Section(category, effect, sum(len(group.tests) for group in groups), known, causes)
 
 
 def _blocking(*effects: Verdict) -> Verdict | None:
@@ -101,13 +107,16 @@ def _tests(triage: Triage, group: Group) -> Iterator[_Test]:
 
 
 def _messages(group: Group) -> list[tuple[str, str]]:
-    before = group.baseline_trace or group.baseline_headline
+    traces = (group.baseline_trace or group.baseline_headline, group.trace)
+    before, now = (_ENVIRONMENT.sub(r"\1…", trace) for trace in traces)
     if group.section is Category.FIXED:
-        sides = {"Baseline": before or group.trace}
-    elif before == group.trace:
+        sides = {"Baseline": before or now}
+    elif before == now:
         sides = {"Baseline and candidate": before}
     else:
-        sides = {"Baseline": before, "Candidate": group.trace}
+        # The other new failures of this cause had no message on the baseline.
+        baseline = "Baseline, of a changed test" if group.section is Category.NEW else "Baseline"
+        sides = {baseline: before, "Candidate": now}
     return [(side, text) for side, text in sides.items() if text]
 
 
@@ -175,6 +184,7 @@ def _page() -> jinja2.Template:
         keep_trailing_newline=True,
     )
     environment.filters.update(
+        around_errors=_ERROR_LINES.split,
         number="{:,}".format,
         relative_link=_relative_link,
         token=_token,

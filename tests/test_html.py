@@ -1,0 +1,289 @@
+"""The markup of triage.html, read without a browser."""
+
+import base64
+import hashlib
+import re
+import time
+from dataclasses import fields, is_dataclass, replace
+from datetime import date
+from enum import Enum
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+from pinbump.commands.triage import read_jobs
+from pinbump.matrix.model import Known
+from pinbump.report.html import render_html
+from pinbump.results import Installed, Revision, State
+from pinbump.triage.folders import triage_jobs
+from pinbump.triage.model import (
+    Category,
+    Difference,
+    Entry,
+    Group,
+    KnownUse,
+    PastRun,
+    Problem,
+    Row,
+    Since,
+    Square,
+    Triage,
+    Verdict,
+)
+
+SCENARIOS = sorted(path.parent for path in Path(__file__).parent.glob("data/scenarios/*/expected.json"))
+BASELINE, CPU, CUDA = "baseline-cpu-py311", "test-2.12.0-cpu-py311", "test-2.12.0-cu130-py311"
+DTYPE = "RuntimeError: expected float32 but found int32"
+SHIM = "OSError: undefined symbol: aoti_torch_empty_strided"
+TRUNK = "ValueError: broken since long ago"
+CRASH = "crashed: SIGSEGV"
+REPRO = f"pinbump repro {CPU} export 'test_ops.py::test_op[0]'"
+ISSUE = "https://tracker.example/7?a=1&b=2"
+HOSTILE = (
+    "\"'></title></pre></code><script>window.hit=1</script><img src=/hit onerror=window.hit=1>"
+    "<style>*{display:none}</style>{{7*7}}\x1b[31m\x00\u202e\ud800" + "W" * 300
+)
+
+
+def entry(name, category=Category.NEW, cell=CPU, suite="export"):
+    return Entry(f"{cell}/{suite}", "test_ops", name, category, cell, suite, "", f"test_ops.py::{name}")
+
+
+def row(cell, role, torch, export, aoti, **more):
+    squares = tuple(replace(each, log=f"cells/{cell}/logs/{each.suite}.log") for each in (export, aoti))
+    installed = Installed(torch, "5e" * 32, overridden=more.pop("overridden", ()))
+    return Row(cell, role, squares, installed, seconds={"install": 12.3, "export": 1234.5}, **more)
+
+
+def sample():
+    """A run that fills every part of the page."""
+    tests = (
+        *(entry(f"test_op[{number}]") for number in range(8)),
+        entry("test_op[0]", cell=CUDA),
+        entry("test_changed", Category.CHANGED),
+        entry("test_decoder", cell=CUDA, suite="aoti"),
+        entry("test_old", Category.BROKEN_TRUNK, CUDA),
+        entry("test_excused", cell=CUDA),
+    )
+    causes = (
+        Group(
+            *("a", Category.NEW, DTYPE, (CPU, CUDA), ("export",), tuple(range(10))),
+            trace=f"test_ops.py:9: in test_op\n    meta_kernel(x)\nE   {DTYPE}",
+            baseline_headline="KeyError: 'bias'",
+            baseline_trace="E   KeyError: 'bias'",
+            repro=REPRO,
+            first_seen="2026-05-18T03:00:00Z",
+            last_passed="2.11.0",
+        ),
+        Group("b", Category.NEW, SHIM, (CUDA,), ("aoti",), (10,), SHIM, only_on="cu130"),
+        Group("c", Category.NEW, "TimeoutError: excused", (CUDA,), ("export",), (12,), known=ISSUE),
+        Group("d", Category.BROKEN_TRUNK, TRUNK, (CUDA,), ("export",), (11,), TRUNK, TRUNK, TRUNK),
+    )
+    done, red = State.COMPLETED, Verdict.REGRESSION
+    grid = (
+        row(
+            BASELINE,
+            "baseline",
+            "2.11.0",
+            Square("export", done, None, 60, 2),
+            Square("aoti", done, None, 15),
+        ),
+        row(
+            *(CPU, "candidate", "2.12.0+cpu"),
+            Square("export", done, red, 53, 9, categories={Category.NEW: 8, Category.CHANGED: 1}),
+            Square("aoti", done, Verdict.PASS, 15),
+            differences={"sympy": ("1.13", "1.14"), "triton": ("", "3.7")},
+            overridden=("executorch 1.2.0 requires torch<2.12",),
+        ),
+        row(
+            *(CUDA, "candidate", "2.12.0+cu130"),
+            Square("export", done, red, 59, 3, categories={Category.NEW: 2, Category.BROKEN_TRUNK: 1}),
+            Square("aoti", State.CRASHED, Verdict.INCONCLUSIVE, 4, 1, categories={Category.NEW: 1}),
+        ),
+    )
+    past = (PastRun("2026-05-19T03:00:00Z", red, ("2.12.0",)), PastRun("2026-05-17T03:00:00Z", Verdict.PASS))
+    return Triage(
+        *(red, "Regression: 11 new failures from 2 causes; covers 3 of 3 cells.", ("export", "aoti")),
+        *(
+            grid,
+            causes,
+            (Problem(Verdict.INCONCLUSIVE, CRASH, (CUDA,), ("aoti",), State.CRASHED, "bt"),),
+            tests,
+        ),
+        observations=(Difference("shims", "added aoti_torch_zero_", (CPU,), ("one", "two", "three")),),
+        known=(KnownUse(Known(ISSUE, date(2026, 6, 1), "*excused", reason="Slow runner."), "active", 1),),
+        notes=("The baseline's results were reused.",),
+        started="2026-05-20T03:00:00Z",
+        revision=Revision("0123456789abcdef"),
+        since=Since(past[0], appeared=(SHIM,), gone=("ImportError: no quantizer",)),
+        history=past,
+    )
+
+
+def poisoned(value):
+    """The same value with hostile text added to every string in it."""
+    if is_dataclass(value):
+        return replace(value, **{each.name: poisoned(getattr(value, each.name)) for each in fields(value)})
+    if isinstance(value, tuple):
+        return tuple(map(poisoned, value))
+    if isinstance(value, dict):
+        return {poisoned(key): poisoned(item) for key, item in value.items()}
+    return value + HOSTILE if isinstance(value, str) and not isinstance(value, Enum) else value
+
+
+def crowded(causes, tests_each):
+    tests = tuple(entry(f"test_op[{number}]") for number in range(causes * tests_each))
+    places = (tuple(range(start, start + tests_each)) for start in range(0, len(tests), tests_each))
+    first = sample().causes[0]
+    groups = tuple(replace(first, headline=f"E{n}: no", cells=(CPU,), tests=p) for n, p in enumerate(places))
+    return replace(sample(), tests=tests, causes=groups)
+
+
+class Page(HTMLParser):
+    def __init__(self, triage):
+        super().__init__()
+        self.source, self.elements, self._text = render_html(triage), [], []
+        self.feed(self.source)
+        self.text = " ".join("".join(self._text).split())
+
+    def handle_starttag(self, tag, attrs):
+        self.elements.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        if self.lasttag not in ("style", "script", "title", "option"):
+            self._text.append(data)
+
+    def values(self, tag, attribute):
+        return [attrs[attribute] for name, attrs in self.elements if name == tag and attribute in attrs]
+
+
+def test_the_page_tells_its_story_in_order():
+    marks = [
+        *(
+            "Regression: 11 new failures",
+            "as of commit 0123456789",
+            "1 cause appeared, 1 gone",
+            "no quantizer",
+        ),
+        *("excused until 2026-06-01", "8 new, 1 changed, 53 passed", "New failures", DTYPE),
+        *("first seen 2026-05-18", "last passed on torch 2.11.0", "test_op[7]", "KeyError", "meta_kernel"),
+        *(
+            REPRO,
+            "only on cu130",
+            "Problems with whole jobs",
+            CRASH,
+            "Broken trunk",
+            "Baseline and candidate",
+        ),
+        *("added aoti_torch_zero_", "sympy 1.13 → 1.14", "requires torch<2.12", "1,234.5", "were reused"),
+        "2026-05-17 03:00 UTC",
+    ]
+    assert sorted(marks, key=Page(sample()).text.index) == marks
+
+
+def test_only_a_square_that_passed_is_green():
+    excused = Problem(Verdict.PASS, "unavailable", (CPU,), known=ISSUE)
+    page = Page(replace(sample(), history=(), problems=(excused,)))
+    tones = [each.removeprefix("square ") for each in page.values("td", "class")]
+    assert tones == ["neutral", "neutral", "regression", "pass", "regression", "inconclusive"]
+    assert [tag for tag, attrs in page.elements if "pass" in attrs.get("class", "").split()] == ["td"]
+    assert page.text.count("✓") == 1
+
+
+def test_a_test_is_listed_once_for_all_its_cells():
+    page = Page(sample())
+    assert page.source.count("<code>test_ops.py::test_op[0]</code>") == 1
+    assert f"test_op[1] in {CPU}" in page.text
+    assert "test_changed changed" in page.text
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        ("/my env/lib/site-packages/torch/a.py:1: in f", "…/torch/a.py:1: in f"),
+        (r'  File "C:\env\Lib\site-packages\torch\a.py", line 1', r'File "…\torch\a.py", line 1'),
+        ("E OSError: /env/site-packages/a.so", "E OSError: /env/site-packages/a.so"),
+    ],
+)
+def test_a_frame_drops_its_environments_folder_and_an_error_keeps_it(line, shown):
+    triage = sample()
+    page = Page(replace(triage, causes=(replace(triage.causes[1], trace=f"first\n{line}\nlast"),)))
+    assert f"first {shown} last" in page.text
+
+
+def test_the_policy_admits_only_the_pages_own_style_and_script():
+    page = Page(sample())
+    policy = page.values("meta", "content")[0]
+    assert policy.startswith("default-src 'none';") and "unsafe" not in policy
+    for tag in ("style", "script"):
+        (source,) = re.findall(f"<{tag}>(.*?)</{tag}>", page.source, re.DOTALL)
+        digest = base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+        assert f"{tag}-src 'sha256-{digest}';" in policy
+
+
+def test_hostile_text_stays_text():
+    page = Page(poisoned(sample()))
+    assert {tag for tag, _ in page.elements} <= {tag for tag, _ in Page(sample()).elements}
+    assert (page.source.count("<script"), page.source.count("<style")) == (1, 1)
+    assert not [name for _, attrs in page.elements for name in attrs if name.startswith(("on", "src"))]
+    assert not re.search("[\x00\x1b\u202e\ud800]", page.source)
+    assert r"{{7*7}}\x00\u202e\ud800" in page.text
+
+
+@pytest.mark.parametrize(
+    ("link", "followed"),
+    [
+        (ISSUE, True),
+        ("HTTP://tracker.example", True),
+        *((link, False) for link in ("javascript:hit()//https://a.example", " https://a.example", "T-12")),
+        *(
+            (link, False)
+            for link in ("data:text/html,a", "//a.example", "file:///a", "https://a.example/\u202e")
+        ),
+    ],
+)
+def test_only_a_web_address_becomes_a_known_link(link, followed):
+    triage = sample()
+    triage = replace(
+        triage,
+        known=(KnownUse(Known(link, date(2026, 1, 1), "*"), "expired", 0),),
+        causes=(replace(triage.causes[2], known=link),),
+        problems=(Problem(Verdict.PASS, "unavailable", known=link),),
+        grid=(),
+    )
+    assert Page(triage).values("a", "href") == [link] * 3 * followed
+
+
+@pytest.mark.parametrize(
+    ("log", "links"),
+    [
+        ("cells/a/logs/unit.log", ["cells/a/logs/unit.log"]),
+        ("cells/a b/%2e%2e/#?.log", ["cells/a%20b/%252e%252e/%23%3F.log"]),
+        *((log, []) for log in ("", "/a", "//a.example/a", r"\\a\b", "javascript:hit()", "cells/../../a")),
+    ],
+)
+def test_a_log_link_stays_inside_the_reports_folder(log, links):
+    grid = (Row(CPU, "candidate", (Square("unit", State.COMPLETED, None, log=log),)),)
+    assert Page(Triage(Verdict.PASS, "Pass.", ("unit",), grid, (), (), ())).values("a", "href") == links
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda path: path.name)
+def test_bare_folders_show_every_test_and_no_empty_part(scenario):
+    triage = triage_jobs(read_jobs(scenario / "baseline"), read_jobs(scenario / "candidate"), date.min)
+    page = Page(triage)
+    assert triage.sentence in page.text
+    assert all(" ".join(test.label.split()) in page.text for test in triage.tests)
+    ids = [attrs["id"] for _, attrs in page.elements if "id" in attrs]
+    assert len(ids) == len(set(ids))
+    assert not {"since", "known", "environments", "time", "history"} & set(ids)
+
+
+@pytest.mark.parametrize(("causes", "tests_each"), [(1, 5000), (2000, 2)])
+def test_a_crowded_report_is_whole_and_quick(causes, tests_each):
+    triage = crowded(causes, tests_each)
+    started = time.process_time()
+    source = render_html(triage)
+    assert time.process_time() - started < 3
+    assert source.count("<code>test_ops.py::") == len(triage.tests)
+    assert source.count(" open>") < 20
