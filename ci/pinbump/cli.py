@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from pinbump import __version__
-from pinbump.arguments import bumping, running
+from pinbump.arguments import bumping, github, running
 from pinbump.errors import Exit, PinbumpError
 
 _EXIT_STATUSES = "exit status: 0 pass, 1 regression or drift, 2 bad input, 3 inconclusive, 130 interrupted"
@@ -35,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
             group(command)
         return command
 
-    for family in (running, bumping):
+    for family in (running, bumping, github):
         family.add_commands(add)
     return parser
 

@@ -1,0 +1,119 @@
+"""GitHub's REST API for one repository, with its paging and its rate limits."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from pinbump import __version__
+from pinbump.errors import PinbumpError
+from pinbump.github.event import WorkflowRun
+from pinbump.text import one_line
+
+Json = dict[str, Any]
+
+# Not POST: one that failed late may have worked, and a second would post twice.
+_RETRY = urllib3.Retry(
+    total=3,
+    backoff_factor=0.2,
+    allowed_methods=("GET", "PATCH"),
+    status_forcelist=(500, 502, 503, 504),
+    raise_on_status=False,
+    respect_retry_after_header=False,
+)
+_RATE_LIMIT_WAITS = 3
+_LONGEST_WAIT = 300
+_MOST_PAGES = 200
+
+
+class ApiError(PinbumpError):
+    pass
+
+
+class Forbidden(ApiError):
+    """The token lacks the permission, as a fork's does."""
+
+
+@dataclass
+class Api:
+    root: str  # the repository's own address in the API
+    token: str = field(repr=False)
+    sleep: Callable[[float], None] = time.sleep
+
+    @classmethod
+    def of(cls, run: WorkflowRun) -> "Api":
+        return cls(f"{run.api}/repos/{run.repository}", os.environ.get("GITHUB_TOKEN", ""))
+
+    def __post_init__(self) -> None:
+        self._session = requests.Session()
+        self._session.auth = self._authorize  # as `auth`, so that a .netrc cannot replace it
+        self._session.headers.update(
+            {
+                "Accept": "application/vnd.github+json",
+                "User-Agent": f"pinbump/{__version__}",
+                "X-GitHub-Api-Version": "2022-11-28",
+            }
+        )
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(max_retries=_RETRY))
+
+    def send(self, method: str, path: str, **fields: object) -> Json:
+        answer: Json = _body(self._request(method, f"{self.root}/{path}", json=fields))
+        return answer
+
+    def each(self, path: str, under: str = "", **query: str) -> Iterator[Json]:
+        """Every item of a list. Some lists come inside an object, `under` a key."""
+        response = self._request("GET", f"{self.root}/{path}", params={**query, "per_page": "100"})
+        for _ in range(_MOST_PAGES):
+            yield from _body(response)[under] if under else _body(response)
+            if not (url := response.links.get("next", {}).get("url")):
+                return
+            if url.split("/")[:3] != self.root.split("/")[:3]:
+                raise ApiError(f"the next page of {path} is on another host, which must not get the token")
+            response = self._request("GET", url)
+        raise ApiError(f"{path} has more than {_MOST_PAGES} pages")
+
+    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {self.token}"
+        return request
+
+    def _request(self, method: str, url: str, **options: Any) -> requests.Response:
+        doing = f"{method} {url.removeprefix(self.root)}"
+        for waits in range(_RATE_LIMIT_WAITS + 1):
+            try:
+                response = self._session.request(method, url, timeout=30, **options)
+            except requests.RequestException as error:
+                raise ApiError(f"{doing}: GitHub did not answer ({type(error).__name__})") from error
+            if response.ok:
+                return response
+            if (seconds := _wait_asked(response, waits)) is None:
+                kind = Forbidden if response.status_code == 403 else ApiError
+                raise kind(f"{doing}: HTTP {response.status_code} {one_line(response.text, 300)}")
+            if seconds > _LONGEST_WAIT or waits == _RATE_LIMIT_WAITS:
+                break
+            self.sleep(seconds)
+        raise ApiError(f"{doing}: GitHub's rate limit holds for another {seconds:.0f} s")
+
+
+def _wait_asked(response: requests.Response, waits: int) -> float | None:
+    """The seconds that a rate limit asks for, in the order that GitHub gives. None if it is not one."""
+    headers = response.headers
+    if response.status_code not in (403, 429):
+        return None
+    if headers.get("retry-after", "").isdigit():
+        return int(headers["retry-after"])
+    if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
+        return max(0, int(headers["x-ratelimit-reset"]) - time.time()) + 1
+    return 60 * 2.0**waits if response.status_code == 429 or "rate limit" in response.text else None
+
+
+def _body(response: requests.Response) -> Any:
+    try:
+        return response.json()
+    except ValueError as error:
+        raise ApiError(f"{response.url} did not answer with JSON") from error

@@ -1,0 +1,47 @@
+"""Keeping the download caches of a whole matrix inside GitHub's 10 GB.
+
+torch is left out: a nightly is used once, and a GPU build alone takes gigabytes. What remains is
+much the same for a baseline and its candidates, so they share an entry.
+"""
+
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+import uv
+
+from pinbump import storage
+from pinbump.environment.lock import Lock
+from pinbump.index.targets import Target
+from pinbump.matrix.model import Cell
+
+# Half of the limit. The rest is for the repository's other workflows.
+BUDGET = 5 * 10**9
+_DEVICE_LIBRARIES = ("nvidia-", "cuda-", "rocm", "intel-", "onemkl-", "triton", "pytorch-triton")
+
+
+def key_of(cell: Cell, lock: Lock) -> str:
+    left_out = _left_out(lock)
+    kept = sorted(each for each in lock.digests().items() if each[0] not in left_out)
+    return f"pinbump-{Target.of(cell).system}-{cell.python}-{storage.short_hash(str(kept))}"
+
+
+def share(keys: Iterable[str]) -> int:
+    return BUDGET // len(set(keys))
+
+
+def trim(folder: Path, lock: Lock, limit: int) -> bool:
+    """Make uv's cache fit in `limit` bytes, and say whether it is worth saving."""
+    # `prune --ci` keeps only what was built from source, which is the slowest to get again.
+    for step in (["clean", *_left_out(lock)], ["prune", "--ci"]):
+        command = [uv.find_uv_bin(), "cache", *step, "--cache-dir", str(folder), "--no-config"]
+        if subprocess.run(command, capture_output=True, check=False).returncode:
+            return False
+        if 0 < sum(file.lstat().st_size for file in folder.rglob("*") if file.is_file()) <= limit:
+            return True
+    return False
+
+
+def _left_out(lock: Lock) -> list[str]:
+    device = (entry for entry in lock.rest if entry["name"].startswith(_DEVICE_LIBRARIES))
+    return [entry["name"] for entry in (*lock.held, *device)]

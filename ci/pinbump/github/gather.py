@@ -1,0 +1,103 @@
+"""The report job's merge. The plan says which cells count and by what policy; artifacts give only results."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pinbump import storage
+from pinbump.environment.lock import sha256_of
+from pinbump.errors import InputError
+from pinbump.github.artifacts import Upload
+from pinbump.github.executions import Execution
+from pinbump.matrix.model import COMPANIONS_JOB, Cell
+from pinbump.results import CellResult, Fault, JobResult, Run, State
+from pinbump.runs.base import deleted_tests
+from pinbump.runs.folder import RESULT_FILE, RunFolder
+from pinbump.runs.merge import Merged
+from pinbump.runs.scope import Request, load_scope
+from pinbump.triage.cells import stand_in
+
+
+@dataclass(frozen=True)
+class Gathering:
+    plan: RunFolder
+    run: Run
+    uploads: Mapping[str, Upload]
+    executions: Mapping[str, Execution]  # empty if GitHub could not be asked
+    attempt: int
+    unpacked: RunFolder
+
+    def merged(self) -> Merged:
+        cells = [cell for cell in self.run.cells if cell.id not in self.run.deselected_cells]
+        sources = {cell.id: [self.plan.cell(cell.id), self.unpacked.cell(cell.id)] for cell in cells}
+        results = {cell.id: self.plan.read_result(cell.id) or self._result_of(cell) for cell in cells}
+        return Merged(self.run, results, sources)
+
+    def _result_of(self, cell: Cell) -> CellResult:
+        upload, execution = self.uploads.get(cell.id), self.executions.get(cell.id)
+        absent = execution.state if execution else State.MISSING
+        status = f" (GitHub says: {execution.outcome.replace('_', ' ')})" if execution else ""
+        if not upload:
+            return stand_in(cell, self.run, absent, f"its job left no result{status}")
+        if execution and execution.supersedes(upload.attempt):
+            why = f"attempt {execution.attempt} of its job left no result{status}"
+            return stand_in(cell, self.run, absent, why)
+        if not execution and upload.attempt < self.attempt:
+            why = f"its result is from attempt {upload.attempt}, and GitHub did not say if it ran again"
+            return stand_in(cell, self.run, State.MISSING, why)
+        try:
+            result = self._read(cell, upload)
+        except storage.UnreadableFile as error:
+            why = str(error).replace(str(self.unpacked.cell(cell.id) / RESULT_FILE), RESULT_FILE)
+            return stand_in(cell, self.run, State.UNREADABLE, f"its artifact cannot be used: {why}")
+        # A suite that the change added is left out on the merge base. Nothing else may be.
+        may_skip = cell.role == "baseline" and bool(self.run.revision.merge_base)
+
+        def settled(job: JobResult) -> JobResult:
+            if job.state is State.PENDING or (job.state is State.DESELECTED and not may_skip):
+                return replace(job, state=absent, fault=Fault.said(f"its job did not run this suite{status}"))
+            return replace(job, deleted=())
+
+        jobs = (job for job in result.jobs if job.suite in (COMPANIONS_JOB, *self.run.suites))
+        return replace(result, run=self.run, jobs=tuple(map(settled, jobs)))
+
+    def _read(self, cell: Cell, upload: Upload) -> CellResult:
+        upload.unpack(self.unpacked.cell(cell.id))
+        result = storage.read_json(self.unpacked.cell(cell.id) / RESULT_FILE, CellResult)
+        lock = self.plan.read_lock(cell.id)
+        torch = result.installed.torch_sha256 if result.installed else ""
+        if result.cell != cell:
+            raise storage.UnreadableFile("it is another cell's")
+        if result.run.revision.commit != self.run.revision.commit:
+            raise storage.UnreadableFile("it is not of the plan's commit")
+        ran = result.installed or any(job.tests for job in result.jobs)
+        if not lock or (ran and torch != sha256_of(lock.entry("torch"))):
+            raise storage.UnreadableFile("it is not of the plan's torch wheel")
+        return result
+
+
+def with_deleted_tests(merged: Merged, plan: RunFolder, checkout: Path) -> Merged:
+    """Tell the tests that a pull request removed from those that its torch lost.
+
+    That takes both sides' results, which no cell has. The checkout is read, and none of it runs.
+    """
+    if not merged.run.revision.merge_base:
+        return merged
+    try:
+        scope = load_scope(Request(checkout / merged.run.matrix_file, from_run=plan.path))
+    except InputError as error:
+        note = f"Tests that the change deleted count as lost: {error}"
+        return replace(merged, run=replace(merged.run, notes=(*merged.run.notes, note)))
+
+    def marked(result: CellResult, job: JobResult) -> JobResult:
+        baseline = merged.results.get(result.cell.baseline)
+        if not baseline or not (before := baseline.job(job.suite)):
+            return job
+        old, new = scope.matrix_of(baseline.cell).project, scope.matrix.project
+        return replace(job, deleted=deleted_tests(before, job, old, new))
+
+    results = {
+        cell_id: replace(result, jobs=tuple(marked(result, job) for job in result.jobs))
+        for cell_id, result in merged.results.items()
+    }
+    return replace(merged, results=results)

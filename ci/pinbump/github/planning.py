@@ -1,0 +1,92 @@
+"""The plan job: resolve once, lock every cell for its own machine, and list the jobs."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pinbump.environment.failure import SetupFailed
+from pinbump.environment.lock import Lock
+from pinbump.errors import InputError
+from pinbump.github import cache
+from pinbump.github.pythons import install_pythons
+from pinbump.index.targets import Target
+from pinbump.matrix.model import Cell, Matrix
+from pinbump.platforms import DEFAULT_SYSTEM, SYSTEMS
+from pinbump.results import Fault, State
+from pinbump.runs.cell_run import CellRun, Unavailable
+from pinbump.runs.pipeline import open_context, plan_cells
+from pinbump.runs.scope import Scope
+
+JOB_LIMIT = 256
+HOSTED_RUNNERS = {
+    "linux-x86_64": "ubuntu-latest",
+    "linux-aarch64": "ubuntu-24.04-arm",
+    "macos-arm64": "macos-latest",
+    "windows-x86_64": "windows-latest",
+}
+# uv would lock for macOS 13, and so refuse the wheels that need a later one.
+_LOCKING_DEFAULTS = {"MACOSX_DEPLOYMENT_TARGET": "15.0"}
+
+
+@dataclass(frozen=True)
+class CellJob:
+    """One entry of the workflow's job matrix."""
+
+    cell: str
+    runner: tuple[str, ...]
+    cache_key: str
+    cache_bytes: int
+
+
+def plan_jobs(scope: Scope, out: Path) -> list[CellJob]:
+    """Write the plan. A cell that cannot be locked gets its result there, and no job."""
+    if len(scope.cells) > JOB_LIMIT:
+        raise InputError(
+            f"{scope.run.matrix_file} has {len(scope.cells)} cells, and GitHub runs at most {JOB_LIMIT} "
+            "jobs in a matrix. Split it into profiles, and call the workflow once for each."
+        )
+    runners = {cell.id: runner_of(scope.matrix, cell) for cell in scope.cells}
+    install_pythons(scope.cells)
+    locks = _lock_cells(scope, out)
+    keys = {cell.id: cache.key_of(cell, locks[cell.id]) for cell in scope.cells if cell.id in locks}
+    return [CellJob(cell, runners[cell], key, cache.share(keys.values())) for cell, key in keys.items()]
+
+
+def runner_of(matrix: Matrix, cell: Cell) -> tuple[str, ...]:
+    if labels := matrix.runner_of(cell):
+        return labels
+    if cell.accelerator != "cpu":
+        raise InputError(
+            f"{matrix.path.name}: {cell.id} needs a runner with that device. "
+            f"Name its label: `runners: {{{cell.accelerator}: LABEL}}`."
+        )
+    return (HOSTED_RUNNERS[cell.os or DEFAULT_SYSTEM],)
+
+
+def _lock_cells(scope: Scope, out: Path) -> dict[str, Lock]:
+    env = {cell_id: _LOCKING_DEFAULTS | own for cell_id, own in scope.matrix.cell_env.items()}
+    context = open_context(replace(scope, matrix=replace(scope.matrix, cell_env=env)), out)
+    context.folder.clear(cell.id for cell in scope.matrix.cells)
+    plan_cells(context, scope.cells)
+    runs: dict[str, CellRun] = {}
+    locks: dict[str, Lock] = {}
+    for cell in scope.cells:
+        run = runs[cell.id] = CellRun(context, cell, runs.get(cell.baseline))
+        with contextlib.closing(run):
+            try:
+                locks[cell.id] = run.lock(_platform_options(cell))
+                context.folder.write_lock(cell.id, locks[cell.id], scope.matrix_of(cell).project)
+            except Unavailable as unavailable:
+                run.end(State.UNAVAILABLE, Fault.said(str(unavailable)))
+            except SetupFailed as failed:
+                run.end(State.SETUP_FAILED, failed.fault)
+    return locks
+
+
+def _platform_options(cell: Cell) -> list[str]:
+    target = Target.of(cell)
+    # Only an interpreter can tell uv of the free-threaded ABI.
+    python = (
+        ["--python", cell.python] if cell.python.endswith("t") else ["--python-version", target.full_python]
+    )
+    return [*python, "--python-platform", SYSTEMS[target.system].uv_platform]

@@ -1,0 +1,75 @@
+"""Talking to the runner that executes this step: outputs, the summary and workflow commands."""
+
+import contextlib
+import os
+import re
+import sys
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from pinbump.errors import InputError
+from pinbump.report.terminal import inert
+
+# What is written to these files changes the later steps of the job.
+_COMMAND_FILES = ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
+_MESSAGE_LIMIT = 4096
+_SHORTEST_MASK = 8  # GitHub drops any job output that holds a masked word
+
+
+def command(name: str, message: str, **properties: str) -> str:
+    def escaped(text: str) -> str:
+        return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+
+    pairs = (
+        f"{key}={escaped(value).replace(':', '%3A').replace(',', '%2C')}"
+        for key, value in properties.items()
+        if value
+    )
+    return f"::{name} {','.join(pairs)}".rstrip() + f"::{escaped(message)}"
+
+
+def annotate(level: str, message: str, title: str = "pinbump", file: str = "") -> None:
+    print(command(level, inert(message)[:_MESSAGE_LIMIT], title=inert(title), file=file), flush=True)
+
+
+def set_outputs(**outputs: object) -> None:
+    for name, value in outputs.items():
+        end = uuid.uuid4().hex  # no value can hold it, so none can add an output of its own
+        _append("GITHUB_OUTPUT", f"{name}<<{end}\n{value}\n{end}\n")
+
+
+def add_summary(markdown: str) -> None:
+    _append("GITHUB_STEP_SUMMARY", markdown)
+
+
+def _append(variable: str, text: str) -> None:
+    if path := os.environ.get(variable):
+        with Path(path).open("ab") as file:
+            file.write(text.encode("utf-8", "replace"))
+
+
+def export_secrets() -> None:
+    """A reusable workflow gets none of its caller's variables, so they come as NAME=value lines."""
+    for number, line in enumerate(os.environ.pop("PINBUMP_ENV", "").splitlines(), 1):
+        if found := re.fullmatch(r"\s*([A-Za-z_]\w*)=(.*)", line):
+            os.environ[found[1]] = found[2]
+            if len(found[2].strip()) >= _SHORTEST_MASK:  # the runner masks only the secret's whole lines
+                print(command("add-mask", found[2]), flush=True)
+        elif line.strip():
+            raise InputError(f"line {number} of the secret `env` is not NAME=value.")
+
+
+@contextlib.contextmanager
+def shielded() -> Iterator[None]:
+    """While the project's code runs, the runner obeys nothing in the log, and its files are not named."""
+    resume = uuid.uuid4().hex
+    hidden = {name: os.environ.pop(name) for name in _COMMAND_FILES if name in os.environ}
+    print(command("stop-commands", resume), flush=True)
+    try:
+        # The runner reads the two streams in no fixed order, so only one is used.
+        with contextlib.redirect_stderr(sys.stdout):
+            yield
+    finally:
+        print(f"\n::{resume}::", flush=True)
+        os.environ.update(hidden)
