@@ -8,7 +8,7 @@ install:
   - executorch==1.6.0
   - torchao==0.18.0
   - tosa-tools==2026.11.0
-pins: {ignore: [ci/pinbump]} # its comments show pins as examples
+pins: {ignore: [ci, docs, reports, tests]} # their pins are examples
 
 profiles:
   # The same question on the release channel, whose CPU wheels are far smaller than PyPI's.

@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -31,9 +32,13 @@ def project(index, tmp_path, tmp_path_factory, monkeypatch):
             or "proxy" in name.lower()
         ):
             monkeypatch.delenv(name)
-    shared = tmp_path_factory.getbasetemp()
+    # Compiling the standard library once, and not in every test, saves a second each.
+    (bytecode := tmp_path_factory.getbasetemp() / "bytecode").mkdir(exist_ok=True)
+    (cache := tmp_path / "pinbump cache").mkdir()
+    with contextlib.suppress(OSError):
+        (cache / "bytecode").symlink_to(bytecode, target_is_directory=True)
     variables = {
-        "PINBUMP_CACHE_DIR": shared / "pinbump cache",
+        "PINBUMP_CACHE_DIR": cache,
         "PINBUMP_DEVICES": "",
         "UV_CACHE_DIR": tmp_path / "uv cache",
         "UV_HTTP_RETRIES": "0",

@@ -6,6 +6,11 @@ from pinbump.arguments import options
 
 
 def add_commands(add: options.AddCommand) -> None:
+    init = add("init", "write a matrix.yaml for the project in this folder")
+    init.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR")
+    init.add_argument("--github", action="store_true", help="also write GitHub Actions workflows")
+    init.add_argument("--repository", metavar="OWNER/pinbump@REF", help="where the workflows find pinbump")
+
     running = (
         options.matrix_options,
         options.test_options,

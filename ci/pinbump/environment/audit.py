@@ -1,6 +1,6 @@
 """What an environment really holds, and which requirements were overridden to hold torch in place."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -15,9 +15,10 @@ from pinbump.matrix.model import Step
 from pinbump.matrix.steps import as_requirement, flatten, local_path
 
 
-def metadata_folders(venv: Path) -> list[Path]:
+def metadata_folders(venv: Path, packages: Collection[str] | None = None) -> list[Path]:
+    folders = [*venv.glob("lib/*/site-packages/*.dist-info"), *venv.glob("Lib/site-packages/*.dist-info")]
     return sorted(
-        [*venv.glob("lib/*/site-packages/*.dist-info"), *venv.glob("Lib/site-packages/*.dist-info")]
+        f for f in folders if packages is None or canonicalize_name(f.name.partition("-")[0]) in packages
     )
 
 

@@ -1,14 +1,15 @@
 """Building a cell's environment, or reusing it while its lock is unchanged."""
 
 import contextlib
+import glob
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from importlib import metadata
 from pathlib import Path
 
 import filelock
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pinbump import storage
@@ -77,10 +78,7 @@ def contents_of(venv: Path) -> str:
 def torch_stamp(environment: Environment) -> list[tuple[str, int]]:
     """Changes if a test reinstalls any of the torch family."""
     held = {entry["name"] for entry in environment.lock.held}
-    folders = (
-        f for f in metadata_folders(environment.venv) if canonicalize_name(f.name.partition("-")[0]) in held
-    )
-    return [(folder.name, folder.stat().st_mtime_ns) for folder in folders]
+    return [(folder.name, folder.stat().st_mtime_ns) for folder in metadata_folders(environment.venv, held)]
 
 
 @dataclass
@@ -130,6 +128,7 @@ class Builder:
                 code = self._refresh_source(lock)
                 if not self._source.copies or not before or before.code != code:
                     self._installer(scratch).rebuild_local(lock)
+                    self._forget_bytecode(entry["name"] for entry in lock.rest if "directory" in entry)
             self.say("probing torch")
             environment = Environment(self.cell, self.folder, self._source.workdir, lock, self._env)
             audit = Audit(self._venv, Target.of(self.cell))
@@ -199,6 +198,14 @@ class Builder:
         )
         self._installer(scratch).install(lock)
 
+    def _forget_bytecode(self, packages: Iterable[str]) -> None:
+        """Python would take a file of the same size, reinstalled within the second, for the old one."""
+        for folder in metadata_folders(self._venv, set(packages)):
+            cached = bytecode_folder(folder.parent)
+            for file in metadata.PathDistribution(folder).files or ():
+                for stale in (cached / file.parent).glob(f"{glob.escape(file.stem)}.*.pyc"):
+                    stale.unlink(missing_ok=True)
+
     def _stage(self, partial: Lock) -> Path:
         before, now = self._state(), self._state_for(partial)
         if (
@@ -214,7 +221,7 @@ class Builder:
         self, lock: Lock, wheels: tuple[Wheel, ...], preferred: Mapping[str, str]
     ) -> tuple[Wheel, ...]:
         """The family again, if the lock shows a package that should have been listed as a companion."""
-        found = {e["name"]: e["version"] for e in lock.rest if e["name"] in _BOUND_TO_TORCH and "index" in e}
+        found = {e["name"]: e["version"] for e in lock.rest if e["name"] in _BOUND_TO_TORCH and "wheels" in e}
         if not found:
             return ()
         pin = replace(self.cell.pin, companions=(*self.cell.pin.companions, *map(Companion, found)))

@@ -13,7 +13,7 @@ import tomli
 
 from pinbump.environment import lock as locks
 from pinbump.environment.lock import Entry, Lock
-from pinbump.environment.source import Source
+from pinbump.environment.source import Source, computes_requirements
 from pinbump.environment.uv import Uv
 from pinbump.index.family import Wheel
 from pinbump.index.targets import Target
@@ -160,12 +160,19 @@ class Locker:
             *options,
         ]
         arguments += [*self.python_options, *build_options(self.uv, self._held, self.source, self.scratch)]
+        entries = self._resolve(arguments, output)
+        # uv watches only setup.py and pyproject.toml, but computed requirements can come from any file.
+        local = (entry for entry in entries if "directory" in entry)
+        if computed := [
+            e["name"] for e in local if computes_requirements(self.source.locate(e["directory"]["path"]))
+        ]:
+            entries = self._resolve([*arguments, *(f"--refresh-package={name}" for name in computed)], output)
+        return [self._finish(entry) for entry in entries]
+
+    def _resolve(self, arguments: Sequence[str | Path], output: Path) -> list[Entry]:
         self.uv.run("resolving `install`", arguments, project_step=True)
         entries = tomli.loads(output.read_text("utf-8")).get("packages", [])
-        return [
-            self._finish(e)
-            for e in locks.with_paths(entries, lambda p: self.source.from_project(self.scratch / p))
-        ]
+        return locks.with_paths(entries, lambda path: self.source.from_project(self.scratch / path))
 
     def _finish(self, entry: Entry) -> Entry:
         if "index" in entry:

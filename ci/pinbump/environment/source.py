@@ -11,6 +11,7 @@ import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tomli
 
@@ -25,12 +26,20 @@ _BUILD_OUTPUT = re.compile(
 _BUILD_TABLE = re.compile(r"(?ms)^\[build-system\].*?(?=^\[|\Z)")
 
 
-def build_requirements(folder: Path) -> list[str]:
+def _pyproject(folder: Path) -> dict[str, Any]:
     try:
-        requires = tomli.loads((folder / "pyproject.toml").read_text("utf-8-sig"))["build-system"]["requires"]
-        return [str(line) for line in requires]
-    except (OSError, ValueError, KeyError, TypeError):
-        return []  # uv explains a malformed file
+        return tomli.loads((folder / "pyproject.toml").read_text("utf-8-sig"))
+    except (OSError, ValueError):
+        return {}  # uv explains a malformed file
+
+
+def build_requirements(folder: Path) -> list[str]:
+    return [str(line) for line in _pyproject(folder).get("build-system", {}).get("requires", [])]
+
+
+def computes_requirements(folder: Path) -> bool:
+    project = _pyproject(folder).get("project")
+    return not project or any(field.endswith("dependencies") for field in project.get("dynamic", []))
 
 
 def local_projects(steps: Collection[Step], project: Path) -> Iterator[tuple[Step, Path]]:

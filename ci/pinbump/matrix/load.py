@@ -13,7 +13,7 @@ from pinbump.matrix import steps
 from pinbump.matrix.axes import SYSTEM_ALIASES
 from pinbump.matrix.cells import expand
 from pinbump.matrix.model import Indexes, Matrix, Suite
-from pinbump.matrix.nodes import Node, read_document
+from pinbump.matrix.nodes import Node, parse_document, read_document
 from pinbump.matrix.policy import read_policy
 from pinbump.matrix.suites import default_suites, read_command, read_suites
 from pinbump.pins import PinSettings, Survey, read_settings, scan
@@ -30,17 +30,29 @@ _FULL = "full"
 _DEFAULT_RERUNS = 5
 
 
-def load_matrix(path: Path, profile: str = "", *, profile_may_be_missing: bool = False) -> Matrix:
-    """Check the whole file, every profile included, and return the matrix of one."""
-    document = read_document(path)
+def load_matrix(
+    path: Path, profile: str = "", *, profile_may_be_missing: bool = False, pins_may_be_missing: bool = False
+) -> Matrix:
+    """Check the whole file, every profile included, and return the matrix of one.
+
+    With `pins_may_be_missing` nothing will be run, so the file, its pins and its paths need not exist.
+    """
+    stand_in = parse_document(b"{baseline: latest, candidates: latest}", str(path))
+    document = stand_in if pins_may_be_missing and not path.exists() else read_document(path)
     try:
-        return _load(document, path.absolute(), profile, profile_may_be_missing)
+        top = stand_in.fields(PROFILE_KEYS) if pins_may_be_missing else {}
+        top |= document.fields((*PROFILE_KEYS, "profiles"), _ALIASES)
+        fields, matrix = _choose(document, top, path.absolute(), profile, profile_may_be_missing)
     except RecursionError:
         raise document.error("anchors refer to each other in a loop. Break it.") from None
+    if not pins_may_be_missing:
+        _check_paths(fields, matrix)
+    return replace(matrix, indexes=_read_indexes(fields.get("indexes"), expand_variables=True))
 
 
-def _load(document: Node, path: Path, profile: str, may_be_missing: bool) -> Matrix:
-    top = document.fields((*PROFILE_KEYS, "profiles"), _ALIASES)
+def _choose(
+    document: Node, top: dict[str, Node], path: Path, profile: str, may_be_missing: bool
+) -> tuple[dict[str, Node], Matrix]:
     profiles = top.pop("profiles").entries() if "profiles" in top else {}
     variants = {"": top} | {
         name: top | node.fields(PROFILE_KEYS, _ALIASES) for name, node in profiles.items()
@@ -63,10 +75,7 @@ def _load(document: Node, path: Path, profile: str, may_be_missing: bool) -> Mat
         raise InputError(
             f"{document.file} has no profile `{profile}`. {suggest(profile, {*profiles, _FULL})}"
         )
-    _check_paths(variants[profile], matrices[profile])
-    return replace(
-        matrices[profile], indexes=_read_indexes(variants[profile].get("indexes"), expand_variables=True)
-    )
+    return variants[profile], matrices[profile]
 
 
 def _items(top: dict[str, Node], key: str) -> list[Node]:

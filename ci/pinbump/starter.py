@@ -1,0 +1,100 @@
+"""A first matrix.yaml for a project, from what its files show."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import tomli
+
+from pinbump.errors import InputError
+from pinbump.pins import Survey
+
+_COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
+_TEST_EXTRAS = ("test", "tests", "testing", "dev")
+_REQUIREMENT_FILES = (
+    "requirements.txt",
+    *(f"requirements{joint}{kind}.txt" for kind in _TEST_EXTRAS for joint in "-_/"),
+    *(f"{kind}{joint}requirements.txt" for kind in _TEST_EXTRAS for joint in "-_/"),
+)
+
+
+def starter_matrix(project: Path, survey: Survey) -> tuple[str, list[str]]:
+    """The file's text, and what its reader must still decide."""
+    baseline, channel, advice = _baseline(survey)
+    pyproject = _pyproject(project)
+    lines = [
+        "# Is it safe to move this project's PyTorch pin? `pinbump run` answers.",
+        baseline,
+        "candidates:",
+        f"  - {{channel: {channel}, torch: latest}}",
+        "  # - {channel: nightly, torch: latest}",
+        "accelerators: [cpu] # also cu130, rocm7.2, xpu, ...",
+    ]
+    if companions := [name for name in _COMPANIONS if survey.live(name)]:
+        lines.append(f"companions: [{', '.join(companions)}] # from torch's index, matched to torch")
+    if steps := _install_steps(project, pyproject):
+        lines += ["install: # in order; torch stays put", *(f"  - {json.dumps(step)}" for step in steps)]
+    lines += ["suites:", "  export: builtin", "  aoti: builtin # needs a C++ compiler"]
+    if tests := _test_paths(project, pyproject):
+        lines.append(
+            f"  unit: {{pytest: {json.dumps(tests, ensure_ascii=False)}, timeout: 600}} # seconds per test"
+        )
+    else:
+        lines.append("  # unit: {pytest: tests}")
+        advice.append("No tests were found. Add yours under `suites`.")
+    return "\n".join(lines) + "\n", advice
+
+
+def _baseline(survey: Survey) -> tuple[str, str, list[str]]:
+    try:
+        if pinned := survey.current():
+            return f"baseline: repo # read from the project's own pin, today {pinned[0]}", pinned[1], []
+        why = "The project pins no exact torch."
+    except InputError:
+        why = "The project's torch pins disagree; `pinbump pins` shows where."
+    line = "baseline: {channel: pypi, torch: latest} # write the version that you test on today"
+    return line, "pypi", [f"{why} Write today's version as `baseline`."]
+
+
+def _pyproject(project: Path) -> dict[str, Any]:
+    try:
+        return tomli.loads((project / "pyproject.toml").read_text("utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise InputError(f"{project / 'pyproject.toml'}: {error}. Mend it first.") from None
+
+
+def _install_steps(project: Path, pyproject: dict[str, Any]) -> list[str]:
+    steps = [f"-r {name}" for name in _REQUIREMENT_FILES if (project / name).is_file()]
+    groups = pyproject.get("dependency-groups", {})
+    group = next((groups[name] for name in _TEST_EXTRAS if name in groups), [])
+    steps += [requirement for requirement in group if isinstance(requirement, str)]
+    setup = project / "setup.py"
+    if not setup.is_file() and not pyproject.keys() & {"project", "build-system"}:
+        return steps
+    script = setup.read_text("utf-8", "replace") if setup.is_file() else ""
+    extras = [
+        *pyproject.get("project", {}).get("optional-dependencies", {}),
+        *re.findall(r"""["'](\w+)["']\s*:""", script),
+    ]
+    extra = next((f"[{name}]" for name in _TEST_EXTRAS if name in extras), "")
+    declared = "torch" in str(pyproject.get("build-system", {}).get("requires", ""))
+    if re.search(r"(?m)^(import|from) torch\b", script) and not declared:
+        return [*steps, "setuptools", f"--no-build-isolation -e .{extra}"]
+    return [*steps, f"-e .{extra}"]
+
+
+def _test_paths(project: Path, pyproject: dict[str, Any]) -> list[str]:
+    settings = pyproject.get("tool", {}).get("pytest", {})
+    named = settings.get("ini_options", settings).get("testpaths", [])
+    paths = [
+        path for path in (named.split() if isinstance(named, str) else named) if (project / path).exists()
+    ]
+    for pattern in ("tests", "test", "*/tests", "*/test", "src/*/tests", "test_*.py"):
+        found = (
+            path for path in sorted(project.glob(pattern)) if path.is_file() or any(path.rglob("*test*.py"))
+        )
+        paths = paths or [path.relative_to(project).as_posix() for path in found]
+    return paths

@@ -1,0 +1,44 @@
+"""The README's two runs, on real wheels from PyPI. `nox -s real_wheels` runs these."""
+
+import json
+import subprocess
+import sys
+
+from support.project import REPOSITORY
+
+INCIDENT = "FoldAndAnnotateQParamsPass: expected scalar type torch.float32 but found torch.int32"
+LEAST_TESTS = {"export": 12, "aoti": 4, "tosa": 16}
+
+
+def run_matrix(out, *arguments):
+    command = [sys.executable, "-m", "nox", "-s", "matrix", "--", "--out", out, *arguments]
+    status = subprocess.run(command, cwd=REPOSITORY).returncode
+    return status, json.loads((out / "triage.json").read_text("utf-8"))
+
+
+def versions(triage, package):
+    return [row["installed"]["packages"][package] for row in triage["grid"]]
+
+
+def test_the_default_matrix_passes_with_every_suite_run_in_both_cells(tmp_path):
+    status, triage = run_matrix(tmp_path)
+    assert (status, triage["verdict"]) == (0, "pass")
+    assert (versions(triage, "torch"), versions(triage, "executorch")) == (
+        ["2.15.0", "2.16.0"],
+        ["1.6.0"] * 2,
+    )
+    for row in triage["grid"]:
+        passed = {square["suite"]: square["passed"] for square in row["squares"]}
+        assert all(passed[suite] >= least for suite, least in LEAST_TESTS.items()), passed
+
+
+def test_the_replay_finds_the_real_incident(tmp_path):
+    status, triage = run_matrix(tmp_path, "--profile", "replay-2.12")
+    assert (status, triage["verdict"]) == (1, "regression")
+    assert (versions(triage, "torch"), versions(triage, "executorch")) == (
+        ["2.11.0", "2.12.0"],
+        ["1.2.0"] * 2,
+    )
+    assert any(INCIDENT in cause["headline"] for cause in triage["causes"] if cause["section"] == "new")
+    new_failures = (tmp_path / "triage.md").read_text("utf-8").partition("\n## New failures")[2]
+    assert INCIDENT in new_failures.partition("\n## ")[0]

@@ -1,0 +1,45 @@
+"""Results made by hand, for tests that need no process."""
+
+from datetime import date
+
+from pinbump.matrix.cells import cell_id
+from pinbump.matrix.model import Cell, Pin, Policy
+from pinbump.outcomes import Failure, Outcome, TestResult
+from pinbump.results import CellResult, Installed, JobResult, Run, State
+from pinbump.triage.cells import triage_run
+
+TODAY = date(2026, 8, 1)
+
+
+def passing(name):
+    return TestResult("c", name, Outcome.PASSED)
+
+
+def skipped(name, reason=""):
+    return TestResult("c", name, Outcome.SKIPPED, skip_reason=reason)
+
+
+def failing(name, message="ValueError: bad"):
+    return TestResult("c", name, Outcome.FAILED, (Failure(message),))
+
+
+def matrix_results(places, policy=None, torch="2.13.0.dev20260801", started="2026-08-01T00:00"):
+    """`places` maps (accelerator, Python) to both sides' tests or jobs, or is one such pair."""
+    jobs = {}
+    for place, sides in (places if isinstance(places, dict) else {("cpu", "3.11"): places}).items():
+        old, new = Pin("release-2.11.0", "release", "2.11.0"), Pin("nightly-latest", "nightly", "latest")
+        baseline = Cell(cell_id(f"baseline-{old.label}", (*place, "")), "baseline", old, *place)
+        candidate = Cell(cell_id(new.label, (*place, "")), "candidate", new, *place, baseline=baseline.id)
+        for cell, side in zip((baseline, candidate), sides, strict=True):
+            jobs[cell] = (
+                side if isinstance(side, JobResult) else JobResult("unit", State.COMPLETED, tuple(side))
+            )
+    run = Run(started, tuple(jobs), ("unit",), policy=policy or Policy())
+    installed = {"baseline": Installed("2.11.0", "a"), "candidate": Installed(torch, "b")}
+    return run, {
+        c.id: CellResult(c, run, (job,), installed[c.role] if job.tests else None) for c, job in jobs.items()
+    }
+
+
+def matrix_triage(places, policy=None):
+    return triage_run(*matrix_results(places, policy), TODAY)

@@ -1,0 +1,54 @@
+"""--base: a pull request that changes both the code and the pin."""
+
+from support.project import BASELINE, CANDIDATE
+
+BEFORE = """
+import pytest, torch, mylib
+def test_adapted(): assert mylib.WRITTEN_FOR in torch.__version__
+def test_deleted(): pass
+@pytest.mark.parametrize("kind", ["kept", "dropped"])
+def test_kinds(kind): pass
+if "2.11" in torch.__version__:
+    def test_hidden_by_torch(): pass
+"""
+SUITES = {"unit": {"pytest": "tests", "workers": 0}}
+
+
+def test_the_baseline_runs_the_merge_bases_code_on_its_pin(project):
+    project.serve_releases()
+    project.matrix(suites=SUITES, candidates="2.13.0")
+    project.write(
+        {
+            "mylib.py": "WRITTEN_FOR = '2.11'",
+            "tests/test_a.py": BEFORE,
+            "tests/test_b.py": "def test_file(): pass",
+        }
+    )
+    fork = project.commit()
+    project.write({"mylib.py": "main has moved on"})
+    project.commit()
+    project.git("checkout", "-q", "-b", "bump", fork)
+    project.matrix(suites=SUITES, baseline="2.12.0", candidates="2.13.0")
+    after = BEFORE.replace("def test_deleted(): pass\n", "").replace(', "dropped"', "")
+    project.write({"mylib.py": "WRITTEN_FOR = '2.12'", "tests/test_a.py": after})
+    (project.root / "tests/test_b.py").unlink()
+    head = project.commit()
+
+    done = project.run("--base", "main", "--only-pin")
+    assert [row["cell"] for row in done.triage["grid"]] == [BASELINE, CANDIDATE], done
+    deleted = dict.fromkeys(["test_deleted", "test_file", "test_kinds[dropped]"], "deleted")
+    assert (done.status, done.categories) == (3, deleted | {"test_hidden_by_torch": "lost"})
+    assert f"as of commit {head[:10]} with merge base {fork[:10]}" in done.markdown
+
+    project.write({"tests/test_a.py": after.partition('if "2.11"')[0]})
+    assert project.run("--base", "main", "--only-pin").status == 0
+    assert project.git("status", "--porcelain") == "M tests/test_a.py"
+    assert len(project.plan("--base", "main")["cells"]) == 3
+
+
+def test_an_unknown_base_is_bad_input(project):
+    project.matrix()
+    assert "needs a git repository" in project.run("--base", "main").stderr
+    project.commit()
+    done = project.run("--base", "origin/main")
+    assert (done.status, "Fetch it first" in done.stderr) == (2, True)

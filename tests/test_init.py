@@ -1,0 +1,37 @@
+import yaml
+
+from pinbump.matrix.load import load_matrix
+from support.wheels import PY
+
+
+def test_init_finds_the_pin_the_install_steps_and_the_tests(project):
+    pyproject = """
+        [project]
+        name = "mine"
+        dependencies = ["torch==2.11.0", "torchvision==0.26.0"]
+        optional-dependencies = {docs = [], test = ["pytest"]}
+    """
+    project.write({"pyproject.toml": pyproject, "requirements-dev.txt": "six", "mine/tests/test_a.py": ""})
+    assert project.pinbump("init").status == 0
+    matrix = load_matrix(project.root / "matrix.yaml")
+    assert [cell.id for cell in matrix.cells] == [f"baseline-pypi-2.11.0-cpu-{PY}", f"pypi-latest-cpu-{PY}"]
+    assert [companion.name for companion in matrix.cells[1].pin.companions] == ["torchvision"]
+    assert [step.requirements for step in matrix.install] == [("-r requirements-dev.txt",), ("-e .[test]",)]
+    assert matrix.suites[-1].arguments == ("mine/tests",)
+
+
+def test_init_says_what_it_could_not_find(project):
+    project.write({"setup.py": "import torch"})
+    done = project.pinbump("init")
+    assert ("pins no exact torch" in done.stderr, "No tests" in done.stderr) == (True, True)
+    assert not load_matrix(project.root / "matrix.yaml").install[-1].isolated
+
+
+def test_init_overwrites_nothing(project):
+    nightly = ".github/workflows/pinbump-nightly.yml"
+    project.write({"matrix.yaml": "mine", nightly: "mine"})
+    assert project.pinbump("init").status == 2
+    assert project.pinbump("init", "--github", "--repository", "us/pinbump@v1").status == 0
+    assert [(project.root / name).read_text() for name in ("matrix.yaml", nightly)] == ["mine", "mine"]
+    workflow = yaml.safe_load((project.root / ".github/workflows/pinbump-pull-request.yml").read_text())
+    assert workflow["jobs"]["pinbump"]["uses"].startswith("us/pinbump/.github/workflows/")
