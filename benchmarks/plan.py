@@ -67,9 +67,8 @@ def main() -> None:
         links = {len(index.pages[page]) for page in pages}
         print(f"{len(plan['cells'])} cells, {len(pages)} pages of {links} links")
         print(f"most fetches of one page: {max(pages.values())}")
-        print(
-            f"median {statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f}, {RUNS} runs)"
-        )
+        spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
+        print(f"median {statistics.median(seconds):.2f} s ({spread}, {RUNS} runs)")
 
 
 if __name__ == "__main__":
