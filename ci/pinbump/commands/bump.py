@@ -90,10 +90,8 @@ def _scope(today: Today, proposal: Proposal, request: Request) -> Scope:
     assert proposal.old  # validating without today's pin has been refused
     scope = scope_of(bump_matrix(today.matrix, proposal.old, proposal.new), request)
     left_out = {place_of(c) for c in today.matrix.cells} - {place_of(c) for c in scope.matrix.cells}
-    notes = [
-        f"Not tested on {' '.join(filter(None, place))}: the matrix has no {proposal.new.channel} candidate there"
-        for place in sorted(left_out)
-    ]
+    why = f"the matrix has no {proposal.new.channel} candidate there"
+    notes = [f"Not tested on {' '.join(filter(None, place))}: {why}" for place in sorted(left_out)]
     return replace(scope, run=replace(scope.run, notes=(*scope.run.notes, *notes)))
 
 

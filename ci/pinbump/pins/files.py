@@ -14,7 +14,10 @@ _FOREIGN_FOLDERS = frozenset(
     | {"third_party", "third-party", "thirdparty", "3rdparty", "vendor", "vendored", "_vendor"}
 )
 # A folder that holds one of these is another repository, an environment, a build, or a run of pinbump.
-_FOREIGN_MARKS = (".git", "pyvenv.cfg", "conda-meta", "CMakeCache.txt", "PKG-INFO", "triage.json")
+_FOREIGN_MARKS = (
+    *(".git", "pyvenv.cfg", "conda-meta", "CMakeCache.txt", "PKG-INFO"),
+    *("triage.json", "bisect.json"),
+)
 
 
 def project_files(root: Path, ignore: tuple[str, ...]) -> list[str]:

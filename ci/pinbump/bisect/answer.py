@@ -1,0 +1,122 @@
+"""What a bisection found. bisect.json is this, and the reports are drawn from it."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from pinbump.bisect.search import breaks
+from pinbump.bisect.symptoms import Judgement, Symptom
+from pinbump.causes import short_trace
+from pinbump.results import Installed
+
+_COMPARE = "https://github.com/pytorch/pytorch/compare"
+
+
+@dataclass(frozen=True)
+class Step:
+    version: str
+    channel: str
+    outcome: str  # good, bad or skipped
+    reason: str
+    cell: str
+    sha256: str = ""
+    commit: str = ""
+    resumed: bool = False  # its result is that of an interrupted bisection
+
+
+@dataclass(frozen=True)
+class BreakCause:
+    headline: str
+    suite: str
+    tests: tuple[str, ...]
+    nodeid: str  # of the first test, if pytest ran it
+    trace: str
+
+
+@dataclass(frozen=True)
+class Break:
+    last_good: str  # the last wheel without these causes; after an earlier break it fails for others
+    first_bad: str
+    suspects: tuple[str, ...]  # the wheels between the two that gave no answer: any may be the first bad
+    compare: str
+    causes: tuple[BreakCause, ...]
+    # Each other package that had to change with torch, with both versions.
+    differences: dict[str, tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Answer:
+    last_good: str | None
+    first_bad: str | None
+    breaks: tuple[Break, ...]
+    steps: tuple[Step, ...]
+    skipped: tuple[str, ...]
+    place: str = ""
+    problem: str = ""  # why there is no answer
+    notes: tuple[str, ...] = ()
+
+    def step(self, version: str) -> Step:
+        return next(step for step in self.steps if step.version == version)
+
+
+@dataclass(frozen=True)
+class Tried:
+    step: Step
+    judgement: Judgement
+    installed: Installed | None
+
+
+def seen_in(tried: Mapping[int, Tried]) -> dict[int, frozenset[Symptom] | None]:
+    return {place: None if t.judgement.skipped else t.judgement.symptoms for place, t in tried.items()}
+
+
+def answer_of(versions: Sequence[str], tried: Mapping[int, Tried], problem: str = "") -> Answer:
+    found = tuple(
+        _break(tried[low], tried[high], versions[low + 1 : high])
+        for low, high in ([] if problem else breaks(seen_in(tried)))
+    )
+    return Answer(
+        found[0].last_good if found else None,
+        found[0].first_bad if found else None,
+        found,
+        tuple(each.step for each in tried.values()),
+        tuple(versions[place] for place in sorted(tried) if tried[place].judgement.skipped),
+        problem=problem,
+    )
+
+
+def _break(before: Tried, after: Tried, between: Sequence[str]) -> Break:
+    old, new = (each.installed.packages if each.installed else {} for each in (before, after))
+    names = sorted({*old, *new} - {"torch"}) if old and new else []
+    ends = [_ref(each.step) for each in (before, after)]
+    return Break(
+        before.step.version,
+        after.step.version,
+        tuple(between),
+        f"{_COMPARE}/{'...'.join(ends)}" if all(ends) else "",
+        _causes(after.judgement.symptoms - before.judgement.symptoms),
+        {name: (old.get(name, ""), new.get(name, "")) for name in names if old.get(name) != new.get(name)},
+    )
+
+
+def _ref(step: Step) -> str:
+    """A wheel in which the project did not build was never asked for its commit. A release has a tag."""
+    if re.fullmatch(r"[0-9a-f]{7,40}", step.commit):
+        return step.commit
+    return f"v{step.version}" if step.channel in ("release", "pypi") else ""
+
+
+def _causes(symptoms: Collection[Symptom]) -> tuple[BreakCause, ...]:
+    by_cause: dict[str, list[Symptom]] = {}
+    for symptom in sorted(symptoms, key=lambda each: (each.suite, each.label, each.cause)):
+        by_cause.setdefault(symptom.cause, []).append(symptom)
+    return tuple(
+        BreakCause(
+            (first := same[0]).headline,
+            first.suite,
+            tuple(symptom.label for symptom in same),
+            first.nodeid,
+            short_trace(first.failure),
+        )
+        for same in by_cause.values()
+    )

@@ -1,0 +1,162 @@
+"""What a bisection is asked: its ends, its place and its tests, from the arguments or the last report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from pinbump import storage
+from pinbump.bisect.symptoms import Selection
+from pinbump.errors import InputError
+from pinbump.matrix.axes import exact_version, normal_version
+from pinbump.matrix.cells import place_of
+from pinbump.matrix.load import load_matrix
+from pinbump.matrix.model import COMPANIONS_JOB, Cell, Matrix
+from pinbump.platforms import lacking_here
+from pinbump.runs.folder import LATEST, REPORTS, TRIAGE_FILE, RunFolder
+from pinbump.runs.scope import Request, scope_of, select_cells, shown_path
+from pinbump.text import one_line
+from pinbump.triage.model import Category, Triage, Verdict
+
+
+@dataclass(frozen=True)
+class End:
+    version: Version
+    channel: str
+
+
+@dataclass(frozen=True)
+class Question:
+    matrix: Matrix
+    template: Cell  # the baseline whose place and companions every step has
+    env: dict[str, str]
+    good: End
+    bad: End
+    channel: str  # of the wheels between the ends
+    selection: Selection
+    keyword: str = ""
+    from_report: bool = False
+
+
+def ask(request: Request, good: str, bad: str, channel: str) -> Question:
+    """`good`, `bad` and `channel` are as typed, and may be empty."""
+    question = _from_matrix(request, _typed("--bad", bad)) if bad else _from_report(request)
+    matrix = question.matrix
+    if good:
+        question = replace(question, good=_end(_typed("--good", good), matrix), from_report=False)
+    elif not question.good.channel:
+        raise InputError(f"the baseline of {matrix.path.name} is no exact version. Give --good.")
+    ends = [question.good, question.bad]
+    if channel and channel != "nightly":
+        ends = [end if end.version.is_devrelease else replace(end, channel=channel) for end in ends]
+    if ends[0].version >= ends[1].version:
+        raise InputError(
+            f"the good version, {ends[0].version}, must be older than the bad one, {ends[1].version}."
+        )
+    between = channel or ("nightly" if ends[0].channel == "nightly" else ends[1].channel)
+    return replace(question, good=ends[0], bad=ends[1], channel=between, keyword=request.keyword)
+
+
+def _typed(option: str, text: str) -> Version:
+    try:
+        version = exact_version(normal_version(text))
+    except ValueError as error:
+        raise InputError(f"{option}: {error}") from None
+    if not version:
+        raise InputError(f"{option} takes an exact version such as 2.12.0, not `{one_line(text)}`.")
+    return version
+
+
+def _end(version: Version, matrix: Matrix) -> End:
+    """A version is on the channel where the matrix has it, or else on the baseline's."""
+    if version.is_devrelease:
+        return End(version, "nightly")
+    pins = [cell.pin for cell in matrix.cells if not cell.pin.wheel and cell.pin.channel != "nightly"]
+    named = (pin.channel for pin in pins if exact_version(pin.torch) == version)
+    return End(version, next(named, "pypi" if pins and pins[0].channel == "pypi" else "release"))
+
+
+def _runnable(cells: Sequence[Cell]) -> Cell:
+    """The first of these that this machine can run."""
+    reasons = [lacking_here(cell.accelerator, cell.os) for cell in cells]
+    if all(reasons):
+        raise InputError(f"{cells[0].id} cannot be bisected here: {reasons[0]}.")
+    return cells[reasons.index("")]
+
+
+def _whole_suites(matrix: Matrix, request: Request) -> Selection:
+    suites = scope_of(matrix, replace(request, cells=())).suites
+    return dict.fromkeys([*([] if request.suites or request.keyword else [COMPANIONS_JOB]), *suites])
+
+
+def _from_matrix(request: Request, bad: Version) -> Question:
+    if request.from_run:
+        raise InputError("--from takes the bad version from a report. Give it or --bad, not both.")
+    matrix = load_matrix(request.matrix, request.profile)
+    chosen = select_cells(matrix, request.cells)
+    baseline = _runnable([cell for cell in matrix.cells if cell.id in chosen and cell.role == "baseline"])
+    today = exact_version(baseline.pin.torch)
+    good = End(today, baseline.pin.channel) if today else End(bad, "")
+    env = matrix.cell_env[baseline.id]
+    return Question(matrix, baseline, env, good, _end(bad, matrix), "", _whole_suites(matrix, request))
+
+
+def _from_report(request: Request) -> Question:
+    folder = RunFolder(request.from_run or request.matrix.parent / REPORTS / LATEST)
+    if not (folder.path / TRIAGE_FILE).is_file():
+        raise InputError(
+            f"there is no report in {folder.path} to take the versions from. "
+            "Give --good and --bad, or name a run with --from."
+        )
+    run, triage = folder.read_run(), storage.read_json(folder.path / TRIAGE_FILE, Triage)
+    named = request.matrix != Request.matrix or not Path(run.matrix_file).is_file()
+    matrix = load_matrix(request.matrix if named else Path(run.matrix_file), request.profile or run.profile)
+    suites = _whole_suites(matrix, request)
+    chosen = select_cells(replace(matrix, cells=run.cells), request.cells)
+    failing = {
+        cell: selection
+        for cell in run.cells
+        if cell.id in chosen and not cell.pin.wheel and (selection := _failing(triage, cell, suites))
+    }
+    if not failing:
+        raise InputError(
+            f"the report in {shown_path(folder.path)} has no new failure on a wheel of an index. "
+            "Give --good and --bad."
+        )
+    bad = _runnable(list(failing))
+    baseline = next(cell for cell in run.cells if cell.id == bad.baseline)
+    alike = [cell for cell in matrix.cells if place_of(cell) == place_of(bad)] or matrix.cells
+    good = _reported_end(folder, baseline)
+    env = matrix.cell_env[alike[0].id]
+    return Question(
+        matrix, baseline, env, good, _reported_end(folder, bad), "", failing[bad], from_report=True
+    )
+
+
+def _reported_end(folder: RunFolder, cell: Cell) -> End:
+    """The version that the cell had in that run, whatever `latest` means by now."""
+    result = folder.read_result(cell.id)
+    lock = None if result and result.installed else folder.read_lock(cell.id)
+    version = result.installed.torch if result and result.installed else lock and lock.versions["torch"]
+    if not (found := Version(Version(version).public) if version else exact_version(cell.pin.torch)):
+        raise InputError(f"the report does not say which torch {cell.id} had. Give --good and --bad.")
+    return End(found, cell.pin.channel)
+
+
+def _failing(triage: Triage, cell: Cell, suites: Selection) -> Selection:
+    tests: dict[str, list[str]] = {}
+    for test in triage.tests:
+        if test.cell == cell.id and test.category in (Category.NEW, Category.CHANGED) and not test.known:
+            tests.setdefault(test.suite, []).append(test.nodeid)
+    jobs = {
+        suite
+        for problem in triage.problems
+        if problem.effect is Verdict.REGRESSION and cell.id in problem.cells
+        for suite in problem.suites
+    }
+    return {
+        suite: tuple(tests[suite]) if suite in tests and all(tests[suite]) else None
+        for suite in suites
+        if suite in tests or suite in jobs
+    }

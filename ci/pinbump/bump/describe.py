@@ -1,0 +1,68 @@
+"""A bump for people: on the terminal, and as the description of a pull request."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from pinbump.bump.proposal import Proposal
+from pinbump.pins import Edits
+from pinbump.report.markdown import code_block, code_span, render_markdown
+from pinbump.text import count, one_line
+from pinbump.triage.model import Triage
+
+# GitHub takes 65,536 characters for a description. These share them out.
+_REPORT_LIMIT, _DIFF_LIMIT, _LIST_LIMIT = 35_000, 15_000, 10_000
+
+
+def title(proposal: Proposal) -> str:
+    old, new = proposal.old, proposal.new
+    origin = f" from {old.torch}" if old and old.torch != new.torch else ""
+    channel = f" ({new.channel})" if old and old.channel != new.channel else ""
+    return f"Bump torch{origin} to {new.torch}{channel}"
+
+
+def versions(proposal: Proposal) -> Iterator[str]:
+    old, new = proposal.old, proposal.new
+    yield f"torch {f'{old.torch} ({old.channel}) ' if old else ''}→ {new.torch} ({new.channel})"
+    for name, decision in proposal.decisions.items():
+        before = decision.before.version.removeprefix("==")
+        yield f"{name} {before} → {decision.after.version}" if decision.moves else f"{name} stays at {before}"
+
+
+def left_alone(proposal: Proposal, edits: Edits) -> list[str]:
+    lines = [f"{each.file}:{each.line}: {each.reason}" for each in edits.left_alone]
+    mentioned = {each.package for each in edits.changes} | {each.package for each in edits.left_alone}
+    for name, decision in proposal.decisions.items():
+        if name not in mentioned and (decision.moves or decision.doubt):
+            moves = f"{name} has to move to {decision.after.version}: change it by hand"
+            lines.append(f"`companions` in the matrix: {decision.doubt or moves}")
+    return [one_line(line) for line in lines]
+
+
+def pull_request(
+    proposal: Proposal, edits: Edits, triage: Triage | None, after_bump: Sequence[Sequence[str]]
+) -> str:
+    """Markdown whose first line is the title."""
+    parts = [f"# {title(proposal)}", "\n".join(f"- {line}" for line in versions(proposal))]
+    if not triage:
+        parts.append("**Not validated.** The wheels exist, and no test was run on them.")
+    elif not triage.complete:
+        parts.append("**Validated in part.** Not every test of the matrix was run.")
+    if lines := left_alone(proposal, edits):
+        parts += [
+            "## Left alone",
+            _within("\n".join(f"- [ ] {code_span(line)}" for line in lines), _LIST_LIMIT),
+        ]
+    parts += [
+        f"## Edits to {count(len(edits.files), 'file')}",
+        code_block(_within(edits.diff(), _DIFF_LIMIT)),
+    ]
+    if after_bump:
+        commands = ", ".join(code_span(shlex.join(command)) for command in after_bump)
+        parts.append(f"Then these ran, and no test has seen what they changed: {commands}")
+    if triage:
+        parts.append(f"## Evidence\n\n##{render_markdown(triage, _REPORT_LIMIT).rstrip()}")
+    return "\n\n".join(parts) + "\n"
+
+
+def _within(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[:limit].rpartition("\n")[0] + "\n\n(cut to fit)"

@@ -1,0 +1,134 @@
+"""From what the user typed to an exact torch and its companions, all of whose wheels exist."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from pinbump.bump.cells import bump_matrix, templates
+from pinbump.bump.companions import Companions, Decision
+from pinbump.bump.today import Today
+from pinbump.errors import InputError, PinbumpError
+from pinbump.index.family import Family, Lacking, wanted_versions
+from pinbump.index.http import Outage
+from pinbump.index.reader import IndexReader
+from pinbump.index.resolve import Unavailable, resolve
+from pinbump.index.targets import Target
+from pinbump.matrix.axes import exact_version, normal_version, pin_label
+from pinbump.matrix.model import LATEST, Companion, Pin
+from pinbump.pins import Move, plan_edits
+from pinbump.runs import pipeline
+
+
+@dataclass(frozen=True)
+class Proposal:
+    old: Pin | None
+    new: Pin  # with the companions that its cells hold, at the versions that get written
+    decisions: dict[str, Decision]
+    move: Move
+
+
+class Proposer:
+    def __init__(self, today: Today, reader: IndexReader, typed: str, channel: str, commit: str) -> None:
+        self._today, self._reader, self._commit = today, reader, commit
+        try:
+            self._wanted = normal_version(typed)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        self._channel = channel or _channel_for(self._wanted, today.pin)
+        cells = templates(today.matrix, self._channel, self._wanted)
+        self._targets = list(dict.fromkeys(map(Target.of, cells)))
+        self._listed = {each.name: each for each in today.matrix.cells[0].pin.companions}
+
+    def propose(self, say: Callable[[str], None]) -> Proposal | None:
+        """None if today's pin is already the newest complete one."""
+        try:
+            exact = exact_version(self._wanted)
+            return self._exactly(exact) if exact else self._newest(say)
+        except Outage as outage:
+            raise PinbumpError(self._reader.access.redactor()(f"{outage}. Nothing was changed.")) from None
+
+    def _exactly(self, version: Version) -> Proposal:
+        # This refuses a wrong channel or commit before the network is used.
+        plan_edits(self._today.survey, Move(str(version), self._channel, commit=self._commit))
+        try:
+            return self._for(version)
+        except Lacking as lacking:
+            raise self._incomplete(str(version), lacking) from None
+
+    def _newest(self, say: Callable[[str], None]) -> Proposal | None:
+        pages = (self._reader.builds(self._channel, "torch", target) for target in self._targets)
+        versions = {v for builds in pages for v in wanted_versions(self._wanted, self._channel, builds)}
+        old = self._today.pin
+        pinned = exact_version(old.torch) if old else None
+        first_lack = None
+        for version in sorted(versions, reverse=True):
+            if old and version == pinned and old.channel == self._channel:
+                return None
+            # `latest` never moves a pin back, except from a nightly to a release.
+            is_older = pinned and version < pinned and (version.is_devrelease or not pinned.is_devrelease)
+            if is_older and self._wanted == LATEST:
+                return None
+            try:
+                return self._for(version)
+            except Lacking as lacking:
+                say(f"Passed over {version}: {lacking}")
+                first_lack = first_lack or lacking
+        raise self._incomplete(self._wanted, first_lack)
+
+    def _incomplete(self, wanted: str, lacking: Lacking | None) -> PinbumpError:
+        """If torch itself is missing, the resolver can name the nearest versions and other channels."""
+        pin = self._pin(wanted)
+        matrix = bump_matrix(self._today.matrix, pin, pin)
+        ids = [cell.id for cell in matrix.cells if cell.role == "candidate"]
+        answers = resolve(matrix, self._reader, pipeline.today(), ids).cells.values()
+        why = next((str(answer) for answer in answers if isinstance(answer, Unavailable)), f"{lacking}.")
+        return PinbumpError(f"the wheels of torch {wanted} on {self._channel} are not complete: {why}")
+
+    def _pin(self, version: str) -> Pin:
+        return Pin(pin_label(self._channel, version), self._channel, version)
+
+    def _check(self, pin: Pin) -> None:
+        for target in self._targets:
+            Family(self._reader, self._today.matrix.project, pin, target).wheels(Version(pin.torch), {})
+
+    def _for(self, version: Version) -> Proposal:
+        today, new = self._today, self._pin(str(version))
+        self._check(new)
+        old_channel = today.pin.channel if today.pin else ""
+        companions = Companions(self._reader, today.matrix.project, self._targets, new, old_channel)
+        decisions = {
+            name: companions.decide(replace(listed, version=pinned))
+            for name, pinned in today.companions.items()
+            if pinned and not (listed := self._listed.get(name, Companion(name))).wheel
+        }
+        held = {name: each for name, each in decisions.items() if each.moves or name in self._listed}
+        new = replace(new, companions=tuple((self._listed | {n: d.after for n, d in held.items()}).values()))
+        self._check(new)
+        undecided = {name: each.doubt for name, each in decisions.items() if each.doubt} | {
+            name: f"{name} is pinned by its source, which names no torch: check that it works with {version}"
+            for name, pinned in today.companions.items()
+            if not pinned
+        }
+        moved = {name: each.after.version for name, each in decisions.items() if each.moves}
+        move = Move(str(version), self._channel, moved, self._commit, undecided)
+        return Proposal(self._baseline(held), new, decisions, move)
+
+    def _baseline(self, held: dict[str, Decision]) -> Pin | None:
+        if not (old := self._today.pin):
+            return None
+        companions = dict(self._listed)
+        for name, decision in held.items():
+            if decision.before.channel or name in companions:
+                # Where its metadata was read need not be where today's cells install it from.
+                own = companions[name].channel if name in companions else ""
+                from_pypi = decision.before.channel == "pypi" != self._channel
+                companions[name] = replace(decision.before, channel=own or ("pypi" if from_pypi else ""))
+        return replace(old, companions=tuple(companions.values()))
+
+
+def _channel_for(wanted: str, today: Pin | None) -> str:
+    exact = exact_version(wanted)
+    if exact and exact.is_devrelease:
+        return "nightly"
+    return "release" if not today or (exact and today.channel == "nightly") else today.channel
