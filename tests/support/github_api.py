@@ -125,6 +125,11 @@ class GitHub:
         raise Refused(404, "Not Found")
 
 
+def served_github():
+    with GitHub() as github:
+        yield github
+
+
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass

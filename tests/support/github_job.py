@@ -26,6 +26,11 @@ AWAIT_KILL = """
 import os, time
 if "KILL_ME" in os.environ: open(os.environ["KILL_ME"], "w").close(); time.sleep(600)
 """
+# They print the arguments of the pinbump command that they would run.
+_PRINTING_TOOLS = r"""
+pinbump() { printf '%s\0' "$@"; }
+nox() { pinbump github cell "${4:5:${#4}-6}" "${@:6}"; }
+"""
 
 
 def load(path):
@@ -46,6 +51,10 @@ class Job:
         self.workspace, self.temp = folder / "work", folder / "temp"
         self.workspace.mkdir(parents=True)
         self.temp.mkdir()
+        # Compiled Python is all that the runners share. It saves seconds, and holds no results.
+        self._bytecode = (Path(os.environ["PINBUMP_CACHE_DIR"]) / "bytecode").resolve()
+        (folder / "home" / "pinbump").mkdir(parents=True)
+        (folder / "home" / "pinbump" / "bytecode").symlink_to(self._bytecode)
         self.contexts = contexts | {"runner": {"temp": str(self.temp)}, "steps": {}}
         self.log = self.summary = ""
         self.killed = self.has_tools = False
@@ -138,11 +147,12 @@ class Job:
             "PINBUMP_CACHE_DIR": self.folder / "home" / "pinbump",
             "UV_CACHE_DIR": self.folder / "home" / "uv",
             "UV_PYTHON_DOWNLOADS": "never",
+            "PYTHONPYCACHEPREFIX": self._bytecode,
+            "PYTHONDONTWRITEBYTECODE": "",
             **({"KILL_ME": self.folder / "waiting"} if self.fate else {}),
         }
         env = {n: text_of(v) for n, v in {**os.environ, **self.run.variables, **variables, **own}.items()}
-        quick = script.startswith("pinbump ") and not self.run.real_processes
-        status = self._in_process(script, env) if quick else self._bash(script, env)
+        status = (self._bash if self.fate or self.run.real_processes else self._in_process)(script, env)
         self.summary += summary.read_text("utf-8")
         return status == 0, outputs_in(output.read_text("utf-8"))
 
@@ -162,8 +172,10 @@ class Job:
 
     def _in_process(self, script, env):
         """bash expands the step and this process runs it, which saves a second of imports."""
-        echo = "pinbump() { printf '%s\\0' \"$@\"; }; " + script
-        words = subprocess.check_output(["bash", "-uc", echo], env=env, encoding="utf-8").split("\0")[:-1]
+        printed = subprocess.check_output(
+            ["bash", "-uc", _PRINTING_TOOLS + script], env=env, encoding="utf-8"
+        )
+        words = printed.split("\0")[:-1]
         before, log = Path.cwd(), io.StringIO()
         with (
             mock.patch.dict(os.environ, env),

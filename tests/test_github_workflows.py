@@ -1,0 +1,189 @@
+"""The real workflow files, run job by job, against a loopback GitHub."""
+
+import json
+import sys
+
+import pytest
+
+from support.github_api import served_github
+from support.github_job import AWAIT_KILL
+from support.github_syntax import commands_in
+from support.github_workflow import WorkflowRun, adopted
+from support.project import BASELINE, CANDIDATE, script
+from support.wheels import PY, pack, torch
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the steps are run by bash")
+github = pytest.fixture(served_github)
+
+NEW = "import os, torch\nNEW = torch.__version__.startswith('2.12')\n"
+UNIT = {"unit": {"pytest": "tests", "workers": 0}}
+TESTS = r"""
+def test_old(): raise ValueError("broken since long ago")
+def test_new():
+    if NEW: raise RuntimeError("found int32\n::error::forged\n##[error]forged")
+def test_fixed(): assert NEW
+def test_the_runner_is_out_of_reach(): assert not {"GITHUB_OUTPUT", "GITHUB_TOKEN"} & set(os.environ)
+"""
+
+
+def essence(triage):
+    """A report without its times, and without the folder that its repro lines name."""
+    grid = [row | {"seconds": None} for row in triage["grid"]]
+    causes = [cause | {"repro": cause["repro"].partition("--from")[0]} for cause in triage["causes"]]
+    return triage | {"grid": grid, "causes": causes, "started": None}
+
+
+def test_the_jobs_merge_into_the_report_of_a_local_run(project, github):
+    project.serve_releases()
+    project.matrix(candidates=["2.12.0", "2.14.0"], suites=UNIT, reruns=0)
+    project.write({"tests/test_a.py": NEW + TESTS})
+    project.commit()
+    local = project.run()
+    run = WorkflowRun(github, project.root, adopted("nightly"))
+    run.real_processes = True
+    run.start()
+    assert essence(run.triage) == essence(local.triage), run
+    assert local.triage["sentence"].startswith("Regression: 1 new failure from 1 cause, unavailable")
+    # The unavailable cell has no job, and failed tests fail only the report.
+    assert run.conclusions == dict.fromkeys(["plan", BASELINE, CANDIDATE, "publish"], "success") | {
+        "report": "failure"
+    }
+    kept = {"triage.html", "triage.md", *(f"cells/{CANDIDATE}/{n}" for n in ("pylock.toml", "logs/unit.log"))}
+    assert kept <= run.files("-report").keys()
+    assert run.jobs["report"].summary.encode() == run.files("-report")["triage.md"]
+
+    commands = commands_in("\n".join(job.log for job in run.jobs.values()))
+    assert [command.split(" ")[0] for command in commands] == ["::error"] * 2 + ["::warning"] * 2
+    assert commands[1].startswith("::error title=New failures::RuntimeError: found int32")
+    [issue] = github.issues
+    assert (issue["state"], "found int32" in issue["body"]) == ("open", True)
+    [cached] = run.caches.values()
+    assert ("_pytest" in cached, "torch" in cached) == (True, False)
+
+    # The next night, torch is mended.
+    project.matrix()
+    project.commit()
+    later = WorkflowRun(github, project.root, adopted("nightly")).start()
+    assert later.green, later
+    assert [past["verdict"] for past in later.triage["history"]] == ["regression"]
+    assert [each["state"] for each in github.issues] == ["closed"]
+
+
+def test_killed_jobs_and_damaged_artifacts_are_never_a_pass(project, github):
+    project.serve_releases()
+    project.matrix(suites={"first": script("pass"), "second": script(AWAIT_KILL)})
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly")).start(fates={CANDIDATE: "cancelled"})
+    assert (run.green, run.states(CANDIDATE)) == (False, ["completed", "cancelled"]), run
+    assert run.start(again=[CANDIDATE]).green, run
+
+    # The runner dies before it uploads. The pass of the attempt before must not stand in.
+    run.start(again=[CANDIDATE], fates={CANDIDATE: "lost"})
+    assert (run.triage["verdict"], run.states(CANDIDATE)) == ("inconclusive", ["missing"] * 2)
+    assert run.states(BASELINE) == ["completed"] * 2
+    github.faults = [(404, "Not Found", {})] * 2
+    assert not run.start(again=["report"]).green
+    assert run.start(again=[CANDIDATE]).green
+
+    name = f"attempt{run.attempt}-{CANDIDATE}"
+    artifact, files = run.artifact(name), run.files(name)
+    whole, result = artifact.data, json.loads(files["result.json"])
+
+    def with_result(**changes):
+        return pack(files | {"result.json": json.dumps(result | changes)})
+
+    first, second = result["jobs"]
+    damaged = {
+        "not a whole archive": whole[: len(whole) // 2],
+        "Bad CRC": whole.replace(b'"completed"', b'"completes"'),
+        "result.json cannot be read": pack({"result.json": files["result.json"][:200]}),
+        "in format 99": with_result(format=99),
+        "another cell's": run.artifact(BASELINE).data,
+        "plan's torch wheel": with_result(installed=result["installed"] | {"torch_sha256": "0" * 64}),
+        "plan's commit": with_result(run=result["run"] | {"revision": {"commit": "0" * 40}}),
+    }
+    for why, artifact.data in damaged.items():
+        run.start(again=["report"])
+        assert (run.green, run.states(CANDIDATE)) == (False, ["unreadable"] * 2), why
+        assert (why in run.jobs["report"].summary, run.states(BASELINE)) == (True, ["completed"] * 2), why
+
+    # An artifact cannot narrow the run or excuse itself.
+    known = {"known": [{"link": "x", "expires": "2999-01-01", "cell": "*"}]}
+    lenient = result["run"] | {"policy": known, "require_all": False, "suites": ["first"]}
+    left_out = [[{"suite": "second", "state": state}] for state in ("deselected", "not_run_here")]
+    for jobs in ([], *left_out):
+        artifact.data = with_result(run=lenient, jobs=[first, *jobs])
+        assert run.start(again=["report"]).triage["verdict"] == "inconclusive"
+    artifact.data = with_result(run=lenient, jobs=[first, second])
+    assert run.start(again=["report"]).green
+    assert github.issues == []
+
+
+def test_a_pull_request_is_judged_against_its_merge_base(project, github):
+    project.serve_releases()
+    tests = (
+        NEW + "def test_kept(): assert not NEW\ndef test_secret(): assert os.environ['KEY'] == 'hush-hush'\n"
+    )
+    project.matrix(suites=UNIT, candidates=["2.14.0"])
+    project.write({"tests/test_a.py": tests + "def test_removed(): pass\n"})
+    project.commit()
+    project.git("checkout", "-q", "-b", "bump")
+    project.matrix(suites=UNIT | {"added": script("pass")}, baseline="2.12.0", candidates=["2.14.0"])
+    project.write({"tests/test_a.py": tests})
+    project.commit()
+    number = github.add_issue(pull_request={})["number"]
+    secrets = {"env": "KEY=hush-hush"}
+    run = WorkflowRun(github, project.root, adopted("pull-request"), number, True, secrets).start()
+
+    categories = {test["name"]: test["category"] for test in run.triage["tests"]}
+    assert categories == {"test_kept": "new", "test_removed": "deleted"}, run
+    assert [row["cell"] for row in run.triage["grid"]] == [BASELINE, CANDIDATE]
+    assert json.loads(run.files(CANDIDATE)["result.json"])["jobs"][0]["reruns"]
+    assert "::error title=New failures,file=tests/test_a.py::" in run.jobs["report"].log
+    assert (commands_in(run.jobs[CANDIDATE].log), run.caches) == (["::add-mask::hush-hush"], {})
+    # On a fork's token there is no comment, and the verdict stands.
+    assert (github.comments, run.conclusions["publish"], run.green) == ([], "success", False)
+    assert run.jobs["report"].summary.startswith("# ❌ Regression")
+    assert "::notice" in run.jobs["publish"].log
+
+    run.fork = False
+    run.start(again=["report"]).start(again=["report"])
+    [comment] = github.comments
+    assert "❌ Regression" in comment["body"]
+
+    # A push that breaks the matrix must not leave the old verdict standing.
+    project.matrix(candidates=[])
+    project.commit()
+    broken = WorkflowRun(github, project.root, adopted("pull-request"), number).start()
+    assert (broken.conclusions["plan"], broken.conclusions["report"]) == ("failure", "failure")
+    assert "::error title=pinbump::" in broken.jobs["plan"].log
+    assert (github.comments, "left no readable plan" in comment["body"]) == ([comment], True)
+
+
+def test_an_empty_job_matrix_is_still_reported(project, github):
+    project.matrix()
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly")).start()
+    assert (run.needs["cell"]["result"], run.green) == ("skipped", False), run
+    assert (run.triage["verdict"], run.states(CANDIDATE)) == ("inconclusive", ["unavailable"])
+
+
+def test_a_cell_on_a_runner_without_its_device_is_not_a_pass(project, index, github):
+    index.add("release", torch("2.11.0+cu130"), torch("2.12.0+cu130"), accelerator="cu130")
+    project.matrix(accelerators=["cpu", "cu130"], runners={"cu130": "no-gpu-here"})
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly"), cell="release*cu130*").start()
+    cell = f"release-2.12.0-cu130-{PY}"
+    assert (run.conclusions[cell], run.states(cell), run.green) == ("failure", ["not_run_here"], False), run
+    assert "not every cell ran" in run.jobs["report"].summary
+
+
+def test_the_action_runs_the_whole_matrix_in_one_job(project, github):
+    project.serve_releases(new="raise_it = True")
+    project.matrix(suites={"smoke": script("import torch; assert not hasattr(torch, 'raise_it')")}, reruns=0)
+    project.commit()
+    job = WorkflowRun(github, project.root, adopted("nightly")).runner("one", {}, {})
+    job.checkout({})
+    ok, outputs = job.composite(".", {})
+    assert (ok, outputs["verdict"]) == (False, "regression"), job
+    assert job.summary == (project.root / outputs["report"] / "triage.md").read_text("utf-8")
