@@ -343,7 +343,9 @@ def test_install_steps_apply_in_order_with_their_options(project, index):
 def test_a_companion_that_will_not_import_is_a_finding(project, index):
     project.serve_releases(old="def old_symbol(): pass")
     index.add("release", wheel("torchao", "0.17.0+cpu", code="from torch import old_symbol"))
-    project.matrix(companions="torchao")
+    project.matrix(
+        companions="torchao", candidates=["2.12.0", {"torch": "2.12.0", "name": "bare", "companions": []}]
+    )
     done = project.run()
     assert (done.status, done.categories) == (1, {"torchao": "new"})
     assert "cannot import name 'old_symbol'" in done.triage["causes"][0]["headline"]
@@ -376,3 +378,33 @@ def test_pypi_a_local_wheel_and_per_cell_variables(project, index):
     assert done.status == 0, done
     assert "everyone has 2.11.0+cu130" in done.log("smoke", f"baseline-pypi-2.11.0-cpu-{PY}")
     assert "source has 2.13.0a0+gitabc" in done.log("smoke", f"source-cpu-{PY}")
+
+
+def test_a_requirements_file_keeps_its_private_index_but_not_torchs(project, index):
+    project.serve_releases()
+    with Index() as private:
+        private.login = "me:hunter2-secret"
+        private.add("pypi", wheel("inhouse", "1"))
+        address = private.url.replace("://", f"://{private.login}@")
+        lines = [
+            f"--extra-index-url {index.url}/whl/cu130",
+            f"--extra-index-url={address}/simple",
+            "-c pins.txt",
+        ]
+        project.write({"deps/all.txt": "-r more.txt", "deps/more.txt": "\n".join([*lines, "inhouse"])})
+        project.write({"deps/pins.txt": "inhouse==1\ntorch==2.9.0"})
+        project.matrix(install="-r deps/all.txt")
+        done = cell(project, BASELINE)
+    assert (done.status, done.packages(BASELINE)["inhouse"], index.asked("cu130")) == (0, "1", []), done
+    assert not any("hunter2" in path.read_text("utf-8") for path in done.out.rglob("*") if path.is_file())
+
+
+def test_a_missing_compiler_or_interpreter_is_named_before_any_wheel_is_fetched(project, index):
+    project.serve_releases()
+    project.matrix(suites="aoti", env={"CXX": "no-such-compiler"}, python="3.99")
+    done = project.run()
+    assert (done.status, index.asked(r"\.whl$")) == (3, [])
+    assert ("needs a C++ compiler" in done.stderr, "Python 3.99 is not installed" in done.stdout) == (
+        True,
+        True,
+    )

@@ -63,7 +63,11 @@ def test_hang():
         child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
         open("child.pid", "w").write(str(child.pid))
         child.wait()
-def test_after(): pass
+def test_after():
+    if hasattr(os, "fork"):  # a forked child must not inherit the timer
+        import faulthandler
+        if not (child := os.fork()): faulthandler.cancel_dump_traceback_later(); os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
 """
     project.write({"tests/test_a.py": NEW + tests})
     done = project.run()

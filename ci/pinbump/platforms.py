@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -92,6 +93,12 @@ def lacking_here(accelerator: str, system: str) -> str:
         return f"this machine is {running_system()}, not {system}"
     vendor = vendor_of(accelerator)
     return "" if has_device(vendor) else f"this machine has no {vendor.upper()} device"
+
+
+def has_compiler(env: Mapping[str, str]) -> bool:
+    """Whether AOTInductor will find the C++ compiler that it looks for."""
+    default = {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
+    return bool(shutil.which(env.get("CXX") or default, path=env.get("PATH")))
 
 
 def usable_cores() -> int:

@@ -15,8 +15,12 @@ from pinbump.matrix.model import Step
 from pinbump.matrix.steps import as_requirement, flatten, local_path
 
 
+def site_folders(venv: Path) -> list[Path]:
+    return [*venv.glob("lib/*/site-packages"), *venv.glob("Lib/site-packages")]
+
+
 def metadata_folders(venv: Path, packages: Collection[str] | None = None) -> list[Path]:
-    folders = [*venv.glob("lib/*/site-packages/*.dist-info"), *venv.glob("Lib/site-packages/*.dist-info")]
+    folders = [folder for site in site_folders(venv) for folder in site.glob("*.dist-info")]
     return sorted(
         f for f in folders if packages is None or canonicalize_name(f.name.partition("-")[0]) in packages
     )

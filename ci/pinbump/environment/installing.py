@@ -94,8 +94,8 @@ class Installer:
             )
 
     def _partial_lock(self, entries: list[Entry]) -> Path:
-        path = self.scratch / "pylock.part.toml"
-        path.write_text(
-            locks.render(locks.with_paths(entries, lambda p: self.source.locate(p).as_posix())), "utf-8"
-        )
-        return path
+        entries = locks.with_paths(entries, lambda path: self.source.locate(path).as_posix())
+        for file in (file for entry in entries for file in locks.files_of(entry) if "url" in file):
+            file["url"] = self.uv.reader.access.with_credentials(file["url"])
+        (part := self.scratch / "pylock.part.toml").write_text(locks.render(entries), "utf-8")
+        return part

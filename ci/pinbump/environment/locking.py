@@ -17,8 +17,8 @@ from pinbump.environment.source import Source, computes_requirements
 from pinbump.environment.uv import Uv
 from pinbump.index.family import Wheel
 from pinbump.index.targets import Target
-from pinbump.matrix.model import Matrix, Step
-from pinbump.matrix.steps import local_path, requirement_name
+from pinbump.matrix.model import Indexes, Matrix, Step
+from pinbump.matrix.steps import flatten, local_path, requirement_name
 from pinbump.text import without_credentials
 
 _RUNNER_NEEDS = ("pytest", "pytest-xdist")
@@ -83,7 +83,8 @@ class Locker:
             return Lock((*self._held, *noted))
 
         for number, step in enumerate(self.matrix.install):
-            added = [self._absolute(line) for line in step.requirements]
+            lines_of_step = flatten(step.requirements, self.source.project)
+            added = [self._absolute(line) for line in lines_of_step if not self._is_overruled(line)]
             if step != Step(step.requirements):
                 if not step.isolated:
                     self.python_options = ["--python", str(self.stage(everything()))]
@@ -121,9 +122,15 @@ class Locker:
             if self.target.needs(requirement)
         ]
 
+    def _is_overruled(self, line: str) -> bool:
+        """A requirements file often names torch's index, or asks for prereleases, for torch's sake."""
+        indexes = (Indexes.pytorch, without_credentials(self.uv.reader.access.pytorch))
+        names_torchs = any(index.partition("://")[2] in line for index in indexes)
+        return line.startswith(("-i ", "--pre", "--require-hashes")) or (
+            line.startswith(("-f ", "--extra")) and names_torchs
+        )
+
     def _absolute(self, line: str) -> str:
-        if line.startswith(("-r ", "-c ")) and "://" not in line:
-            return f"{line[:3]}{self.source.locate(line[3:])}"
         path = local_path(line)
         return line.replace(path, self.source.locate(path).as_uri(), 1) if path else line
 

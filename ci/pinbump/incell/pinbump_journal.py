@@ -6,7 +6,9 @@ and it holds every test to a time limit. pinbump reads the journal; this module 
 
 import faulthandler
 import json
+import os
 import sys
+import time
 import warnings
 import zlib
 from collections.abc import Generator
@@ -55,18 +57,30 @@ class _Runner:
         self._dump = (folder / f"{worker}.dump").open("w")
         selection = config.getoption("pinbump_select")
         self._selected: list[str] | None = json.loads(Path(selection).read_bytes()) if selection else None
-        self._modules, self._testing = 0, False
+        self._modules = 0
+        self._deadline: float | None = None
+        if hasattr(os, "register_at_fork"):
+            # A child would inherit the timer's lock without its thread, and hang on it.
+            stop = faulthandler.cancel_dump_traceback_later
+            os.register_at_fork(before=stop, after_in_parent=self._arm, after_in_child=self._disarm)
 
-    def _watch(self, kind: str, nodeid: str) -> Generator[None, None, None]:
-        self._doing.write_text(json.dumps([kind, nodeid]), "utf-8")
-        faulthandler.enable(self._dump)
+    def _arm(self) -> None:
         # This timer runs outside the interpreter, so it also ends a hang in native code.
-        limit = self._timeout if kind == "test" else max(self._timeout, SHORTEST_IMPORT_LIMIT)
-        faulthandler.dump_traceback_later(limit, exit=True, file=self._dump)
-        self._modules, self._testing = len(sys.modules), kind == "test"
-        yield
-        self._testing = False
+        if self._deadline is not None:
+            left = max(self._deadline - time.monotonic(), 0.01)
+            faulthandler.dump_traceback_later(left, exit=True, file=self._dump)
+
+    def _disarm(self) -> None:
+        self._deadline = None
         faulthandler.cancel_dump_traceback_later()
+
+    def _watch(self, nodeid: str, limit: float) -> Generator[None, None, None]:
+        self._doing.write_text(json.dumps([nodeid, limit]), "utf-8")
+        faulthandler.enable(self._dump)
+        self._modules, self._deadline = len(sys.modules), time.monotonic() + limit
+        self._arm()
+        yield
+        self._disarm()
         self._doing.write_text("", "utf-8")
 
     @pytest.hookimpl(hookwrapper=True)
@@ -74,17 +88,16 @@ class _Runner:
         if isinstance(collector, pytest.Session):
             yield
         else:
-            yield from self._watch("collect", collector.nodeid)
+            yield from self._watch(collector.nodeid, max(self._timeout, SHORTEST_IMPORT_LIMIT))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
-        yield from self._watch("test", item.nodeid)
+        yield from self._watch(item.nodeid, self._timeout)
 
     @pytest.hookimpl(trylast=True)
     def pytest_exception_interact(self) -> None:
         # pytest cancels the timer after a failure, for a debugger's sake. Teardown can still hang.
-        if self._testing:
-            faulthandler.dump_traceback_later(self._timeout, exit=True, file=self._dump)
+        self._arm()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, None]:

@@ -32,6 +32,7 @@ class Access:
     client_cert: str = ""
     proxy: str = ""
     trusted_hosts: tuple[str, ...] = ()
+    logins: tuple[str, ...] = ()  # other addresses with credentials, from the install steps
 
     def index_url(self, channel: str, accelerator: str) -> str:
         return self.pypi if channel == "pypi" else f"{self.pytorch}{_CHANNEL_PATHS[channel]}/{accelerator}"
@@ -42,7 +43,7 @@ class Access:
         indexes = sorted(
             map(urlsplit, (self.pytorch, self.pypi)), key=lambda i: not parts.path.startswith(i.path)
         )
-        for index in indexes:
+        for index in (*indexes, *map(urlsplit, self.logins)):
             if (index.scheme, index.netloc.rpartition("@")[2].lower()) == (
                 parts.scheme,
                 parts.netloc.lower(),
@@ -54,7 +55,7 @@ class Access:
         ambient = (
             value for value in os.environ.values() if re.fullmatch(r"\w+://[\w%.:~!$*+=-]+@\S+", value)
         )
-        return Redactor([self.pytorch, self.pypi, self.proxy, *ambient])
+        return Redactor([self.pytorch, self.pypi, self.proxy, *self.logins, *ambient])
 
 
 def find_access(indexes: Indexes, project: Path, env: Mapping[str, str] = os.environ) -> Access:

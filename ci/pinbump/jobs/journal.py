@@ -101,7 +101,7 @@ class Journal:
             return value
         return self._clean(str(value))
 
-    def charge_deaths(self, timeout: float, main_status: int | None) -> None:
+    def charge_deaths(self, main_status: int | None) -> None:
         """Charge each process that died to the test or module it was in. None: pinbump stopped pytest."""
         for note in sorted(self._folder.glob("*.doing")):
             worker = note.stem
@@ -112,14 +112,15 @@ class Journal:
             if not (doing := note.read_bytes()) or not (died or dump):
                 continue
             status = main_status if worker == "main" else self._exit_statuses.get(worker)
-            if dump.startswith("Timeout"):
+            nodeid, timeout = json.loads(doing)
+            if re.search(r"(?m)^Timeout \(", dump):
                 failure = own_failure(f"timed out after {timeout:g} s", dump)
             else:
                 message = (
                     describe_crash(status or 0) or f"crashed: its process ended with exit status {status}"
                 )
                 failure = own_failure(message, dump, crash=True)
-            test = self._tests.setdefault(json.loads(doing)[1], _Test(worker=worker))
+            test = self._tests.setdefault(nodeid, _Test(worker=worker))
             kept = [each for each in test.failures if each != failure and (each.type or not each.crash)]
             test.failures = [*kept, failure]
 

@@ -5,12 +5,15 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from pinbump import process
 from pinbump.causes import last_error
+from pinbump.environment.audit import site_folders
+from pinbump.environment.lock import relative_path
 from pinbump.environment.ready import Environment
 from pinbump.jobs.journal import Journal
 from pinbump.matrix.model import Matrix, Suite
@@ -69,6 +72,7 @@ def run_pytest(
             *("-o", f"cache_dir={folder / 'cache'}"),
         ]
         command, cwd, variables = _invocation(matrix, suite, environment, folder, workers)
+        tidy = partial(_shorten, _long_paths(environment, cwd), log.redact)
         watch = _Watch(folder, max(suite.timeout, _SHORTEST_IMPORT_LIMIT) + _STALL_GRACE, say)
         try:
             finished = process.run(
@@ -81,10 +85,10 @@ def run_pytest(
             )
         except KeyboardInterrupt:
             raise Interrupted(
-                JobResult(suite.name, State.CANCELLED, Journal(folder, log.redact).results())
+                JobResult(suite.name, State.CANCELLED, Journal(folder, tidy).results())
             ) from None
-        journal = Journal(folder, log.redact)
-        journal.charge_deaths(suite.timeout, None if finished.timed_out else finished.status)
+        journal = Journal(folder, tidy)
+        journal.charge_deaths(None if finished.timed_out else finished.status)
     tests = journal.results()
     if keyword and finished.status == _NO_TESTS and all(test.outcome is Outcome.SKIPPED for test in tests):
         return JobResult(suite.name, State.DESELECTED)
@@ -125,6 +129,26 @@ def _invocation(
     ]
     command = [environment.python, "-m", "pytest", *arguments, f"--basetemp={folder / 'tmp'}"]
     return command, folder, threads | environment.variables(settings | suite.env)  # type: ignore[return-value]
+
+
+def _long_paths(environment: Environment, cwd: Path) -> list[tuple[str, str]]:
+    """Folders that make a trace long and tell its reader nothing, in both forms that pytest prints."""
+    folders = {site: site.name for site in site_folders(environment.venv)} | {BUILTIN: "pinbump/suites"}
+    forms = [
+        (form, short)
+        for folder, short in folders.items()
+        for form in (relative_path(folder, cwd), str(folder))
+    ]
+    return sorted(
+        (each for each in forms if each[0].startswith("..") or Path(each[0]).is_absolute()),
+        key=lambda each: -len(each[0]),
+    )
+
+
+def _shorten(paths: list[tuple[str, str]], redact: Callable[[str], str], text: str) -> str:
+    for long, short in paths:
+        text = text.replace(long, short)
+    return redact(text)
 
 
 def _ending(

@@ -1,7 +1,8 @@
 """Running a job of any kind."""
 
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from pinbump import process
@@ -10,8 +11,17 @@ from pinbump.environment.probe import IMPORT_TIME_LIMIT
 from pinbump.environment.ready import Environment
 from pinbump.jobs.command_job import failure_of, run_command, single_test
 from pinbump.jobs.pytest_job import run_pytest
-from pinbump.matrix.model import COMPANIONS_JOB, Matrix
-from pinbump.results import JobResult, State
+from pinbump.matrix.model import COMPANIONS_JOB, Matrix, Suite
+from pinbump.platforms import has_compiler
+from pinbump.results import Fault, JobResult, State
+
+NO_COMPILER = "the aoti suite needs a C++ compiler. Install one, name it in CXX, or leave the suite out"
+
+
+def lacks_compiler(suite: Suite, cell_env: Mapping[str, str]) -> bool:
+    return (suite.kind, suite.name) == ("builtin", "aoti") and not has_compiler(
+        {**os.environ, **cell_env, **suite.env}
+    )
 
 
 def companions_of(environment: Environment) -> list[str]:
@@ -35,6 +45,8 @@ def run_job(
         job = _import_companions(environment, log)
     elif suite is None or (suite.kind == "command" and keyword):
         job = JobResult(name, State.DESELECTED)
+    elif lacks_compiler(suite, environment.cell_env):
+        job = JobResult(name, State.SETUP_FAILED, fault=Fault.said(NO_COMPILER))
     elif suite.kind == "command":
         job = run_command(suite, environment, log)
     else:

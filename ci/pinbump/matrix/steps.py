@@ -1,5 +1,6 @@
 """The lines of `install`, written as arguments of `pip install`."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -22,6 +23,15 @@ _WITH_VALUE = {
     "-C": "-C",
     "--config-settings": "-C",
 }
+_FILE_OPTIONS = {
+    **_WITH_VALUE,
+    "-f": "-f",
+    "--find-links": "-f",
+    "-i": "-i",
+    "--index-url": "-i",
+    "--extra-index-url": "--extra-index-url",
+}
+_NESTING_LIMIT = 10
 _NO_EFFECT = {"-U", "--upgrade", "--force-reinstall", "-q", "--quiet", "-v", "--verbose", "--no-cache-dir"}
 _SOURCE_OPTIONS = {
     "-i",
@@ -63,16 +73,32 @@ def local_path(line: str) -> str:
 
 
 def flatten(lines: tuple[str, ...], folder: Path, depth: int = 0) -> Iterator[str]:
-    """The given lines, with those of their `-r` files in place. uv reads the files itself to install."""
+    """The given lines, with those of their `-r` files in place, and each option in one spelling."""
     for line in lines:
-        if not (nested := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line)):
-            yield re.sub(r"^(?:--editable[ =]+|-e\s*)", "-e ", line)
-        elif depth < 10 and (file := folder / nested[1]).is_file():
-            data = file.read_bytes()
-            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-            joined = re.sub(r"\\\r?\n", " ", text).splitlines()
-            inner = (re.sub(r"(^|\s)(#|--hash).*", "", each).strip() for each in joined)
-            yield from flatten(tuple(filter(None, inner)), file.parent, depth + 1)
+        found = re.fullmatch(r"(--[a-z-]+|-[a-z])[ =]*(.+)", line)
+        option, value = (_FILE_OPTIONS.get(found[1], ""), found[2]) if found else ("", "")
+        file = folder / value
+        if option == "-r" and depth < _NESTING_LIMIT and "://" not in value and file.is_file():
+            yield from flatten(_lines_of(file), file.parent, depth + 1)
+        elif option in ("-r", "-c", "-f") and "://" not in value and (option != "-f" or file.exists()):
+            yield f"{option} {file}"  # these start at the file that names them
+        else:
+            yield f"{option} {value}" if option else line
+
+
+def _lines_of(file: Path) -> tuple[str, ...]:
+    data = file.read_bytes()
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    joined = re.sub(r"\\\r?\n", " ", text).splitlines()
+    return tuple(filter(None, (re.sub(r"(^|\s)(#|--hash).*", "", line).strip() for line in joined)))
+
+
+def urls_in(steps: tuple[Step, ...], project: Path) -> tuple[str, ...]:
+    """The addresses in these steps that hold credentials."""
+    text = os.path.expandvars(
+        "\n".join(line for step in steps for line in flatten(step.requirements, project))
+    )
+    return tuple(re.findall(r"https?://[\w%.:~!$*+=-]+@[\w.:-]+", text))
 
 
 def read_step(node: Node) -> Step:

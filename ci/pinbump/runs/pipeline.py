@@ -9,7 +9,9 @@ from pathlib import Path
 from pinbump.index.access import find_access
 from pinbump.index.reader import IndexReader
 from pinbump.index.resolve import Plan, Resolved, resolve
+from pinbump.jobs.run import NO_COMPILER, lacks_compiler
 from pinbump.matrix.model import Cell, Matrix
+from pinbump.matrix.steps import urls_in
 from pinbump.platforms import lacking_here
 from pinbump.report.progress import Progress
 from pinbump.results import CellResult, Fault, Run, State
@@ -36,7 +38,8 @@ def today() -> date:
 
 
 def reader_for(matrix: Matrix) -> IndexReader:
-    return IndexReader(find_access(matrix.indexes, matrix.project))
+    access = find_access(matrix.indexes, matrix.project)
+    return IndexReader(replace(access, logins=urls_in(matrix.install, matrix.project)))
 
 
 def open_context(scope: Scope, out: Path | None) -> Context:
@@ -54,6 +57,9 @@ def run_matrix(scope: Scope, out: Path | None = None, history: Sequence[Path] = 
     runs: dict[str, CellRun] = {}
     for cell in scope.cells:
         runs[cell.id] = CellRun(context, cell, runs.get(cell.baseline))
+    suites = [suite for suite in scope.matrix.suites if suite.name in scope.suites]
+    if any(lacks_compiler(suite, scope.matrix.cell_env[cell.id]) for suite in suites for cell in scope.cells):
+        context.progress.say(f"warning: {NO_COMPILER}")
     interrupted = False
     try:
         with _running(context, list(runs.values())):

@@ -29,7 +29,12 @@ def pair_of(candidate: CellResult, baseline: CellResult, suite: str) -> Pair:
         "python": f"Python {cell.python}",
         "os": cell.os,
     }
-    jobs = (_job(candidate, suite), _job(baseline, suite))
+    now, before = _job(candidate, suite), _job(baseline, suite)
+    if suite == COMPANIONS_JOB and now.state in (State.COMPLETED, State.DESELECTED):
+        # A candidate may list fewer companions than its baseline. That loses no test.
+        listed = {test.key for test in now.tests}
+        before = replace(before, tests=tuple(test for test in before.tests if test.key in listed))
+    jobs = (now, before)
     return Pair(
         f"{cell.id}/{suite}",
         cell.id,
@@ -93,6 +98,7 @@ def triage_run(run: Run, found: Mapping[str, CellResult], today: date, folder: s
             *([f"Partial run: {' '.join(run.filters)}"] if partial else []),
             *run.notes,
             *_not_run_here(results),
+            *_same_wheels(results),
         ),
         started=run.started,
         profile=run.profile,
@@ -185,6 +191,12 @@ def _not_run_here(results: Mapping[str, CellResult]) -> list[str]:
         if job := next((job for job in result.jobs if job.state is State.NOT_RUN_HERE and job.fault), None):
             reasons.setdefault(job.fault.failure.message if job.fault else "", []).append(result.cell.id)
     return [f"Not run here, as {reason}: {', '.join(ids)}" for reason, ids in reasons.items()]
+
+
+def _same_wheels(results: Mapping[str, CellResult]) -> list[str]:
+    wheels = {cell: result.installed.torch_sha256 for cell, result in results.items() if result.installed}
+    same = [cell for cell, wheel in wheels.items() if wheels.get(results[cell].cell.baseline) == wheel]
+    return [f"The same torch wheel as the baseline: {', '.join(same)}"] if same else []
 
 
 def _repro(run: Run, finding: Finding, folder: str) -> str:
