@@ -6,6 +6,7 @@ import shutil
 import pytest
 import tomli
 
+from pinbump.commands.github import _show
 from pinbump.environment.lock import Lock
 from pinbump.errors import InputError
 from pinbump.github import artifacts, cache, runner
@@ -13,6 +14,7 @@ from pinbump.github.adopt import caller_workflows
 from pinbump.github.annotations import annotations_of
 from pinbump.github.planning import HOSTED_RUNNERS, plan_jobs
 from pinbump.platforms import SYSTEMS
+from pinbump.report.markdown import render_markdown
 from pinbump.runs.scope import Request, load_scope
 from pinbump.storage import UnreadableFile
 from pinbump.triage.model import Problem, Triage, Verdict
@@ -23,7 +25,7 @@ from support.wheels import PY, pack, torch, wheel
 
 @pytest.fixture
 def plan(project, monkeypatch):
-    monkeypatch.setattr("pinbump.github.planning.install_pythons", lambda cells: None)
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     return lambda: {job.cell: job for job in plan_jobs(load_scope(Request()), project.root / "out")}
 
 
@@ -36,14 +38,14 @@ def test_each_cell_is_locked_for_its_own_machine(project, index, plan):
         "macos-arm64": "macosx_14_0_arm64",
         "windows-x86_64": "win_amd64",
     }
-    index.add("pypi", *(wheel("native", "1.0", tag=f"cp313-cp313-{tag}") for tag in tags.values()))
+    index.add("pypi", *(wheel("native", "1.0", tag=f"cp{PY[2:]}-cp{PY[2:]}-{tag}") for tag in tags.values()))
     index.add("pypi", wheel("colorama", "0.4.6"))
     runners = {"windows-x86_64": ["self-hosted", "big"]}
-    project.matrix(os=list(tags), python=["3.13"], install=["native"], runners=runners)
+    project.matrix(os=list(tags), install=["native"], runners=runners)
     jobs = plan()
     assert len(jobs) == 8
     for system, tag in tags.items():
-        job = jobs[f"release-2.12.0-cpu-py313-{system}"]
+        job = jobs[f"release-2.12.0-cpu-{PY}-{system}"]
         lock = tomli.loads((project.root / "out/cells" / job.cell / "pylock.toml").read_text("utf-8"))
         packages = {entry["name"]: entry for entry in lock["packages"]}
         assert [file["url"].endswith(f"{tag}.whl") for file in packages["native"]["wheels"]] == [True]
@@ -53,6 +55,15 @@ def test_each_cell_is_locked_for_its_own_machine(project, index, plan):
     assert sum({job.cache_key: job.cache_bytes for job in jobs.values()}.values()) == cache.BUDGET
     assert len({job.cache_key for job in jobs.values()}) == 4
     assert HOSTED_RUNNERS.keys() == SYSTEMS.keys()
+
+
+def test_a_python_that_cannot_be_installed_fails_its_cells(project, plan, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    project.serve_releases()
+    project.matrix(python=["3.99"])
+    assert plan() == {}
+    result = (project.root / "out/cells/release-2.12.0-cpu-py399/result.json").read_text("utf-8")
+    assert ("setup_failed" in result, "No interpreter found" in result) == (True, True)
 
 
 def test_a_cell_that_cannot_be_locked_gets_a_result_and_no_job(project, index, plan):
@@ -69,6 +80,10 @@ def test_a_cell_that_cannot_be_locked_gets_a_result_and_no_job(project, index, p
     [
         ({"candidates": [f"2.12.{n}" for n in range(256)]}, "257 cells, and GitHub runs at most 256"),
         ({"accelerators": ["cpu", "cu130"]}, "runners: {cu130: LABEL}"),
+        (
+            {"os": ["linux-x86_64", "macos-arm64"], "install": ["--no-build-isolation native"]},
+            "cannot be locked",
+        ),
     ],
 )
 def test_a_matrix_that_github_cannot_run_is_refused_before_any_request(project, index, plan, keys, says):
@@ -127,6 +142,16 @@ def test_annotations_fit_githubs_limit_and_lead_with_the_verdict(tmp_path):
     found = annotations_of(Triage(Verdict.REGRESSION, "Regression", (), (), (), problems, ()), tmp_path)
     assert [each.level for each in found] == ["error"] * 10 + ["warning"] * 10
     assert found[0].message == "Regression"
+
+
+def test_a_summary_over_the_limit_is_shortened_and_not_dropped(tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary"))
+    monkeypatch.setenv("GITHUB_OUTPUT", str(tmp_path / "output"))
+    problems = tuple(Problem(Verdict.INCONCLUSIVE, "broken", trace="é" * 3000) for _ in range(500))
+    triage = Triage(Verdict.INCONCLUSIVE, "Inconclusive", (), (), (), problems, ())
+    assert (len(render_markdown(triage).encode()) > 1 << 20, _show(triage, tmp_path)) == (True, 3)
+    summary = (tmp_path / "summary").read_bytes()
+    assert (len(summary) <= 1 << 20, b"Inconclusive" in summary, b"(500)" in summary) == (True, True, True)
 
 
 def test_adopting_takes_about_ten_lines():

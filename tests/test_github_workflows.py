@@ -10,7 +10,7 @@ from support.github_job import AWAIT_KILL
 from support.github_syntax import commands_in
 from support.github_workflow import WorkflowRun, adopted
 from support.project import BASELINE, CANDIDATE, script
-from support.wheels import PY, pack, torch
+from support.wheels import PY, pack, source_tree, torch
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the steps are run by bash")
 github = pytest.fixture(served_github)
@@ -59,6 +59,11 @@ def test_the_jobs_merge_into_the_report_of_a_local_run(project, github):
     assert (issue["state"], "found int32" in issue["body"]) == ("open", True)
     [cached] = run.caches.values()
     assert ("_pytest" in cached, "torch" in cached) == (True, False)
+
+    report = {f"pinbump-nightly-report/{name}": data.decode() for name, data in run.files("-report").items()}
+    project.write(report | {".git/info/exclude": "pinbump-nightly-report"})
+    again = project.pinbump(*run.triage["causes"][0]["repro"].split()[1:])
+    assert (again.status, "found int32" in again.stdout) == (1, True), again
 
     # The next night, torch is mended.
     project.matrix()
@@ -124,11 +129,15 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     tests = (
         NEW + "def test_kept(): assert not NEW\ndef test_secret(): assert os.environ['KEY'] == 'hush-hush'\n"
     )
-    project.matrix(suites=UNIT, candidates=["2.14.0"])
+    tests += "import mine_built\ndef test_own_code(): assert mine_built.BUILT == os.getcwd()\n"
+    project.write(source_tree("mine", "import os; BUILT = os.getcwd()"))
+    project.matrix(suites=UNIT, candidates=["2.14.0"], install=["-e ."])
     project.write({"tests/test_a.py": tests + "def test_removed(): pass\n"})
     project.commit()
     project.git("checkout", "-q", "-b", "bump")
-    project.matrix(suites=UNIT | {"added": script("pass")}, baseline="2.12.0", candidates=["2.14.0"])
+    project.matrix(
+        suites=UNIT | {"added": script("pass")}, baseline="2.12.0", candidates=["2.14.0"], install=["-e ."]
+    )
     project.write({"tests/test_a.py": tests})
     project.commit()
     number = github.add_issue(pull_request={})["number"]

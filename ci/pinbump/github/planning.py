@@ -1,6 +1,7 @@
 """The plan job: resolve once, lock every cell for its own machine, and list the jobs."""
 
 import contextlib
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from pinbump.github import cache
 from pinbump.github.pythons import install_pythons
 from pinbump.index.targets import Target
 from pinbump.matrix.model import Cell, Matrix
-from pinbump.platforms import DEFAULT_SYSTEM, SYSTEMS
+from pinbump.platforms import DEFAULT_SYSTEM, SYSTEMS, running_python, running_system
 from pinbump.results import Fault, State
 from pinbump.runs.cell_run import CellRun, Unavailable
 from pinbump.runs.pipeline import open_context, plan_cells
@@ -40,16 +41,28 @@ class CellJob:
 
 def plan_jobs(scope: Scope, out: Path) -> list[CellJob]:
     """Write the plan. A cell that cannot be locked gets its result there, and no job."""
-    if len(scope.cells) > JOB_LIMIT:
-        raise InputError(
-            f"{scope.run.matrix_file} has {len(scope.cells)} cells, and GitHub runs at most {JOB_LIMIT} "
-            "jobs in a matrix. Split it into profiles, and call the workflow once for each."
-        )
+    _check(scope)
     runners = {cell.id: runner_of(scope.matrix, cell) for cell in scope.cells}
     install_pythons(scope.cells)
     locks = _lock_cells(scope, out)
     keys = {cell.id: cache.key_of(cell, locks[cell.id]) for cell in scope.cells if cell.id in locks}
     return [CellJob(cell, runners[cell], key, cache.share(keys.values())) for cell, key in keys.items()]
+
+
+def _check(scope: Scope) -> None:
+    if len(scope.cells) > JOB_LIMIT:
+        raise InputError(
+            f"{scope.run.matrix_file} has {len(scope.cells)} cells, and GitHub runs at most {JOB_LIMIT} "
+            "jobs in a matrix. Split it into profiles, and call the workflow once for each."
+        )
+    for cell in scope.cells:
+        # Such a step's requirements are known only once the cell's torch is installed.
+        unisolated = not all(step.isolated for step in scope.matrix_of(cell).install)
+        if unisolated and Target.of(cell).system != running_system():
+            raise InputError(
+                f"{scope.run.matrix_file}: {cell.id} has a --no-build-isolation step, which cannot be locked "
+                f"on {running_system()}. Run that OS in one job, with pinbump's action."
+            )
 
 
 def runner_of(matrix: Matrix, cell: Cell) -> tuple[str, ...]:
@@ -84,9 +97,10 @@ def _lock_cells(scope: Scope, out: Path) -> dict[str, Lock]:
 
 
 def _platform_options(cell: Cell) -> list[str]:
+    """The interpreter gives the ABI and runs any build. The rest describes the cell's machine."""
     target = Target.of(cell)
-    # Only an interpreter can tell uv of the free-threaded ABI.
-    python = (
-        ["--python", cell.python] if cell.python.endswith("t") else ["--python-version", target.full_python]
-    )
-    return [*python, "--python-platform", SYSTEMS[target.system].uv_platform]
+    return [
+        f"--python={sys.executable if cell.python == running_python() else cell.python}",
+        f"--python-version={target.full_python}",
+        f"--python-platform={SYSTEMS[target.system].uv_platform}",
+    ]
