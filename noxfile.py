@@ -3,6 +3,7 @@
 #   "defusedxml>=0.7",
 #   "filelock>=3.16",
 #   "jinja2>=3.1",
+#   "markupsafe>=2",
 #   "nox>=2025.10.16",
 #   "packaging>=24.2",
 #   "platformdirs>=4",

@@ -74,6 +74,12 @@ def test_a_candidate_keeps_every_version_that_its_torch_does_not_force(project, 
     differences = {"forced": ["1", "2"], "more": ["", "2"], "torch": ["2.11.0+cpu", "2.12.0+cpu"]}
     assert done.triage["grid"][1]["differences"] == differences
     assert "forced 1 → 2" in done.markdown
+    whole = [
+        path
+        for path, headers in index.requests
+        if path.endswith("kept-1-py3-none-any.whl") and "Range" not in headers
+    ]
+    assert len(whole) == 1, "a wheel that both cells use is downloaded once"
     alone = project.pinbump("cell", CANDIDATE, "--out", "alone", out="alone")
     assert alone.packages() == done.packages()
 

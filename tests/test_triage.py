@@ -182,7 +182,8 @@ def test_observations_inform_unless_they_are_named_as_blocking():
         Verdict.PASS,
         changes,
     )
-    assert matrix_triage(sides, Policy(blocking_observations=("shims",))).verdict is Verdict.REGRESSION
+    blocked = matrix_triage(sides, Policy(blocking_observations=("shims",)))
+    assert blocked.verdict is blocked.grid[1].squares[0].effect is Verdict.REGRESSION
     assert matrix_triage(sides, Policy(blocking_observations=("steady",))).verdict is Verdict.PASS
 
 

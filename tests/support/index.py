@@ -103,7 +103,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _file(self, data, ranges):
         headers = {"ETag": f'"{hash(data)}"', "Cache_Control": "max-age=86400"}
-        if self.headers.get("If-None-Match") == headers["ETag"]:
+        if self.path.startswith("/packages"):  # like many mirrors, give a cache nothing to go by
+            headers = {}
+        elif self.headers.get("If-None-Match") == headers["ETag"]:
             return self.reply(304, **headers)
         if ranges and (span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
             part = data[int(span[1]) : int(span[2]) + 1]

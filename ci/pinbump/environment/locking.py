@@ -174,14 +174,18 @@ class Locker:
             e["name"] for e in local if computes_requirements(self.source.locate(e["directory"]["path"]))
         ]:
             entries = self._resolve([*arguments, *(f"--refresh-package={name}" for name in computed)], output)
-        return [self._finish(entry) for entry in entries]
+        only_pypi = not any(line.startswith(("-f ", "--extra-index-url")) for line in lines)
+        return [self._finish(entry, only_pypi) for entry in entries]
 
     def _resolve(self, arguments: Sequence[str | Path], output: Path) -> list[Entry]:
         self.uv.run("resolving `install`", arguments, project_step=True)
         entries = tomli.loads(output.read_text("utf-8")).get("packages", [])
         return locks.with_paths(entries, lambda path: self.source.from_project(self.scratch / path))
 
-    def _finish(self, entry: Entry) -> Entry:
+    def _finish(self, entry: Entry, only_pypi: bool) -> Entry:
+        # uv leaves the index out, and without it downloads the wheel again for every environment.
+        if ("wheels" in entry or "sdist" in entry) and (only_pypi or self._is_on_pypi(entry)):
+            entry["index"] = self.uv.reader.access.pypi
         if "index" in entry:
             entry["index"] = without_credentials(entry["index"])
         for file in locks.files_of(entry):
@@ -191,6 +195,10 @@ class Locker:
                 url = file.get("url") or self.source.locate(file["path"]).as_uri()
                 file["hashes"] = {"sha256": self.uv.reader.sha256(url)}
         return entry
+
+    def _is_on_pypi(self, entry: Entry) -> bool:
+        listed = {link.url for link in self.uv.reader.page("pypi", "", entry["name"]).links}
+        return any(without_credentials(wheel.get("url", "")) in listed for wheel in entry.get("wheels", []))
 
 
 def _unpinned(line: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pinbump.report import words
 from pinbump.text import count
-from pinbump.triage.model import Category, Group, Problem, Triage, Verdict
+from pinbump.triage.model import Category, Group, Problem, Triage, Verdict, worst
 
 
 class Quoted(str):
@@ -132,9 +132,9 @@ def _grid(triage: Triage, detail: Detail) -> Iterator[Block]:
 def _section(triage: Triage, section: Category, detail: Detail) -> Iterator[Block]:
     if not (groups := [group for group in triage.causes if group.section is section]):
         return
-    blocks = any(not group.known for group in groups) and section.effect is not Verdict.PASS
+    effect = worst(*(group.effect for group in groups))
     tests = count(sum(len(group.tests) for group in groups), "test")
-    yield Heading(2, [f"{words.SECTIONS[section]} ({tests})"], section.effect if blocks else None)
+    yield Heading(2, [f"{words.SECTIONS[section]} ({tests})"], None if effect is Verdict.PASS else effect)
     for group in groups[: detail.causes]:
         yield from _group(triage, group, detail)
     if len(groups) > detail.causes:

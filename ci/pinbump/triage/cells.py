@@ -74,7 +74,7 @@ def triage_run(run: Run, found: Mapping[str, CellResult], today: date, folder: s
     observations = differences(judge.pairs, run.policy.blocking_observations)
     verdict = worst(
         *(problem.effect for problem in problems),
-        *(judge.effect_of(group.section, group.known) for group in causes),
+        *(group.effect for group in causes),
         *(Verdict.REGRESSION for difference in observations if difference.blocks),
     )
     states = [job.state for result in results.values() for job in result.jobs]

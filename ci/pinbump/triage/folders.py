@@ -34,7 +34,7 @@ def triage_jobs(baseline: Mapping[str, JobResult], candidate: Mapping[str, JobRe
     )
     tests, causes = judge.tests_and_causes()
     observations = differences(judge.pairs, ())
-    verdict = worst(*(problem.effect for problem in problems), *(group.section.effect for group in causes))
+    verdict = worst(*(problem.effect for problem in problems), *(group.effect for group in causes))
     said = sentence(verdict, tests, problems, observations, f"compared {count(len(rows), 'job')}")
     return Triage(
         verdict, said, (SUITE,), tuple(rows), causes, problems, tests, observations, notes=tuple(notes)

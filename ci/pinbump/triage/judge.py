@@ -14,6 +14,7 @@ from pinbump.text import one_line
 from pinbump.triage.classify import Finding, Pair, classify
 from pinbump.triage.known import Excuses
 from pinbump.triage.model import Category, Entry, Group, Problem, Square, Verdict, worst
+from pinbump.triage.observations import differences
 
 LEFT_OUT = (State.DESELECTED, State.NOT_RUN_HERE)
 
@@ -38,7 +39,7 @@ class Judge:
     def __post_init__(self) -> None:
         self.excuses = Excuses(self.policy.known, self.today)
 
-    def effect_of(self, category: Category, known: str) -> Verdict:
+    def _effect_of(self, category: Category, known: str) -> Verdict:
         if known:
             return Verdict.PASS
         return (
@@ -57,10 +58,13 @@ class Judge:
             for finding in classify(pair)
         ]
         self._findings += judged
-        effects = [self.effect_of(finding.category, known) for finding, known in judged]
+        effects = [self._effect_of(finding.category, known) for finding, known in judged]
         square = square_of(pair.candidate)
         if problem := self._problem_of(pair, square, judged):
             effects.append(problem.effect)
+        blocking = self.policy.blocking_observations
+        if blocking and any(difference.blocks for difference in differences([pair], blocking)):
+            effects.append(Verdict.REGRESSION)
         counts = Counter(finding.category for finding, _ in judged)
         excused = any(known for finding, known in judged if finding.category.effect is not Verdict.PASS)
         effect: Verdict | None = worst(*effects)
@@ -105,7 +109,7 @@ class Judge:
         )
         if square.passed or rescued or all_deleted:
             return None
-        if any(self.effect_of(finding.category, known) is Verdict.REGRESSION for finding, known in judged):
+        if any(self._effect_of(finding.category, known) is Verdict.REGRESSION for finding, known in judged):
             return None
         why = (
             "no test passed, which is also what a broken harness looks like"
@@ -167,6 +171,7 @@ class Judge:
             only_on=_only_on(pairs, self.pairs),
             repro="" if section in (Category.FIXED, Category.DELETED) else self.repro(sample),
             known=known,
+            effect=self._effect_of(section, known),
         )
 
 

@@ -82,6 +82,7 @@ class Group:
     known: str = ""
     first_seen: str = ""
     last_passed: str = ""
+    effect: Verdict = Verdict.PASS
 
 
 @dataclass(frozen=True)
