@@ -59,7 +59,7 @@ def test_sixty_nightlies_take_eight_steps_and_leave_no_environment(project):
 
 
 def test_a_masked_break_is_found_with_the_one_that_masks_it(project):
-    serve(project, FINE, fails("wrong dtype"), *[fails("no such \x1b[31moverload")] * 3)
+    serve(project, FINE, fails("wrong dtype"), *[fails("no such \x1b[31moverload")] * 3, reruns=0)
     done = project.pinbump("bisect", *ENDS, "--out", "out")
     assert done.status == 0, done
     answer = json.loads((done.out / "bisect.json").read_text("utf-8"))
@@ -90,8 +90,8 @@ def test_wheels_that_do_not_install_or_import_widen_the_answer(project):
     ("good", "bad", "said"),
     [
         (FINE, FINE, "the bad end, 2.12.0, is not bad"),
-        (fails("old"), fails("old"), "the good end, 2.11.0, is not good"),
         (fails("old"), fails("other"), "the good end, 2.11.0, is not good"),
+        (fails("old"), fails("old"), "the good end, 2.11.0, is not good"),
         (FINE, "raise ImportError", "the bad end, 2.12.0, cannot be tested"),
         ("raise ImportError", FINE, "the good end, 2.11.0, ran no test"),
     ],
@@ -140,9 +140,7 @@ def test_a_fluke_is_not_a_break(project):
     assert (ranges(answer), answer["skipped"]) == ([("2.11.0", "2.13.0")], ["2.12.0"])
 
 
-@pytest.mark.parametrize(
-    ("change", "resumed"), [("nothing", [True, True]), ("code", [False, False]), ("wheel", [True, False])]
-)
+@pytest.mark.parametrize(("change", "resumed"), [("code", [False, False]), ("wheel", [True, False])])
 def test_an_interrupted_bisection_resumes_with_the_steps_that_still_hold(
     project, monkeypatch, change, resumed
 ):

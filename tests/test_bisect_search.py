@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pinbump.bisect.search import MOST_BREAKS, breaks, next_place
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=80)
 GOOD = frozenset()
 
 

@@ -93,7 +93,7 @@ def test_an_outage_does_not_lead_to_an_older_version(project, bump):
 def test_to_the_newest_complete_nightly_and_back(project, bump):
     project.index.add("nightly", *(torch(f"{day}+cpu") for day in DAYS))
     project.index.add("nightly", vision("0.28.0.dev20260303+cpu", f"=={DAYS[1]}"))
-    project.index.add("test", torch("2.13.0+cpu"), vision("0.28.0+cpu", "==2.13.0"))
+    project.index.add("test", torch("2.13.0+cpu"), *(vision(f"0.28.{n}+cpu", ">=2.13") for n in (0, 1)))
     project.write({"ci_commit_pins/pytorch.txt": "release/2.11\n"})
     source = project.root / "ci_commit_pins/pytorch.txt"
     done = bump("latest", "--channel", "nightly", "--commit", "ab" * 20, "--write")

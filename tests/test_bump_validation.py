@@ -20,17 +20,18 @@ def pinned(project, monkeypatch):
     project.serve_releases()
     for minor in (11, 12):
         project.index.add("release", wheel("torchvision", f"0.{minor + 15}.0+cpu", [f"torch==2.{minor}.0"]))
-    project.write({"requirements.txt": PINS})
+    project.write({"requirements.txt": "torch==2.11.0\n"})
 
 
 def bump(project, *arguments):
     done = project.pinbump("bump", "2.12.0", "--write", "--out", "out", *arguments)
-    written = (project.root / "requirements.txt").read_text() != PINS
+    written = "torch==2.11.0" not in (project.root / "requirements.txt").read_text()
     assert written == (done.status == 0) == (done.out / "pull-request.md").exists(), done
     return done
 
 
 def test_a_pass_is_written_with_the_companions_that_were_tested(project):
+    project.write({"requirements.txt": PINS})
     project.matrix(baseline={"channel": "release", "torch": "repo"}, candidates=["2.99.0"])
     done = bump(project)
     assert (project.root / "requirements.txt").read_text() == BUMPED, done
@@ -46,9 +47,7 @@ def test_a_regression_shows_the_diff_and_writes_nothing(project):
 
 
 def test_every_cell_must_run_unless_the_user_narrows_it(project):
-    for minor in (11, 12):
-        vision = wheel("torchvision", f"0.{minor + 15}.0+cu130", [f"torch==2.{minor}.0"])
-        project.index.add("release", torch(f"2.{minor}.0+cu130"), vision, accelerator="cu130")
+    project.index.add("release", torch("2.11.0+cu130"), torch("2.12.0+cu130"), accelerator="cu130")
     project.matrix(accelerators=["cpu", "cu130"])
     assert bump(project).status == 3
     done = bump(project, "--cell", "*-cpu-*")
@@ -79,6 +78,7 @@ def test_a_companion_that_was_tested_at_another_version_than_its_pin_proves_noth
 
 
 def test_a_report_counts_only_for_the_same_wheels_and_code_and_a_whole_pass(project):
+    project.write({"requirements.txt": PINS})
     project.matrix(companions=["torchvision"], suites={"a": script("pass"), "b": script("pass")})
     project.commit()
     assert project.run(out="out-whole").status == project.run("--suite", "a", out="out-part").status == 0

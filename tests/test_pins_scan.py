@@ -50,6 +50,12 @@ def survey(tmp_path):
         ("a.bat", "set TORCH_VERSION=2.12.0", "torch version 2.12.0"),
         ("Makefile", "PYTORCH_VERSION ?= 2.12.0", "torch version 2.12.0"),
         ("CMakeLists.txt", 'set(LIBTORCH_VERSION "2.12.0")', "torch version 2.12.0"),
+        (
+            "CMakeLists.txt",
+            'if(NOT ${TORCH_VERSION} VERSION_EQUAL "2.12.0")\n  message(FATAL_ERROR "no")\n'
+            'elseif(NOT TORCH_VERSION VERSION_EQUAL "2.9.0")\n  set(WORKAROUND OFF)\n',
+            "torch version 2.12.0",
+        ),
         ("Dockerfile", "ENV TORCH_VERSION 2.12.0", "torch version 2.12.0"),
         ("Dockerfile", "FROM pytorch/pytorch:2.12.0-cuda13.0-cudnn9-runtime", "torch version 2.12.0"),
         ("ci.yml", "torch-version:\n  type: string\n  default: '2.12.0'\n", "torch version 2.12.0"),

@@ -1,5 +1,6 @@
 """What a new torch means for each pinned companion, going by the metadata of its wheels."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -78,8 +79,16 @@ class Companions:
             newest, pinned.channel or self.new.channel
         ):
             newest = replace(newest, channel=home)
-        wheel = min((self._wheel(newest, each) for each in self.targets), key=lambda w: Version(w.version))
-        return replace(newest, version=Version(wheel.version).public), wheel.declares_torch
+        wheel = self._common(newest)
+        declares_torch = wheel.declares_torch
+        # A nightly goes to the release that it led up to, where that fits.
+        if ".dev" in pinned.version and not Version(wheel.version).is_devrelease:
+            with contextlib.suppress(Lacking):
+                wheel = self._common(replace(newest, version=Version(pinned.version).base_version))
+        return replace(newest, version=Version(wheel.version).public), declares_torch
+
+    def _common(self, companion: Companion) -> Wheel:
+        return min((self._wheel(companion, each) for each in self.targets), key=lambda w: Version(w.version))
 
     def _wheel(self, companion: Companion, target: Target) -> Wheel:
         family = Family(self.reader, self.project, replace(self.new, companions=(companion,)), target)

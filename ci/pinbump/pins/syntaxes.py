@@ -79,6 +79,13 @@ SYNTAXES = (
     Syntax(_pattern(rf"(?:\bENV +|\bset\( *|(?=--)){_NAME} +{_Q}{_VALUE}")),
     # os.environ.get("TORCH_VERSION", "2.12.0")
     Syntax(_pattern(rf"""(?:getenv|environ\.get|setdefault)\(["']{_NAME}["'], *["']{_VALUE}""")),
+    # CMake refusing any other: if(NOT ${TORCH_VERSION} VERSION_EQUAL "2.12.0") message(FATAL_ERROR …
+    Syntax(
+        _pattern(
+            rf"""\(NOT +"?(?:\$\{{)?{_NAME}\}}?"? +VERSION_EQUAL +{_Q}{_VALUE}"?\)\s+message\(FATAL_ERROR"""
+        ),
+        lines=2,
+    ),
     # A workflow's input, whose `default:` is a few lines below its name.
     Syntax(
         _pattern(rf"{_NAME}: *\n(?: +(?:description|type|required):.*\n){{0,3}} +default: *{_Q}{_VALUE}"),
@@ -154,7 +161,9 @@ HINTS = (
 
 # Such a line must also hold something like a value, or open a match that runs on to the lines below.
 SOME_VALUE = _pattern(r"\d\.\d|[0-9a-f]{7}|[{$%]|/whl|/libtorch|channel")
-RUNS_ON = _pattern(r"""^[\s"'-]*[\w.-]+["']? *(?:: *(?:#.*)?$|[:=] *\[[^\]]*$)|pytorch/[\w.]+["']? *$""")
+RUNS_ON = _pattern(
+    r"""^[\s"'-]*[\w.-]+["']? *(?:: *(?:#.*)?$|[:=] *\[[^\]]*$)|pytorch/[\w.]+["']? *$|VERSION_EQUAL"""
+)
 
 _SHAPES: tuple[tuple[re.Pattern[str], Kind], ...] = (
     (_pattern(_BRANCH), "branch"),
