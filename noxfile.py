@@ -57,6 +57,14 @@ def lint(session: nox.Session) -> None:
 
 
 @nox.session(default=False, reuse_venv=True)
+def workflows(session: nox.Session) -> None:
+    """Check the GitHub workflows with zizmor, and with the actionlint on PATH."""
+    session.install("zizmor==1.32.0")
+    session.run("zizmor", "--offline", "--quiet", ".")
+    session.run("actionlint", external=True)
+
+
+@nox.session(default=False, reuse_venv=True)
 def real_wheels(session: nox.Session) -> None:
     """Check the default matrix and the 2.12 replay on real wheels. Downloads gigabytes."""
     install(session, "test")

@@ -57,6 +57,8 @@ def test_cell_sessions_share_a_run_that_can_then_be_reported(project):
     merged = project.pinbump("report", "reports/latest", "--out", "out")
     assert (merged.status, merged.categories) == (0, {"smoke": "fixed"})
     assert "import torch" in merged.log("smoke")
+    project.matrix(candidates="2.13.0")
+    assert f"cell({CANDIDATE})" in project.process("nox", "-l", "--", "--from", "out").stdout
 
 
 def test_the_noxfile_fetches_what_the_package_needs():

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import sys
 from functools import cache
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import nox
 
 from pinbump import cli
-from pinbump.errors import Exit, InputError
+from pinbump.errors import Exit, PinbumpError
 from pinbump.matrix.load import load_matrix
 from pinbump.matrix.model import Cell
 from pinbump.platforms import lacking_here
@@ -30,8 +31,8 @@ def register(matrix_file: str | Path = "matrix.yaml") -> None:
 
     chosen = _chosen_options()
     try:
-        cells = load_matrix(chosen.matrix or path, chosen.profile).cells
-    except InputError as error:
+        cells = _cells(path, chosen)
+    except PinbumpError as error:
         if any(argument.startswith("cell") for argument in sys.argv):
             print(f"pinbump: {error}", file=sys.stderr)
             sys.exit(Exit.BAD_INPUT)
@@ -62,12 +63,31 @@ def _call(session: nox.Session, *arguments: str) -> int:
         return cli.main([*arguments, *session.posargs])
 
 
+def _cells(path: Path, chosen: argparse.Namespace) -> tuple[Cell, ...]:
+    path = _as_typed(chosen.matrix) if chosen.matrix else path
+    if not chosen.from_run and not chosen.base:
+        return load_matrix(path, chosen.profile).cells
+    from pinbump.runs.scope import Request, load_scope  # slow to import, so not for a plain `nox -l`
+
+    from_run = chosen.from_run and _as_typed(chosen.from_run)
+    request = Request(path, chosen.profile, from_run=from_run, base=chosen.base, only_pin=chosen.only_pin)
+    return load_scope(request).matrix.cells
+
+
+def _as_typed(path: Path) -> Path:
+    """While it imports the noxfile, nox does not say where it was started. The shell does."""
+    return path if path.exists() else Path(os.environ.get("PWD", ""), path)
+
+
 def _chosen_options() -> argparse.Namespace:
     """Which cells exist depends on arguments that nox has not handed over yet."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--matrix", type=Path)
     parser.add_argument("--profile", default="")
     parser.add_argument("--out")
+    parser.add_argument("--from", dest="from_run", type=Path)
+    parser.add_argument("--base", default="")
+    parser.add_argument("--only-pin", action="store_true")
     return parser.parse_known_args(sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else [])[0]
 
 

@@ -32,13 +32,13 @@ def annotations_of(triage: Triage, checkout: Path) -> list[Annotation]:
 
 def _blocking(triage: Triage, checkout: Path) -> Iterator[Annotation]:
     for group in triage.causes:
-        if not group.known and group.section.effect is not Verdict.PASS:
+        if group.effect is not Verdict.PASS:
             tests = [triage.tests[place] for place in group.tests]
             lines = [f"{test.label} in {test.cell}" for test in tests[:_TESTS_NAMED]]
             lines += [f"and {len(tests) - _TESTS_NAMED:,} more"] if len(tests) > _TESTS_NAMED else []
             message = "\n".join([group.headline, *lines])
             file = _file_in(checkout, tests[0].nodeid.partition("::")[0]) if tests else ""
-            yield Annotation(_LEVELS[group.section.effect], SECTIONS[group.section], message, file)
+            yield Annotation(_LEVELS[group.effect], SECTIONS[group.section], message, file)
     for problem in triage.problems:
         if problem.effect is not Verdict.PASS:
             message = "\n".join([problem.headline, *problem.cells[:_TESTS_NAMED]])

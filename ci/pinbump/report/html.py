@@ -75,7 +75,7 @@ def _sections(triage: Triage) -> Iterator[_Section]:
             _Cause(
                 group,
                 f"{category.value}-{place}",
-                None if group.known else _blocking(category.effect),
+                _blocking(group.effect),
                 list(_tests(triage, group)),
                 _messages(group),
             )

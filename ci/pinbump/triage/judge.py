@@ -171,7 +171,7 @@ class Judge:
             only_on=_only_on(pairs, self.pairs),
             repro="" if section in (Category.FIXED, Category.DELETED) else self.repro(sample),
             known=known,
-            effect=self._effect_of(section, known),
+            blocks=section is Category.FLAKY and self.policy.flaky_blocks,
         )
 
 

@@ -82,7 +82,13 @@ class Group:
     known: str = ""
     first_seen: str = ""
     last_passed: str = ""
-    effect: Verdict = Verdict.PASS
+    blocks: bool = False  # though its section does not, as the matrix can make flaky tests do
+
+    @property
+    def effect(self) -> Verdict:
+        if self.known:
+            return Verdict.PASS
+        return Verdict.REGRESSION if self.blocks else self.section.effect
 
 
 @dataclass(frozen=True)
