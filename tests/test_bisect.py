@@ -71,6 +71,7 @@ def test_a_masked_break_is_found_with_the_one_that_masks_it(project):
     assert report in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
     assert project.index.url not in report
+    assert "site-packages" not in report
     repro = next(line for line in report.splitlines() if line.startswith("pinbump repro"))
     again = project.pinbump(*repro.split()[1:])
     assert (again.status, "wrong dtype" in again.stdout) == (1, True), again

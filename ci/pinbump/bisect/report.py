@@ -1,5 +1,6 @@
 """A bisection for people: the answer, and a bug report for each break."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,8 @@ from pinbump.text import count, one_line
 
 _TESTS_SHOWN = 10
 _CAUSES_SHOWN = 5
+# An environment that is gone by now, on a machine that the report's reader does not have.
+_ENVIRONMENT = re.compile(r"""[^\s"'(]{0,500}[/\\]site-packages[/\\]""")
 
 
 def summary(answer: Answer) -> Iterator[str]:
@@ -54,7 +57,8 @@ def bug_report(answer: Answer, found: Break, repro_options: Sequence[str]) -> st
         tests = ", ".join(map(code_span, cause.tests[:_TESTS_SHOWN])) + (
             f" and {more} more" if more > 0 else ""
         )
-        parts += [f"## {code_span(cause.headline)}", f"Fails: {tests}", code_block(cause.trace)]
+        trace = _ENVIRONMENT.sub("", cause.trace)
+        parts += [f"## {code_span(cause.headline)}", f"Fails: {tests}", code_block(trace)]
     repro = ["pinbump", "repro", bad.cell, first.suite, *filter(None, [first.nodeid]), *repro_options]
     accelerator = answer.place.partition(",")[0]
     commands = [_install(bad, accelerator), "", "# In the project, with every package as it was:"]

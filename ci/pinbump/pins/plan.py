@@ -219,11 +219,12 @@ class _Planner:
                 return (
                     f"it shares {date.variable}, so its date becomes {self._new_day(date)}: check that wheel"
                 )
-        if pin.package in self._move.undecided:
-            return self._move.undecided[pin.package]
-        if pin.is_exact and self._loses_index(pin):
-            return f"{pin.package} stays at {pin.version}, but torch's index moves: check that it is there"
-        return ""
+        lost = f"{pin.package} stays at {pin.version}, but torch's index moves: check that it is there"
+        reasons = (
+            self._move.undecided.get(pin.package),
+            lost if pin.is_exact and self._loses_index(pin) else "",
+        )
+        return "; ".join(filter(None, reasons))
 
     def _loses_index(self, pin: Pin) -> bool:
         """Whether a companion shares an index with torch that moves to or from nightly without it."""
