@@ -14,7 +14,7 @@ PHONE = {"width": 360, "height": 740}
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not (chromium and find_spec("playwright")):
         stop = pytest.fail if os.environ.get("PINBUMP_REQUIRE_BROWSER") else pytest.skip
         stop("these tests need chromium on PATH and the playwright package")

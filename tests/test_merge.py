@@ -5,8 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from pinbump import storage
 from pinbump.results import JobResult, Revision, State
 from pinbump.runs.folder import RunFolder
+from pinbump.triage.model import Triage
+from support.project import REPOSITORY
 from support.results import failing, matrix_results, passing
 
 GOOD, BAD = [passing("a"), passing("b")], [failing("a"), passing("b")]
@@ -74,3 +77,11 @@ def test_nothing_in_an_artifact_leads_outside_the_output_folder(project, leave):
     assert (report(project).status, list(project.root.glob("out/cells/*/logs/*"))) == (0, [])
     file.write_text(file.read_text().replace(CANDIDATE, "../../escaped"))
     assert (report(project).status, list(project.root.rglob("escaped"))) == (3, [])
+
+
+def test_the_stored_sample_run_still_gives_its_verdict(project):
+    sample = REPOSITORY / "reports" / "sample"
+    stored = storage.read_json(sample / "triage.json", Triage)
+    done = project.pinbump("report", sample, "--out", "out")
+    assert (done.status, done.triage["sentence"]) == (1, stored.sentence)
+    assert done.categories == {test.name: test.category.value for test in stored.tests}

@@ -69,7 +69,7 @@ def _pyproject(project: Path) -> dict[str, Any]:
 def _install_steps(project: Path, pyproject: dict[str, Any]) -> list[str]:
     steps = [f"-r {name}" for name in _REQUIREMENT_FILES if (project / name).is_file()]
     groups = pyproject.get("dependency-groups", {})
-    group = next((groups[name] for name in _TEST_EXTRAS if name in groups), [])
+    group: list[object] = next((groups[name] for name in _TEST_EXTRAS if name in groups), [])
     steps += [requirement for requirement in group if isinstance(requirement, str)]
     setup = project / "setup.py"
     if not setup.is_file() and not pyproject.keys() & {"project", "build-system"}:
