@@ -175,7 +175,7 @@ def test_a_command_is_one_test_whose_cause_is_its_status_and_last_error(project)
         suites={
             "status": script(NEW + "import sys; print('error: no luck'); sys.exit(3 + NEW)"),
             "error": script(NEW + "raise KeyError('a' if NEW else 'b')"),
-            "same": script("raise KeyError('a')"),
+            "same": script("from torch import absent"),  # its message holds each cell's own path
             "segfault": script(NEW + "raise SystemExit(139 * NEW)"),
             "hang": script(NEW + "import time; time.sleep(600 * NEW)") | {"timeout": 2},
         },

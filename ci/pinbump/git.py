@@ -11,6 +11,7 @@ from pinbump.storage import short_hash
 
 # Set inside git hooks, these would aim every command at the user's own repository.
 _LOCATION_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+_SOURCES = ("*.py", "*.pyx", "*.c", "*.cc", "*.cpp", "*.cu", "*.h", "*.ini")
 
 
 def ask(folder: Path, *arguments: str | Path) -> str | None:
@@ -30,8 +31,15 @@ def root_of(folder: Path) -> Path | None:
 
 def revision_of(folder: Path, merge_base: str = "") -> Revision:
     commit = ask(folder, "rev-parse", "--verify", "-q", "HEAD") or ""
-    edits = ask(folder, "diff", "--no-ext-diff", "HEAD") if commit else ""
-    return Revision(commit, short_hash(edits) if edits else "", merge_base)
+    if not commit:
+        return Revision()
+    edits = [ask(folder, "diff", "--no-ext-diff", "--binary", "HEAD") or ""]
+    # Only source counts among untracked files: runs and reports often lie in the checkout too.
+    for name in listed_files(
+        folder, "--others", "--exclude-standard", "--", *_SOURCES, ":!*/site-packages/*"
+    ):
+        edits += [name, (folder / name).read_text("latin-1")] if (folder / name).is_file() else []
+    return Revision(commit, short_hash("\0".join(edits)) if any(edits) else "", merge_base)
 
 
 def listed_files(root: Path, *options: str) -> list[str]:

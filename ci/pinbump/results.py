@@ -73,7 +73,7 @@ class JobResult:
 @dataclass(frozen=True)
 class Revision:
     commit: str = ""
-    uncommitted: str = ""  # a digest of the edits to tracked files, if there are any
+    uncommitted: str = ""  # a digest of the edits and untracked source files, if there are any
     merge_base: str = ""
 
 

@@ -1,13 +1,17 @@
 """One cell from wheels to results. Its result file is current after every step."""
 
 import contextlib
+import os
+import tempfile
 import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
-from pinbump.environment.build import Builder, claim, torch_stamp
+from pinbump import storage
+from pinbump.environment.build import Builder, cell_folder, claim, torch_stamp
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
 from pinbump.environment.ready import Environment
@@ -16,6 +20,7 @@ from pinbump.index.resolve import Plan, Resolved
 from pinbump.jobs.confirm import confirm
 from pinbump.jobs.pytest_job import Interrupted
 from pinbump.jobs.run import companions_of, run_job
+from pinbump.jobs.spaces import without_spaces
 from pinbump.matrix.model import COMPANIONS_JOB, Cell
 from pinbump.platforms import lacking_here
 from pinbump.process import Log
@@ -98,7 +103,7 @@ class CellRun:
         """Give every job that has not run this state."""
         if any(job.state is State.PENDING for job in self.result.jobs):
             jobs = (
-                replace(job, state=state, fault=fault) if job.state is State.PENDING else job
+                self._tidy(replace(job, state=state, fault=fault)) if job.state is State.PENDING else job
                 for job in self.result.jobs
             )
             self.result = replace(self.result, jobs=tuple(jobs))
@@ -146,9 +151,8 @@ class CellRun:
 
     def rerun(self, suite: str, nodeids: Sequence[str] | None) -> JobResult:
         try:
-            return run_job(
-                self._matrix, suite, self.environment(), self._log(f"{suite}.reruns"), select=nodeids
-            )
+            log = self._log(f"{suite}.reruns")
+            return self._tidy(run_job(self._matrix, suite, self.environment(), log, select=nodeids))
         except (Unavailable, SetupFailed):
             return JobResult(suite, State.SETUP_FAILED)
 
@@ -162,6 +166,18 @@ class CellRun:
             )
             self._claimed = True
         return builder
+
+    def _tidy(self, job: JobResult) -> JobResult:
+        project = self._matrix.project
+        named = (os.environ.get("UV_CACHE_DIR", ""), tempfile.gettempdir())
+        folders = (
+            project,
+            storage.cache_folder(),
+            cell_folder(project, self.cell),
+            Path.home(),
+            *map(Path, named),
+        )
+        return without_spaces(job, folders)
 
     def _log(self, name: str) -> Log:
         return Log(self._context.folder.log(self.cell.id, name), self._context.reader.access.redactor())
@@ -196,6 +212,7 @@ class CellRun:
         except Interrupted as interrupted:
             self._record(interrupted.job)
             raise
+        job = self._tidy(job)
         if torch_stamp(environment) != stamp:
             raise SetupFailed(f"the suite {name} reinstalled torch, so nothing since can be trusted")
         if self._scope.base and self._baseline and (before := self._baseline.result.job(name)):

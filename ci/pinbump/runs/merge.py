@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pinbump import storage
 from pinbump.errors import InputError
-from pinbump.results import CellResult, JobResult, Run, State
+from pinbump.results import CellResult, JobResult, Revision, Run, State
 from pinbump.runs.folder import RESULT_FILE, RUN_FILE, RunFolder
 from pinbump.triage.cells import stand_in
 from pinbump.triage.judge import LEFT_OUT
@@ -118,8 +118,8 @@ def _merge_attempts(attempts: list[CellResult]) -> CellResult:
     """The newest attempt counts. An older one on the same wheel fills in the suites it left out."""
     newest = attempts[-1]
 
-    def wheel(result: CellResult) -> tuple[str, str]:
-        return (result.installed.torch_sha256 if result.installed else "", result.run.revision.commit)
+    def wheel(result: CellResult) -> tuple[str, Revision]:
+        return (result.installed.torch_sha256 if result.installed else "", result.run.revision)
 
     def fill(job: JobResult) -> JobResult:
         older = (result.job(job.suite) for result in reversed(attempts) if wheel(result) == wheel(newest))

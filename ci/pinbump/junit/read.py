@@ -1,4 +1,4 @@
-"""Read and write JUnit XML. docs/causes.md lists the dialects and the limits."""
+"""Reading JUnit XML. docs/causes.md lists the dialects and the limits."""
 
 import ast
 import codecs
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 from xml.parsers import expat
 
+from pinbump.junit.write import WRITER, unescape
 from pinbump.outcomes import OBSERVATION_PREFIX, Failure, Observed, Outcome, TestKey, TestResult
 
 OUTPUT_TYPE = "output"  # the type of a failure whose text is merely what the test printed
@@ -20,7 +21,6 @@ MAX_TAG_BYTES = 32 * 1024 * 1024  # expat holds a whole tag in memory, attribute
 MAX_DEPTH = 200
 
 _CHUNK = 1024 * 1024
-_WRITER = "pinbump"
 _FINAL = ("failure", "error")
 _RERUN = ("rerunfailure", "rerunerror")
 _FLAKY = ("flakyfailure", "flakyerror")
@@ -55,11 +55,6 @@ _SIGNATURES = (
     (b"<\0", "utf-16-le"),
     (b"\0<", "utf-16-be"),
 )
-# XML cannot hold these even as references. Our own files spell them #x001B, and undo that when read.
-_UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]|#(?=x[0-9A-F]{4})")
-_ESCAPED = re.compile("#x([0-9A-F]{4})")
-_IN_TEXT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
-_IN_ATTRIBUTE = {**_IN_TEXT, **str.maketrans({'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})}
 
 
 class UnreadableJUnit(Exception):
@@ -232,7 +227,7 @@ class _Reader:
     def _root(self, tag: str, attributes: dict[str, str]) -> None:
         if tag.rpartition(":")[2].lower() not in ("testsuites", "testsuite"):
             raise self._refusal(f"not JUnit XML: the root is <{tag[:80]}>, not <testsuites> or <testsuite>")
-        self.ours = attributes.get("writer") == _WRITER
+        self.ours = attributes.get("writer") == WRITER
         self.parser.StartElementHandler = self._start
         self._start(tag, attributes)
 
@@ -240,7 +235,7 @@ class _Reader:
         if tag != "testcase":
             tag = tag.rpartition(":")[2].lower()
         if self.ours:
-            attributes = {name: _unescape(value) for name, value in attributes.items()}
+            attributes = {name: unescape(value) for name, value in attributes.items()}
         self.open.append((tag, attributes))
         if len(self.open) > MAX_DEPTH:
             raise self._refusal(f"elements nest more than {MAX_DEPTH} deep")
@@ -264,7 +259,7 @@ class _Reader:
         elif tag in _WITH_TEXT:
             text = str(self.texts.pop()[1])
             self.parser.CharacterDataHandler = self.texts[-1][1].add if self.texts else None
-            self._element(tag, attributes, _unescape(text) if self.ours else text, depth - 1)
+            self._element(tag, attributes, unescape(text) if self.ours else text, depth - 1)
         if self.output or self.wordless:
             self._lend_output(depth)
 
@@ -292,7 +287,7 @@ class _Reader:
             self._fail(self.cases[-1] if self.cases else self._suite_as_test(), tag, failure, parent)
         elif self.cases and tag == "skipped":
             self._details(self.cases[-1]).skip_reason = message or text.strip()
-        elif self.cases and (name := attributes.get("name", "")).startswith((OBSERVATION_PREFIX, _WRITER)):
+        elif self.cases and (name := attributes.get("name", "")).startswith((OBSERVATION_PREFIX, WRITER)):
             self._details(self.cases[-1]).properties[name] = attributes.get("value", text)
 
     def _suite_as_test(self) -> TestKey:
@@ -348,52 +343,3 @@ def _observed(text: str) -> Observed:
             return tuple(map(str, value))
         return value if isinstance(value, str | int | float) and not isinstance(value, bool) else text
     return float(text) if text in ("nan", "inf", "-inf") else text
-
-
-def _unescape(text: str) -> str:
-    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text) if "#x" in text else text
-
-
-def _escape(text: str, table: dict[int, str]) -> str:
-    return _UNWRITABLE.sub(lambda match: f"#x{ord(match[0]):04X}", text).translate(table)
-
-
-def _tag(tag: str, body: str = "", /, **attributes: object) -> str:
-    pairs = "".join(f' {name}="{_escape(str(value), _IN_ATTRIBUTE)}"' for name, value in attributes.items())
-    return f"<{tag}{pairs}>{body}</{tag}>" if body else f"<{tag}{pairs}/>"
-
-
-def render_junit(suite: str, tests: Iterable[TestResult]) -> str:
-    """A JUnit document, to be saved as UTF-8, that `read_junit` reads back as the same results."""
-    tests = tuple(tests)
-    body = _tag(
-        "testsuite",
-        "\n" + "".join(map(_render_case, tests)),
-        name=suite,
-        tests=len(tests),
-        failures=sum(test.outcome is Outcome.FAILED for test in tests),
-        errors=0,
-        skipped=sum(test.outcome is Outcome.SKIPPED for test in tests),
-        time=f"{sum(test.seconds for test in tests):.3f}",
-    )
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{_tag("testsuites", body, writer=_WRITER)}\n'
-
-
-def _render_case(test: TestResult) -> str:
-    properties = {OBSERVATION_PREFIX + name: json.dumps(value) for name, value in test.observations.items()}
-    properties |= {"pinbump:nodeid": test.nodeid, "pinbump:worker": test.worker}
-    properties["pinbump:cold"] = "true" if test.cold else ""
-    listed = "".join(_tag("property", name=name, value=value) for name, value in properties.items() if value)
-    body = _tag("properties", listed) if listed else ""
-    tag = "flakyFailure" if test.outcome is Outcome.FLAKY else "failure"
-    for failure in test.failures or ((Failure("failed"),) if test.outcome is Outcome.FAILED else ()):
-        crash = {"crash": "true"} if failure.crash else {}
-        body += _tag(
-            tag, _escape(failure.text, _IN_TEXT), message=failure.message, type=failure.type, **crash
-        )
-    if test.outcome is Outcome.SKIPPED:
-        body += _tag("skipped", message=test.skip_reason)
-    case = _tag("testcase", body, classname=test.classname, name=test.name, time=test.seconds) + "\n"
-    if test.outcome is Outcome.FLAKY and not test.failures:  # as pytest-rerunfailures does: an empty attempt
-        return _tag("testcase", classname=test.classname, name=test.name, time=0) + "\n" + case
-    return case
