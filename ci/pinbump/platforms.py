@@ -95,10 +95,11 @@ def lacking_here(accelerator: str, system: str) -> str:
     return "" if has_device(vendor) else f"this machine has no {vendor.upper()} device"
 
 
-def has_compiler(env: Mapping[str, str]) -> bool:
-    """Whether AOTInductor will find the C++ compiler that it looks for."""
+def find_compiler(env: Mapping[str, str]) -> Path | None:
+    """The C++ compiler that AOTInductor will use."""
     default = {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
-    return bool(shutil.which(env.get("CXX") or default, path=env.get("PATH")))
+    found = shutil.which(env.get("CXX") or default, path=env.get("PATH"))
+    return Path(found) if found else None
 
 
 def usable_cores() -> int:

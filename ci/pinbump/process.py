@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -31,6 +31,19 @@ _SIGNAL_MEANINGS = {
     "SIGTRAP": "trap",
 }
 _WINDOWS_FAULTS = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC000001D: "SIGILL", 0xC0000409: "SIGABRT"}
+
+
+_stop = threading.Event()
+
+
+@contextlib.contextmanager
+def stopping() -> Iterator[None]:
+    """Only the main thread hears Ctrl-C. Meanwhile, `run` in any other thread behaves as if it had."""
+    _stop.set()
+    try:
+        yield
+    finally:
+        _stop.clear()
 
 
 def describe_crash(status: int) -> str:
@@ -140,6 +153,8 @@ def run(
     timed_out = False
     try:
         while not timed_out and not _ended(child):
+            if _stop.is_set():
+                raise KeyboardInterrupt
             descendants = {known for known in descendants if known.is_running()} | _descendants(child)
             timed_out = time.monotonic() > deadline or stalled()
     finally:

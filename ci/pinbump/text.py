@@ -50,6 +50,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.0f} MB"
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The sentence that mends a misspelt word."""
     options = sorted(choices)

@@ -1,5 +1,7 @@
 """The commands that run a matrix and report on it."""
 
+import argparse
+import re
 from pathlib import Path
 
 from pinbump.arguments import options
@@ -18,7 +20,8 @@ def add_commands(add: options.AddCommand) -> None:
         options.from_option,
         options.out_option,
     )
-    add("run", "run the cells and report", *running, options.cell_options, options.verdict_options)
+    run = add("run", "run the cells and report", *running, options.cell_options, options.verdict_options)
+    run.add_argument("--fresh", action="store_true", help="run the baseline even if nothing has changed")
 
     cell = add("cell", "build and run one cell, with no verdict", *running)
     cell.add_argument("cell_id", metavar="CELL")
@@ -49,3 +52,24 @@ def add_commands(add: options.AddCommand) -> None:
     repro.add_argument("cell_id", metavar="CELL")
     repro.add_argument("suite", metavar="SUITE")
     repro.add_argument("tests", nargs="*", metavar="TEST", help="pytest node ids; default: the whole suite")
+
+    clean = add("clean", "show what the cache holds, and free disk")
+    clean.add_argument(
+        "--older-than", type=_days, metavar="DAYS", help="remove what was not used for so long"
+    )
+    clean.add_argument(
+        "--max-size", type=_size, metavar="SIZE", help="remove the oldest down to this, as in 20G"
+    )
+    clean.add_argument("--all", action="store_true", help="remove all that is not in use")
+
+
+def _days(text: str) -> float:
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?)d?", text)):
+        raise argparse.ArgumentTypeError(f"`{text}` is not a number of days, such as 14")
+    return float(found[1])
+
+
+def _size(text: str) -> float:
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])I?B?|B)|0", text.upper())):
+        raise argparse.ArgumentTypeError(f"`{text}` is not a size, such as 500M or 20G")
+    return float(found[1] or 0) * 1000.0 ** " KMGT".index(found[2] or " ")

@@ -15,8 +15,8 @@ from packaging.version import Version
 from pinbump import storage
 from pinbump.environment.audit import Audit, metadata_folders
 from pinbump.environment.failure import SetupFailed
-from pinbump.environment.installing import Installer
-from pinbump.environment.lock import Lock, sha256_of
+from pinbump.environment.installing import NIGHTLY_CACHE, Installer
+from pinbump.environment.lock import Lock, files_of, sha256_of
 from pinbump.environment.locking import Locker
 from pinbump.environment.probe import probe
 from pinbump.environment.ready import Environment, bytecode_folder, python_of
@@ -29,10 +29,13 @@ from pinbump.index.targets import Target
 from pinbump.matrix.model import Cell, Companion, Matrix
 from pinbump.process import Log
 from pinbump.results import Installed
+from pinbump.text import megabytes
 
 # Compiled against one torch build. PyPI's wheel, pulled in by another package, would not load.
 _BOUND_TO_TORCH = ("torchvision", "torchaudio")
-_STATE_FILE = "ready.json"
+STATE_FILE = "ready.json"
+_UNPACKED_FACTOR = 2
+_TORCH_BYTES = 1e9  # unpacked; index pages do not give its size
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,15 @@ def cell_folder(project: Path, cell: Cell) -> Path:
     )
 
 
+def lock_of(folder: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(folder.with_name(f"{folder.name}.lock"))
+
+
 @contextlib.contextmanager
 def claim(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
     """Keep other runs out of an environment while it is built and used."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder.with_name(f"{folder.name}.lock"))
+    lock = lock_of(folder)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
@@ -91,6 +98,7 @@ class Builder:
     log: Log
     outputs: Collection[Path] = ()  # folders inside the project that are not its code
     say: Callable[[str], None] = lambda doing: None
+    warn: Callable[[str], None] = lambda warning: None
     folder: Path = field(init=False)
 
     def __post_init__(self) -> None:
@@ -118,7 +126,7 @@ class Builder:
             before = self._state()
             now = self._state_for(lock)
             reason = _reason_to_rebuild(before, now)
-            (self.folder / _STATE_FILE).unlink(missing_ok=True)
+            (self.folder / STATE_FILE).unlink(missing_ok=True)
             if reason:
                 self.say(f"installing ({reason})")
                 self.log.write(f"# building the environment: {reason}")
@@ -134,7 +142,7 @@ class Builder:
             audit = Audit(self._venv, Target.of(self.cell))
             facts = probe(environment, audit.versions, scratch, self.log)
             state = replace(now, code=self._refresh_source(lock), contents=contents_of(self._venv))
-            storage.write_text(self.folder / _STATE_FILE, storage.to_json(state))
+            storage.write_text(self.folder / STATE_FILE, storage.to_json(state))
             torch = lock.entry("torch")
             overridden = tuple(
                 map(self.log.redact, audit.overridden(self.matrix.install, lock, self._source))
@@ -169,7 +177,7 @@ class Builder:
 
     def _state(self) -> _State | None:
         try:
-            return storage.read_json(self.folder / _STATE_FILE, _State)
+            return storage.read_json(self.folder / STATE_FILE, _State)
         except storage.UnreadableFile:
             return None
 
@@ -185,11 +193,12 @@ class Builder:
         )
 
     def _create(self, lock: Lock, scratch: Path) -> None:
-        (self.folder / _STATE_FILE).unlink(missing_ok=True)
-        if self.folder.exists():
-            shutil.rmtree(self.folder)
+        (self.folder / STATE_FILE).unlink(missing_ok=True)
+        self._warn_of_disk(lock)
+        for old in (path for path in self.folder.glob("*") if path.name != NIGHTLY_CACHE):
+            shutil.rmtree(old) if old.is_dir() else old.unlink()
         shutil.rmtree(bytecode_folder(self.folder), ignore_errors=True)
-        self.folder.mkdir(parents=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         self._refresh_source(lock)
         uv = self._uv()
         uv.run(
@@ -197,6 +206,13 @@ class Builder:
             ["venv", "--no-project", "--python", uv.find_python(self.cell.python), self._venv],
         )
         self._installer(scratch).install(lock)
+
+    def _warn_of_disk(self, lock: Lock) -> None:
+        """Only a warning, since uv does not say which of the wheels its cache already holds."""
+        sizes = (next(files_of(entry)).get("size", 0) for entry in lock.rest)
+        needed = sum(sizes) * _UNPACKED_FACTOR + _TORCH_BYTES
+        if (free := shutil.disk_usage(self.folder.parent).free) < needed:
+            self.warn(f"it may need {megabytes(needed)} of disk, and {megabytes(free)} are free")
 
     def _forget_bytecode(self, packages: Iterable[str]) -> None:
         """Python would take a file of the same size, reinstalled within the second, for the old one."""

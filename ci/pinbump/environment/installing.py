@@ -1,5 +1,6 @@
 """Installing a lock, exactly as it stands, into a virtual environment."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from pinbump.environment.lock import Entry, Lock
 from pinbump.environment.locking import build_options
 from pinbump.environment.source import Source
 from pinbump.environment.uv import Uv
+from pinbump.storage import short_hash
+
+NIGHTLY_CACHE = "nightly-wheels"
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Installer:
         self.uv.log.write(f"# {wanted.name}:\n{lines}")
         origin = ["--index-url", self.uv.reader.access.with_credentials(index)] if index else ["--no-index"]
         command = self._command(*origin, "--require-hashes", "-r", wanted)
+        if locks.notes_of(entries[0])["channel"] == "nightly":
+            command += ["--cache-dir", self._nightly_cache(lines)]
         # uv's cache may hold an older page, or older bytes under the same name.
         for fresher in ([], ["--refresh"], ["--no-cache"]):
             finished = self.uv.attempt([*command, *fresher])
@@ -60,6 +66,13 @@ class Installer:
         ]
         where = ", ".join(file.get("url") or file["path"] for file in blamed or files)
         raise installer_failure(f"installing {where}", finished, project_step=False)
+
+    def _nightly_cache(self, wheels: str) -> Path:
+        """uv's own cache would keep every night's gigabyte for good. This one holds only the newest."""
+        wanted = self.build_folder.with_name(NIGHTLY_CACHE) / short_hash(wheels)
+        for older in (path for path in wanted.parent.glob("*") if path != wanted):
+            shutil.rmtree(older, ignore_errors=True)
+        return wanted
 
     def _requirement(self, entry: Entry) -> str:
         if "archive" in entry:

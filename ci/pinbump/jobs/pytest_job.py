@@ -128,7 +128,8 @@ def _invocation(
         BUILTIN / suite.name,
     ]
     command = [environment.python, "-m", "pytest", *arguments, f"--basetemp={folder / 'tmp'}"]
-    return command, folder, threads | environment.variables(settings | suite.env)  # type: ignore[return-value]
+    # The models are tiny, and the thread count must not differ between the sides: it changes sums.
+    return command, folder, {"OMP_NUM_THREADS": "1"} | environment.variables(settings | suite.env)  # type: ignore[return-value]
 
 
 def _long_paths(environment: Environment, cwd: Path) -> list[tuple[str, str]]:

@@ -12,14 +12,14 @@ from pinbump.environment.ready import Environment
 from pinbump.jobs.command_job import failure_of, run_command, single_test
 from pinbump.jobs.pytest_job import run_pytest
 from pinbump.matrix.model import COMPANIONS_JOB, Matrix, Suite
-from pinbump.platforms import has_compiler
+from pinbump.platforms import find_compiler
 from pinbump.results import Fault, JobResult, State
 
 NO_COMPILER = "the aoti suite needs a C++ compiler. Install one, name it in CXX, or leave the suite out"
 
 
 def lacks_compiler(suite: Suite, cell_env: Mapping[str, str]) -> bool:
-    return (suite.kind, suite.name) == ("builtin", "aoti") and not has_compiler(
+    return (suite.kind, suite.name) == ("builtin", "aoti") and not find_compiler(
         {**os.environ, **cell_env, **suite.env}
     )
 
@@ -36,9 +36,13 @@ def run_job(
     *,
     keyword: str = "",
     select: Sequence[str] | None = None,
+    workers: int | None = None,
     say: Callable[[str], None] = lambda doing: None,
 ) -> JobResult:
-    """`select` narrows a pytest suite to some node ids. Other kinds can only run whole."""
+    """`select` narrows a pytest suite to some node ids. Other kinds can only run whole.
+
+    `workers` is this job's share of the machine, for a suite that leaves the number to pinbump.
+    """
     started = time.monotonic()
     suite = next((suite for suite in matrix.suites if suite.name == name), None)
     if name == COMPANIONS_JOB:
@@ -50,8 +54,9 @@ def run_job(
     elif suite.kind == "command":
         job = run_command(suite, environment, log)
     else:
+        suite = replace(suite, workers=workers) if suite.workers is None else suite
         job = run_pytest(matrix, suite, environment, log, keyword=keyword, select=select, say=say)
-    return replace(job, seconds=round(time.monotonic() - started, 2))
+    return replace(job, seconds=max(0.01, round(time.monotonic() - started, 2)))
 
 
 def _import_companions(environment: Environment, log: process.Log) -> JobResult:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, timezone
 from pathlib import Path
 
+from pinbump.environment.caches import drop_old_nightlies
 from pinbump.index.access import find_access
 from pinbump.index.reader import IndexReader
 from pinbump.index.resolve import Plan, Resolved, resolve
@@ -18,6 +19,7 @@ from pinbump.results import CellResult, Fault, Run, State
 from pinbump.runs.cell_run import CellRun, Context
 from pinbump.runs.earlier import find_earlier
 from pinbump.runs.folder import REPORTS, RunFolder
+from pinbump.runs.schedule import run_together
 from pinbump.runs.scope import Scope, shown_path
 from pinbump.triage.cells import triage_run
 from pinbump.triage.history import Earlier, with_history
@@ -64,7 +66,9 @@ def run_matrix(scope: Scope, out: Path | None = None, history: Sequence[Path] = 
     try:
         with _running(context, list(runs.values())):
             plan_cells(context, scope.cells)
-            _run_in_order(list(runs.values()))
+            for baseline in (run for run in runs.values() if not run.baseline):
+                run_together([baseline, *(run for run in runs.values() if run.baseline is baseline)])
+            drop_old_nightlies(scope.matrix)
     except KeyboardInterrupt:
         interrupted = True
     results = {cell_id: run.result for cell_id, run in runs.items()}
@@ -83,7 +87,7 @@ def run_cell(scope: Scope, cell: Cell, out: Path | None = None) -> tuple[CellRes
     run = CellRun(context, cell, baseline)
     with _running(context, [run]), contextlib.closing(baseline or run):
         plan_cells(context, [cell, *([baseline.cell] if baseline else [])])
-        run.run()
+        run_together([run])
     return run.result, context.folder
 
 
@@ -125,16 +129,6 @@ def _running(context: Context, runs: Sequence[CellRun]) -> Iterator[None]:
         for run in runs:
             run.end(state, Fault.said(why))
             run.close()
-
-
-def _run_in_order(runs: Sequence[CellRun]) -> None:
-    """A baseline's environment stays claimed until its candidates are done: they rerun tests in it."""
-    for baseline in (run for run in runs if run.cell.role == "baseline"):
-        with contextlib.closing(baseline):
-            baseline.run()
-            for candidate in (run for run in runs if run.cell.baseline == baseline.cell.id):
-                with contextlib.closing(candidate):
-                    candidate.run()
 
 
 def _notes(plan: Plan, cells: Sequence[Cell]) -> list[str]:

@@ -32,6 +32,7 @@ class Request:
     from_run: Path | None = None
     base: str = ""
     only_pin: bool = False
+    fresh: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Scope:
     suites: tuple[str, ...]  # the selected ones
     keyword: str = ""
     base: Base | None = None
+    fresh: bool = False
     # With --from, each cell's lock, and nothing is resolved.
     locks: dict[str, Lock | None] = field(default_factory=dict)
 
@@ -107,7 +109,14 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
         profile=matrix.profile,
         notes=base.notes if base else (),
     )
-    return Scope(matrix, run, tuple(request.suites) or names, request.keyword, base)
+    return Scope(
+        matrix,
+        run,
+        tuple(request.suites) or names,
+        request.keyword,
+        base,
+        request.fresh or bool(request.from_run),
+    )
 
 
 def select_cells(matrix: Matrix, patterns: Sequence[str]) -> set[str]:

@@ -99,6 +99,7 @@ def triage_run(run: Run, found: Mapping[str, CellResult], today: date, folder: s
             *run.notes,
             *_not_run_here(results),
             *_same_wheels(results),
+            *_reused(results),
         ),
         started=run.started,
         profile=run.profile,
@@ -197,6 +198,15 @@ def _same_wheels(results: Mapping[str, CellResult]) -> list[str]:
     wheels = {cell: result.installed.torch_sha256 for cell, result in results.items() if result.installed}
     same = [cell for cell, wheel in wheels.items() if wheels.get(results[cell].cell.baseline) == wheel]
     return [f"The same torch wheel as the baseline: {', '.join(same)}"] if same else []
+
+
+def _reused(results: Mapping[str, CellResult]) -> list[str]:
+    notes = []
+    for cell, result in results.items():
+        if jobs := [job for job in result.jobs if job.reused_from]:
+            suites, day = ", ".join(job.suite for job in jobs), min(job.reused_from for job in jobs)[:10]
+            notes.append(f"{cell} reused its results of {day} for {suites}; --fresh runs them again")
+    return notes
 
 
 def _repro(run: Run, finding: Finding, folder: str) -> str:

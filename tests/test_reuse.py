@@ -1,0 +1,98 @@
+"""A baseline's results are reused only while nothing has changed, and never to blame or to excuse."""
+
+import os
+import sys
+from datetime import timedelta
+
+import pytest
+
+from pinbump.environment.lock import Lock
+from pinbump.environment.ready import Environment
+from pinbump.matrix.load import load_matrix
+from pinbump.results import JobResult, State
+from pinbump.runs.reuse import KeptResults
+from support.project import BASELINE, script
+from support.wheels import wheel
+
+
+def reused(done):
+    return [job["suite"] for job in done.result(BASELINE)["jobs"] if job.get("reused_from")]
+
+
+def test_an_unchanged_baseline_is_not_run_again_for_a_new_candidate(project, index):
+    project.serve_releases()
+    index.add("pypi", wheel("lib", "1"))
+    keys = {
+        "suites": {"smoke": script("import torch; open('../runs', 'a').write(torch.__version__[2:4] + ' ')")}
+    }
+    project.matrix(**keys)
+    assert reused(project.run()) == []
+    project.matrix(**keys, candidates="latest")
+    done = project.run(out="elsewhere")
+    assert (done.status, reused(done), "reused its results" in done.markdown) == (0, ["smoke"], True)
+    assert (project.root.parent / "runs").read_text().split() == ["11", "12", "12"]
+    assert reused(project.run("--fresh")) == []
+    project.matrix(**keys, install="lib")
+    assert reused(project.run()) == []
+
+
+def test_no_blame_and_no_excuse_rests_on_a_reused_result(project):
+    project.serve_releases()
+    tests = """
+        import pathlib, pytest, torch
+        SIDE = "new" if "2.12" in torch.__version__ else "old"
+        def obey(name):
+            world = pathlib.Path("../world").read_text().split()
+            if f"{name}-fails-{SIDE}" in world: raise OSError("down")
+            if f"{name}-skips-{SIDE}" in world: pytest.skip()
+        def test_it(): obey(pathlib.Path(__file__).stem)
+        def test_fine(): pass
+    """
+    names = ("excuse", "blame", "skip", "steady")
+    project.write({f"{name}.py": tests for name in names})
+    project.matrix(suites={name: {"pytest": f"{name}.py", "workers": 0} for name in names}, reruns=0)
+    always = "steady-fails-old steady-fails-new excuse-fails-new skip-skips-new"
+    project.write({"../world": f"{always} excuse-fails-old skip-skips-old"})
+    assert project.run().status == 0
+    project.write({"../world": f"{always} blame-fails-old blame-fails-new"})
+    done = project.run()
+    categories = {test["suite"]: test["category"] for test in done.triage["tests"]}
+    assert categories == {"excuse": "new", "blame": "broken_trunk", "skip": "lost", "steady": "broken_trunk"}
+    assert reused(done) == ["steady"]
+
+
+CHANGES = {
+    "nothing": lambda project, patch: None,
+    "an incidental variable": lambda project, patch: patch.setenv("SHLVL", "9"),
+    "a tracked file": lambda project, patch: project.write({"code.py": "edited"}),
+    "a new file": lambda project, patch: project.write({"conftest.py": ""}),
+    "a removed file": lambda project, patch: (project.root / "code.py").unlink(),
+    "the suite": lambda project, patch: project.matrix(suites={"smoke": script("pass")}),
+    "the tier": lambda project, patch: project.matrix(tier="full"),
+    "the cell's variables": lambda project, patch: project.matrix(env={"A": "1"}),
+    "a variable": lambda project, patch: patch.setenv("TORCH_LOGS", "all"),
+    "the compiler": lambda project, patch: os.utime(os.environ["CXX"], (1, 1)),
+    "the machine": lambda project, patch: patch.setattr("os.cpu_count", lambda: 999),
+    "pinbump": lambda project, patch: patch.setattr("pinbump.runs.reuse.__version__", "99"),
+    "its age": lambda project, patch: patch.setattr("pinbump.runs.reuse.MAX_AGE", timedelta(0)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_every_part_of_the_key(project, monkeypatch, tmp_path, change):
+    (compiler := tmp_path / ("c++.exe" if sys.platform == "win32" else "c++")).touch(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    project.write({"code.py": ""})
+    project.matrix()
+    project.commit()
+
+    def kept(keyword=""):
+        matrix = load_matrix(project.root / "matrix.yaml")
+        cell = matrix.cell(BASELINE)
+        environment = Environment(cell, tmp_path / "cell", project.root, Lock(()), matrix.cell_env[BASELINE])
+        return KeptResults(matrix, environment, keyword, ())
+
+    kept().keep(JobResult("smoke", State.COMPLETED))
+    CHANGES[change](project, monkeypatch)
+    assert bool(kept().recall("smoke")) is (change in ("nothing", "an incidental variable"))
+    assert not kept("narrower").recall("smoke")
