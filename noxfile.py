@@ -69,3 +69,10 @@ def real_wheels(session: nox.Session) -> None:
     """Check the default matrix and the 2.12 replay on real wheels. Downloads gigabytes."""
     install(session, "test")
     session.run("pytest", "-s", "--real-wheels", "tests/real_wheels", *session.posargs)
+
+
+@nox.session(default=False, reuse_venv=True)
+def bench(session: nox.Session) -> None:
+    """Time pinbump beside tox-uv and plain nox with pip, on real wheels."""
+    session.install("-e", ".", "pip", "tox", "tox-uv")
+    session.run("python", "benchmarks/peers.py", *session.posargs)

@@ -328,7 +328,7 @@ def test_install_steps_apply_in_order_with_their_options(project, index):
     )
     (project.root / (local := wheel("local", "3")).filename).write_bytes(local.data)
     project.write(source_tree("mine", "import lib; BUILT = lib.__version__, SETTINGS"))
-    project.write({"my reqs.txt": "listed  # why\ntorch==2.9.0\n"})
+    project.write({"my reqs.txt": "listed  # why\nlib>=1\ntorch==2.9.0\n"})
     steps = [
         "lib==2",
         "lib==1",

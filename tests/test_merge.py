@@ -85,3 +85,22 @@ def test_the_stored_sample_run_still_gives_its_verdict(project):
     done = project.pinbump("report", sample, "--out", "out")
     assert (done.status, done.triage["sentence"]) == (1, stored.sentence)
     assert done.categories == {test.name: test.category.value for test in stored.tests}
+
+
+def test_require_all_wants_the_cells_that_were_left_to_another_machine(project):
+    run, results = matrix_results({("cpu", "3.11"): (GOOD, GOOD), ("cu130", "3.11"): (GOOD, GOOD)})
+    run = replace(
+        run, deselected_cells=tuple(cell for cell in results if "cu130" in cell), filters=("--cell x",)
+    )
+    for cell in (BASELINE, CANDIDATE):
+        RunFolder.at(project.root / "in").write_result(replace(results[cell], run=run))
+    assert report(project).status == 0
+    assert project.pinbump("report", "in", "--out", "out", "--require-all").status == 3
+
+
+def test_one_profiles_pass_does_not_cover_anothers_regression(project, leave):
+    leave("default", CANDIDATE, updated="2")
+    file = leave("big", CANDIDATE, BAD)
+    stored = json.loads(file.read_text())
+    file.write_text(json.dumps(stored | {"run": stored["run"] | {"profile": "big"}}))
+    assert "several profiles" in report(project).stderr

@@ -72,8 +72,9 @@ def test_after():
     project.write({"tests/test_a.py": NEW + tests})
     done = project.run()
     assert done.categories == {"test_segfault": "new", "test_hang": "new"}, done
-    headlines = {cause["headline"] for cause in done.triage["causes"]}
-    assert headlines == {"crashed with SIGSEGV (segmentation fault)", "timed out after 2 s"}
+    crash, hang = sorted(cause["headline"] for cause in done.triage["causes"])
+    assert crash.startswith("crashed with SIGSEGV (segmentation fault)")
+    assert hang.startswith("timed out after 2 s")
     assert is_gone(int((project.root / "child.pid").read_text()))
 
 

@@ -43,7 +43,7 @@ def test_a_job_is_a_files_path_and_empty_folders_are_no_pass(project):
         project.pinbump("triage", "--baseline=a", "--candidate=b", "--out=out").triage["tests"][0]["job"]
         == "linux/cpu.1"
     )
-    assert project.pinbump("triage", "--baseline=c", "--candidate=c", "--out=out").status == 3
+    assert project.pinbump("triage", "--baseline=c", "--candidate=a", "--out=out").status == 3
     assert project.pinbump("triage", "--baseline=a", "--candidate=absent", "--out=out").status == 2
 
 

@@ -65,6 +65,8 @@ class JobResult:
     deprecations: tuple[str, ...] = ()
     deleted: tuple[tuple[str, str], ...] = ()  # tests of the merge base that the change removed
     seconds: float = 0.0
+    exit_status: int = 0  # of a command that writes JUnit
+    junit_files: int = 0
     reused_from: str = ""  # when it really ran, if that was in an earlier run
 
     def __post_init__(self) -> None:

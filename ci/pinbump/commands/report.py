@@ -16,7 +16,8 @@ def main(args: Namespace) -> Exit:
     if args.out:
         RunFolder.at(args.out).clear([])
     merged = merge(args.folders)
-    merged = replace(merged, run=replace(merged.run, require_all=merged.run.require_all or args.require_all))
+    if args.require_all:
+        merged = replace(merged, run=replace(merged.run, require_all=True, deselected_cells=()))
     earlier = find_earlier([*args.history, *([] if args.out else [Path(REPORTS)])], merged.run.profile)
     folder = RunFolder.at(args.out) if args.out else RunFolder.fresh(Path.cwd())
     merged.copy_into(folder)

@@ -105,7 +105,7 @@ class Builder:
         self.folder = cell_folder(self.matrix.project, self.cell)
         self._venv, self._build_folder = self.folder / "venv", self.folder / "build"
         self._env = self.matrix.cell_env.get(self.cell.id, {})
-        self._source = Source.for_cell(self.matrix.project, self.matrix.install, self._build_folder)
+        self._source = Source.for_cell(self.matrix, self._build_folder)
 
     def lock(
         self, wheels: tuple[Wheel, ...], preferred: Mapping[str, str], platform: Collection[str] = ()

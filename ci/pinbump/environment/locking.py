@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import tomli
+from packaging.specifiers import SpecifierSet
 
 from pinbump.environment import lock as locks
 from pinbump.environment.lock import Entry, Lock
@@ -18,7 +19,7 @@ from pinbump.environment.uv import Uv
 from pinbump.index.family import Wheel
 from pinbump.index.targets import Target
 from pinbump.matrix.model import Indexes, Matrix, Step
-from pinbump.matrix.steps import flatten, local_path, requirement_name
+from pinbump.matrix.steps import as_requirement, flatten, local_path, requirement_name
 from pinbump.text import without_credentials
 
 _RUNNER_NEEDS = ("pytest", "pytest-xdist")
@@ -101,11 +102,7 @@ class Locker:
                     alone |= {entry["name"]: entry for entry in entries}
                     continue
                 added = [self._named(line, entries) for line in added]
-            # As with pip, a later step that pins a package replaces an earlier one.
-            pinned = {
-                requirement_name(line) for line in added if re.search("[=<>@]", line) and ";" not in line
-            } - {""}
-            own = [_unpinned(line) if requirement_name(line) in pinned else line for line in own] + added
+            own = [_yielding(line, added) for line in own] + added
         return everything()
 
     def _held_entry(self, wheel: Wheel) -> Entry:
@@ -201,5 +198,18 @@ class Locker:
         return any(without_credentials(wheel.get("url", "")) in listed for wheel in entry.get("wheels", []))
 
 
-def _unpinned(line: str) -> str:
-    return re.split(r"[=<>!~@;(]", line, maxsplit=1)[0].strip()
+def _yielding(line: str, later: Sequence[str]) -> str:
+    """As with pip, a requirement gives way to a later one that it cannot be met together with."""
+    if not (old := as_requirement(line)):
+        return line
+    for new in filter(
+        None, (as_requirement(each) for each in later if requirement_name(each) == requirement_name(line))
+    ):
+        both = old.specifier & new.specifier
+        exact = [each.version for each in both if each.operator == "==" and not each.version.endswith("*")]
+        if not new.marker and (
+            new.url or not all(both.contains(version, prereleases=True) for version in exact)
+        ):
+            old.specifier, old.url = SpecifierSet(), None
+            return str(old)
+    return line

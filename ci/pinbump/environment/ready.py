@@ -53,8 +53,11 @@ class Environment:
         env |= {
             "VIRTUAL_ENV": str(self.venv),
             "PYTHONPYCACHEPREFIX": str(bytecode_folder()),
-            "TORCHINDUCTOR_CACHE_DIR": str(self.compiled / "inductor"),
-            "TRITON_CACHE_DIR": str(self.compiled / "triton"),
+            # So that `uv run` and `pip` in a script mean this environment, and not the user's own.
+            "UV_PROJECT_ENVIRONMENT": str(self.venv),
+            "UV_NO_SYNC": "1",
+            "PIP_PYTHON": str(self.python),
+            "PYTHONHASHSEED": env.get("PYTHONHASHSEED", "0"),
             "TORCH_EXTENSIONS_DIR": str(self.compiled / "extensions"),
             "PINBUMP_CELL": self.cell.id,
             "PINBUMP_ACCELERATOR": self.cell.accelerator,

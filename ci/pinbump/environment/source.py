@@ -17,7 +17,7 @@ import tomli
 
 from pinbump import git, storage
 from pinbump.environment.lock import relative_path
-from pinbump.matrix.model import Step
+from pinbump.matrix.model import Matrix, Step
 from pinbump.matrix.steps import flatten, local_path, requirement_name
 
 _BUILD_OUTPUT = re.compile(
@@ -51,10 +51,14 @@ def local_projects(steps: Collection[Step], project: Path) -> Iterator[tuple[Ste
 
 def builds_against_torch(steps: Collection[Step], project: Path) -> list[Path]:
     return [
-        folder
-        for step, folder in local_projects(steps, project)
-        if not step.isolated or any("torch" in requirement_name(line) for line in build_requirements(folder))
+        folder for step, folder in local_projects(steps, project) if not step.isolated or _needs_torch(folder)
     ]
+
+
+def _needs_torch(folder: Path) -> bool:
+    script = (folder / "setup.py").read_text("utf-8", "replace") if (folder / "setup.py").is_file() else ""
+    in_script = re.search(r"(import|from) torch\b|setup_requires\s*=[^\]]{0,2000}torch", script)
+    return bool(in_script) or any("torch" in requirement_name(line) for line in build_requirements(folder))
 
 
 @dataclass(frozen=True)
@@ -63,12 +67,14 @@ class Source:
     copies: tuple[tuple[Path, Path], ...] = ()  # each copied folder, and its copy
 
     @classmethod
-    def for_cell(cls, project: Path, steps: Collection[Step], build_folder: Path) -> "Source":
-        project = project.resolve()
+    def for_cell(cls, matrix: Matrix, build_folder: Path) -> "Source":
+        project = matrix.project.resolve()
         root = (git.root_of(project) or project).resolve()
-        folders = {
-            root if folder.is_relative_to(root) else folder for folder in builds_against_torch(steps, project)
-        }
+        copied = [
+            *builds_against_torch(matrix.install, project),
+            *([root] if matrix.checkout == "copy" else []),
+        ]
+        folders = {root if folder.is_relative_to(root) else folder for folder in copied}
         return cls(
             project,
             tuple((f, build_folder / storage.short_hash(str(f))[:6] / f.name) for f in sorted(folders)),

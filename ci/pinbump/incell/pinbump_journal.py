@@ -11,7 +11,7 @@ import sys
 import time
 import warnings
 import zlib
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,22 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--pinbump-select", help="a JSON list of the node ids to run, in order")
 
 
+def _now(clock: Callable[[], float] = time.monotonic) -> float:
+    return clock()  # kept in an argument, where freezegun cannot replace it
+
+
+def _steady_plugins(config: pytest.Config) -> None:
+    """Cells must differ only in torch, and a verdict is about tests, not about coverage."""
+    for option in ("randomly_seed", "random_order_seed"):
+        if str(getattr(config.option, option, "")).startswith("default"):
+            setattr(config.option, option, 1 if option == "randomly_seed" else "1")
+    if coverage := config.pluginmanager.get_plugin("_cov"):
+        coverage.options.cov_fail_under = 0
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
+    _steady_plugins(config)
     folder = Path(config.getoption("pinbump_folder"))
     worker = getattr(config, "workerinput", {}).get("workerid")
     if worker or not getattr(config.option, "numprocesses", None):
@@ -67,7 +82,7 @@ class _Runner:
     def _arm(self) -> None:
         # This timer runs outside the interpreter, so it also ends a hang in native code.
         if self._deadline is not None:
-            left = max(self._deadline - time.monotonic(), 0.01)
+            left = max(self._deadline - _now(), 0.01)
             faulthandler.dump_traceback_later(left, exit=True, file=self._dump)
 
     def _disarm(self) -> None:
@@ -77,7 +92,7 @@ class _Runner:
     def _watch(self, nodeid: str, limit: float) -> Generator[None, None, None]:
         self._doing.write_text(json.dumps([nodeid, limit]), "utf-8")
         faulthandler.enable(self._dump)
-        self._modules, self._deadline = len(sys.modules), time.monotonic() + limit
+        self._modules, self._deadline = len(sys.modules), _now() + limit
         self._arm()
         yield
         self._disarm()
@@ -103,6 +118,8 @@ class _Runner:
     def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
         report = (yield).get_result()
         report.pinbump_cold = len(sys.modules) - self._modules > _MANY_MODULES
+        # xdist can send only plain values, and dies on any other.
+        report.user_properties = json.loads(json.dumps(report.user_properties, default=_plain, skipkeys=True))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
@@ -120,6 +137,7 @@ class _Journal:
     def __init__(self, path: Path) -> None:
         self._file = path.open("a", encoding="utf-8", buffering=1)
         self._collected = False
+        self._finished_workers: list[Any] = []
 
     def _write(self, event: str, **fields: object) -> None:
         self._file.write(json.dumps({"event": event, **fields}, default=_plain) + "\n")
@@ -172,6 +190,7 @@ class _Journal:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error is None:
+            self._finished_workers.append(node)
             return
         self._write("died", worker=node.gateway.id, status=_exit_status(node))
         if not self._collected:
@@ -180,6 +199,10 @@ class _Journal:
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
         self._write("finished", status=int(exitstatus))
+
+    def pytest_unconfigure(self) -> None:
+        for node in self._finished_workers:
+            self._write("exited", status=_exit_status(node))
 
 
 def _exit_status(node: Any) -> int | None:

@@ -67,7 +67,7 @@ def run_command(suite: Suite, environment: Environment, log: process.Log) -> Job
         return JobResult(
             suite.name, State.UNREADABLE if unreadable else State.MISSING, tests, Fault.said(why)
         )
-    return JobResult(suite.name, state, tests)
+    return JobResult(suite.name, state, tests, exit_status=finished.status, junit_files=len(written))
 
 
 def _stamps(folder: Path, pattern: str) -> dict[Path, tuple[int, int]]:

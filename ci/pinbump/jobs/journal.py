@@ -2,9 +2,10 @@
 
 import contextlib
 import json
+import linecache
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,22 @@ def key_of(nodeid: str) -> TestKey:
     return (".".join(classname), name + bracket + parameters)
 
 
+def _statements(dump: str, folders: Sequence[Path]) -> Iterator[str]:
+    """The lines of code in these folders that faulthandler's dump passes through, the innermost first."""
+    for escaped, number in re.findall(r'File "(.+)", line (\d+)', dump.rpartition("Current thread")[2]):
+        file = Path(re.sub(r"\\(?:x([89a-f]\w)|u(\w{4}))", _character, escaped))
+        if any(file.is_relative_to(f) and "site-packages" not in file.relative_to(f).parts for f in folders):
+            linecache.checkcache(str(file))
+            yield linecache.getline(str(file), int(number)).strip()
+
+
+def _character(escape: re.Match[str]) -> str:
+    try:
+        return chr(int(escape[1] or escape[2], 16))
+    except ValueError:  # a folder on Windows, such as \users
+        return escape[0]
+
+
 @dataclass
 class _Test:
     failures: list[Failure] = field(default_factory=list)
@@ -34,6 +51,7 @@ class _Test:
     seconds: float = 0.0
     worker: str = ""
     cold: bool = False
+    skipped_subtests: int = 0
     observations: dict[str, Observed] = field(default_factory=dict)
 
     def outcome(self) -> Outcome | None:
@@ -52,6 +70,7 @@ class Journal:
         self.collected: list[str] = []
         self.deprecations: set[str] = set()
         self.finished = False
+        self.crash_at_exit = ""
         for event in self._events():
             self._take(event)
 
@@ -72,6 +91,10 @@ class Journal:
                 self.deprecations.add(self._clean(event["message"]))
             case "died":
                 self._exit_statuses[event["worker"]] = event["status"]
+            case "exited":
+                # xdist itself stops a worker that is slow to leave, which is no crash.
+                if not re.search("SIG(KILL|TERM|INT)|^$", crash := describe_crash(event["status"] or 0)):
+                    self.crash_at_exit = f"{crash} as Python was exiting"
             case "finished":
                 self.finished = True
             case _:
@@ -89,9 +112,11 @@ class Journal:
         failure = Failure(message, text, crash=died, subtest=self._clean(report["subtest"]))
         if report["outcome"] in ("failed", "rerun"):
             (test.failures if report["outcome"] == "failed" else test.retried).append(failure)
-        elif report["outcome"] == "skipped" and not report["subtest"]:
+        elif report["subtest"]:
+            test.skipped_subtests += report["outcome"] == "skipped"
+        elif report["outcome"] == "skipped":
             test.skip_reason = text
-        elif report["when"] == "call" and not report["subtest"]:
+        elif report["when"] == "call":
             test.passed = True
 
     def _observed(self, value: object) -> Observed:
@@ -101,11 +126,12 @@ class Journal:
             return value
         return self._clean(str(value))
 
-    def charge_deaths(self, main_status: int | None) -> None:
+    def charge_deaths(self, main_status: int | None, own_code: Sequence[Path]) -> None:
         """Charge each process that died to the test or module it was in. None: pinbump stopped pytest."""
         for note in sorted(self._folder.glob("*.doing")):
             worker = note.stem
-            dump = self._clean(note.with_suffix(".dump").read_bytes()[:20_000].decode("utf-8", "replace"))
+            raw = note.with_suffix(".dump").read_bytes()[:100_000].decode("utf-8", "replace")
+            dump = self._clean(raw)
             died = worker in self._exit_statuses or (
                 worker == "main" and main_status is not None and not self.finished
             )
@@ -113,13 +139,13 @@ class Journal:
                 continue
             status = main_status if worker == "main" else self._exit_statuses.get(worker)
             nodeid, timeout = json.loads(doing)
+            # Where it died is part of the cause. A hang moves about, so its outermost call is taken.
+            calls = [f"\nat: {self._clean(call)}" for call in _statements(raw, own_code)] or [""]
             if re.search(r"(?m)^Timeout \(", dump):
-                failure = own_failure(f"timed out after {timeout:g} s", dump)
+                failure = own_failure(f"timed out after {timeout:g} s{calls[-1]}", dump)
             else:
-                message = (
-                    describe_crash(status or 0) or f"crashed: its process ended with exit status {status}"
-                )
-                failure = own_failure(message, dump, crash=True)
+                how = describe_crash(status or 0) or f"crashed: its process ended with exit status {status}"
+                failure = own_failure(how + calls[0], dump, crash=True)
             test = self._tests.setdefault(nodeid, _Test(worker=worker))
             kept = [each for each in test.failures if each != failure and (each.type or not each.crash)]
             test.failures = [*kept, failure]
@@ -136,6 +162,7 @@ class Journal:
                 test.worker,
                 test.cold,
                 test.observations,
+                test.skipped_subtests,
             )
             for nodeid, test in self._tests.items()
             if (outcome := test.outcome())

@@ -72,6 +72,7 @@ def run_pytest(
             *("-o", f"cache_dir={folder / 'cache'}"),
         ]
         command, cwd, variables = _invocation(matrix, suite, environment, folder, workers)
+        options += ["-p", "xdist"] if variables.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD") else []
         tidy = partial(_shorten, _long_paths(environment, cwd), log.redact)
         watch = _Watch(folder, max(suite.timeout, _SHORTEST_IMPORT_LIMIT) + _STALL_GRACE, say)
         try:
@@ -88,7 +89,7 @@ def run_pytest(
                 JobResult(suite.name, State.CANCELLED, Journal(folder, tidy).results())
             ) from None
         journal = Journal(folder, tidy)
-        journal.charge_deaths(None if finished.timed_out else finished.status)
+        journal.charge_deaths(None if finished.timed_out else finished.status, (environment.workdir, BUILTIN))
     tests = journal.results()
     if keyword and finished.status == _NO_TESTS and all(test.outcome is Outcome.SKIPPED for test in tests):
         return JobResult(suite.name, State.DESELECTED)
@@ -114,8 +115,6 @@ def _invocation(
         "PINBUMP_EXECUTORCH": "1" if matrix.installs_executorch else "",
         "PYTEST_ADDOPTS": "",
         "PYTEST_PLUGINS": "",
-        # An empty cache, so that every model is really compiled in every run.
-        "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
         **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary)),
     }
     arguments = [
@@ -162,7 +161,7 @@ def _ending(
             else f"the job passed its limit of {suite.job_timeout:g} s"
         )
         return State.TIMED_OUT, Fault.said(why, finished.tail)
-    if crash := process.describe_crash(finished.status):
+    if crash := process.describe_crash(finished.status) or journal.crash_at_exit:
         return State.CRASHED, Fault(
             own_failure(crash, finished.tail, crash=True), in_project="SIGKILL" not in crash
         )

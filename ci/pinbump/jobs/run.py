@@ -1,8 +1,10 @@
 """Running a job of any kind."""
 
+import contextlib
 import os
+import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pinbump import process
@@ -10,6 +12,7 @@ from pinbump.environment.lock import notes_of
 from pinbump.environment.probe import IMPORT_TIME_LIMIT
 from pinbump.environment.ready import Environment
 from pinbump.jobs.command_job import failure_of, run_command, single_test
+from pinbump.jobs.leftovers import Leftovers
 from pinbump.jobs.pytest_job import run_pytest
 from pinbump.matrix.model import COMPANIONS_JOB, Matrix, Suite
 from pinbump.platforms import find_compiler
@@ -51,12 +54,25 @@ def run_job(
         job = JobResult(name, State.DESELECTED)
     elif lacks_compiler(suite, environment.cell_env):
         job = JobResult(name, State.SETUP_FAILED, fault=Fault.said(NO_COMPILER))
-    elif suite.kind == "command":
-        job = run_command(suite, environment, log)
     else:
-        suite = replace(suite, workers=workers) if suite.workers is None else suite
-        job = run_pytest(matrix, suite, environment, log, keyword=keyword, select=select, say=say)
+        shared = suite.kind != "builtin" and environment.workdir == matrix.project.resolve()
+        leftovers = Leftovers(environment, name) if shared and matrix.checkout == "auto" else None
+        with _empty_compile_caches(environment) as cold:
+            if suite.kind == "command":
+                job = run_command(suite, cold, log)
+            else:
+                suite = replace(suite, workers=workers) if suite.workers is None else suite
+                job = run_pytest(matrix, suite, cold, log, keyword=keyword, select=select, say=say)
+        job = leftovers.check(job) if leftovers else job
     return replace(job, seconds=max(0.01, round(time.monotonic() - started, 2)))
+
+
+@contextlib.contextmanager
+def _empty_compile_caches(environment: Environment) -> Iterator[Environment]:
+    """A fault in compiling would otherwise show once, and then pass for flaky."""
+    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as folder:
+        caches = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TRITON_CACHE_DIR": f"{folder}/triton"}
+        yield replace(environment, cell_env={**caches, **environment.cell_env})
 
 
 def _import_companions(environment: Environment, log: process.Log) -> JobResult:

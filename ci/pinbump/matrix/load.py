@@ -22,7 +22,7 @@ from pinbump.text import one_line, suggest
 PROFILE_KEYS = (
     *("baseline", "candidates", "accelerators", "python", "os", "companions", "exclude", "include", "env"),
     *("install", "suites", "indexes", "known", "blocking", "reruns", "tier", "models", "shims"),
-    *("pins", "after_bump", "runners"),
+    *("checkout", "pins", "after_bump", "runners"),
 )
 _ALIASES = {"accelerator": "accelerators", "pythons": "python", "candidate": "candidates"}
 # Every matrix has this profile, unless it defines its own of that name.
@@ -109,6 +109,7 @@ def _read(
         policy=read_policy(top),
         reruns=top["reruns"].whole_number() if "reruns" in top else _DEFAULT_RERUNS,
         tier=top["tier"].choice(("default", "full")) if "tier" in top else "default",
+        checkout=top["checkout"].choice(("auto", "copy", "shared")) if "checkout" in top else "auto",
         models=tuple(item.text() for item in _items(top, "models")),
         shims=tuple(item.text() for item in _items(top, "shims")),
         installs_executorch=installs_executorch,

@@ -119,6 +119,7 @@ class Matrix:
     policy: Policy
     reruns: int
     tier: str
+    checkout: str
     models: tuple[str, ...]
     shims: tuple[str, ...]
     installs_executorch: bool

@@ -60,7 +60,11 @@ def merge(folders: Sequence[Path]) -> Merged:
             next(iter(unreadable.values()), f"no {RESULT_FILE} in {', '.join(map(str, folders))}")
         )
     run = _merge_runs(runs)
-    for found in attempts.values():
+    for cell_id, found in attempts.items():
+        if len(profiles := sorted({result.run.profile or "(none)" for result, _ in found})) > 1:
+            raise InputError(
+                f"{cell_id} has results of several profiles: {', '.join(profiles)}. Report each apart."
+            )
         found.sort(
             key=lambda attempt: (
                 attempt[0].installed is not None or _was_tried(attempt[0]),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from pinbump.causes import Cause, cause_of
 from pinbump.outcomes import Failure, Outcome, TestKey, TestResult
-from pinbump.results import JobResult, Rerun, State
+from pinbump.results import JobResult, Rerun, State, own_failure
 from pinbump.triage.model import Category
 
 
@@ -57,10 +57,14 @@ def fails_alike(finding: Finding, rerun: TestResult | None) -> bool:
 
 def _unexcused(pair: Pair, failures: Sequence[Failure], before: Sequence[Failure]) -> tuple[Failure, ...]:
     """The failures that the baseline does not account for. One there excuses only one here."""
-    allowed = Counter((failure.subtest, cause_of(failure, pair.baseline_torch).key) for failure in before)
+
+    def identity(failure: Failure, torch: str) -> tuple[str, str]:
+        return (cause_of(own_failure(failure.subtest), torch).key, cause_of(failure, torch).key)
+
+    allowed = Counter(identity(failure, pair.baseline_torch) for failure in before)
     extra = []
     for failure in failures:
-        allowed[key := (failure.subtest, cause_of(failure, pair.torch).key)] -= 1
+        allowed[key := identity(failure, pair.torch)] -= 1
         if allowed[key] < 0:
             extra.append(failure)
     return tuple(extra)
@@ -93,7 +97,7 @@ def _first_run(pair: Pair) -> Iterator[Finding]:
 def _enclosing(classname: str, modules: dict[str, TestResult]) -> TestResult | None:
     while classname and classname not in modules:
         classname = classname.rpartition(".")[0]
-    return modules.get(classname) if classname else None
+    return modules.get(classname)  # pytest 7 gives a broken conftest no name
 
 
 def _absent(pair: Pair, old: TestResult) -> Finding:
@@ -127,6 +131,10 @@ def _compare(pair: Pair, old: TestResult | None, test: TestResult) -> Finding | 
         case ((None | Outcome.SKIPPED), Outcome.FAILED):
             note = "skipped on the baseline" if old else "no result on the baseline"
             return Finding(pair, test, Category.UNCLASSIFIED, test.failures, note=note)
+        case ((Outcome.PASSED | Outcome.FLAKY), Outcome.PASSED) if (
+            old and test.skipped_subtests > old.skipped_subtests
+        ):
+            return Finding(pair, test, Category.LOST, note="more of its subtests are skipped")
         case _:
             return None
 

@@ -29,9 +29,8 @@ def triage_jobs(baseline: Mapping[str, JobResult], candidate: Mapping[str, JobRe
                 else "it has no file"
             )
             notes.append(f"{job} has no baseline to be compared with: {why}")
-    problems = (
-        judge.problems() if rows else (Problem(Verdict.INCONCLUSIVE, "neither folder holds an XML file"),)
-    )
+    empty = () if baseline else (Problem(Verdict.INCONCLUSIVE, "the baseline's folder holds no XML file"),)
+    problems = (*empty, *judge.problems())
     tests, causes = judge.tests_and_causes()
     observations = differences(judge.pairs, ())
     verdict = worst(*(problem.effect for problem in problems), *(group.effect for group in causes))

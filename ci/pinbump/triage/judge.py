@@ -107,16 +107,16 @@ class Judge:
         all_deleted = (
             not job.tests and judged and all(finding.category is Category.DELETED for finding, _ in judged)
         )
-        if square.passed or rescued or all_deleted:
-            return None
         if any(self._effect_of(finding.category, known) is Verdict.REGRESSION for finding, known in judged):
             return None
-        why = (
-            "no test passed, which is also what a broken harness looks like"
-            if job.tests
-            else "the job holds no tests"
+        if why := _unexplained_ending(pair):
+            return self.add_problem(pair.cell, job, Verdict.INCONCLUSIVE, why)
+        if square.passed or rescued or all_deleted:
+            return None
+        why = "no test passed, which is also what a broken harness looks like"
+        return self.add_problem(
+            pair.cell, job, Verdict.INCONCLUSIVE, why if job.tests else "the job holds no tests", all_known
         )
-        return self.add_problem(pair.cell, job, Verdict.INCONCLUSIVE, why, all_known)
 
     def problems(self) -> tuple[Problem, ...]:
         """One per headline, the gravest first."""
@@ -173,6 +173,16 @@ class Judge:
             known=known,
             blocks=section is Category.FLAKY and self.policy.flaky_blocks,
         )
+
+
+def _unexplained_ending(pair: Pair) -> str:
+    """An old failure makes a command fail anyway, so it could hide a new fault of the command's own."""
+    now, before = pair.candidate, pair.baseline
+    if now.exit_status and before.exit_status not in (0, now.exit_status):
+        return f"exit status {now.exit_status}, and {before.exit_status} on the baseline"
+    if now.exit_status and now.junit_files < before.junit_files:
+        return f"the command failed after {now.junit_files} of the baseline's {before.junit_files} files"
+    return ""
 
 
 def _only_on(affected: Sequence[Pair], everything: Sequence[Pair]) -> str:

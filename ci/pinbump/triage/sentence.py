@@ -45,7 +45,7 @@ def _problems(problems: Sequence[Problem]) -> list[str]:
     cells: dict[str, set[str]] = {}
     for problem in problems:
         if problem.state:
-            words = "no passing test in a job" if problem.state.value == "completed" else problem.state.words
+            words = "a job that proves nothing" if problem.state.value == "completed" else problem.state.words
             cells.setdefault(words, set()).update(problem.cells)
     of_the_run = [problem.headline for problem in problems if not problem.state]
     return [*of_the_run, *(f"{words} ({count(len(ids), 'cell')})" for words, ids in cells.items())]
