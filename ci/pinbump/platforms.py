@@ -68,13 +68,17 @@ def running_system() -> str:
     return f"{name}-{'x86_64' if machine == 'amd64' else machine}"
 
 
-@cache
 def has_device(vendor: str) -> bool:
     """Ask the driver, since torch is not installed yet. PINBUMP_DEVICES overrules the answer."""
     if vendor == "cpu":
         return True
     if (declared := os.environ.get("PINBUMP_DEVICES")) is not None:
         return vendor in declared.replace(",", " ").split()
+    return _driver_lists(vendor)
+
+
+@cache
+def _driver_lists(vendor: str) -> bool:
     if vendor == "rocm":
         return Path("/dev/kfd").exists()
     tool, flag, sign = ("nvidia-smi", "-L", "GPU") if vendor == "cuda" else ("xpu-smi", "discovery", "Device")
