@@ -76,7 +76,7 @@ class Bench:
         )
 
     def timed(self, *commands: Sequence[object], **variables: str) -> float:
-        """The seconds until all of these have ended. A failing test is an answer; any other failure is not."""
+        """Seconds until all of these end. A failing test is an answer; any other failure is not."""
         started = time.perf_counter()
         with tempfile.TemporaryFile("w+") as log:
             options = {"cwd": self.folder, "env": self.env | variables, "stdout": log, "stderr": log}

@@ -68,7 +68,8 @@ class _Runner:
 
     def __init__(self, config: pytest.Config, folder: Path, worker: str) -> None:
         self._timeout = config.getoption("pinbump_timeout")
-        self._doing = folder / f"{worker}.doing"
+        # Appended to: rewriting a file makes ext4 wait for the disk, twice per test.
+        self._doing = (folder / f"{worker}.doing").open("a", buffering=1, encoding="utf-8")
         self._dump = (folder / f"{worker}.dump").open("w")
         selection = config.getoption("pinbump_select")
         self._selected: list[str] | None = json.loads(Path(selection).read_bytes()) if selection else None
@@ -90,13 +91,13 @@ class _Runner:
         faulthandler.cancel_dump_traceback_later()
 
     def _watch(self, nodeid: str, limit: float) -> Generator[None, None, None]:
-        self._doing.write_text(json.dumps([nodeid, limit]), "utf-8")
+        self._doing.write(json.dumps([nodeid, limit]) + "\n")
         faulthandler.enable(self._dump)
         self._modules, self._deadline = len(sys.modules), _now() + limit
         self._arm()
         yield
         self._disarm()
-        self._doing.write_text("", "utf-8")
+        self._doing.write("null\n")
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, None, None]:

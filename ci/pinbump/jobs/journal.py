@@ -135,10 +135,11 @@ class Journal:
             died = worker in self._exit_statuses or (
                 worker == "main" and main_status is not None and not self.finished
             )
-            if not (doing := note.read_bytes()) or not (died or dump):
+            doing = json.loads(["null", *note.read_text("utf-8").split("\n")[:-1]][-1])
+            if not doing or not (died or dump):
                 continue
             status = main_status if worker == "main" else self._exit_statuses.get(worker)
-            nodeid, timeout = json.loads(doing)
+            nodeid, timeout = doing
             # Where it died is part of the cause. A hang moves about, so its outermost call is taken.
             calls = [f"\nat: {self._clean(call)}" for call in _statements(raw, own_code)] or [""]
             if re.search(r"(?m)^Timeout \(", dump):
