@@ -1,6 +1,5 @@
 # /// script
 # dependencies = [
-#   "defusedxml>=0.7",
 #   "filelock>=3.16",
 #   "jinja2>=3.1",
 #   "markupsafe>=2",

@@ -29,7 +29,6 @@ class Link:
     requires_python: str = ""
     yanked: bool = False
     has_metadata: bool = False
-    uploaded: str = ""
 
     @property
     def url(self) -> str:
@@ -69,7 +68,6 @@ def link_to(href: str, page: str, attributes: dict[str, str | None]) -> Link | N
         requires_python=attributes.get("data-requires-python") or "",
         yanked="data-yanked" in attributes,
         has_metadata=metadata != "false",
-        uploaded=attributes.get("data-upload-time") or "",
     )
 
 
@@ -92,7 +90,6 @@ def _json_anchors(body: bytes) -> list[dict[str, str | None]]:
             {
                 "href": f"{file['url'].partition('#')[0]}#sha256={file.get('hashes', {}).get('sha256', '')}",
                 "data-requires-python": file.get("requires-python"),
-                "data-upload-time": file.get("upload-time"),
                 "data-core-metadata": "true" if file.get("core-metadata") else "false",
                 **({"data-yanked": ""} if file.get("yanked") else {}),
             }

@@ -39,7 +39,6 @@ def pair_of(candidate: CellResult, baseline: CellResult, suite: str) -> Pair:
         f"{cell.id}/{suite}",
         cell.id,
         *jobs,
-        baseline.cell.id,
         torch_of(candidate),
         torch_of(baseline),
         traits,

@@ -18,7 +18,6 @@ class Pair:
     cell: str
     candidate: JobResult
     baseline: JobResult
-    baseline_cell: str = ""
     torch: str = ""
     baseline_torch: str = ""
     traits: dict[str, str] = field(default_factory=dict)  # what can set this cell apart from others
