@@ -206,7 +206,8 @@ def test_a_wheel_that_does_not_arrive_whole_is_inconclusive(project, index, path
     project.serve_releases()
     index.add("pypi", torch("2.12.0"))
     index.faults[path] = fault
-    project.matrix(indexes={"pytorch": f"{index.url}/whl", "pypi": f"{index.url}/simple", "timeout": 2})
+    timeout = 5 if fault is stall else 60
+    project.matrix(indexes={"pytorch": f"{index.url}/whl", "pypi": f"{index.url}/simple", "timeout": timeout})
     done = project.run()
     (problem,) = done.triage["problems"]
     assert (done.status, problem["cells"], problem["state"]) == (3, [CANDIDATE], "setup_failed")

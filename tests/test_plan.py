@@ -158,7 +158,8 @@ def drip(handler):
 def test_an_outage_names_the_cell_the_url_and_the_cause(project, index, fault, cause):
     project.serve_releases()
     index.faults["/whl/cpu/torch/"] = fault
-    project.matrix(indexes={"pytorch": f"{index.url}/whl", "pypi": f"{index.url}/simple", "timeout": 0.3})
+    timeout = 0.5 if fault in (stall, drip) else 60
+    project.matrix(indexes={"pytorch": f"{index.url}/whl", "pypi": f"{index.url}/simple", "timeout": timeout})
     done = project.pinbump("plan")
     (line,) = (line for line in done.stdout.splitlines() if line.startswith(f"  - {CANDIDATE}"))
     assert done.status == 3

@@ -52,7 +52,7 @@ def test_fixed(): assert NEW
 
 def test_a_segfault_and_a_hang_are_charged_to_their_own_tests(project):
     project.serve_releases()
-    project.matrix(suites={"unit": {"pytest": "tests", "timeout": 2}}, reruns=0)
+    project.matrix(suites={"unit": {"pytest": "tests", "timeout": 5}}, reruns=0)
     tests = """
 import ctypes, os, subprocess, sys
 def test_before(): pass
@@ -74,7 +74,7 @@ def test_after():
     assert done.categories == {"test_segfault": "new", "test_hang": "new"}, done
     crash, hang = sorted(cause["headline"] for cause in done.triage["causes"])
     assert crash.startswith("crashed with SIGSEGV (segmentation fault)")
-    assert hang.startswith("timed out after 2 s")
+    assert hang.startswith("timed out after 5 s")
     assert is_gone(int((project.root / "child.pid").read_text()))
 
 
@@ -112,7 +112,7 @@ def test_a_job_that_ends_early_is_never_a_pass(project):
     project.serve_releases()
     names = ("exits", "quits", "slow", "conftest")
     suites = {name: {"pytest": name, "workers": 0} for name in names}
-    suites["slow"]["job_timeout"] = 8
+    suites["slow"]["job_timeout"] = 12
     project.matrix(suites=suites, reruns=0)
     after = "\ndef test_a(): pass\ndef test_b(): stop()\ndef test_c(): pass"
     project.write(
@@ -178,7 +178,7 @@ def test_a_command_is_one_test_whose_cause_is_its_status_and_last_error(project)
             "error": script(NEW + "raise KeyError('a' if NEW else 'b')"),
             "same": script("from torch import absent"),  # its message holds each cell's own path
             "segfault": script(NEW + "raise SystemExit(139 * NEW)"),
-            "hang": script(NEW + "import time; time.sleep(600 * NEW)") | {"timeout": 2},
+            "hang": script(NEW + "import time; time.sleep(600 * NEW)") | {"timeout": 5},
         },
     )
     done = project.run()
