@@ -89,7 +89,7 @@ class Bench:
         return time.perf_counter() - started
 
     def forget(self, *patterns: str) -> None:
-        for path in [path for pattern in patterns for path in self.folder.glob(pattern)]:
+        for path in [path for pattern in patterns for path in self.folder.glob(pattern) if path.is_dir()]:
             shutil.rmtree(path)
 
     def pinbump(self, *options: str, forget: str = "nothing") -> float:
