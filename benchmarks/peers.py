@@ -1,12 +1,13 @@
 """Time to a verdict: pinbump, tox-uv and nox with pip, on the same wheels and tests. Run: nox -s bench
 
 Every contender has its downloads warm, may write bytecode and compiles none ahead, gets one thread per
-process and an empty Inductor cache, and runs both torch versions at once.
+process, an empty Inductor cache and no third-party pytest plugins, and runs both torch versions at once.
 """
 
 import argparse
 import json
 import os
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -15,6 +16,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pinbump.environment.caches import Item
@@ -23,6 +25,8 @@ from pinbump.jobs.pytest_job import BUILTIN
 TORCH = {"old": "2.11.0", "new": "2.12.0"}
 INSTALL = ["executorch==1.2.0", "torchao==0.17.0", "tosa-tools==2026.2.1"]
 RUNNER = ["pytest", "pytest-xdist", "numpy", "setuptools"]
+# A bump that passes. These three break on 2.12, and only pinbump would go on to confirm them.
+PASSING = "not (test_int and (into_bmm or attention))"
 TOX = """
 [tox]
 env_list = old, new
@@ -51,16 +55,25 @@ def tests(session, torch):
 """
 
 
+Command = tuple[Sequence[str], dict[str, str]]  # and its own variables
+
+
+def module(*arguments: str) -> list[Command]:
+    return [([sys.executable, "-m", *arguments], {})]
+
+
 class Bench:
     def __init__(self, folder: Path, suites: Sequence[str]) -> None:
         self.folder = folder
         self.stages: Counter[str] = Counter()
-        self.pytest = ["-q", "-p", "no:cacheprovider", "-c", f"{BUILTIN}/pytest.ini"]
-        self.pytest += [f"{BUILTIN}/{suite}" for suite in suites]
+        self.options = ["-q", "-p", "no:cacheprovider", "-c", f"{BUILTIN}/pytest.ini", "-k", PASSING]
+        self.suites = [f"{BUILTIN}/{suite}" for suite in suites]
+        self.pytest = [*self.options, *self.suites]
         self.env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         self.env |= {
             "OMP_NUM_THREADS": "1",
             "PINBUMP_EXECUTORCH": "1",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PINBUMP_CACHE_DIR": f"{folder}/cache",
         }
         pins = [{"channel": "pypi", "torch": version} for version in TORCH.values()]
@@ -69,23 +82,28 @@ class Bench:
         (folder / "project").mkdir()
         (folder / "project/matrix.yaml").write_text(json.dumps(matrix))
         (folder / "tox.ini").write_text(
-            TOX.format(**TORCH, deps="\n    ".join(deps), arguments=" ".join(self.pytest))
+            TOX.format(**TORCH, deps="\n    ".join(deps), arguments=shlex.join(self.pytest))
         )
         (folder / "noxfile.py").write_text(
             NOX.format(versions=list(TORCH.values()), deps=deps, arguments=self.pytest)
         )
 
-    def timed(self, *commands: Sequence[object], **variables: str) -> float:
-        """Seconds until all of these end. A failing test is an answer; any other failure is not."""
+    def timed(self, *queues: Sequence[Command]) -> float:
+        """Seconds until every queue of commands has ended. The queues run side by side."""
+
+        def work(queue: Sequence[Command]) -> None:
+            for command, variables in queue:
+                done = subprocess.run(
+                    command, cwd=self.folder, env=self.env | variables, capture_output=True, text=True
+                )
+                if done.returncode:
+                    sys.exit(
+                        f"{command} ended with {done.returncode}:\n{(done.stdout + done.stderr)[-3000:]}"
+                    )
+
         started = time.perf_counter()
-        with tempfile.TemporaryFile("w+") as log:
-            options = {"cwd": self.folder, "env": self.env | variables, "stdout": log, "stderr": log}
-            children = [subprocess.Popen(list(map(str, command)), **options) for command in commands]
-            statuses = [child.wait() for child in children]
-            log.seek(0)
-            if max(statuses) > 1 or min(statuses) < 0 or (max(statuses) and " passed" not in log.read()):
-                log.seek(0)
-                sys.exit(f"{commands} ended with {statuses}:\n{log.read()[-3000:]}")
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(work, queues))
         return time.perf_counter() - started
 
     def forget(self, *patterns: str) -> None:
@@ -95,7 +113,7 @@ class Bench:
     def pinbump(self, *options: str, forget: str = "nothing") -> float:
         self.forget(f"cache/envs/*/{forget}py3?[0-9]")
         seconds = self.timed(
-            [sys.executable, "-m", "pinbump", "run", "--matrix=project/matrix.yaml", "--out=out", *options]
+            module("pinbump", "run", "--matrix=project/matrix.yaml", "--out=out", "-k", PASSING, *options)
         )
         if forget == "*":
             for row in json.loads((self.folder / "out/triage.json").read_bytes())["grid"]:
@@ -104,29 +122,30 @@ class Bench:
 
     def tox(self, forget: str) -> float:
         self.forget(f".tox/{forget}")
-        return self.timed([sys.executable, "-m", "tox", "run-parallel", "--parallel-live"])
+        return self.timed(module("tox", "run-parallel", "--parallel-live"))
 
     def nox(self) -> float:
-        seconds = self.timed(
-            *([sys.executable, "-m", "nox", "-s", f"tests(torch='{v}')"] for v in TORCH.values())
-        )
+        seconds = self.timed(*(module("nox", "-s", f"tests(torch='{each}')") for each in TORCH.values()))
         self.forget(".nox")
         return seconds
 
-    def floor(self) -> float:
+    def floor(self, *, apart: bool = False) -> float:
+        """`apart` gives each suite a process of its own, as pinbump does."""
+        groups = [[suite] for suite in self.suites] if apart else [self.suites]
         with tempfile.TemporaryDirectory() as cache:
-            pythons = (self.folder / ".tox" / name / "bin/python" for name in TORCH)
-            return self.timed(
-                *([python, "-m", "pytest", *self.pytest] for python in pythons), TORCHINDUCTOR_CACHE_DIR=cache
-            )
+
+            def queue(env: Path) -> list[Command]:
+                variables = {"TMPDIR": str(env), "TORCHINDUCTOR_CACHE_DIR": f"{cache}/{env.name}"}
+                pytest = [f"{env}/bin/python", "-m", "pytest", *self.options]
+                return [([*pytest, *group], variables) for group in groups]
+
+            return self.timed(*(queue(self.folder / ".tox" / name) for name in TORCH))
 
     def download(self, *, for_pip: bool) -> None:
-        self.pinbump()
-        self.timed([sys.executable, "-m", "tox", "run", "--notest"])
+        self.pinbump("-k", "test_import")
+        self.timed(module("tox", "run", "--notest"))
         for version in TORCH.values() if for_pip else ():
-            self.timed(
-                [sys.executable, "-m", "pip", "wheel", "-w", "wheels", f"torch=={version}", *INSTALL, *RUNNER]
-            )
+            self.timed(module("pip", "wheel", "-w", "wheels", f"torch=={version}", *INSTALL, *RUNNER))
 
 
 def spread(values: Sequence[float], unit: str) -> str:
@@ -149,7 +168,11 @@ def main() -> None:
                 "pinbump": lambda: bench.pinbump(forget="pypi-*"),
                 "tox-uv": lambda: bench.tox("new"),
             },
-            "ready environments": {"pinbump": lambda: bench.pinbump("--fresh"), "bare pytest": bench.floor},
+            "ready environments": {
+                "pinbump": lambda: bench.pinbump("--fresh"),
+                "bare pytest": bench.floor,
+                "bare pytest, a process per suite": lambda: bench.floor(apart=True),
+            },
         }
         cases["first run"] |= {} if args.no_pip else {"nox with pip": bench.nox}
         seconds: dict[str, dict[str, list[float]]] = {
@@ -169,10 +192,10 @@ def main() -> None:
                 print(f"  {who} {spread(theirs, ' s')}, which is {spread(ratios, '')} times pinbump's")
         stages = (f"{stage} {total / args.rounds:.1f} s" for stage, total in bench.stages.items())
         print(f"pinbump's first run by stage, summed over both cells: {', '.join(stages)}")
-        sizes = [
-            Item("environment", path.parent).size() / 1e6 for path in bench.folder.glob("cache/envs/*/*/venv")
-        ]
-        print(f"disk for a cell on wheels already held, bytecode included: {max(sizes):.0f} MB")
+        candidate = next(bench.folder.glob("cache/envs/*/pypi-*/venv")).parent
+        shutil.rmtree(candidate / "compiled")
+        size = Item("environment", candidate).size()
+        print(f"disk for a further cell, compiled C++ aside: {size / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

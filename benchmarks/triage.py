@@ -48,6 +48,9 @@ def measure(*arguments: str | Path) -> tuple[float, float]:
 def main() -> None:
     for tests in SIZES:
         with tempfile.TemporaryDirectory() as name:
+            # An installed pinbump has its bytecode.
+            os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+            os.environ["PYTHONPYCACHEPREFIX"] = f"{name}/bytecode"
             baseline, candidate, out = (Path(name, each) for each in ("baseline", "candidate", "out"))
             write_junit(baseline / "job.xml", tests, 0)
             write_junit(candidate / "job.xml", tests, 1)

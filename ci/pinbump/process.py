@@ -9,14 +9,16 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import psutil
 
 from pinbump.text import Redactor
 
+T = TypeVar("T")
 LOG_LIMIT = 32 << 20
 TAIL_LIMIT = 64 << 10
 _POLL_SECONDS = 0.2
@@ -37,13 +39,26 @@ _stop = threading.Event()
 
 
 @contextlib.contextmanager
-def stopping() -> Iterator[None]:
-    """Only the main thread hears Ctrl-C. Meanwhile, `run` in any other thread behaves as if it had."""
-    _stop.set()
+def threads(*sizes: int) -> Iterator[list[ThreadPoolExecutor]]:
+    """Pools whose work ends with the block. Only the main thread hears Ctrl-C, and this passes it on."""
+    pools = [ThreadPoolExecutor(size) for size in sizes]
     try:
-        yield
+        yield pools
     finally:
-        _stop.clear()
+        _stop.set()
+        try:
+            for pool in pools:
+                pool.shutdown(wait=False, cancel_futures=True)
+            for pool in pools:
+                pool.shutdown()
+        finally:
+            _stop.clear()
+
+
+def result_of(work: "Future[T]") -> T:
+    while not wait([work], timeout=1).done:  # with a timeout, so that Windows hears Ctrl-C
+        pass
+    return work.result()
 
 
 def describe_crash(status: int) -> str:

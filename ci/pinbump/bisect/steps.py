@@ -10,8 +10,8 @@ from pinbump.bisect.question import End, Question
 from pinbump.bisect.record import Record, recall
 from pinbump.bisect.symptoms import Selection
 from pinbump.environment.build import cell_folder
+from pinbump.environment.bytecode import bytecode_folder
 from pinbump.environment.failure import SetupFailed
-from pinbump.environment.ready import bytecode_folder
 from pinbump.errors import PinbumpError
 from pinbump.index.family import Family, Lacking, wanted_versions
 from pinbump.index.http import Outage

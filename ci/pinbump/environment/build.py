@@ -1,12 +1,11 @@
 """Building a cell's environment, or reusing it while its lock is unchanged."""
 
 import contextlib
-import glob
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from importlib import metadata
 from pathlib import Path
 
 import filelock
@@ -14,12 +13,13 @@ from packaging.version import Version
 
 from pinbump import storage
 from pinbump.environment.audit import Audit, metadata_folders
+from pinbump.environment.bytecode import borrow_bytecode, bytecode_folder, forget_bytecode
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.installing import NIGHTLY_CACHE, Installer
 from pinbump.environment.lock import Lock, files_of, sha256_of
 from pinbump.environment.locking import Locker
 from pinbump.environment.probe import probe
-from pinbump.environment.ready import Environment, bytecode_folder, python_of
+from pinbump.environment.ready import Environment, python_of
 from pinbump.environment.source import Source
 from pinbump.environment.uv import Uv
 from pinbump.index.family import Family, Lacking, Wheel
@@ -36,6 +36,7 @@ _BOUND_TO_TORCH = ("torchvision", "torchaudio")
 STATE_FILE = "ready.json"
 _UNPACKED_FACTOR = 2
 _TORCH_BYTES = 1e9  # unpacked; index pages do not give its size
+_INSTALLING = threading.Lock()  # two installs at once would both download what they share
 
 
 @dataclass(frozen=True)
@@ -136,8 +137,9 @@ class Builder:
                 code = self._refresh_source(lock)
                 if not self._source.copies or not before or before.code != code:
                     self._installer(scratch).rebuild_local(lock)
-                    self._forget_bytecode(entry["name"] for entry in lock.rest if "directory" in entry)
+                    forget_bytecode(self._venv, {e["name"] for e in lock.rest if "directory" in e})
             self.say("probing torch")
+            borrow_bytecode(self._venv)
             environment = Environment(self.cell, self.folder, self._source.workdir, lock, self._env)
             audit = Audit(self._venv, Target.of(self.cell))
             facts = probe(environment, audit.versions, scratch, self.log)
@@ -205,7 +207,8 @@ class Builder:
             "creating the environment",
             ["venv", "--no-project", "--python", uv.find_python(self.cell.python), self._venv],
         )
-        self._installer(scratch).install(lock)
+        with _INSTALLING:
+            self._installer(scratch).install(lock)
 
     def _warn_of_disk(self, lock: Lock) -> None:
         """Only a warning, since uv does not say which of the wheels its cache already holds."""
@@ -213,14 +216,6 @@ class Builder:
         needed = sum(sizes) * _UNPACKED_FACTOR + _TORCH_BYTES
         if (free := shutil.disk_usage(self.folder.parent).free) < needed:
             self.warn(f"it may need {megabytes(needed)} of disk, and {megabytes(free)} are free")
-
-    def _forget_bytecode(self, packages: Iterable[str]) -> None:
-        """Python would take a file of the same size, reinstalled within the second, for the old one."""
-        for folder in metadata_folders(self._venv, set(packages)):
-            cached = bytecode_folder(folder.parent)
-            for file in metadata.PathDistribution(folder).files or ():
-                for stale in (cached / file.parent).glob(f"{glob.escape(file.stem)}.*.pyc"):
-                    stale.unlink(missing_ok=True)
 
     def _stage(self, partial: Lock) -> Path:
         before, now = self._state(), self._state_for(partial)

@@ -13,7 +13,7 @@ import filelock
 
 from pinbump import storage
 from pinbump.environment.build import STATE_FILE, cell_folder, lock_of
-from pinbump.environment.ready import bytecode_folder
+from pinbump.environment.bytecode import bytecode_folder
 from pinbump.matrix.model import Matrix
 
 NIGHTLY_DAYS = 7

@@ -31,9 +31,9 @@ class Installer:
             self._install_held(index, entries)
         if prebuilt := [entry for entry in lock.rest if locks.is_prebuilt(entry)]:
             pypi = self.uv.reader.access.pypi
-            self.uv.run(
-                "installing from PyPI", self._command("-r", self._partial_lock(prebuilt), "--index-url", pypi)
-            )
+            command = self._command("-r", self._partial_lock(prebuilt), "--index-url", pypi)
+            if not self._from_cache(command):
+                self.uv.run("installing from PyPI", command)
         self._build(lock, [entry for entry in lock.rest if not locks.is_prebuilt(entry)])
 
     def rebuild_local(self, lock: Lock) -> None:
@@ -41,6 +41,12 @@ class Installer:
 
     def _command(self, *arguments: str | Path) -> list[str | Path]:
         return ["pip", "install", "--python", self.python, "--no-deps", *arguments]
+
+    def _from_cache(self, command: list[str | Path]) -> bool:
+        """Hashes pin the bytes, so wheels that uv holds already need no network."""
+        if not (held := self.uv.attempt([*command, "--offline"]).ok):
+            self.uv.log.write("# uv's cache does not hold all of these, so they are downloaded")
+        return held
 
     def _install_held(self, index: str, entries: list[Entry]) -> None:
         lines = "\n".join(
@@ -53,6 +59,8 @@ class Installer:
         command = self._command(*origin, "--require-hashes", "-r", wanted)
         if locks.notes_of(entries[0])["channel"] == "nightly":
             command += ["--cache-dir", self._nightly_cache(lines)]
+        if self._from_cache(command):
+            return
         # uv's cache may hold an older page, or older bytes under the same name.
         for fresher in ([], ["--refresh"], ["--no-cache"]):
             finished = self.uv.attempt([*command, *fresher])

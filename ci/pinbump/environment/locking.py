@@ -27,8 +27,8 @@ _BUILTIN_NEEDS = {"export": ("numpy",), "aoti": ("numpy", "setuptools"), "tosa":
 
 
 def suite_needs(matrix: Matrix) -> list[str]:
-    builtin = (suite.name for suite in matrix.suites if suite.kind == "builtin")
-    return list(dict.fromkeys([*_RUNNER_NEEDS, *(need for name in builtin for need in _BUILTIN_NEEDS[name])]))
+    needs = (need for name in matrix.builtin_suites for need in _BUILTIN_NEEDS[name])
+    return list(dict.fromkeys([*_RUNNER_NEEDS, *needs]))
 
 
 def build_options(uv: Uv, held: Iterable[Entry], source: Source, scratch: Path) -> list[str | Path]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pinbump import storage
+from pinbump.environment.bytecode import bytecode_folder
 from pinbump.environment.lock import Lock
 from pinbump.matrix.model import Cell
 
@@ -16,12 +16,6 @@ IN_CELL = Path(__file__).parent.parent / "incell"
 
 def python_of(venv: Path) -> Path:
     return venv / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-
-
-def bytecode_folder(of: Path | None = None) -> Path:
-    """Python files bytecode under each source's own path, so cells share only the standard library's."""
-    root = storage.cache_folder() / "bytecode"
-    return root / of.relative_to(of.anchor) if of else root
 
 
 @dataclass(frozen=True)

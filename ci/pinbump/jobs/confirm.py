@@ -1,7 +1,9 @@
 """Confirming before blaming: reruns of a candidate's failures, on both sides, in fresh processes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
+from pinbump import process
 from pinbump.outcomes import Outcome, TestKey, TestResult
 from pinbump.results import JobResult, Rerun
 from pinbump.triage.classify import Finding, Pair, classify, fails_alike
@@ -16,7 +18,7 @@ Rerunner = Callable[[Sequence[str]], JobResult]
 
 
 def confirm(
-    pair: Pair, per_cause: int, on_candidate: Rerunner, on_baseline: Rerunner | None
+    pair: Pair, per_cause: int, on_candidate: Rerunner, on_baseline: Rerunner | None, *, at_once: bool = False
 ) -> tuple[Rerun, ...]:
     suspects = _suspects(pair, per_cause)
     timed = (
@@ -26,14 +28,19 @@ def confirm(
     )
     # A crash is never flaky, so only the baseline's rerun could say anything about it.
     curable = [finding for finding in suspects if not any(failure.crash for failure in finding.failures)]
-    reruns = _both_ways(
-        pair.candidate, curable, timed, on_candidate, False, lambda finding, test: test.passed
+    own_side = partial(
+        _both_ways, pair.candidate, curable, timed, on_candidate, False, lambda finding, test: test.passed
     )
-    if on_baseline:
-        ran_there = {test.key for test in pair.baseline.tests if test.outcome is not Outcome.SKIPPED}
-        comparable = [finding for finding in suspects if finding.test.key in ran_there]
-        reruns += _both_ways(pair.baseline, comparable, timed, on_baseline, True, fails_alike)
-    return tuple(reruns)
+    if not on_baseline:
+        return tuple(own_side())
+    ran_there = {test.key for test in pair.baseline.tests if test.outcome is not Outcome.SKIPPED}
+    comparable = [finding for finding in suspects if finding.test.key in ran_there]
+    other_side = partial(_both_ways, pair.baseline, comparable, timed, on_baseline, True, fails_alike)
+    if not at_once:
+        return (*own_side(), *other_side())
+    with process.threads(1) as (helper,):
+        own, others = helper.submit(own_side), other_side()
+        return (*process.result_of(own), *others)
 
 
 def _suspects(pair: Pair, per_cause: int) -> list[Finding]:

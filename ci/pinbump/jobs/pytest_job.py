@@ -64,7 +64,8 @@ def run_pytest(
             (folder / "select.json").write_text(json.dumps(list(select)), "utf-8")
             options.append(f"--pinbump-select={folder / 'select.json'}")
         options += [
-            *("-p", "pinbump_journal", f"--pinbump-folder={folder}", f"--pinbump-timeout={suite.timeout}"),
+            *("-p", "pinbump_thrift", "-p", "pinbump_journal"),
+            *(f"--pinbump-folder={folder}", f"--pinbump-timeout={suite.timeout}"),
             # Even one worker lets a crash be charged to one test.
             *(f"-n{workers}", "--max-worker-restart=1000"),
             # The project's own addopts must not let one failure hide the others, or their causes.
@@ -115,6 +116,7 @@ def _invocation(
         "PINBUMP_EXECUTORCH": "1" if matrix.installs_executorch else "",
         "PYTEST_ADDOPTS": "",
         "PYTEST_PLUGINS": "",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary)),
     }
     arguments = [

@@ -131,6 +131,10 @@ class Matrix:
     def project(self) -> Path:
         return self.path.parent
 
+    @property
+    def builtin_suites(self) -> list[str]:
+        return [suite.name for suite in self.suites if suite.kind == "builtin"]
+
     def cell(self, cell_id: str) -> Cell:
         return next(cell for cell in self.cells if cell.id == cell_id)
 

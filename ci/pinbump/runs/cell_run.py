@@ -107,6 +107,11 @@ class CellRun:
             else:
                 self._claim()
 
+    def resolve(self) -> None:
+        if self.pending():
+            with self.guarded():
+                self.lock()
+
     def set_up(self, *, may_reuse: bool = False) -> None:
         if self._environment or not self.pending():
             return
@@ -190,7 +195,7 @@ class CellRun:
 
     def versions(self, platform: Sequence[str] = ()) -> Mapping[str, str]:
         """What this baseline's candidates keep. A baseline that cannot be locked constrains nothing."""
-        if any(job.state is State.SETUP_FAILED for job in self.result.jobs):
+        if self._lock or any(job.state is State.SETUP_FAILED for job in self.result.jobs):
             return self._lock.versions if self._lock else {}
         try:
             return self.lock(platform).versions

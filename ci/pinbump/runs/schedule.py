@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 
 from pinbump import process
 from pinbump.environment.source import local_projects
@@ -33,24 +32,24 @@ def run_together(runs: Sequence[CellRun]) -> None:
 def _run_builtin_suites(runs: Sequence[CellRun]) -> None:
     # A local project is rebuilt in place, which must not happen under a running test.
     overlap = not any(any(local_projects(run.matrix.install, run.matrix.project)) for run in runs)
-    for run in runs[:1] if overlap else runs:
-        run.set_up(may_reuse=len(runs) > 1)
-    slots = automatic_workers(runs[0].cell.accelerator)
-    share = max(1, slots // max(1, sum(len(_builtin(run)) for run in runs)))
-    asked = (suite.workers or 1 for suite in runs[0].matrix.suites if suite.kind == "builtin")
-    pool = ThreadPoolExecutor(max(1, slots // max(share, *asked, 1)))
-    try:
+    first, *others = runs
+    slots = automatic_workers(first.cell.accelerator)
+    asked = max((suite.workers or 1 for suite in first.matrix.suites if suite.kind == "builtin"), default=1)
+    first.resolve()
+    with process.threads(1, max(1, slots // asked)) as (builder, testers):
+        ready = {run: builder.submit(run.set_up) for run in others if overlap}
+        first.set_up(may_reuse=bool(others))
+        for run in (run for run in others if not overlap):
+            run.set_up()
+        share = max(1, slots // max(1, sum(len(_builtin(run)) for run in runs)))
         jobs = []
         for run in runs:
-            run.set_up()
-            jobs += [pool.submit(run.run_job, suite, share) for suite in _builtin(run)]
-        while wait(jobs, timeout=1).not_done:  # with a timeout, so that Windows hears Ctrl-C
-            pass
-    finally:
-        with process.stopping():
-            pool.shutdown(cancel_futures=True)
+            if run in ready:
+                process.result_of(ready[run])
+            jobs += [testers.submit(run.run_job, suite, share) for suite in _builtin(run)]
+        for job in jobs:
+            process.result_of(job)
 
 
 def _builtin(run: CellRun) -> list[str]:
-    builtin = {suite.name for suite in run.matrix.suites if suite.kind == "builtin"}
-    return [name for name in _LONGEST_FIRST if name in builtin and name in run.pending()]
+    return [name for name in _LONGEST_FIRST if name in run.matrix.builtin_suites and name in run.pending()]

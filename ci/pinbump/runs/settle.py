@@ -6,6 +6,7 @@ from functools import partial
 
 from pinbump.causes import causes_of
 from pinbump.jobs.confirm import confirm
+from pinbump.jobs.pytest_job import automatic_workers
 from pinbump.outcomes import Outcome, TestResult
 from pinbump.results import JobResult, State
 from pinbump.runs.base import deleted_tests
@@ -39,7 +40,8 @@ def _settle_job(run: CellRun, baseline: CellRun, job: JobResult) -> None:
         )
         run.record(job)
     on_baseline = partial(rerun, baseline) if baseline.result.installed else None
-    if reruns := confirm(pair, run.matrix.reruns, partial(rerun, run), on_baseline):
+    at_once = job.suite in run.matrix.builtin_suites and automatic_workers(run.cell.accelerator) > 1
+    if reruns := confirm(pair, run.matrix.reruns, partial(rerun, run), on_baseline, at_once=at_once):
         run.record(replace(job, reruns=reruns))
 
 

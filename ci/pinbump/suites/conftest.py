@@ -1,5 +1,6 @@
 """Chooses the tests for this cell. It imports no torch, so that xdist's controller starts quickly."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -14,6 +15,14 @@ def pytest_configure() -> None:
     # pinbump_suites is imported by now. Left on the path, this folder would answer `import tosa`.
     here = Path(__file__).parent.resolve()
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
+    # Importing torch makes a million objects that stay, and Python would search them again and again.
+    gc.set_threshold(100_000, 20, 100)
+
+
+def pytest_sessionfinish() -> None:
+    # pytest and Python collect several more times on their way out. Once is enough.
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

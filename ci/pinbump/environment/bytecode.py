@@ -1,0 +1,57 @@
+"""Python's bytecode: kept in pinbump's cache, and compiled once for all the cells that hold a file."""
+
+import contextlib
+import glob
+import os
+from collections.abc import Collection
+from importlib import metadata
+from pathlib import Path
+
+from pinbump import storage
+from pinbump.environment.audit import metadata_folders, site_folders
+
+_MOST_LENDERS = 3
+
+
+def bytecode_folder(of: Path | None = None) -> Path:
+    """Python files bytecode under each source's own path."""
+    root = storage.cache_folder() / "bytecode"
+    return root / of.relative_to(of.anchor) if of else root
+
+
+def borrow_bytecode(venv: Path) -> None:
+    """Link what the project's other cells have compiled of the very same files."""
+    with contextlib.suppress(OSError):
+        others = (path for path in venv.parent.parent.glob(f"*/{venv.name}") if path != venv)
+        for lender in sorted(others, key=lambda path: -path.parent.stat().st_mtime)[:_MOST_LENDERS]:
+            for site in site_folders(venv):
+                _borrow(lender / site.relative_to(venv), site)
+
+
+def _borrow(theirs: Path, ours: Path) -> None:
+    lent, kept = bytecode_folder(theirs), bytecode_folder(ours)
+    for folder, _, names in os.walk(lent):
+        inner = Path(folder).relative_to(lent)
+        held = set(os.listdir(kept / inner)) if (kept / inner).is_dir() else set()  # noqa: PTH208
+        # What pytest has rewritten keeps the path that it was compiled under.
+        for name in (n for n in names if n.endswith(".pyc") and n not in held and "-pytest-" not in n):
+            source = inner / f"{name.partition('.')[0]}.py"
+            with contextlib.suppress(OSError):
+                # uv links or clones each file from its cache, so one wheel's files keep their time.
+                if _stamp(theirs / source) == _stamp(ours / source):
+                    (kept / inner).mkdir(parents=True, exist_ok=True)
+                    os.link(lent / inner / name, kept / inner / name)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return (status.st_size, status.st_mtime_ns)
+
+
+def forget_bytecode(venv: Path, packages: Collection[str]) -> None:
+    """Python would take a file of the same size, reinstalled within the second, for the old one."""
+    for folder in metadata_folders(venv, packages):
+        cached = bytecode_folder(folder.parent)
+        for file in metadata.PathDistribution(folder).files or ():
+            for stale in (cached / file.parent).glob(f"{glob.escape(file.stem)}.*.pyc"):
+                stale.unlink(missing_ok=True)

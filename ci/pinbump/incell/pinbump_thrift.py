@@ -1,0 +1,47 @@
+"""A pytest plugin that runs inside a cell, and spares it two costs that have nothing to do with the tests."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+
+
+def _with_room(call: Callable[[], Any]) -> Any:
+    return call()
+
+
+# Since 3.11 Python keeps frames in 16 KiB chunks, and maps and unmaps one on each call that crosses the
+# end of the last. A hot loop at an unlucky depth takes twice as long. A huge frame gets a chunk of twice
+# its size, whose other half then holds every frame below it.
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=1 << 16)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Any:
+    hooks = config.hook.pytest_cmdline_main.get_hookimpls()
+    entered = [sys.modules[__name__], *(hook.plugin for hook in hooks if _is_wrapper(hook))]
+    rest = config.pluginmanager.subset_hook_caller("pytest_cmdline_main", entered)
+    return _with_room(lambda: rest(config=config))
+
+
+def _is_wrapper(hook: Any) -> bool:
+    return bool(hook.hookwrapper or getattr(hook, "wrapper", False))
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if hasattr(config, "workerinput"):
+        config.pluginmanager.register(_PlainWarnings())
+
+
+class _PlainWarnings:
+    """xdist's controller imports the module of each warning's class, and with it all of torch."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        own = warning_message.category
+        plain = next(kind for kind in own.__mro__ if kind.__module__ == "builtins")
+        if plain is not own:
+            warning_message.category = plain
+            warning_message.message = plain(f"{own.__name__}: {warning_message.message}")
