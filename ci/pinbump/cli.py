@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -58,6 +59,17 @@ def _termination_interrupts() -> Iterator[None]:
             signal.signal(number, handler)
 
 
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Results are many small objects with no cycles. Searching them takes a third of a large triage."""
+    before = gc.get_threshold()
+    gc.set_threshold(200_000, 50, 100)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a pinbump command and return its exit status."""
     try:
@@ -68,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
-        with _termination_interrupts():
+        with _termination_interrupts(), _rare_collections():
             return int(importlib.import_module(f"pinbump.commands.{args.command}").main(args))
     except KeyboardInterrupt:
         print("pinbump: interrupted", file=sys.stderr)
