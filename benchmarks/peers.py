@@ -194,6 +194,7 @@ def main() -> None:
         print(f"pinbump's first run by stage, summed over both cells: {', '.join(stages)}")
         candidate = next(bench.folder.glob("cache/envs/*/pypi-*/venv")).parent
         shutil.rmtree(candidate / "compiled")
+        os.environ["PINBUMP_CACHE_DIR"] = bench.env["PINBUMP_CACHE_DIR"]  # where its bytecode is
         size = Item("environment", candidate).size()
         print(f"disk for a further cell, compiled C++ aside: {size / 1e6:.0f} MB")
 

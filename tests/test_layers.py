@@ -9,7 +9,7 @@ from support.project import REPOSITORY
 PACKAGE = REPOSITORY / "ci" / "pinbump"
 ORDER = (
     *("errors", "text", "platforms", "storage", "outcomes", "junit", "causes", "pins", "matrix", "starter"),
-    *("results", "process", "git", "index", "triage", "environment", "jobs", "report", "runs"),
+    *("results", "reaper", "process", "git", "index", "triage", "environment", "jobs", "report", "runs"),
     *("bump", "bisect", "github", "arguments", "commands", "cli", "sessions", "__main__"),
 )
 PURE = ("causes", "triage")

@@ -1,16 +1,9 @@
 """Whole runs, with real uv and pytest processes on stand-in wheels."""
 
-import json
-import os
-import signal
-import subprocess
-import sys
-import time
-
-import psutil
 import pytest
 
 from pinbump.junit import read_junit
+from support.processes import is_gone
 from support.project import BASELINE, CANDIDATE, script
 from support.wheels import PY, source_tree, torch
 
@@ -76,13 +69,6 @@ def test_after():
     assert crash.startswith("crashed with SIGSEGV (segmentation fault)")
     assert hang.startswith("timed out after 5 s")
     assert is_gone(int((project.root / "child.pid").read_text()))
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_results_from_before_a_crash_of_pytest_itself_are_kept(project):
@@ -248,38 +234,3 @@ def test_an_earlier_pass_in_the_output_folder_does_not_outlive_the_next_run(proj
     project.matrix(candidates=["2.13.0"])
     done = project.run()
     assert (done.triage["verdict"], (done.out / "cells" / CANDIDATE).exists()) == ("inconclusive", False)
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_stops_every_child_and_reports_what_had_finished(project, number):
-    project.serve_releases()
-    project.matrix(suites=IN_PROCESS | {"later": script("pass")})
-    tests = """
-import os, time
-def test_done(): pass
-def test_waits():
-    if NEW:
-        open("pid.tmp", "w").write(str(os.getpid())); os.rename("pid.tmp", "pid"); time.sleep(600)
-"""
-    project.write({"tests/test_a.py": NEW + tests})
-    with subprocess.Popen(
-        [sys.executable, "-m", "pinbump", "run", "--out", "out"],
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as run:
-        while not (project.root / "pid").exists():
-            assert run.poll() is None
-            time.sleep(0.05)
-        os.kill(run.pid, number)
-        assert run.wait(60) == 130
-    assert is_gone(int((project.root / "pid").read_text()))
-    triage = json.loads((project.root / "out/triage.json").read_text())
-    squares = {
-        (row["role"], s["suite"]): (s["state"], s["passed"]) for row in triage["grid"] for s in row["squares"]
-    }
-    assert triage["verdict"] == "inconclusive"
-    assert squares["baseline", "unit"] == ("completed", 2)
-    assert (squares["candidate", "unit"], squares["candidate", "later"]) == (
-        ("cancelled", 1),
-        ("cancelled", 0),
-    )

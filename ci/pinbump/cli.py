@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 from pinbump import __version__
@@ -16,6 +17,7 @@ from pinbump.arguments import bumping, github, running
 from pinbump.errors import Exit, PinbumpError
 
 _EXIT_STATUSES = "exit status: 0 pass, 1 regression or drift, 2 bad input, 3 inconclusive, 130 interrupted"
+_SECONDS_TO_STOP = 10  # a second Ctrl-C must not cost the report
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -43,15 +45,20 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 @contextlib.contextmanager
-def _termination_interrupts() -> Iterator[None]:
+def _signals_interrupt() -> Iterator[None]:
     """CI stops a job with SIGTERM. Treat it as Ctrl-C, so that finished results are kept."""
-    names = ("SIGTERM", "SIGHUP", "SIGBREAK") if threading.current_thread() is threading.main_thread() else ()
+    deaf_until = 0.0
+
+    def interrupt(number: int, frame: object) -> None:
+        nonlocal deaf_until
+        if time.monotonic() > deaf_until:
+            deaf_until = time.monotonic() + _SECONDS_TO_STOP
+            raise KeyboardInterrupt
+
+    in_main = threading.current_thread() is threading.main_thread()
+    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if in_main else ()
     numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
-    before = {
-        n: signal.signal(n, signal.default_int_handler)
-        for n in numbers
-        if signal.getsignal(n) != signal.SIG_IGN
-    }
+    before = {n: signal.signal(n, interrupt) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
     try:
         yield
     finally:
@@ -80,7 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
-        with _termination_interrupts(), _rare_collections():
+        with _signals_interrupt(), _rare_collections():
             return int(importlib.import_module(f"pinbump.commands.{args.command}").main(args))
     except KeyboardInterrupt:
         print("pinbump: interrupted", file=sys.stderr)

@@ -16,6 +16,7 @@ from typing import IO, TypeVar
 
 import psutil
 
+from pinbump import reaper
 from pinbump.text import Redactor
 
 T = TypeVar("T")
@@ -166,15 +167,16 @@ def run(
     deadline = time.monotonic() + timeout
     descendants: set[psutil.Process] = set()
     timed_out = False
-    try:
-        while not timed_out and not _ended(child):
-            if _stop.is_set():
-                raise KeyboardInterrupt
-            descendants = {known for known in descendants if known.is_running()} | _descendants(child)
-            timed_out = time.monotonic() > deadline or stalled()
-    finally:
-        _kill(child, descendants)
-        drain.join(5)
+    with reaper.watching(child.pid):
+        try:
+            while not timed_out and not _ended(child):
+                if _stop.is_set():
+                    raise KeyboardInterrupt
+                descendants = {known for known in descendants if known.is_running()} | _descendants(child)
+                timed_out = time.monotonic() > deadline or stalled()
+        finally:
+            _kill(child, descendants)
+            drain.join(5)
     if timed_out:
         log.write("[stopped: out of time]")
     return Finished(child.returncode, drain.tail(), timed_out)

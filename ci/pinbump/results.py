@@ -68,6 +68,7 @@ class JobResult:
     exit_status: int = 0  # of a command that writes JUnit
     junit_files: int = 0
     reused_from: str = ""  # when it really ran, if that was in an earlier run
+    unconfirmed: bool = False  # a candidate's job, until its reruns and the check of a reused baseline
 
     def __post_init__(self) -> None:
         check_name(self.suite)

@@ -42,6 +42,8 @@ def write_text(path: Path, text: str) -> None:
     try:
         partial.write_bytes(text.encode("utf-8", "replace"))
         partial.replace(path)
+    except OSError as error:  # a full disk's error names no file
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
 

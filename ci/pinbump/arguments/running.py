@@ -22,6 +22,9 @@ def add_commands(add: options.AddCommand) -> None:
     )
     run = add("run", "run the cells and report", *running, options.cell_options, options.verdict_options)
     run.add_argument("--fresh", action="store_true", help="run the baseline even if nothing has changed")
+    run.add_argument(
+        "--resume", nargs="?", const="", metavar="RUN", help="finish a run; default: --out, or the latest"
+    )
 
     cell = add("cell", "build and run one cell, with no verdict", *running)
     cell.add_argument("cell_id", metavar="CELL")
@@ -52,6 +55,8 @@ def add_commands(add: options.AddCommand) -> None:
     repro.add_argument("cell_id", metavar="CELL")
     repro.add_argument("suite", metavar="SUITE")
     repro.add_argument("tests", nargs="*", metavar="TEST", help="pytest node ids; default: the whole suite")
+
+    add("schema", "print the JSON Schema of matrix.yaml, for editors")
 
     clean = add("clean", "show what the cache holds, and free disk")
     clean.add_argument(

@@ -3,30 +3,15 @@
 import contextlib
 import shutil
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 
-from pinbump import __version__, git, storage
+from pinbump import __version__, storage
 from pinbump.bisect.question import Question
 from pinbump.bisect.symptoms import Selection
 from pinbump.environment.lock import Lock
-from pinbump.environment.source import source_files
+from pinbump.environment.source import Snapshot
 from pinbump.matrix.cells import place_of
 from pinbump.results import CellResult
-from pinbump.text import matches
-
-
-@dataclass(frozen=True)
-class _Code:
-    """The size and time of each of the project's files when the bisection began."""
-
-    files: dict[str, list[int]]
-
-    def still_holds(self, now: "_Code") -> bool:
-        # Tests leave files of their own behind, so of the new ones only Python counts.
-        added = now.files.keys() - self.files.keys()
-        unchanged = all(now.files.get(name) == stamp for name, stamp in self.files.items())
-        return unchanged and not any(name.endswith(".py") for name in added)
 
 
 class Record:
@@ -40,13 +25,9 @@ class Record:
             *(__version__, matrix.suites, matrix.install, matrix.tier, matrix.models, matrix.shims),
             *(question.env, question.keyword),
         )
-        files = source_files(git.root_of(matrix.project) or matrix.project, outputs)
-        written = [f"*{suite.junit}" for suite in matrix.suites if suite.junit]
-        now = _Code(
-            {name: stamp for name, stamp in files.items() if not any(matches(w, name) for w in written)}
-        )
+        now = Snapshot.of(matrix, outputs)
         with contextlib.suppress(storage.UnreadableFile):
-            if storage.read_json(self._folder / "code.json", _Code).still_holds(now):
+            if storage.read_json(self._folder / "code.json", Snapshot).still_holds(now):
                 return
         self.discard()
         storage.write_text(self._folder / "code.json", storage.to_json(now, compact=True))

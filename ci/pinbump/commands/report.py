@@ -14,7 +14,7 @@ from pinbump.runs.pipeline import write_report
 
 def main(args: Namespace) -> Exit:
     if args.out:
-        RunFolder.at(args.out).clear([])
+        RunFolder.at(args.out).clear_reports()
     merged = merge(args.folders)
     if args.require_all:
         merged = replace(merged, run=replace(merged.run, require_all=True, deselected_cells=()))

@@ -1,14 +1,34 @@
 """pinbump run"""
 
+import shlex
+import sys
 from argparse import Namespace
+from pathlib import Path
 
 from pinbump.commands.common import conclude, request_of
-from pinbump.errors import Exit
-from pinbump.runs.pipeline import run_matrix
-from pinbump.runs.scope import load_scope
+from pinbump.errors import Exit, InputError
+from pinbump.runs.folder import LATEST, REPORTS
+from pinbump.runs.pipeline import resume_matrix, run_matrix
+from pinbump.runs.scope import Request, load_scope, shown_path
 
 
 def main(args: Namespace) -> Exit:
-    outcome = run_matrix(load_scope(request_of(args)), args.out, args.history)
+    request = request_of(args)
+    if args.resume is None:
+        outcome = run_matrix(load_scope(request), args.out, args.history, request)
+    else:
+        outcome = resume_matrix(request, _to_resume(args), args.history)
     status = conclude(outcome.triage, outcome.folder)
-    return Exit.INTERRUPTED if outcome.interrupted else status
+    if not outcome.interrupted:
+        return status
+    matrix = [] if request.matrix.resolve() == Request.matrix.resolve() else ["--matrix", str(request.matrix)]
+    command = ["pinbump", "run", *matrix, "--resume", shown_path(outcome.folder.path)]
+    print(f"Interrupted. To run the rest: {shlex.join(command)}", file=sys.stderr)
+    return Exit.INTERRUPTED
+
+
+def _to_resume(args: Namespace) -> Path:
+    folder = Path(args.resume or args.out or args.matrix.parent / REPORTS / LATEST)
+    if args.out and args.out.resolve() != folder.resolve():
+        raise InputError("--resume continues a run in its own folder. Leave --out out.")
+    return folder

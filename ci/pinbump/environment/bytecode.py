@@ -37,15 +37,14 @@ def _borrow(theirs: Path, ours: Path) -> None:
         for name in (n for n in names if n.endswith(".pyc") and n not in held and "-pytest-" not in n):
             source = inner / f"{name.partition('.')[0]}.py"
             with contextlib.suppress(OSError):
-                # uv links or clones each file from its cache, so one wheel's files keep their time.
-                if _stamp(theirs / source) == _stamp(ours / source):
+                if _same(theirs / source, ours / source):
                     (kept / inner).mkdir(parents=True, exist_ok=True)
                     os.link(lent / inner / name, kept / inner / name)
 
 
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return (status.st_size, status.st_mtime_ns)
+def _same(one: Path, other: Path) -> bool:
+    """Python wants the time to match too. It does for the files of one wheel, which uv links or clones."""
+    return one.stat().st_mtime_ns == other.stat().st_mtime_ns and one.read_bytes() == other.read_bytes()
 
 
 def forget_bytecode(venv: Path, packages: Collection[str]) -> None:

@@ -64,7 +64,7 @@ def run_pytest(
             (folder / "select.json").write_text(json.dumps(list(select)), "utf-8")
             options.append(f"--pinbump-select={folder / 'select.json'}")
         options += [
-            *("-p", "pinbump_thrift", "-p", "pinbump_journal"),
+            *("-p", "pinbump_thrift", "-p", "pinbump_output", "-p", "pinbump_journal"),
             *(f"--pinbump-folder={folder}", f"--pinbump-timeout={suite.timeout}"),
             # Even one worker lets a crash be charged to one test.
             *(f"-n{workers}", "--max-worker-restart=1000"),

@@ -13,6 +13,7 @@ from pinbump.environment.lock import notes_of
 from pinbump.environment.probe import IMPORT_TIME_LIMIT
 from pinbump.environment.ready import Environment
 from pinbump.jobs.command_job import failure_of, run_command, single_test
+from pinbump.jobs.disk import unless_disk_was_full
 from pinbump.jobs.leftovers import Leftovers
 from pinbump.jobs.pytest_job import run_pytest
 from pinbump.matrix.model import COMPANIONS_JOB, Matrix, Suite
@@ -66,6 +67,7 @@ def run_job(
                 suite = replace(suite, workers=workers) if suite.workers is None else suite
                 job = run_pytest(matrix, suite, cold, log, keyword=keyword, select=select, say=say)
         job = leftovers.check(job) if leftovers else job
+    job = unless_disk_was_full(job, environment)
     return replace(job, seconds=max(0.01, round(time.monotonic() - started, 2)))
 
 

@@ -41,7 +41,8 @@ class Progress:
 
     def say(self, line: str) -> None:
         self._last_line = time.monotonic()
-        self._screen.print(Text(inert(one_line(line, 2000))))
+        with contextlib.suppress(OSError):  # a terminal that was closed must cost no result
+            self._screen.print(Text(inert(one_line(line, 2000))))
 
     def _table(self) -> Table:
         table = Table.grid(padding=(0, 1))

@@ -1,5 +1,6 @@
 """The report on a terminal, or as plain lines where there is none."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -17,10 +18,17 @@ _STYLES = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIV
 _DETAIL = Detail(causes=15, items=6, traces=(Category.NEW, Category.UNCLASSIFIED), environments=False)
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """As after `| head`. rich would exit with 1, which reads as a regression."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 def console(*, errors: bool = False) -> Console:
     stream = sys.stderr if errors else sys.stdout
     width = None if stream.isatty() else 10_000  # a log keeps its lines whole
-    return Console(stderr=errors, width=width, markup=False, emoji=False, highlight=False)
+    return _Console(stderr=errors, width=width, markup=False, emoji=False, highlight=False)
 
 
 def inert(text: str) -> str:

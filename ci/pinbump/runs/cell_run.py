@@ -73,7 +73,7 @@ class CellRun:
             self._context.folder.write_result(self.result)
 
     def adopt(self, result: CellResult | None, lock: Lock | None) -> None:
-        """Stand for a cell that ran earlier, or that runs elsewhere."""
+        """Take up a cell that ran earlier, in whole or in part, or that runs elsewhere."""
         self.result = result or stand_in(self.cell, self._scope.run, State.MISSING)
         self._lock = lock or self._lock
 
@@ -117,7 +117,7 @@ class CellRun:
             return
         with self.guarded():
             environment = self.environment()
-            if companions_of(environment):
+            if companions_of(environment) and not self.result.job(COMPANIONS_JOB):
                 self.result = replace(
                     self.result, jobs=(JobResult(COMPANIONS_JOB, State.PENDING), *self.result.jobs)
                 )
@@ -159,7 +159,8 @@ class CellRun:
                 self._context.progress.finished(label)
             if torch_stamp(environment) != stamp:
                 raise SetupFailed(f"the suite {name} reinstalled torch, so nothing since can be trusted")
-            self._finish(job := self._tidy(job), f"{job.seconds:.0f} s")
+            job = replace(self._tidy(job), unconfirmed=bool(self.baseline))
+            self._finish(job, f"{job.seconds:.0f} s")
             if self._kept:
                 self._kept.keep(job)
 

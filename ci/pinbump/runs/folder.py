@@ -4,10 +4,12 @@ import contextlib
 import itertools
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
+
+import filelock
 
 from pinbump import storage
 from pinbump.environment.lock import LOCK_FILE, Lock
@@ -19,6 +21,7 @@ from pinbump.results import CellResult, JobResult, Run
 from pinbump.triage.model import Triage
 
 RUN_FILE, RESULT_FILE, TRIAGE_FILE = "run.json", "result.json", "triage.json"
+RESUME_FILE = "resume.json"
 REPORTS, LATEST = "reports", "latest"
 _REPORT_FILES = (TRIAGE_FILE, "triage.md", "triage.html")
 
@@ -57,10 +60,28 @@ class RunFolder:
     def log(self, cell_id: str, name: str) -> Path:
         return self.cell(cell_id) / "logs" / f"{name}.log"
 
-    def clear(self, cell_ids: Iterable[str]) -> None:
-        """What an earlier run left here must not be taken for this one's."""
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Two runs in one folder would each report the other's results."""
+        path = storage.cache_folder() / "running" / f"{storage.short_hash(str(self.path))}.lock"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(path).acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"another run is writing to {self.path}. Wait for it, or name another --out."
+            ) from None
+        with held:
+            yield
+
+    def clear_reports(self) -> None:
         for name in _REPORT_FILES:
             (self.path / name).unlink(missing_ok=True)
+
+    def clear(self, cell_ids: Iterable[str]) -> None:
+        """What an earlier run left here must not be taken for this one's."""
+        self.clear_reports()
+        (self.path / RESUME_FILE).unlink(missing_ok=True)
         for cell_id in cell_ids:
             shutil.rmtree(self.cell(cell_id), ignore_errors=True)
 

@@ -19,8 +19,9 @@ from pinbump.results import CellResult, Fault, Run, State
 from pinbump.runs.cell_run import CellRun, Context
 from pinbump.runs.earlier import find_earlier
 from pinbump.runs.folder import REPORTS, RunFolder
+from pinbump.runs.resume import Checkpoint, finished_parts, reopen
 from pinbump.runs.schedule import run_together
-from pinbump.runs.scope import Scope, shown_path
+from pinbump.runs.scope import Request, Scope, shown_path
 from pinbump.triage.cells import triage_run
 from pinbump.triage.history import Earlier, with_history
 from pinbump.triage.model import Triage
@@ -51,30 +52,70 @@ def open_context(scope: Scope, out: Path | None) -> Context:
     )
 
 
-def run_matrix(scope: Scope, out: Path | None = None, history: Sequence[Path] = ()) -> Outcome:
-    """Run the selected cells, and write the report whatever happens to them."""
+def run_matrix(
+    scope: Scope, out: Path | None = None, history: Sequence[Path] = (), request: Request | None = None
+) -> Outcome:
+    """Run the selected cells, and write the report whatever happens to them.
+
+    Given the request that the scope came from, the run can be resumed.
+    """
     earlier = find_earlier([*history, out or scope.matrix.project / REPORTS], scope.run.profile)
     context = open_context(scope, out)
-    context.folder.clear({*context.folder.stored_cells(), *(cell.id for cell in scope.matrix.cells)})
+    with context.folder.exclusive():
+        context.folder.clear({*context.folder.stored_cells(), *(cell.id for cell in scope.matrix.cells)})
+        checkpoint = Checkpoint.of(request, scope, context.folder) if request else None
+        return _run(context, earlier, checkpoint, {})
+
+
+def resume_matrix(request: Request, out: Path, history: Sequence[Path] = ()) -> Outcome:
+    """Run what the run in `out` left undone, on the same wheels, and report on all of it."""
+    folder = RunFolder(out.resolve())
+    with folder.exclusive():
+        scope, checkpoint = reopen(request, folder)
+        in_reports = folder.path.parent == (reports := scope.matrix.project.resolve() / REPORTS)
+        earlier = find_earlier([*history, *([reports] if in_reports else [])], scope.run.profile)
+        kept = finished_parts(scope, folder)
+        folder.clear_reports()
+        return _run(open_context(scope, out), earlier, checkpoint, kept)
+
+
+def _run(
+    context: Context,
+    earlier: Sequence[Earlier],
+    checkpoint: Checkpoint | None,
+    kept: Mapping[str, CellResult],
+) -> Outcome:
+    scope, folder = context.scope, context.folder
     runs: dict[str, CellRun] = {}
     for cell in scope.cells:
         runs[cell.id] = CellRun(context, cell, runs.get(cell.baseline))
+        if cell.id in kept:
+            runs[cell.id].adopt(kept[cell.id], folder.read_lock(cell.id))
     suites = [suite for suite in scope.matrix.suites if suite.name in scope.suites]
     if any(lacks_compiler(suite, scope.matrix.cell_env[cell.id]) for suite in suites for cell in scope.cells):
         context.progress.say(f"warning: {NO_COMPILER}")
     interrupted = False
     try:
         with _running(context, list(runs.values())):
-            plan_cells(context, scope.cells)
+            _plan_resumably(context, checkpoint)
             for baseline in (run for run in runs.values() if not run.baseline):
                 run_together([baseline, *(run for run in runs.values() if run.baseline is baseline)])
             drop_old_nightlies(scope.matrix)
     except KeyboardInterrupt:
         interrupted = True
     results = {cell_id: run.result for cell_id, run in runs.items()}
-    return Outcome(
-        write_report(context.scope.run, results, context.folder, earlier), context.folder, interrupted
-    )
+    return Outcome(write_report(context.scope.run, results, folder, earlier), folder, interrupted)
+
+
+def _plan_resumably(context: Context, checkpoint: Checkpoint | None) -> None:
+    cells, chosen = context.scope.cells, checkpoint.wheels if checkpoint else {}
+    if checkpoint:
+        checkpoint.write(context.folder)
+    if not all(cell.id in chosen for cell in cells):
+        plan_cells(context, cells)
+    context.plan.cells.update(chosen)
+    if checkpoint:
+        checkpoint.with_wheels(context.plan).write(context.folder)
 
 
 def run_cell(scope: Scope, cell: Cell, out: Path | None = None) -> tuple[CellResult, RunFolder]:
@@ -100,7 +141,9 @@ def plan_cells(context: Context, cells: Sequence[Cell]) -> None:
         notes = _notes(context.plan, cells)
         for note in notes:
             context.progress.say(note)
-        context.scope = replace(scope, run=replace(scope.run, notes=(*scope.run.notes, *notes)))
+        context.scope = replace(
+            scope, run=replace(scope.run, notes=tuple(dict.fromkeys((*scope.run.notes, *notes))))
+        )
     context.folder.write_run(context.scope.run)
 
 
@@ -117,10 +160,10 @@ def write_report(
 def _running(context: Context, runs: Sequence[CellRun]) -> Iterator[None]:
     """Every cell has a result on disk from the start, and none is left pending at the end."""
     context.folder.write_run(context.scope.run)
+    for run in runs:
+        run.save()
     state, why = State.CANCELLED, "the run was interrupted"
     try:
-        for run in runs:
-            run.save()
         with context.progress.shown():
             yield
     except Exception as error:

@@ -83,7 +83,8 @@ def load_scope(request: Request) -> Scope:
     narrowed = [cell.id for cell in cells if cell.role == "candidate"] if earlier_run.deselected_cells else []
     scope = scope_of(matrix, replace(request, cells=request.cells or narrowed), base)
     run = replace(scope.run, notes=tuple(dict.fromkeys((*scope.run.notes, *earlier_run.notes))))
-    return replace(scope, run=run, locks={cell_id: earlier.read_lock(cell_id) for cell_id in known})
+    locks = {cell_id: earlier.read_lock(cell_id) for cell_id in known}
+    return replace(scope, run=run, locks=locks)
 
 
 def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scope:

@@ -19,7 +19,7 @@ from pinbump.triage.observations import differences
 def settle(run: CellRun) -> None:
     if not (baseline := run.baseline):
         return
-    for job in (job for job in run.result.jobs if job.seconds):
+    for job in (job for job in run.result.jobs if job.unconfirmed):
         with run.guarded():
             _settle_job(run, baseline, job)
 
@@ -41,8 +41,8 @@ def _settle_job(run: CellRun, baseline: CellRun, job: JobResult) -> None:
         run.record(job)
     on_baseline = partial(rerun, baseline) if baseline.result.installed else None
     at_once = job.suite in run.matrix.builtin_suites and automatic_workers(run.cell.accelerator) > 1
-    if reruns := confirm(pair, run.matrix.reruns, partial(rerun, run), on_baseline, at_once=at_once):
-        run.record(replace(job, reruns=reruns))
+    reruns = confirm(pair, run.matrix.reruns, partial(rerun, run), on_baseline, at_once=at_once)
+    run.record(replace(job, reruns=reruns, unconfirmed=False))
 
 
 def _check_live(pair: Pair, baseline: CellRun, blocking: Sequence[str]) -> None:

@@ -109,6 +109,9 @@ class Judge:
         )
         if any(self._effect_of(finding.category, known) is Verdict.REGRESSION for finding, known in judged):
             return None
+        if job.unconfirmed and pair.baseline.reused_from:
+            why = "the run ended before the baseline's reused result was checked"
+            return self.add_problem(pair.cell, job, Verdict.INCONCLUSIVE, why)
         if why := _unexplained_ending(pair):
             return self.add_problem(pair.cell, job, Verdict.INCONCLUSIVE, why)
         if square.passed or rescued or all_deleted:

@@ -1,0 +1,145 @@
+"""Interrupts and --resume, with real processes."""
+
+import json
+import signal
+import sys
+
+import pytest
+
+from support.processes import is_gone, start_pinbump, wait_until
+from support.project import BASELINE, CANDIDATE, script
+from support.wheels import PY, torch, wheel
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+
+# Each run of a job is noted in ../ran. It waits wherever ../hold names it.
+STEP = """
+import os, pathlib, time, torch
+def step(job):
+    name = f"{job}-{torch.__version__[2:4]}"
+    with open("../ran", "a") as ran: ran.write(name + " ")
+    hold = pathlib.Path("../hold")
+    if hold.exists() and pathlib.Path("../ran").read_text().strip().endswith(hold.read_text()):
+        pathlib.Path("../pid.tmp").write_text(str(os.getpid())); os.rename("../pid.tmp", "../pid")
+        time.sleep(600)
+    return name
+"""
+
+
+def job(name, then=""):
+    return script(f"{STEP}\nname = step({name!r})\n{then}")
+
+
+def stop_at(project, place, number, *arguments, times=1):
+    """Returns what the run said."""
+    outside = project.root.parent
+    (outside / "hold").write_text(place)
+    with start_pinbump("run", *arguments) as run:
+        wait_until((outside / "pid").exists, run)
+        for _ in range(times):
+            run.send_signal(number)
+        said = run.communicate(timeout=120)[1]
+    assert run.returncode == (-number if number == signal.SIGKILL else 130), said
+    wait_until(lambda: is_gone(int((outside / "pid").read_text())))
+    for name in ("hold", "pid", "ran"):
+        (outside / name).unlink()
+    return said
+
+
+def ran(project):
+    return (project.root.parent / "ran").read_text().split()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_stops_every_child_and_reports_what_had_finished(project, number):
+    project.serve_releases()
+    project.matrix(suites={"unit": {"pytest": "tests", "workers": 0}, "later": job("later")})
+    project.write({"tests/test_a.py": STEP + "def test_done(): pass\ndef test_waits(): step('unit')"})
+    assert "pinbump run --resume out" in stop_at(project, "unit-12", number, "--out", "out", times=3)
+    triage = json.loads((project.root / "out/triage.json").read_text())
+    squares = {
+        (row["role"], s["suite"]): (s["state"], s["passed"]) for row in triage["grid"] for s in row["squares"]
+    }
+    assert triage["verdict"] == "inconclusive"
+    assert squares == {
+        ("baseline", "unit"): ("completed", 2),
+        ("baseline", "later"): ("completed", 1),
+        ("candidate", "unit"): ("cancelled", 1),
+        ("candidate", "later"): ("cancelled", 0),
+    }
+    done = project.pinbump("run", "--resume", "out")
+    assert (done.status, ran(project)) == (0, ["unit-12", "later-12"]), done
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_resume_keeps_the_wheels_the_filters_and_a_crash(project, index, number):
+    project.serve_releases()
+    index.add("release", wheel("torchvision", "0.1+cpu"))
+    crash = job("crash", "if name == 'crash-12': os.abort()")
+    suites = {"crash": crash, "slow": job("slow"), "unwanted": job("unwanted")}
+    project.matrix(suites=suites, candidates=["2.12.0", "latest"], companions="torchvision", reruns=0)
+    project.commit()
+    stop_at(project, "slow-12", number, "--suite", "crash", "--suite", "slow")
+    index.add("release", torch("2.13.0+cpu"))
+    done = project.pinbump("run", "--resume", out="reports/latest")
+    assert (done.status, ran(project)) == (1, ["slow-12", "crash-12", "slow-12"]), done
+    for cell in (CANDIDATE, f"release-latest-cpu-{PY}"):
+        assert [(job["suite"], job["state"]) for job in done.result(cell)["jobs"]] == [
+            ("companions", "completed"),
+            ("crash", "crashed"),
+            ("slow", "completed"),
+            ("unwanted", "deselected"),
+        ]
+    assert len(list((project.root / "reports").glob("2*"))) == 1
+
+
+def test_resume_confirms_a_failure_whose_reruns_were_cut_off(project):
+    project.serve_releases()
+    project.matrix(suites={"one": job("one", "assert name == 'one-11' or not os.path.exists('../hold')")})
+    stop_at(project, "one-12 one-12", signal.SIGTERM, "--out", "out")
+    done = project.run("--resume")
+    assert (done.status, done.categories) == (0, {"one": "flaky"}), done
+
+
+def test_a_reused_baseline_that_was_never_checked_excuses_nothing(project):
+    project.serve_releases()
+    tests = """
+        import os, torch
+        def test_a(): pass
+        def test_b(): assert os.path.exists("../fixed" + torch.__version__)
+    """
+    project.write({"test_a.py": tests})
+    project.matrix(suites={"unit": {"pytest": "test_a.py", "workers": 0}, "last": job("last")}, reruns=0)
+    assert project.run().categories == {"test_b": "broken_trunk"}
+    project.write({"../fixed2.11.0+cpu": ""})
+    stop_at(project, "last-12", signal.SIGKILL, "--out", "out")
+    assert "reused result was checked" in project.pinbump("report", "out", "--out", "../merged").stdout
+    done = project.run("--resume")
+    assert (done.status, done.categories) == (1, {"test_b": "new"}), done
+
+
+def test_resume_tries_again_what_an_outage_left_out(project, index):
+    index.add("release", torch("2.12.0+cpu"))
+    project.matrix(suites={"one": job("one")})
+    assert project.run().states(BASELINE) == {"one": "unavailable"}
+    index.add("release", torch("2.11.0+cpu"))
+    assert (project.run("--resume").status, ran(project)) == (0, ["one-12", "one-11"])
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_resume_refuses_to_mix_results_of_different_things(project, in_git):
+    project.serve_releases()
+    project.matrix()
+    project.write({"code.py": ""})
+    if in_git:
+        project.commit()
+    assert "holds no run" in project.run("--resume").stderr
+    project.run()
+    assert "other options" in project.run("--resume", "-k", "a").stderr
+    assert project.run("--resume").status == 0
+    project.write({"code.py": "edited"})
+    assert "code has changed" in project.run("--resume").stderr
+    project.matrix(env={"A": "1"})
+    done = project.run("--resume")
+    assert (done.status, "matrix or pinbump has changed" in done.stderr) == (2, True)
+    assert done.triage["verdict"] == "pass"

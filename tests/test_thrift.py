@@ -1,0 +1,48 @@
+"""What pinbump spares a cell, and that doing so changes no result."""
+
+import os
+
+from pinbump.environment.bytecode import borrow_bytecode, bytecode_folder
+from support.project import CANDIDATE
+from support.wheels import wheel
+
+
+def test_only_bytecode_of_the_very_same_file_is_borrowed(project, tmp_path):
+    sites = [tmp_path / cell / "venv/lib/python3/site-packages" for cell in ("old", "new")]
+    for site in sites:
+        site.mkdir(parents=True)
+        for name, text in {"same": "", "version": f"cell = {site.parts[-5]!r}", "later": ""}.items():
+            (site / f"{name}.py").write_text(text)
+            os.utime(site / f"{name}.py", (1, 1))
+    os.utime(sites[1] / "later.py", (2, 2))
+    bytecode_folder(sites[0]).mkdir(parents=True)
+    for name in (
+        "same.cpython-311",
+        "same.cpython-311-pytest-9.0",
+        "version.cpython-311",
+        "later.cpython-311",
+    ):
+        (bytecode_folder(sites[0]) / f"{name}.pyc").touch()
+    borrow_bytecode(tmp_path / "new/venv")
+    assert [path.name for path in bytecode_folder(sites[1]).iterdir()] == ["same.cpython-311.pyc"]
+
+
+def test_a_warning_is_reported_without_importing_its_module_twice(project, index):
+    project.serve_releases()
+    code = "open('../imports', 'a').write('once ')\nclass Gone(FutureWarning): pass"
+    index.add("pypi", wheel("lib", "1", code=code))
+    project.matrix(install="lib", suites={"unit": {"pytest": "test_a.py"}})
+    project.write({"test_a.py": "import lib, warnings\ndef test_a(): warnings.warn(lib.Gone('soon'))"})
+    done = project.pinbump("cell", CANDIDATE, "--out", "out")
+    assert done.result()["jobs"][0]["deprecations"] == ["FutureWarning: Gone: soon"]
+    assert (project.root.parent / "imports").read_text() == "once "
+
+
+def test_wheels_that_are_held_install_with_no_network(project, index):
+    project.serve_releases()
+    project.matrix()
+    project.run()
+    project.pinbump("clean", "--all")
+    index.requests.clear()
+    done = project.run("--from", "out", out="again")
+    assert (done.status, done.result()["installed"].get("reused"), index.requests) == (0, None, []), done
