@@ -2,7 +2,7 @@
 
 import os
 
-from pinbump.environment.bytecode import borrow_bytecode, bytecode_folder
+from pinbump.environment.bytecode import bytecode_folder, prepare_bytecode
 from support.project import CANDIDATE
 from support.wheels import wheel
 
@@ -22,8 +22,8 @@ def test_only_bytecode_of_the_very_same_file_is_borrowed(project, tmp_path):
         "version.cpython-311",
         "later.cpython-311",
     ):
-        (bytecode_folder(sites[0]) / f"{name}.pyc").touch()
-    borrow_bytecode(tmp_path / "new/venv")
+        (bytecode_folder(sites[0]) / f"{name}.pyc").write_text("code")
+    prepare_bytecode(tmp_path / "new/venv")
     assert [path.name for path in bytecode_folder(sites[1]).iterdir()] == ["same.cpython-311.pyc"]
 
 
@@ -46,3 +46,12 @@ def test_wheels_that_are_held_install_with_no_network(project, index):
     index.requests.clear()
     done = project.run("--from", "out", out="again")
     assert (done.status, done.result()["installed"].get("reused"), index.requests) == (0, None, []), done
+
+
+def test_bytecode_that_a_full_disk_cut_is_compiled_again(project):
+    project.serve_releases(new="text = %r" % ("x" * 5000))
+    project.matrix()
+    project.run()
+    (compiled,) = bytecode_folder(project.root.parent).glob(f"**/{CANDIDATE}/**/torch/__init__.*.pyc")
+    os.truncate(compiled, 4096)
+    assert project.run().status == 0

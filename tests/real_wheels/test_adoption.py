@@ -47,7 +47,8 @@ def test_init_and_run_in_another_project(tmp_path, source, command):
     call(tools / "python", "-m", "pip", "install", "-q", source(tmp_path / "dist"))
     call(tools / "pinbump", "init", cwd=project)
     matrix = project / "matrix.yaml"
-    assert "torch: latest}" in (text := matrix.read_text())
+    text = matrix.read_text()
+    assert "torch: latest}" in text
     matrix.write_text(text.replace("torch: latest}", "torch: 2.16.0}"))  # a later release must not fail this
     call(tools / command[0], *command[1:], "-k", A_FEW_TESTS, cwd=project)
     triage = json.loads((project / "reports/latest/triage.json").read_bytes())

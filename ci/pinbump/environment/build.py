@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from pinbump import storage
 from pinbump.environment.audit import Audit, metadata_folders
-from pinbump.environment.bytecode import borrow_bytecode, bytecode_folder, forget_bytecode
+from pinbump.environment.bytecode import bytecode_folder, forget_bytecode, prepare_bytecode
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.installing import NIGHTLY_CACHE, Installer
 from pinbump.environment.lock import Lock, files_of, sha256_of
@@ -139,7 +139,7 @@ class Builder:
                     self._installer(scratch).rebuild_local(lock)
                     forget_bytecode(self._venv, {e["name"] for e in lock.rest if "directory" in e})
             self.say("probing torch")
-            borrow_bytecode(self._venv)
+            prepare_bytecode(self._venv)
             environment = Environment(self.cell, self.folder, self._source.workdir, lock, self._env)
             audit = Audit(self._venv, Target.of(self.cell))
             facts = probe(environment, audit.versions, scratch, self.log)

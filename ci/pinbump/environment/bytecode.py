@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import re
 from collections.abc import Collection
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +12,8 @@ from pinbump import storage
 from pinbump.environment.audit import metadata_folders, site_folders
 
 _MOST_LENDERS = 3
+_BLOCK = 512
+_PROJECTS_CELLS = re.compile(r"[/\\]envs[/\\][^/\\]*-[0-9a-f]{12}$")
 
 
 def bytecode_folder(of: Path | None = None) -> Path:
@@ -19,8 +22,28 @@ def bytecode_folder(of: Path | None = None) -> Path:
     return root / of.relative_to(of.anchor) if of else root
 
 
-def borrow_bytecode(venv: Path) -> None:
-    """Link what the project's other cells have compiled of the very same files."""
+def prepare_bytecode(venv: Path) -> None:
+    _borrow_from_other_cells(venv)
+    _drop_cut_files(venv)
+
+
+def _drop_cut_files(venv: Path) -> None:
+    """On a full disk, Python before 3.12.8 keeps half a file, and then fails on it for good.
+
+    Such a file ends on a block's edge. The few whole ones that do so too are simply compiled again.
+    """
+    own = bytecode_folder(venv.parent)
+    for folder, folders, names in os.walk(bytecode_folder()):
+        if _PROJECTS_CELLS.search(folder):
+            folders[:] = [name for name in folders if Path(folder, name) == own]
+        for name in names:
+            with contextlib.suppress(OSError):
+                if name.endswith(".pyc") and (path := Path(folder, name)).stat().st_size % _BLOCK == 0:
+                    path.unlink()
+
+
+def _borrow_from_other_cells(venv: Path) -> None:
+    """Link what they have compiled of the very same files."""
     with contextlib.suppress(OSError):
         others = (path for path in venv.parent.parent.glob(f"*/{venv.name}") if path != venv)
         for lender in sorted(others, key=lambda path: -path.parent.stat().st_mtime)[:_MOST_LENDERS]:

@@ -89,7 +89,7 @@ def _json_anchors(body: bytes) -> list[dict[str, str | None]]:
         return [
             {
                 "href": f"{file['url'].partition('#')[0]}#sha256={file.get('hashes', {}).get('sha256', '')}",
-                "data-requires-python": file.get("requires-python"),
+                "data-requires-python": str(file.get("requires-python") or ""),
                 "data-core-metadata": "true" if file.get("core-metadata") else "false",
                 **({"data-yanked": ""} if file.get("yanked") else {}),
             }
@@ -100,11 +100,14 @@ def _json_anchors(body: bytes) -> list[dict[str, str | None]]:
 
 
 def parse_page(body: bytes, url: str, name: str, content_type: str = "") -> Page:
-    """Raises ValueError for JSON that is no project page."""
+    """Raises ValueError for what is no project page."""
     parser = _Anchors(url)
     if "json" in content_type:
         parser.found = _json_anchors(body)
     else:
-        parser.feed(body.decode("utf-8", "replace"))
+        try:
+            parser.feed(body.decode("utf-8", "replace"))
+        except AssertionError as error:  # html.parser's answer to a stray `<![`
+            raise ValueError("not a project page") from error
     links = (link_to(anchor.get("href") or "", parser.base, anchor) for anchor in parser.found)
     return Page(url, tuple(link for link in links if link and link.name == name))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pinbump import process
-from pinbump.environment.bytecode import borrow_bytecode
+from pinbump.environment.bytecode import prepare_bytecode
 from pinbump.environment.lock import notes_of
 from pinbump.environment.probe import IMPORT_TIME_LIMIT
 from pinbump.environment.ready import Environment
@@ -59,7 +59,7 @@ def run_job(
     else:
         shared = suite.kind != "builtin" and environment.workdir == matrix.project.resolve()
         leftovers = Leftovers(environment, name) if shared and matrix.checkout == "auto" else None
-        borrow_bytecode(environment.venv)
+        prepare_bytecode(environment.venv)
         with _empty_compile_caches(environment) as cold:
             if suite.kind == "command":
                 job = run_command(suite, cold, log)

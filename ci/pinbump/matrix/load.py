@@ -186,7 +186,7 @@ def _check_paths(top: dict[str, Node], matrix: Matrix) -> None:
     if "suites" in top and top["suites"].is_mapping:
         named += zip(top["suites"].entries().values(), map(_first_path, matrix.suites), strict=True)
     for node, path in named:
-        if not (matrix.project / path).exists():
+        if not os.path.exists(matrix.project / path):
             raise node.error(
                 f"`{one_line(path)}` does not exist. Paths start at the folder of the matrix file."
             )

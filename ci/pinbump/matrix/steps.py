@@ -31,7 +31,7 @@ _FILE_OPTIONS = {
     "--index-url": "-i",
     "--extra-index-url": "--extra-index-url",
 }
-_NESTING_LIMIT = 10
+_FILE_LIMIT = 200  # uv reads any further ones itself
 _NO_EFFECT = {"-U", "--upgrade", "--force-reinstall", "-q", "--quiet", "-v", "--verbose", "--no-cache-dir"}
 _SOURCE_OPTIONS = {
     "-i",
@@ -72,15 +72,21 @@ def local_path(line: str) -> str:
     return target if plain and (is_path or line.startswith("-e ")) else ""
 
 
-def flatten(lines: tuple[str, ...], folder: Path, depth: int = 0) -> Iterator[str]:
-    """The given lines, with those of their `-r` files in place, and each option in one spelling."""
+def flatten(lines: tuple[str, ...], folder: Path, read: set[Path] | None = None) -> Iterator[str]:
+    """The given lines, with those of their `-r` files in place, and each option in one spelling.
+
+    A file is read once, so files may name each other.
+    """
+    read = set() if read is None else read
     for line in lines:
         found = re.fullmatch(r"(--[a-z-]+|-[a-z])[ =]*(.+)", line)
         option, value = (_FILE_OPTIONS.get(found[1], ""), found[2]) if found else ("", "")
         file = folder / value
-        if option == "-r" and depth < _NESTING_LIMIT and "://" not in value and file.is_file():
-            yield from flatten(_lines_of(file), file.parent, depth + 1)
-        elif option in ("-r", "-c", "-f") and "://" not in value and (option != "-f" or file.exists()):
+        if option == "-r" and "://" not in value and len(read) < _FILE_LIMIT and os.path.isfile(file):
+            if file.resolve() not in read:
+                read.add(file.resolve())
+                yield from flatten(_lines_of(file), file.parent, read)
+        elif option in ("-r", "-c", "-f") and "://" not in value and (option != "-f" or os.path.exists(file)):
             yield f"{option} {file}"  # these start at the file that names them
         else:
             yield f"{option} {value}" if option else line
@@ -154,7 +160,7 @@ def _refusal(option: str) -> str:
 def check_files(node: Node, step: Step, project: Path) -> None:
     for line in step.requirements:
         path = line[3:] if line.startswith(("-r ", "-c ")) else local_path(line)
-        if path and "://" not in path and not (project / path).exists():
+        if path and "://" not in path and not os.path.exists(project / path):
             raise node.error(
                 f"`{one_line(path)}` does not exist. Paths start at the folder of the matrix file."
             )

@@ -86,6 +86,8 @@ class CellRun:
             self.end(State.UNAVAILABLE, Fault.said(str(unavailable)))
         except SetupFailed as failed:
             self.end(State.SETUP_FAILED, failed.fault)
+        except OSError as error:
+            self.end(State.SETUP_FAILED, Fault.said(str(error)))
         except Exception as error:
             redact = self._context.reader.access.redactor()
             why = redact(f"pinbump failed: {error!r}")
