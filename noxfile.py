@@ -1,5 +1,6 @@
 # /// script
 # dependencies = [
+#   "dependency-groups>=1.3",
 #   "filelock>=3.16",
 #   "jinja2>=3.1",
 #   "markupsafe>=2",

@@ -1,7 +1,7 @@
 import yaml
 
 from pinbump.matrix.load import load_matrix
-from support.wheels import PY
+from support.wheels import PY, torch, wheel
 
 
 def test_init_finds_the_pin_the_install_steps_and_the_tests(project):
@@ -35,3 +35,27 @@ def test_init_overwrites_nothing(project):
     assert [(project.root / name).read_text() for name in ("matrix.yaml", nightly)] == ["mine", "mine"]
     workflow = yaml.safe_load((project.root / ".github/workflows/pinbump-pull-request.yml").read_text())
     assert workflow["jobs"]["pinbump"]["uses"].startswith("us/pinbump/.github/workflows/")
+
+
+def test_a_librarys_baseline_is_the_newest_torch_that_it_is_tested_on(project):
+    workflow = "jobs:\n  test:\n    strategy:\n      matrix:\n        torch-version: [2.9.0, 2.10.0]\n"
+    project.write({".github/workflows/test.yml": workflow, "docs/requirements.txt": "torch==1.11.0"})
+    assert "from .github/workflows/test.yml:5" in project.pinbump("init").stderr
+    assert load_matrix(project.root / "matrix.yaml").cells[0].pin.torch == "2.10.0"
+
+
+def test_init_follows_dependency_groups_and_finds_tests_named_for_unittest(project, index):
+    index.add("pypi", torch("2.11.0"), torch("2.12.0"), wheel("lib", "1"), wheel("numpy", "1"))
+    index.add("pypi", wheel("setuptools", "1"))
+    groups = '[dependency-groups]\nbase = ["lib", "torch==2.11.0"]\ndev = [{include-group = "base"}]'
+    project.write({"pyproject.toml": groups, "tests/api_tests.py": "import lib\ndef test_a(): pass"})
+    project.pinbump("init")
+    matrix = project.root / "matrix.yaml"
+    matrix.write_text(f"{matrix.read_text()}indexes: {{pypi: '{index.url}/simple'}}\n")
+    done = project.run("--suite", "unit")
+    assert (done.status, done.packages(f"pypi-latest-cpu-{PY}")["torch"]) == (0, "2.12.0"), done
+    matrix.write_text(matrix.read_text().replace("--group dev", "--group deb"))
+    assert (
+        "matrix.yaml:8: `--group deb`: pyproject.toml has no such dependency group. Did you mean `dev`?"
+        in (project.run().stderr)
+    )

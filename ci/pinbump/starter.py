@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import tomli
+from packaging.version import Version
 
 from pinbump.errors import InputError
 from pinbump.pins import Survey
 
 _COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
+_ASIDE = re.compile(r"(^|/)(docs?|examples?|tutorials?|demos?|benchmarks?)/")
+_NAMES_A_TESTED_TORCH = {("torch", role) for role in ("live", "lock", "variant")}
 _TEST_EXTRAS = ("test", "tests", "testing", "dev")
 _REQUIREMENT_FILES = (
     "requirements.txt",
@@ -37,6 +40,7 @@ def starter_matrix(project: Path, survey: Survey) -> tuple[str, list[str]]:
         lines += ["install: # in order; torch stays put", *(f"  - {json.dumps(step)}" for step in steps)]
     lines += ["suites:", "  export: builtin", "  aoti: builtin # needs a C++ compiler"]
     if tests := _test_paths(project, pyproject):
+        tests += _naming_options(project, tests)
         lines.append(
             f"  unit: {{pytest: {json.dumps(tests, ensure_ascii=False)}, timeout: 600}} # seconds per test"
         )
@@ -47,12 +51,25 @@ def starter_matrix(project: Path, survey: Survey) -> tuple[str, list[str]]:
 
 
 def _baseline(survey: Survey) -> tuple[str, str, list[str]]:
+    """The line, its channel, and advice."""
+    why = "The project pins no exact torch."
     try:
-        if pinned := survey.current():
-            return f"baseline: repo # read from the project's own pin, today {pinned[0]}", pinned[1], []
-        why = "The project pins no exact torch."
+        pinned = survey.current()
     except InputError:
-        why = "The project's torch pins disagree; `pinbump pins` shows where."
+        pinned, why = None, "The project's torch pins disagree; `pinbump pins` shows where."
+    own = [pin for pin in survey.live("torch") if pin.is_exact and not _ASIDE.search(pin.file)]
+    if pinned and own:
+        return f"baseline: repo # read from the project's own pin, today {pinned[0]}", pinned[1], []
+    # A library has no pin, but its lock or its CI shows what it is tested on.
+    tested = {
+        Version(pin.version): pin
+        for pin in survey.pins
+        if (pin.package, pin.role) in _NAMES_A_TESTED_TORCH and pin.is_exact and not _ASIDE.search(pin.file)
+    }
+    if releases := [version for version in tested if not version.is_prerelease]:
+        newest = max(releases)
+        line = f'baseline: {{channel: pypi, torch: "{newest}"}} # the newest that the project names'
+        return line, "pypi", [f"{why} The baseline is {newest}, from {tested[newest].place}. Check it."]
     line = "baseline: {channel: pypi, torch: latest} # write the version that you test on today"
     return line, "pypi", [f"{why} Write today's version as `baseline`."]
 
@@ -69,8 +86,7 @@ def _pyproject(project: Path) -> dict[str, Any]:
 def _install_steps(project: Path, pyproject: dict[str, Any]) -> list[str]:
     steps = [f"-r {name}" for name in _REQUIREMENT_FILES if (project / name).is_file()]
     groups = pyproject.get("dependency-groups", {})
-    group: list[object] = next((groups[name] for name in _TEST_EXTRAS if name in groups), [])
-    steps += [requirement for requirement in group if isinstance(requirement, str)]
+    steps += [f"--group {name}" for name in _TEST_EXTRAS if name in groups][:1]
     setup = project / "setup.py"
     if not setup.is_file() and not pyproject.keys() & {"project", "build-system"}:
         return steps
@@ -98,3 +114,15 @@ def _test_paths(project: Path, pyproject: dict[str, Any]) -> list[str]:
         )
         paths = paths or [path.relative_to(project).as_posix() for path in found]
     return paths
+
+
+def _naming_options(project: Path, paths: list[str]) -> list[str]:
+    """Projects on unittest often name their files in ways that pytest passes over."""
+    configured = any(
+        "python_files" in (project / name).read_text("utf-8", "replace")
+        for name in ("pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", "pytest.toml")
+        if (project / name).is_file()
+    )
+    names = (file.name for path in paths for file in (project / path).rglob("*.py"))
+    unusual = any(re.fullmatch(r"(.*_)?tests\.py|test[A-Z].*", name) for name in names)
+    return ["-o", "python_files=test*.py *_test.py *_tests.py"] if unusual and not configured else []

@@ -1,11 +1,14 @@
 """The lines of `install`, written as arguments of `pip install`."""
 
+import contextlib
 import os
 import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+import dependency_groups
+import tomli
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -20,6 +23,7 @@ _WITH_VALUE = {
     "--requirement": "-r",
     "-c": "-c",
     "--constraint": "-c",
+    "--group": "--group",
     "-C": "-C",
     "--config-settings": "-C",
 }
@@ -86,10 +90,26 @@ def flatten(lines: tuple[str, ...], folder: Path, read: set[Path] | None = None)
             if file.resolve() not in read:
                 read.add(file.resolve())
                 yield from flatten(_lines_of(file), file.parent, read)
+        elif option == "--group":
+            with contextlib.suppress(ValueError):  # check_files says what is wrong
+                yield from _group(value, folder)
         elif option in ("-r", "-c", "-f") and "://" not in value and (option != "-f" or os.path.exists(file)):
             yield f"{option} {file}"  # these start at the file that names them
         else:
             yield f"{option} {value}" if option else line
+
+
+def _group(named: str, folder: Path) -> tuple[str, ...]:
+    """`[path/pyproject.toml:]name`, as pip takes it. Raises ValueError with the cause."""
+    file, _, name = named.rpartition(":")
+    path = folder / (file or "pyproject.toml")
+    try:
+        groups = tomli.loads(path.read_text("utf-8-sig")).get("dependency-groups", {})
+        if canonicalize_name(name) not in map(canonicalize_name, groups):
+            raise ValueError(f"{path.name} has no such dependency group. {suggest(name, groups)}")
+        return dependency_groups.resolve(groups, name)
+    except (OSError, LookupError, TypeError) as error:
+        raise ValueError(f"{error}.") from None
 
 
 def _lines_of(file: Path) -> tuple[str, ...]:
@@ -159,6 +179,11 @@ def _refusal(option: str) -> str:
 
 def check_files(node: Node, step: Step, project: Path) -> None:
     for line in step.requirements:
+        if line.startswith("--group "):
+            try:
+                _group(line.removeprefix("--group "), project)
+            except ValueError as error:
+                raise node.error(f"`{one_line(line)}`: {error}") from None
         path = line[3:] if line.startswith(("-r ", "-c ")) else local_path(line)
         if path and "://" not in path and not os.path.exists(project / path):
             raise node.error(
