@@ -1,3 +1,5 @@
+import sys
+
 import yaml
 
 from pinbump.matrix.load import load_matrix
@@ -59,3 +61,10 @@ def test_init_follows_dependency_groups_and_finds_tests_named_for_unittest(proje
         "matrix.yaml:8: `--group deb`: pyproject.toml has no such dependency group. Did you mean `dev`?"
         in (project.run().stderr)
     )
+
+
+def test_init_names_a_python_that_the_project_takes(project):
+    later = f"3.{sys.version_info.minor + 1}"
+    project.write({"pyproject.toml": f'[project]\nname = "mine"\nrequires-python = ">={later}"'})
+    project.pinbump("init")
+    assert load_matrix(project.root / "matrix.yaml").cells[0].python == later

@@ -2,14 +2,17 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
 import tomli
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from pinbump.errors import InputError
 from pinbump.pins import Survey
+from pinbump.platforms import running_python
 
 _COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
 _ASIDE = re.compile(r"(^|/)(docs?|examples?|tutorials?|demos?|benchmarks?)/")
@@ -34,6 +37,8 @@ def starter_matrix(project: Path, survey: Survey) -> tuple[str, list[str]]:
         "  # - {channel: nightly, torch: latest}",
         "accelerators: [cpu] # also cu130, rocm7.2, xpu, ...",
     ]
+    if python := _python(pyproject):
+        lines.append(f'python: "{python}" # the project does not take {running_python()}')
     if companions := [name for name in _COMPANIONS if survey.live(name)]:
         lines.append(f"companions: [{', '.join(companions)}] # from torch's index, matched to torch")
     if steps := _install_steps(project, pyproject):
@@ -72,6 +77,18 @@ def _baseline(survey: Survey) -> tuple[str, str, list[str]]:
         return line, "pypi", [f"{why} The baseline is {newest}, from {tested[newest].place}. Check it."]
     line = "baseline: {channel: pypi, torch: latest} # write the version that you test on today"
     return line, "pypi", [f"{why} Write today's version as `baseline`."]
+
+
+def _python(pyproject: dict[str, Any]) -> str:
+    """The nearest Python that the project takes, if the running one will not do."""
+    try:
+        taken = SpecifierSet(str(pyproject.get("project", {}).get("requires-python", "")))
+    except InvalidSpecifier:
+        return ""
+    own = sys.version_info.minor
+    minors = sorted(range(10, 30), key=lambda minor: abs(minor - own))
+    nearest = next((m for m in minors if f"3.{m}" in taken or f"3.{m}.99" in taken), own)
+    return "" if nearest == own else f"3.{nearest}"
 
 
 def _pyproject(project: Path) -> dict[str, Any]:

@@ -28,6 +28,7 @@ _ALIASES = {"accelerator": "accelerators", "pythons": "python", "candidate": "ca
 # Every matrix has this profile, unless it defines its own of that name.
 _FULL = "full"
 _DEFAULT_RERUNS = 5
+_PROFILE_LIMIT = 100
 
 
 def load_matrix(
@@ -39,12 +40,9 @@ def load_matrix(
     """
     stand_in = parse_document(b"{baseline: latest, candidates: latest}", str(path))
     document = stand_in if pins_may_be_missing and not path.exists() else read_document(path)
-    try:
-        top = stand_in.fields(PROFILE_KEYS) if pins_may_be_missing else {}
-        top |= document.fields((*PROFILE_KEYS, "profiles"), _ALIASES)
-        fields, matrix = _choose(document, top, path.absolute(), profile, profile_may_be_missing)
-    except RecursionError:
-        raise document.error("anchors refer to each other in a loop. Break it.") from None
+    top = stand_in.fields(PROFILE_KEYS) if pins_may_be_missing else {}
+    top |= document.fields((*PROFILE_KEYS, "profiles"), _ALIASES)
+    fields, matrix = _choose(document, top, path.absolute(), profile, profile_may_be_missing)
     if not pins_may_be_missing:
         _check_paths(fields, matrix)
     return replace(matrix, indexes=_read_indexes(fields.get("indexes"), expand_variables=True))
@@ -54,6 +52,8 @@ def _choose(
     document: Node, top: dict[str, Node], path: Path, profile: str, may_be_missing: bool
 ) -> tuple[dict[str, Node], Matrix]:
     profiles = top.pop("profiles").entries() if "profiles" in top else {}
+    for node in list(profiles.values())[_PROFILE_LIMIT:]:
+        raise node.error(f"the file has more than {_PROFILE_LIMIT} profiles. Split it.")
     variants = {"": top} | {
         name: top | node.fields(PROFILE_KEYS, _ALIASES) for name, node in profiles.items()
     }

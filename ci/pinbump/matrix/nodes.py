@@ -1,6 +1,7 @@
 """YAML as text with line numbers. Scalars stay as typed, so that 2.10 never becomes 2.1."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,8 @@ from pinbump.errors import InputError
 from pinbump.text import one_line, suggest
 
 SIZE_LIMIT = 1 << 20
-_MERGE_LIMIT = 1000
+_VALUE_LIMIT = 100_000
+_DEPTH_LIMIT = 50
 _MERGE, _NULL = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:null"
 _BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 
@@ -87,7 +89,7 @@ class Node:
 
     def entries(self) -> dict[str, "Node"]:
         """A mapping whose keys the user chooses."""
-        return {} if self.is_empty else self._merged([0])
+        return {} if self.is_empty else self._merged()
 
     def fields(self, allowed: Collection[str], aliases: Mapping[str, str] | None = None) -> dict[str, "Node"]:
         """A mapping whose keys are fixed."""
@@ -103,7 +105,7 @@ class Node:
                 raise node.error(f"unknown key `{one_line(typed)}` in {self.name}. {suggest(key, allowed)}")
         return fields
 
-    def _merged(self, merges: list[int]) -> dict[str, "Node"]:
+    def _merged(self) -> dict[str, "Node"]:
         if not self.is_mapping:
             raise self.error(f"{self.name} takes `key: value` pairs. Check the indent and the colons.")
         inherited: dict[str, Node] = {}
@@ -112,10 +114,7 @@ class Node:
             line = key.start_mark.line + 1
             if key.tag == _MERGE:
                 for source in Node(value, self.file, "`<<`", line).items():
-                    merges[0] += 1
-                    if merges[0] > _MERGE_LIMIT or source.raw is self.raw:
-                        raise source.error(f"`<<` loops, or merges more than {_MERGE_LIMIT} mappings.")
-                    inherited = source._merged(merges) | inherited
+                    inherited = source._merged() | inherited
                 continue
             name = Node(key, self.file, "a key", line).text()
             node = Node(value, self.file, f"`{one_line(name)}`", line)
@@ -139,6 +138,7 @@ def read_document(path: Path) -> Node:
 def parse_document(data: bytes, file: str) -> Node:
     if len(data) > SIZE_LIMIT:
         raise InputError(f"{file}:1: the file is larger than {SIZE_LIMIT >> 20} MiB. Is it the right one?")
+    _refuse_pasted_spaces(data, file)
     try:
         root = yaml.compose(data, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -150,7 +150,34 @@ def parse_document(data: bytes, file: str) -> Node:
         raise InputError(f"{file}:1: the file is nested too deeply. Check its brackets.") from None
     if root is None:
         raise InputError(f"{file}:1: the file is empty. It needs `baseline` and `candidates`.")
+    _check_extent(root, file)
     return Node(root, file, "the matrix", 1)
+
+
+def _refuse_pasted_spaces(data: bytes, file: str) -> None:
+    """YAML takes a no-break space for a letter, and its own error would then mislead."""
+    if found := re.search(rb"(?m)^(?: *-?|[^#\"'\n]*:)\xc2\xa0", data):
+        line = data.count(b"\n", 0, found.end()) + 1
+        raise InputError(f"{file}:{line}: a no-break space, as web pages have them. Type a plain space.")
+
+
+def _check_extent(root: yaml.Node, file: str) -> None:
+    """Aliases let a short file stand for a huge or an endless one."""
+    pending, values = [(root, 1)], 1
+    while pending:
+        node, depth = pending.pop()
+        inner = [] if isinstance(node, yaml.ScalarNode) else node.value
+        inner = [part for pair in inner for part in pair] if isinstance(node, yaml.MappingNode) else inner
+        place = f"{file}:{node.start_mark.line + 1}"
+        if depth > _DEPTH_LIMIT:
+            raise InputError(
+                f"{place}: this is nested too deeply, or an alias loops. The limit is {_DEPTH_LIMIT}."
+            )
+        if (values := values + len(inner)) > _VALUE_LIMIT:
+            raise InputError(
+                f"{place}: with its aliases spelt out, the file has over {_VALUE_LIMIT:,} values."
+            )
+        pending += [(each, depth + 1) for each in inner]
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, file: str) -> InputError:
@@ -158,6 +185,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, file: str) -> InputError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     if "'\\t'" in problem:
         return InputError(f"{file}:{line}: YAML allows no tab here. Use spaces.")
+    if "'`'" in problem:
+        return InputError(f"{file}:{line}: no value starts with a backtick. Remove any ``` lines.")
     start = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
     return InputError(
         f"{file}:{line}: this is not valid YAML: {problem}{start}. Check the indent and the brackets, "

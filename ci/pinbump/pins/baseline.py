@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from pinbump.errors import InputError
 from pinbump.matrix.nodes import Node, parse_document
 from pinbump.pins.context import Context
 from pinbump.pins.model import CHANNELS, Pin
@@ -27,11 +26,8 @@ def is_matrix(source: Source) -> bool:
 
 def read_baseline(source: Source) -> list[Pin]:
     """Raises InputError if the file is not valid YAML or names no known channel."""
-    try:
-        baseline = _keys(parse_document(source.view.encode(errors="replace"), source.file)).get("baseline")
-        fields = _keys(baseline) if baseline else {}
-    except RecursionError:
-        raise InputError(f"{source.file}:1: anchors refer to each other in a loop. Break it.") from None
+    baseline = _keys(parse_document(source.view.encode(errors="replace"), source.file)).get("baseline")
+    fields = _keys(baseline) if baseline else {}
     if baseline is None:
         return []
     version = _version(source, "torch", fields.get("torch", baseline))

@@ -16,6 +16,7 @@ from pinbump.environment.build import Builder, cell_folder, claim, torch_stamp
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
 from pinbump.environment.ready import Environment
+from pinbump.environment.uv import Uv
 from pinbump.index.reader import IndexReader
 from pinbump.index.resolve import Plan, Resolved
 from pinbump.jobs.pytest_job import Interrupted
@@ -101,6 +102,14 @@ class CellRun:
 
     def doing(self, what: str) -> None:
         self._context.progress.doing(self.cell.id, what)
+
+    def find_interpreter(self) -> None:
+        """Ends the cell if its Python is missing, so that this is known before any other cell downloads."""
+        if self.pending() and not lacking_here(self.cell.accelerator, self.cell.os):
+            with self.guarded():
+                Uv(self._context.reader, self._log("setup"), self.matrix.project).find_python(
+                    self.cell.python
+                )
 
     def claim(self) -> None:
         with self.guarded():

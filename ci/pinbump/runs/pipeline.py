@@ -97,6 +97,8 @@ def _run(
     interrupted = False
     try:
         with _running(context, list(runs.values())):
+            for run in runs.values():
+                run.find_interpreter()
             _plan_resumably(context, checkpoint)
             for baseline in (run for run in runs.values() if not run.baseline):
                 run_together([baseline, *(run for run in runs.values() if run.baseline is baseline)])
