@@ -1,7 +1,9 @@
 """Only torch moves, nothing replaces it, and what was installed is on record. Real uv throughout."""
 
 import hashlib
+import os
 import re
+import sys
 
 import pytest
 import tomli
@@ -415,3 +417,12 @@ def test_a_missing_compiler_or_interpreter_is_named_before_any_wheel_is_fetched(
         True,
         True,
     )
+
+
+def test_a_python_other_than_the_running_one_is_found_on_the_path(project, monkeypatch):
+    monkeypatch.setattr("pinbump.environment.uv.running_python", lambda: "3.0")
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys._base_executable)}{os.pathsep}{os.environ['PATH']}")
+    project.serve_releases()
+    project.matrix()
+    done = project.run()
+    assert (done.status, " python find " in done.log()) == (0, True), done

@@ -52,10 +52,11 @@ class Uv:
     def find_python(self, version: str) -> str:
         if version == running_python():
             return getattr(sys, "_base_executable", sys.executable)
-        found = self.attempt(["python", "find", "--system", "--no-project", "--quiet", version])
-        if not found.ok:
+        found = self.attempt(["python", "find", "--system", "--no-project", version])
+        paths = list(filter(os.path.isfile, found.tail.splitlines()))  # any other line is a warning
+        if not found.ok or not paths:
             raise SetupFailed(f"Python {version} is not installed. Install it: uv python install {version}")
-        return found.tail.strip().splitlines()[-1]
+        return paths[-1]
 
     def _run(self, command: Sequence[str | Path]) -> process.Finished:
         return process.run(command, cwd=self.cwd, env=self._env(), log=self.log, timeout=_BUILD_TIME_LIMIT)
