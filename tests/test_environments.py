@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import sys
+from pathlib import Path
 
 import pytest
 import tomli
@@ -421,7 +422,7 @@ def test_a_missing_compiler_or_interpreter_is_named_before_any_wheel_is_fetched(
 
 def test_a_python_other_than_the_running_one_is_found_on_the_path(project, monkeypatch):
     monkeypatch.setattr("pinbump.environment.uv.running_python", lambda: "3.0")
-    monkeypatch.setenv("PATH", f"{os.path.dirname(sys._base_executable)}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{Path(sys._base_executable).parent}{os.pathsep}{os.environ['PATH']}")
     project.serve_releases()
     project.matrix()
     done = project.run()
