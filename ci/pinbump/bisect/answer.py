@@ -8,6 +8,7 @@ from pinbump.bisect.search import breaks
 from pinbump.bisect.symptoms import Judgement, Symptom
 from pinbump.causes import short_trace
 from pinbump.results import Installed
+from pinbump.triage.cells import package_differences
 
 _COMPARE = "https://github.com/pytorch/pytorch/compare"
 
@@ -87,7 +88,7 @@ def answer_of(versions: Sequence[str], tried: Mapping[int, Tried], problem: str 
 
 def _break(before: Tried, after: Tried, between: Sequence[str]) -> Break:
     old, new = (each.installed.packages if each.installed else {} for each in (before, after))
-    names = sorted({*old, *new} - {"torch"}) if old and new else []
+    changed = package_differences(old, new) if old and new else {}
     ends = [_ref(each.step) for each in (before, after)]
     return Break(
         before.step.version,
@@ -95,7 +96,7 @@ def _break(before: Tried, after: Tried, between: Sequence[str]) -> Break:
         tuple(between),
         f"{_COMPARE}/{'...'.join(ends)}" if all(ends) else "",
         _causes(after.judgement.symptoms - before.judgement.symptoms),
-        {name: (old.get(name, ""), new.get(name, "")) for name in names if old.get(name) != new.get(name)},
+        {name: versions for name, versions in changed.items() if name != "torch"},
     )
 
 

@@ -1,4 +1,4 @@
 """Moving the pin: choose the wheels, prove them, then write the edits.
 
-today → proposal (companions) → cells → evidence → pull_request. commands/bump.py composes them.
+today → proposal (companions) → cells → evidence → describe. commands/bump.py composes them.
 """

@@ -33,9 +33,9 @@ def cause_of(failure: Failure, torch_version: str = "") -> Cause:
     return cause
 
 
-def causes_of(failures: Iterable[Failure], torch_version: str = "") -> tuple[Cause, ...]:
+def causes_of(failures: Iterable[Failure]) -> tuple[Cause, ...]:
     """The distinct causes, sorted by key. The order of the failures changes nothing."""
-    causes = {cause_of(failure, torch_version) for failure in failures}
+    causes = {cause_of(failure) for failure in failures}
     by_key = {cause.key: cause for cause in sorted(causes, key=lambda cause: (cause.key, cause.headline))}
     return tuple(by_key.values())
 

@@ -27,9 +27,9 @@ def is_matrix(source: Source) -> bool:
 def read_baseline(source: Source) -> list[Pin]:
     """Raises InputError if the file is not valid YAML or names no known channel."""
     baseline = _keys(parse_document(source.view.encode(errors="replace"), source.file)).get("baseline")
-    fields = _keys(baseline) if baseline else {}
     if baseline is None:
         return []
+    fields = _keys(baseline)
     version = _version(source, "torch", fields.get("torch", baseline))
     pins = [version] if version else []
     # Beside `latest` or a range, the channel says what to compare with, not where the pin is.

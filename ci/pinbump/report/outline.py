@@ -82,7 +82,7 @@ def outline(triage: Triage, detail: Detail) -> Iterator[Block]:
             yield from _problems(triage.problems, detail)
     yield from _observations(triage, detail)
     if detail.environments:
-        yield from _environments(triage, detail)
+        yield from _environments(triage)
 
 
 def _bullets(lines: Sequence[Line], limit: int) -> Bullets:
@@ -208,7 +208,7 @@ def _observations(triage: Triage, detail: Detail) -> Iterator[Block]:
     yield _bullets(lines, detail.causes)
 
 
-def _environments(triage: Triage, detail: Detail) -> Iterable[Block]:
+def _environments(triage: Triage) -> Iterable[Block]:
     blocks: list[Block] = []
     for row in triage.grid:
         if not row.installed:

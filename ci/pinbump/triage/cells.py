@@ -34,15 +34,13 @@ def pair_of(candidate: CellResult, baseline: CellResult, suite: str) -> Pair:
         # A candidate may list fewer companions than its baseline. That loses no test.
         listed = {test.key for test in now.tests}
         before = replace(before, tests=tuple(test for test in before.tests if test.key in listed))
-    jobs = (now, before)
-    return Pair(
-        f"{cell.id}/{suite}",
-        cell.id,
-        *jobs,
-        torch_of(candidate),
-        torch_of(baseline),
-        traits,
-    )
+    return Pair(f"{cell.id}/{suite}", cell.id, now, before, torch_of(candidate), torch_of(baseline), traits)
+
+
+def package_differences(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+    """Each package whose version differs, with both versions. An absent one has an empty version."""
+    names = sorted({*old, *new})
+    return {name: (old.get(name, ""), new.get(name, "")) for name in names if old.get(name) != new.get(name)}
 
 
 def _job(result: CellResult, suite: str) -> JobResult:
@@ -131,10 +129,7 @@ def _row(judge: Judge, result: CellResult, results: Mapping[str, CellResult], su
         squares.append(replace(square, log=log))
     changed = {}
     if cell.baseline and result.installed and (before := results[cell.baseline].installed):
-        old, new = before.packages, result.installed.packages
-        changed = {
-            n: (old.get(n, ""), new.get(n, "")) for n in sorted({*old, *new}) if old.get(n) != new.get(n)
-        }
+        changed = package_differences(before.packages, result.installed.packages)
     return Row(cell.id, cell.role, tuple(squares), result.installed, changed, result.seconds)
 
 
@@ -160,23 +155,21 @@ def _problems_of_run(run: Run, results: Mapping[str, CellResult], judge: Judge) 
     explained = any(problem.effect is not Verdict.PASS for problem in judge.problems())
     if not any(job.tests for job in jobs) and not explained:
         problems.append(Problem(Verdict.INCONCLUSIVE, "no candidate ran any test"))
-    elsewhere = [r for r in results.values() if any(job.state is State.NOT_RUN_HERE for job in r.jobs)]
-    if run.require_all and (
-        ids := tuple(
-            r.cell.id for r in elsewhere if not judge.excuses.for_job(r.cell.id, "not run here", None)
-        )
-    ):
+    required = _elsewhere(results) if run.require_all else []
+    if ids := tuple(cell for cell in required if not judge.excuses.for_job(cell, "not run here", None)):
         problems.append(Problem(Verdict.INCONCLUSIVE, "--require-all was given and not every cell ran", ids))
     if len({result.run.revision.commit for result in results.values() if result.installed} - {""}) > 1:
         problems.append(Problem(Verdict.INCONCLUSIVE, "the results come from different commits"))
     return problems
 
 
+def _elsewhere(results: Mapping[str, CellResult]) -> list[str]:
+    return [r.cell.id for r in results.values() if any(job.state is State.NOT_RUN_HERE for job in r.jobs)]
+
+
 def _coverage(results: Mapping[str, CellResult], partial: bool) -> str:
     ran = sum(any(job.tests for job in result.jobs) for result in results.values())
-    elsewhere = sum(
-        any(job.state is State.NOT_RUN_HERE for job in result.jobs) for result in results.values()
-    )
+    elsewhere = len(_elsewhere(results))
     text = f"covers {ran} of {count(len(results), 'cell')}"
     return (
         text
@@ -188,8 +181,9 @@ def _coverage(results: Mapping[str, CellResult], partial: bool) -> str:
 def _not_run_here(results: Mapping[str, CellResult]) -> list[str]:
     reasons: dict[str, list[str]] = {}
     for result in results.values():
-        if job := next((job for job in result.jobs if job.state is State.NOT_RUN_HERE and job.fault), None):
-            reasons.setdefault(job.fault.failure.message if job.fault else "", []).append(result.cell.id)
+        faults = (job.fault for job in result.jobs if job.state is State.NOT_RUN_HERE and job.fault)
+        if fault := next(faults, None):
+            reasons.setdefault(fault.failure.message, []).append(result.cell.id)
     return [f"Not run here, as {reason}: {', '.join(ids)}" for reason, ids in reasons.items()]
 
 
