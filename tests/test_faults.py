@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from pinbump import storage
-from support.processes import start_pinbump, wait_until
+from support.processes import is_gone, start_pinbump, wait_until
 from support.project import CANDIDATE, script
 from support.wheels import source_tree, wheel
 
@@ -44,6 +44,38 @@ def test_a_kill_at_any_stage_leaves_only_whole_files_and_a_run_that_works(regres
             assert json.loads(file.read_bytes())["format"] == 1
     assert regressing.pinbump("report", "out", "--out", "../merged").status == 3
     done = regressing.run()
+    assert (done.status, done.categories) == (1, {"test_new": "new"}), done
+
+
+def test_a_kill_also_ends_a_child_that_left_its_process_group(project):
+    project.serve_releases()
+    code = """
+        import os, subprocess, time
+        child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+        time.sleep(3); open("../pid.tmp", "w").write(str(child.pid)); os.rename("../pid.tmp", "../pid")
+        child.wait()
+    """
+    project.matrix(suites={"daemon": script(code)})
+    with start_pinbump("run", "--out", "out") as run:
+        wait_until(Path("../pid").exists, run)
+        run.kill()
+    wait_until(lambda: is_gone(int(Path("../pid").read_text())))
+
+
+def test_a_failure_for_lack_of_space_neither_excuses_nor_hides_another(project, monkeypatch):
+    usage = shutil.disk_usage(".")._replace(free=4e9)
+    monkeypatch.setattr("shutil.disk_usage", lambda path: usage)
+    project.serve_releases()
+    tests = """
+        import torch
+        def test_fine(): pass
+        def test_space(): raise OSError(28, "No space left on device")
+        def test_new(): assert "2.11" in torch.__version__
+    """
+    project.write({"test_a.py": tests})
+    project.matrix(suites={"unit": {"pytest": "test_a.py", "workers": 0}}, reruns=0)
+    assert project.run("-k", "not new").status == 3
+    done = project.run()
     assert (done.status, done.categories) == (1, {"test_new": "new"}), done
 
 

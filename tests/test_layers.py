@@ -8,7 +8,19 @@ from support.project import REPOSITORY
 
 PACKAGE = REPOSITORY / "ci" / "pinbump"
 ORDER = (
-    *("errors", "text", "platforms", "storage", "outcomes", "junit", "causes", "pins", "matrix", "starter"),
+    *(
+        "errors",
+        "text",
+        "channels",
+        "platforms",
+        "storage",
+        "outcomes",
+        "junit",
+        "causes",
+        "pins",
+        "matrix",
+        "starter",
+    ),
     *("results", "reaper", "process", "git", "index", "triage", "environment", "jobs", "report", "runs"),
     *("bump", "bisect", "github", "arguments", "commands", "cli", "sessions", "__main__"),
 )

@@ -168,7 +168,7 @@ def test_a_mistake_gets_the_file_the_line_and_the_mend(load, line, mend):
             "100,000 values",
         ),
         (f"{LEAST}profiles: { {f'p{n}': {} for n in range(101)} }", "more than 100 profiles"),
-        (f"{LEAST}python:\xa03.11", ":3: a no-break space"),
+        (f"{LEAST}python:\xa03.11", "Line 3 has a no-break space"),
         (f"```yaml\n{LEAST}```", "Remove any ``` lines"),
         ("#" * (2 << 20), "larger than 1 MiB"),
         (f"baseline: 1.0\ncandidates: {[f'2.{n}' for n in range(2001)]}", "more than 2000 cells"),

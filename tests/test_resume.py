@@ -130,16 +130,53 @@ def test_resume_tries_again_what_an_outage_left_out(project, index):
 def test_resume_refuses_to_mix_results_of_different_things(project, in_git):
     project.serve_releases()
     project.matrix()
-    project.write({"code.py": ""})
     if in_git:
         project.commit()
+    project.write({"code.py": ""})
     assert "holds no run" in project.run("--resume").stderr
     project.run()
     assert "other options" in project.run("--resume", "-k", "a").stderr
     assert project.run("--resume").status == 0
     project.write({"code.py": "edited"})
-    assert "code has changed" in project.run("--resume").stderr
+    assert "code.py has changed" in project.run("--resume").stderr
     project.matrix(env={"A": "1"})
     done = project.run("--resume")
     assert (done.status, "matrix or pinbump has changed" in done.stderr) == (2, True)
     assert done.triage["verdict"] == "pass"
+
+
+def test_what_the_run_itself_wrote_does_not_stop_a_resume(project):
+    project.serve_releases()
+    writes = script("for name in ('generated.py', 'log.txt'): open(name, 'a').write('#')")
+    project.matrix(suites={"writes": writes, "last": job("last")})
+    project.write({"log.txt": ""})
+    stop_at(project, "last-12", signal.SIGTERM, "--out", "out")
+    project.write({"log.txt": "and more"})
+    assert project.run("--resume").status == 0
+
+
+def test_a_kept_baseline_excuses_only_what_still_fails_on_it(project, monkeypatch):
+    project.serve_releases()
+    tests = "def test_a(): pass\ndef test_b(): 1 / ('DATA' in os.environ and '2.11' in torch.__version__)"
+    project.write({"test_a.py": f"import os, torch\n{tests}"})
+    project.matrix(suites={"unit": {"pytest": "test_a.py", "workers": 0}, "last": job("last")}, reruns=0)
+    stop_at(project, "last-11", signal.SIGTERM, "--out", "out")
+    monkeypatch.setenv("DATA", "1")
+    assert project.run("--resume").categories == {"test_b": "new"}
+
+
+def test_a_flaky_test_is_confirmed_anew_against_a_baseline_that_runs_later(project, index):
+    index.add("release", torch("2.12.0+cpu"))
+    project.matrix(suites={"one": job("one", "assert open('../ran').read() != 'one-12 '")})
+    assert project.run().categories == {"one": "flaky"}
+    index.add("release", torch("2.11.0+cpu"))
+    assert project.run("--resume").categories == {"one": "flaky"}
+
+
+def test_what_a_killed_job_built_is_not_tested_under_another_torch(project):
+    project.serve_releases()
+    build = "import os\nif not os.path.exists('ext.so'): open('ext.so', 'w').close()"
+    project.matrix(suites={"one": script(f"{build}\n{STEP}\nstep('one')")})
+    stop_at(project, "one-11", signal.SIGKILL, "--out", "out")
+    done = project.run("--resume")
+    assert (done.status, "ext.so was left in the checkout" in done.stdout) == (3, True), done

@@ -55,3 +55,30 @@ def test_bytecode_that_a_full_disk_cut_is_compiled_again(project):
     (compiled,) = bytecode_folder(project.root.parent).glob(f"**/{CANDIDATE}/**/torch/__init__.*.pyc")
     os.truncate(compiled, 4096)
     assert project.run().status == 0
+
+
+def test_a_projects_own_hooks_and_patches_work_as_under_plain_pytest(project):
+    project.serve_releases()
+    conftest = """
+        import _thread, pytest
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_collection(session):
+            if hasattr(session.config, "workerinput"): _thread.start_new_thread = None  # gevent replaces it
+        calls = []
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_cmdline_main(): calls.append(1)
+        @pytest.fixture
+        def entries(): return calls
+        def pytest_warning_recorded(warning_message):
+            open("../heard", "a").write(warning_message.category.__name__ + " ")
+    """
+    tests = """
+        import pytest, warnings
+        def test_a(entries):
+            warnings.warn(pytest.PytestWarning("mine"))
+            assert entries == [1]
+    """
+    project.write({"conftest.py": conftest, "test_a.py": tests})
+    project.matrix(suites={"unit": {"pytest": "test_a.py"}})
+    assert project.pinbump("cell", CANDIDATE, "--out", "out").status == 0
+    assert set((project.root.parent / "heard").read_text().split()) == {"PytestWarning"}

@@ -5,6 +5,7 @@ from enum import Enum
 
 # A test records an observation as a property whose name starts with this.
 OBSERVATION_PREFIX = "observe:"
+RUNNER_TYPE = "pinbump"  # of a failure in pinbump's own words, whose message is the whole cause
 
 Observed = str | int | float | tuple[str, ...]
 TestKey = tuple[str, str]

@@ -167,12 +167,13 @@ def run(
     deadline = time.monotonic() + timeout
     descendants: set[psutil.Process] = set()
     timed_out = False
-    with reaper.watching(child.pid):
+    with reaper.watching(child.pid) as watch:
         try:
             while not timed_out and not _ended(child):
                 if _stop.is_set():
                     raise KeyboardInterrupt
                 descendants = {known for known in descendants if known.is_running()} | _descendants(child)
+                watch([descendant.pid for descendant in descendants])
                 timed_out = time.monotonic() > deadline or stalled()
         finally:
             _kill(child, descendants)

@@ -9,20 +9,27 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 
 _TELLING = threading.Lock()
 
 
 @contextlib.contextmanager
-def watching(leader: int) -> Iterator[None]:
-    """`leader` is the id of a child that leads a process group."""
-    _tell(f"+{leader}")
+def watching(leader: int) -> Iterator[Callable[[Collection[int]], None]]:
+    """`leader` is a child that leads a process group. The function takes its descendants, which may too."""
+    watched: set[int] = set()
+
+    def watch(now: set[int]) -> None:
+        _tell("".join([*(f"+{pid}\n" for pid in now - watched), *(f"-{pid}\n" for pid in watched - now)]))
+        watched.clear()
+        watched.update(now)
+
+    watch({leader})
     try:
-        yield
+        yield lambda descendants: watch({leader, *descendants})
     finally:
-        _tell(f"-{leader}")
+        watch(set())
 
 
 @cache
@@ -39,10 +46,10 @@ def _reaper() -> "subprocess.Popen[bytes]":
     )
 
 
-def _tell(line: str) -> None:
+def _tell(lines: str) -> None:
     with _TELLING, contextlib.suppress(OSError):
         if pipe := _reaper().stdin:
-            pipe.write(f"{line}\n".encode())
+            pipe.write(lines.encode())
 
 
 def _reap() -> None:

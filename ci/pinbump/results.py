@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from pinbump.matrix.model import Cell, Policy, check_name
-from pinbump.outcomes import Failure, TestResult
+from pinbump.outcomes import RUNNER_TYPE, Failure, TestResult
 
 
 class State(str, Enum):
@@ -43,7 +43,7 @@ class Fault:
 
 def own_failure(message: str, text: str = "", *, crash: bool = False) -> Failure:
     """A failure in pinbump's words. Its cause is its message; the text is only context."""
-    return Failure(message, text, type="pinbump", crash=crash)
+    return Failure(message, text, type=RUNNER_TYPE, crash=crash)
 
 
 @dataclass(frozen=True)

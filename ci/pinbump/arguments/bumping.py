@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 
 from pinbump.arguments import options
-
-_CHANNELS = ("release", "test", "nightly", "pypi")
+from pinbump.channels import CHANNELS
 
 
 def add_commands(add: options.AddCommand) -> None:
@@ -18,7 +17,7 @@ def add_commands(add: options.AddCommand) -> None:
 
 
 def _channel_option(command: argparse.ArgumentParser, says: str) -> None:
-    command.add_argument("--channel", default="", choices=_CHANNELS, help=says)
+    command.add_argument("--channel", default="", choices=CHANNELS, help=says)
 
 
 def _bump_options(command: argparse.ArgumentParser) -> None:

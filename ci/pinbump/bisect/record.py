@@ -9,9 +9,9 @@ from pinbump import __version__, storage
 from pinbump.bisect.question import Question
 from pinbump.bisect.symptoms import Selection
 from pinbump.environment.lock import Lock
-from pinbump.environment.source import Snapshot
 from pinbump.matrix.cells import place_of
 from pinbump.results import CellResult
+from pinbump.runs.snapshot import Snapshot
 
 
 class Record:
@@ -27,7 +27,7 @@ class Record:
         )
         now = Snapshot.of(matrix, outputs)
         with contextlib.suppress(storage.UnreadableFile):
-            if storage.read_json(self._folder / "code.json", Snapshot).still_holds(now):
+            if not storage.read_json(self._folder / "code.json", Snapshot).first_change(now):
                 return
         self.discard()
         storage.write_text(self._folder / "code.json", storage.to_json(now, compact=True))

@@ -9,6 +9,7 @@ from pinbump.report.markdown import code_block, code_span, render_markdown
 from pinbump.text import count, one_line
 from pinbump.triage.model import Triage
 
+DESCRIPTION_FILE = "pull-request.md"
 # GitHub takes 65,536 characters for a description. These share them out.
 _REPORT_LIMIT, _DIFF_LIMIT, _LIST_LIMIT = 35_000, 15_000, 10_000
 

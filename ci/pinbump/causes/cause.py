@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from pinbump.causes.boilerplate import without_boilerplate
-from pinbump.causes.errors import RUNNER_TYPE, errors_of
+from pinbump.causes.errors import errors_of
 from pinbump.causes.excerpts import headline_of
 from pinbump.causes.noise import without_noise
 from pinbump.causes.tracebacks import Raised
-from pinbump.outcomes import Failure
+from pinbump.outcomes import RUNNER_TYPE, Failure
 
 # The reader's mark where it cut a giant text. What nobody saw may differ, so the checksum must match.
 _GAP = re.compile(r"^\[\d+ characters left out, checksum \d+\]$", re.M)

@@ -6,9 +6,7 @@ from pinbump.causes.output import last_error
 from pinbump.causes.terminal import plain, squeezed
 from pinbump.causes.tracebacks import Raised, exceptions_in
 from pinbump.junit import OUTPUT_TYPE
-from pinbump.outcomes import Failure
-
-RUNNER_TYPE = "pinbump"  # our own runner's failures: the message is the whole cause
+from pinbump.outcomes import RUNNER_TYPE, Failure
 
 _PHASE = re.compile(r'failed on (?:setup|teardown) with "')
 _SHORTENED = re.compile(r'(?:\.\.\.)?\n\[[^\n\]]{1,40}; full report in element text\]"?$')

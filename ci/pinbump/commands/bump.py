@@ -9,6 +9,7 @@ from pinbump import storage
 from pinbump.bump import describe
 from pinbump.bump.after import run_after_bump
 from pinbump.bump.cells import bump_matrix
+from pinbump.bump.describe import DESCRIPTION_FILE
 from pinbump.bump.evidence import Evidence, of_own_run, of_report
 from pinbump.bump.proposal import Proposal, Proposer
 from pinbump.bump.today import Today, read_today
@@ -25,8 +26,6 @@ from pinbump.runs.scope import Request, Scope, scope_of, shown_path
 from pinbump.text import Redactor, count
 from pinbump.triage.model import Verdict
 
-PULL_REQUEST_FILE = "pull-request.md"
-
 
 def main(args: Namespace) -> Exit:
     request = request_of(args)
@@ -35,7 +34,7 @@ def main(args: Namespace) -> Exit:
         raise InputError("--cell, --suite and -k narrow a run, and --no-validate and --report start none.")
     if args.out:
         # An earlier bump's description must not be taken for this one's.
-        (RunFolder.at(args.out).path / PULL_REQUEST_FILE).unlink(missing_ok=True)
+        (RunFolder.at(args.out).path / DESCRIPTION_FILE).unlink(missing_ok=True)
     today = read_today(request, validating=not args.no_validate)
     reader = reader_for(today.matrix)
     redact = reader.access.redactor()
@@ -73,8 +72,8 @@ def main(args: Namespace) -> Exit:
     text = describe.pull_request(
         proposal, edits, evidence.triage if evidence else None, today.matrix.after_bump
     )
-    storage.write_text(folder / PULL_REQUEST_FILE, redact(text))
-    _say(f"Pull request description: {shown_path(folder / PULL_REQUEST_FILE)}")
+    storage.write_text(folder / DESCRIPTION_FILE, redact(text))
+    _say(f"Pull request description: {shown_path(folder / DESCRIPTION_FILE)}")
     return Exit.PASS
 
 
@@ -91,7 +90,10 @@ def _scope(today: Today, proposal: Proposal, request: Request) -> Scope:
     scope = scope_of(bump_matrix(today.matrix, proposal.old, proposal.new), request)
     left_out = {place_of(c) for c in today.matrix.cells} - {place_of(c) for c in scope.matrix.cells}
     why = f"the matrix has no {proposal.new.channel} candidate there"
-    notes = [f"Not tested on {' '.join(filter(None, place))}: {why}" for place in sorted(left_out)]
+    notes = [
+        f"Not tested on {accelerator} with Python {python}{system and f' on {system}'}: {why}"
+        for accelerator, python, system in sorted(left_out)
+    ]
     return replace(scope, run=replace(scope.run, notes=(*scope.run.notes, *notes)))
 
 
@@ -123,5 +125,5 @@ def _own_folder(today: Today, proposal: Proposal) -> Path:
     """No run took place, so reports/latest is left as it is."""
     folder = RunFolder.at(today.matrix.project / REPORTS / f"bump-{proposal.new.torch}").path
     storage.write_text(folder / ".gitignore", "*\n")
-    (folder / PULL_REQUEST_FILE).unlink(missing_ok=True)
+    (folder / DESCRIPTION_FILE).unlink(missing_ok=True)
     return folder

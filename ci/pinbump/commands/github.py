@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pinbump import cli, storage
+from pinbump.bump.describe import DESCRIPTION_FILE
 from pinbump.errors import Exit, PinbumpError
 from pinbump.github import cache, posts, proposal, runner
 from pinbump.github.annotations import annotations_of
@@ -161,7 +162,7 @@ def _bump(args: Namespace) -> int:
         status = cli.main(["bump", "latest", "--write", *options])
     if (args.out / TRIAGE_FILE).is_file():
         _show(storage.read_json(args.out / TRIAGE_FILE, Triage), Path())
-    described = (args.out / proposal.DESCRIPTION_FILE).is_file()
+    described = (args.out / DESCRIPTION_FILE).is_file()
     if status == Exit.PASS and described and proposal.save_patch(args.out):
         runner.set_outputs(changed="true")
     return status

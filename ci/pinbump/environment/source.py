@@ -19,7 +19,6 @@ from pinbump import git, storage
 from pinbump.environment.lock import relative_path
 from pinbump.matrix.model import Matrix, Step
 from pinbump.matrix.steps import flatten, local_path, requirement_name
-from pinbump.text import matches
 
 _BUILD_OUTPUT = re.compile(
     r"(^|/)(build|dist|\.git|\.nox|\.tox|\.venv|__pycache__|[^/]+\.egg-info)(/|$)|\.(so|pyd|o)$"
@@ -136,27 +135,6 @@ def source_files(root: Path, left_out: Collection[Path]) -> dict[str, list[int]]
             status = path.lstat()
             files[name] = [status.st_size, status.st_mtime_ns]
     return files
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """The size and time of each of the project's files, for work that may be continued later."""
-
-    files: dict[str, list[int]]
-
-    @classmethod
-    def of(cls, matrix: Matrix, outputs: Collection[Path]) -> "Snapshot":
-        files = source_files(git.root_of(matrix.project) or matrix.project, outputs)
-        written = [f"*{suite.junit}" for suite in matrix.suites if suite.junit]
-        return cls(
-            {name: stamp for name, stamp in files.items() if not any(matches(w, name) for w in written)}
-        )
-
-    def still_holds(self, now: "Snapshot") -> bool:
-        # Tests leave files of their own behind, so of the new ones only Python counts.
-        added = now.files.keys() - self.files.keys()
-        unchanged = all(now.files.get(name) == stamp for name, stamp in self.files.items())
-        return unchanged and not any(name.endswith(".py") for name in added)
 
 
 def _walk(root: Path) -> Iterator[str]:

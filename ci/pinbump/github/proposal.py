@@ -7,13 +7,14 @@ of the project's code pushes it.
 import subprocess
 from pathlib import Path
 
+from pinbump.bump.describe import DESCRIPTION_FILE
 from pinbump.errors import PinbumpError
 from pinbump.github.api import Api
 from pinbump.github.event import WorkflowRun
 from pinbump.github.posts import BODY_LIMIT, BOT
 from pinbump.text import one_line
 
-PATCH_FILE, DESCRIPTION_FILE = "bump.patch", "pull-request.md"
+PATCH_FILE = "bump.patch"
 _BOT_EMAIL = "41898282+github-actions[bot]@users.noreply.github.com"
 _TITLE_LIMIT = 256
 

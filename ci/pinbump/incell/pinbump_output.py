@@ -1,14 +1,15 @@
 """A pytest plugin that runs inside a cell, and keeps a test that prints without end from filling the machine.
 
 pytest gathers what a test prints in two files, and then reads them whole. This cuts out their middle.
+What its thread calls is imported by name, where neither a mock nor gevent can replace it.
 """
 
-import _thread
 import contextlib
 import os
 import stat
+from _thread import allocate_lock, start_new_thread
 from collections.abc import Generator
-from os import fstat, ftruncate, lseek, read, write  # by name, where a test's mock of `os` cannot reach
+from os import fstat, ftruncate, lseek, read, write
 from time import sleep
 
 import pytest
@@ -26,7 +27,7 @@ class _Trimmer:
     def __init__(self) -> None:
         self._files: dict[int, int] | None = None  # descriptor: inode
         self._capturing = False
-        self._lock = _thread.allocate_lock()
+        self._lock = allocate_lock()
 
     def _start(self) -> None:
         """Before the first fixture: later the streams may lead to capfd's files, which a test reads."""
@@ -35,10 +36,10 @@ class _Trimmer:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._renew_lock)
         # Not through `threading`, where tests that count threads would see it.
-        _thread.start_new_thread(self._keep_trimming, ())
+        start_new_thread(self._keep_trimming, ())
 
     def _renew_lock(self) -> None:
-        self._lock = _thread.allocate_lock()
+        self._lock = allocate_lock()
 
     def _keep_trimming(self) -> None:
         while True:

@@ -58,7 +58,8 @@ class Access:
         return Redactor([self.pytorch, self.pypi, self.proxy, *self.logins, *ambient])
 
 
-def find_access(indexes: Indexes, project: Path, env: Mapping[str, str] = os.environ) -> Access:
+def find_access(indexes: Indexes, project: Path) -> Access:
+    env = os.environ
     pip, uv = _pip_settings(env), list(_uv_settings(project, env))
     insecure = [host for settings in uv for host in settings.get("allow-insecure-host", [])]
     certificates = (pip.get("cert"), env.get("SSL_CERT_FILE"), env.get("REQUESTS_CA_BUNDLE"))

@@ -11,12 +11,13 @@ from typing import TypeVar
 
 from packaging.version import Version
 
+from pinbump.channels import CHANNELS
 from pinbump.index.family import Family, Lacking, Wheel, wanted_versions
 from pinbump.index.http import CONNECTIONS, Outage
 from pinbump.index.reader import IndexReader
 from pinbump.index.targets import Target
 from pinbump.matrix.axes import exact_version
-from pinbump.matrix.model import CHANNELS, LATEST, Cell, Matrix, Pin
+from pinbump.matrix.model import LATEST, Cell, Matrix, Pin
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from pinbump import process
-from pinbump.outcomes import Outcome, TestKey, TestResult
+from pinbump.outcomes import RUNNER_TYPE, Outcome, TestKey, TestResult
 from pinbump.results import JobResult, Rerun
 from pinbump.triage.classify import Finding, Pair, classify, fails_alike
 from pinbump.triage.model import Category
@@ -97,6 +97,6 @@ def _context(first: JobResult, tests: list[TestResult]) -> list[str]:
         for place, test in enumerate(first.tests)
         if (place <= last_place.get(test.worker, -1) or test.nodeid.partition("::")[0] in files)
         # These would end the process, and with it the state that is being tested for.
-        and (test.key in keys or not any(failure.type == "pinbump" for failure in test.failures))
+        and (test.key in keys or not any(failure.type == RUNNER_TYPE for failure in test.failures))
     ]
     return list(dict.fromkeys([*chosen, *(test.nodeid for test in tests)]))

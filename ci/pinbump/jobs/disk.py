@@ -1,6 +1,6 @@
 """Telling failures that a full disk caused from those of the code. They must neither blame nor excuse."""
 
-import contextlib
+import math
 import re
 import shutil
 import tempfile
@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.environment.ready import Environment
-from pinbump.outcomes import Outcome
+from pinbump.outcomes import Failure, Outcome
 from pinbump.results import Fault, JobResult, State
 from pinbump.text import megabytes
 
@@ -18,17 +18,28 @@ _FULL, _NEARLY_FULL = 20e6, 5e9
 
 
 def unless_disk_was_full(job: JobResult, environment: Environment) -> JobResult:
-    failures = [failure for test in job.tests if test.outcome is Outcome.FAILED for failure in test.failures]
-    failures += [job.fault.failure] if job.fault else []
-    if not failures:
+    failed = [test for test in job.tests if test.outcome is Outcome.FAILED]
+    saying = {test.key for test in failed if all(map(_says_full, test.failures))}
+    said = saying or (job.fault and _says_full(job.fault.failure))
+    if not failed and not job.fault:
         return job
-    said = any(_SAYS_FULL.search(text) for failure in failures for text in (failure.message, failure.text))
     # A checkout may be read-only, and then has no free space at any time.
-    for folder in (Path(tempfile.gettempdir()), environment.folder, *([environment.workdir] if said else [])):
-        with contextlib.suppress(OSError):
-            if (free := shutil.disk_usage(folder).free) < (_NEARLY_FULL if said else _FULL):
-                why = f"the disk of {folder} was full ({megabytes(free)} free now), so no failure counts"
-                kept = tuple(test for test in job.tests if test.outcome is not Outcome.FAILED)
-                fault = Fault.said(why, failures[0].text or failures[0].message)
-                return replace(job, state=State.SETUP_FAILED, tests=kept, fault=fault)
-    return job
+    folders = (Path(tempfile.gettempdir()), environment.folder, *([environment.workdir] if said else []))
+    free, folder = min((_free(folder), folder) for folder in folders)
+    if free >= (_NEARLY_FULL if said else _FULL):
+        return job
+    doubted = {test.key for test in failed} if free < _FULL else saying
+    why = f"the disk of {folder} was full ({megabytes(free)} free now), so what failed of that does not count"
+    kept = tuple(test for test in job.tests if test.key not in doubted)
+    return replace(job, state=State.SETUP_FAILED, tests=kept, fault=Fault.said(why))
+
+
+def _says_full(failure: Failure) -> bool:
+    return bool(_SAYS_FULL.search(failure.message) or _SAYS_FULL.search(failure.text))
+
+
+def _free(folder: Path) -> float:
+    try:
+        return shutil.disk_usage(folder).free
+    except OSError:
+        return math.inf

@@ -23,6 +23,13 @@ class _Made:
     """For each file that a suite wrote: the hash of that cell's torch, and the file's time."""
 
     files: dict[str, tuple[str, int]] = field(default_factory=dict)
+    # While a job runs: its torch, and the files that it found. A killed job is accounted for by the next.
+    running: tuple[str, dict[str, int]] | None = None
+
+    def settled(self, now: dict[str, int]) -> dict[str, tuple[str, int]]:
+        made = {name: by for name, by in self.files.items() if now.get(name) == by[1]}
+        torch, before = self.running or ("", now)
+        return made | {name: (torch, time) for name, time in now.items() if before.get(name) != time}
 
 
 class Leftovers:
@@ -30,22 +37,17 @@ class Leftovers:
 
     def __init__(self, environment: Environment, suite: str) -> None:
         self._environment = environment
+        self._torch = sha256_of(environment.lock.entry("torch"))
         self._ledger = environment.folder.with_name(f"{suite}.made.json")
-        self._before = _products(environment.workdir)
+        earlier, found = _Made(), _products(environment.workdir)
+        with contextlib.suppress(storage.UnreadableFile):
+            earlier = storage.read_json(self._ledger, _Made)
+        self._made = _Made(earlier.settled(found), (self._torch, found))
+        storage.write_text(self._ledger, storage.to_json(self._made))
 
     def check(self, job: JobResult) -> JobResult:
-        torch, now = sha256_of(self._environment.lock.entry("torch")), _products(self._environment.workdir)
-        made: dict[str, tuple[str, int]] = {}
-        with contextlib.suppress(storage.UnreadableFile):
-            made = {
-                name: by
-                for name, by in storage.read_json(self._ledger, _Made).files.items()
-                if now.get(name) == by[1]
-            }
-        written = [name for name, time in now.items() if self._before.get(name) != time]
-        made |= {name: (torch, now[name]) for name in written}
-        if made or self._ledger.exists():
-            storage.write_text(self._ledger, storage.to_json(_Made(made)))
+        torch, made = self._torch, self._made.settled(_products(self._environment.workdir))
+        storage.write_text(self._ledger, storage.to_json(_Made(made)))
         foreign = [name for name, by in made.items() if by[0] != torch and not name.endswith(_CMAKE_CACHE)]
         foreign += [name for name in made if name.endswith(_CMAKE_CACHE) and self._names_another_cell(name)]
         if not foreign or job.state is not State.COMPLETED:

@@ -23,6 +23,7 @@ from pinbump.results import Fault, JobResult, State, own_failure
 from pinbump.text import count
 
 BUILTIN = Path(__file__).parent.parent / "suites"
+INTERRUPTED = "the run was interrupted"
 _NO_TESTS = 5
 _WORKER_MEMORY = 3 << 30
 _MOST_WORKERS = 8  # each pays for importing torch
@@ -87,7 +88,9 @@ def run_pytest(
             )
         except KeyboardInterrupt:
             raise Interrupted(
-                JobResult(suite.name, State.CANCELLED, Journal(folder, tidy).results())
+                JobResult(
+                    suite.name, State.CANCELLED, Journal(folder, tidy).results(), Fault.said(INTERRUPTED)
+                )
             ) from None
         journal = Journal(folder, tidy)
         journal.charge_deaths(None if finished.timed_out else finished.status, (environment.workdir, BUILTIN))

@@ -8,14 +8,14 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from pinbump.matrix.model import CHANNELS, LATEST, Companion, Pin
+from pinbump.channels import CHANNEL_ALIASES, CHANNELS
+from pinbump.matrix.model import LATEST, Companion, Pin
 from pinbump.matrix.nodes import Node
 from pinbump.platforms import ACCELERATOR, SYSTEMS
 from pinbump.text import one_line
 
 PIN_KEYS = ("channel", "torch", "wheel", "name", "companions", "env")
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,79}")
-CHANNEL_ALIASES = {"stable": "release", "rc": "test", "nightlies": "nightly"}
 SYSTEM_ALIASES = {
     **dict.fromkeys(("linux", "ubuntu", "linux-x86-64", "linux-amd64", "linux-x64"), "linux-x86_64"),
     **dict.fromkeys(("linux-arm64", "linux_aarch64"), "linux-aarch64"),

@@ -13,7 +13,7 @@ from pinbump.matrix import steps
 from pinbump.matrix.axes import SYSTEM_ALIASES
 from pinbump.matrix.cells import expand
 from pinbump.matrix.model import Indexes, Matrix, Suite
-from pinbump.matrix.nodes import Node, parse_document, read_document
+from pinbump.matrix.nodes import Node, noting_pasted_spaces, parse_document, read_document
 from pinbump.matrix.policy import read_policy
 from pinbump.matrix.suites import default_suites, read_command, read_suites
 from pinbump.pins import PinSettings, Survey, read_settings, scan
@@ -39,10 +39,11 @@ def load_matrix(
     With `pins_may_be_missing` nothing will be run, so the file, its pins and its paths need not exist.
     """
     stand_in = parse_document(b"{baseline: latest, candidates: latest}", str(path))
-    document = stand_in if pins_may_be_missing and not path.exists() else read_document(path)
-    top = stand_in.fields(PROFILE_KEYS) if pins_may_be_missing else {}
-    top |= document.fields((*PROFILE_KEYS, "profiles"), _ALIASES)
-    fields, matrix = _choose(document, top, path.absolute(), profile, profile_may_be_missing)
+    with noting_pasted_spaces(path):
+        document = stand_in if pins_may_be_missing and not path.exists() else read_document(path)
+        top = stand_in.fields(PROFILE_KEYS) if pins_may_be_missing else {}
+        top |= document.fields((*PROFILE_KEYS, "profiles"), _ALIASES)
+        fields, matrix = _choose(document, top, path.absolute(), profile, profile_may_be_missing)
     if not pins_may_be_missing:
         _check_paths(fields, matrix)
     return replace(matrix, indexes=_read_indexes(fields.get("indexes"), expand_variables=True))

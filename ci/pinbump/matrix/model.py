@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     from pinbump.pins import PinSettings
 
-CHANNELS = ("release", "test", "nightly", "pypi")
 BUILTIN_SUITES = ("export", "aoti", "tosa")
 COMPANIONS_JOB = "companions"
 LATEST = "latest"

@@ -1,8 +1,9 @@
 """YAML as text with line numbers. Scalars stay as typed, so that 2.10 never becomes 2.1."""
 
+import contextlib
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -138,7 +139,6 @@ def read_document(path: Path) -> Node:
 def parse_document(data: bytes, file: str) -> Node:
     if len(data) > SIZE_LIMIT:
         raise InputError(f"{file}:1: the file is larger than {SIZE_LIMIT >> 20} MiB. Is it the right one?")
-    _refuse_pasted_spaces(data, file)
     try:
         root = yaml.compose(data, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -154,11 +154,17 @@ def parse_document(data: bytes, file: str) -> Node:
     return Node(root, file, "the matrix", 1)
 
 
-def _refuse_pasted_spaces(data: bytes, file: str) -> None:
-    """YAML takes a no-break space for a letter, and its own error would then mislead."""
-    if found := re.search(rb"(?m)^(?: *-?|[^#\"'\n]*:)\xc2\xa0", data):
+@contextlib.contextmanager
+def noting_pasted_spaces(path: Path) -> Iterator[None]:
+    """YAML takes a no-break space for a letter, and the error that follows would mislead."""
+    try:
+        yield
+    except InputError as error:
+        data = path.read_bytes() if path.is_file() and path.stat().st_size <= SIZE_LIMIT else b""
+        if not (found := re.search(rb"(?m)^(?: *-?|[^#\"'\n]*:)\xc2\xa0", data)):
+            raise
         line = data.count(b"\n", 0, found.end()) + 1
-        raise InputError(f"{file}:{line}: a no-break space, as web pages have them. Type a plain space.")
+        raise InputError(f"{error} Line {line} has a no-break space: type a plain one.") from None
 
 
 def _check_extent(root: yaml.Node, file: str) -> None:

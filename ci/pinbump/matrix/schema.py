@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from pinbump.channels import CHANNEL_ALIASES, CHANNELS
 from pinbump.matrix import axes
-from pinbump.matrix.model import BUILTIN_SUITES, CHANNELS
+from pinbump.matrix.model import BUILTIN_SUITES
 from pinbump.platforms import SYSTEMS
 
 Schema = dict[str, Any]
@@ -14,7 +15,7 @@ _WORD: Schema = {"type": ["string", "number", "boolean"]}
 _VERSION: Schema = {"type": ["string", "number"], "examples": ["latest", "2.12.0", ">=2.12,<2.14"]}
 _SECONDS: Schema = {"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": r"^[\d.]+ ?[smh]?$"}
 _WHOLE: Schema = {"type": "integer", "minimum": 0}
-_CHANNEL: Schema = {"enum": [*CHANNELS, *axes.CHANNEL_ALIASES]}
+_CHANNEL: Schema = {"enum": [*CHANNELS, *CHANNEL_ALIASES]}
 _SYSTEM: Schema = {"enum": [*SYSTEMS, *axes.SYSTEM_ALIASES]}
 _PYTHON: Schema = {"type": ["string", "number"], "examples": ["3.12", "3.13t"]}
 _ACCELERATOR: Schema = {

@@ -3,15 +3,14 @@
 import re
 from dataclasses import replace
 
+from pinbump.channels import CHANNEL_ALIASES, CHANNELS
 from pinbump.matrix.nodes import Node, parse_document
 from pinbump.pins.context import Context
-from pinbump.pins.model import CHANNELS, Pin
+from pinbump.pins.model import Pin
 from pinbump.pins.names import package_named
 from pinbump.pins.reader import make_pin, read_pins
 from pinbump.pins.source import Source
 from pinbump.pins.syntaxes import VALUE
-
-_CHANNEL_WORDS = {"stable": "release", "rc": "test", "nightlies": "nightly"}
 
 
 def is_matrix(source: Source) -> bool:
@@ -65,7 +64,7 @@ def _version(source: Source, package: str, node: Node) -> Pin | None:
 
 
 def _channel(source: Source, node: Node) -> list[Pin]:
-    channel, span = node.choice(CHANNELS, _CHANNEL_WORDS), _span(source, node)
+    channel, span = node.choice(CHANNELS, CHANNEL_ALIASES), _span(source, node)
     pin = make_pin(source, "torch", span, "channel") if span else None
     return [replace(pin, value=channel)] if pin else []
 

@@ -8,8 +8,6 @@ from typing import Literal
 
 from packaging.version import Version
 
-CHANNELS = ("release", "test", "nightly", "pypi")
-
 Kind = Literal[
     "version",  # 2.12.0
     "series",  # 2.12.*

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 from packaging.version import InvalidVersion, Version
 
+from pinbump.channels import CHANNELS
 from pinbump.errors import InputError
 from pinbump.pins.dates import dates_of, day
 from pinbump.pins.edits import Change, Edits, LeftAlone
 from pinbump.pins.findings import excludes
-from pinbump.pins.model import CHANNELS, Pin, agree, leading_version, series
+from pinbump.pins.model import Pin, agree, leading_version, series
 from pinbump.pins.survey import Survey
 from pinbump.text import one_line, suggest
 

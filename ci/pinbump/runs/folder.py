@@ -45,6 +45,8 @@ class RunFolder:
     @classmethod
     def fresh(cls, project: Path) -> "RunFolder":
         """A new folder under reports/, which reports/latest then leads to."""
+        if not (project / REPORTS).exists():
+            storage.write_text(cls.at(project / REPORTS).path / ".gitignore", f"/{LATEST}\n/.gitignore\n")
         reports, stamp = cls.at(project / REPORTS).path, f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}"
         for number in itertools.count(1):
             with contextlib.suppress(FileExistsError):

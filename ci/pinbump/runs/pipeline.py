@@ -10,6 +10,7 @@ from pinbump.environment.caches import drop_old_nightlies
 from pinbump.index.access import find_access
 from pinbump.index.reader import IndexReader
 from pinbump.index.resolve import Plan, Resolved, resolve
+from pinbump.jobs.pytest_job import INTERRUPTED
 from pinbump.jobs.run import NO_COMPILER, lacks_compiler
 from pinbump.matrix.model import Cell, Matrix
 from pinbump.matrix.steps import urls_in
@@ -99,17 +100,20 @@ def _run(
         with _running(context, list(runs.values())):
             for run in runs.values():
                 run.find_interpreter()
-            _plan_resumably(context, checkpoint)
+            checkpoint = _plan_resumably(context, checkpoint)
             for baseline in (run for run in runs.values() if not run.baseline):
                 run_together([baseline, *(run for run in runs.values() if run.baseline is baseline)])
             drop_old_nightlies(scope.matrix)
     except KeyboardInterrupt:
         interrupted = True
+    if checkpoint:
+        with contextlib.suppress(OSError):
+            checkpoint.after_run(scope, folder).write(folder)
     results = {cell_id: run.result for cell_id, run in runs.items()}
     return Outcome(write_report(context.scope.run, results, folder, earlier), folder, interrupted)
 
 
-def _plan_resumably(context: Context, checkpoint: Checkpoint | None) -> None:
+def _plan_resumably(context: Context, checkpoint: Checkpoint | None) -> Checkpoint | None:
     cells, chosen = context.scope.cells, checkpoint.wheels if checkpoint else {}
     if checkpoint:
         checkpoint.write(context.folder)
@@ -117,7 +121,8 @@ def _plan_resumably(context: Context, checkpoint: Checkpoint | None) -> None:
         plan_cells(context, cells)
     context.plan.cells.update(chosen)
     if checkpoint:
-        checkpoint.with_wheels(context.plan).write(context.folder)
+        (checkpoint := checkpoint.with_wheels(context.plan)).write(context.folder)
+    return checkpoint
 
 
 def run_cell(scope: Scope, cell: Cell, out: Path | None = None) -> tuple[CellResult, RunFolder]:
@@ -164,7 +169,7 @@ def _running(context: Context, runs: Sequence[CellRun]) -> Iterator[None]:
     context.folder.write_run(context.scope.run)
     for run in runs:
         run.save()
-    state, why = State.CANCELLED, "the run was interrupted"
+    state, why = State.CANCELLED, INTERRUPTED
     try:
         with context.progress.shown():
             yield

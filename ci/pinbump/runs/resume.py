@@ -5,19 +5,19 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from pinbump import __version__, storage
-from pinbump.environment.source import Snapshot
 from pinbump.errors import InputError
 from pinbump.index.resolve import Plan, Resolved
 from pinbump.results import CellResult, JobResult, State
 from pinbump.runs.folder import REPORTS, RESUME_FILE, RunFolder
 from pinbump.runs.scope import Request, Scope, load_scope, shown_path
+from pinbump.runs.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     request: Request
     settings: str
-    code: Snapshot | None = None  # in a git repository, the run's revision serves
+    code: Snapshot
     wheels: dict[str, Resolved] = field(default_factory=dict)  # so that `latest` stays what it was
 
     @classmethod
@@ -26,10 +26,13 @@ class Checkpoint:
             shown_path(request.from_run.resolve())
         )  # reports/latest moves on
         request = replace(request, matrix=Request.matrix, from_run=from_run)
-        return cls(request, _settings(scope), None if scope.run.revision.commit else _code(scope, folder))
+        return cls(request, _settings(scope), _code(scope, folder))
 
     def with_wheels(self, plan: Plan) -> "Checkpoint":
         return replace(self, wheels={c: w for c, w in plan.cells.items() if isinstance(w, Resolved)})
+
+    def after_run(self, scope: Scope, folder: RunFolder) -> "Checkpoint":
+        return replace(self, code=self.code.after_run(_code(scope, folder)))
 
     def write(self, folder: RunFolder) -> None:
         storage.write_text(folder.path / RESUME_FILE, storage.to_json(self, compact=True))
@@ -38,7 +41,9 @@ class Checkpoint:
 def _settings(scope: Scope) -> str:
     matrix = scope.matrix
     tested = (matrix.cells, matrix.cell_env, matrix.install, matrix.suites, matrix.tier, matrix.models)
-    return storage.short_hash(repr((__version__, tested, matrix.shims, matrix.checkout)))
+    return storage.short_hash(
+        repr((__version__, tested, matrix.shims, matrix.checkout, scope.run.revision.merge_base))
+    )
 
 
 def _code(scope: Scope, folder: RunFolder) -> Snapshot:
@@ -57,13 +62,13 @@ def reopen(asked: Request, folder: RunFolder) -> tuple[Scope, Checkpoint]:
         if given and given != first:
             raise InputError(f"--resume: {name} was started with other options. Give the same ones, or none.")
     scope = load_scope(request)
-    changes = {
-        "the matrix or pinbump": _settings(scope) != checkpoint.settings,
-        "the project's code": scope.run.revision != run.revision
-        or (checkpoint.code and not checkpoint.code.still_holds(_code(scope, folder))),
-    }
-    if changed := next((what for what, differs in changes.items() if differs), ""):
-        raise InputError(f"--resume: {changed} has changed since {name} began. Start a new run.")
+    same_settings = _settings(scope) == checkpoint.settings
+    if (
+        changed := checkpoint.code.first_change(_code(scope, folder))
+        if same_settings
+        else "the matrix or pinbump"
+    ):
+        raise InputError(f"--resume: {changed} has changed since {name} ran. Start a new run.")
     notes = tuple(dict.fromkeys((*run.notes, "This run was resumed")))
     return replace(scope, run=replace(scope.run, started=run.started, notes=notes)), checkpoint
 
@@ -76,16 +81,24 @@ def finished_parts(scope: Scope, folder: RunFolder) -> Mapping[str, CellResult]:
         if not stored or stored.run.started != scope.run.started or not folder.read_lock(cell.id):
             continue
         jobs = [job if _stands(job) else JobResult(job.suite, State.PENDING) for job in stored.jobs]
-        if cell.baseline:
-            # Against a baseline that is yet to run, nothing has been confirmed.
-            before = kept[cell.baseline].jobs if cell.baseline in kept else ()
-            known = {job.suite for job in before if job.state is not State.PENDING}
-            jobs = [
-                replace(job, unconfirmed=True) if job.seconds and job.suite not in known else job
-                for job in jobs
-            ]
         kept[cell.id] = replace(stored, jobs=tuple(jobs))
-    return kept
+    return {cell_id: _doubted(result, kept, scope) for cell_id, result in kept.items()}
+
+
+def _doubted(result: CellResult, kept: Mapping[str, CellResult], scope: Scope) -> CellResult:
+    """The machine or its variables may have changed, so a pair with work left gets the checks of a reuse."""
+    cell = result.cell
+    partners = [cell.baseline] if cell.baseline else [c.id for c in scope.cells if c.baseline == cell.id]
+
+    def doubt(job: JobResult) -> JobResult:
+        others = (kept[each].job(job.suite) if each in kept else None for each in partners)
+        if not job.seconds or all(o and o.state is not State.PENDING and not o.unconfirmed for o in others):
+            return job
+        if cell.baseline:
+            return replace(job, unconfirmed=True, reruns=())
+        return replace(job, reused_from=job.reused_from or result.updated)
+
+    return replace(result, jobs=tuple(map(doubt, result.jobs)))
 
 
 def _stands(job: JobResult) -> bool:

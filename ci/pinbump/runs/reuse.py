@@ -12,15 +12,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from pinbump import __version__, git, storage
+from pinbump import __version__, storage
 from pinbump.environment.ready import IN_CELL, Environment
-from pinbump.environment.source import local_projects, source_files
 from pinbump.jobs.pytest_job import BUILTIN
 from pinbump.matrix.model import Matrix, Suite
 from pinbump.platforms import find_compiler
 from pinbump.results import JobResult, State
-from pinbump.runs.folder import RUN_FILE, now
-from pinbump.text import matches
+from pinbump.runs.folder import now
+from pinbump.runs.snapshot import Snapshot
 
 MAX_AGE = timedelta(days=7)
 # These differ from one shell or CI job to the next, and say nothing of what is tested.
@@ -77,26 +76,5 @@ def _stamp(path: Path) -> tuple[str, int, int]:
 
 
 def _code(matrix: Matrix, outputs: Collection[Path]) -> str:
-    """The size and time of every file, committed or not. matrix.yaml counts only by what it means."""
-    project = matrix.project.resolve()
-    roots = {
-        git.root_of(project) or project,
-        *(folder for _, folder in local_projects(matrix.install, project)),
-    }
-    files = {root / name: stamp for root in roots for name, stamp in source_files(root, outputs).items()}
-    runs = tuple(
-        f"{path.parent}{os.sep}"
-        for path in files
-        if path.name == RUN_FILE and (path.parent / "cells").is_dir()
-    )
-    written = [(project / suite.junit).as_posix() for suite in matrix.suites if suite.junit]
-    code = sorted(
-        (str(path), stamp)
-        for path, stamp in files.items()
-        if path != matrix.path.resolve()
-        and not str(path).startswith(runs)
-        and not any(matches(pattern, path.as_posix()) for pattern in written)
-    )
-    named = [project / path for path in (*matrix.models, *matrix.shims)]
-    own = [*IN_CELL.glob("*.py"), *BUILTIN.rglob("*.py"), *(path for path in named if path.exists())]
-    return storage.short_hash(repr((code, sorted(map(_stamp, own)))))
+    own = sorted(map(_stamp, [*IN_CELL.glob("*.py"), *BUILTIN.rglob("*.py")]))
+    return storage.short_hash(repr((sorted(Snapshot.of(matrix, outputs).files.items()), own)))
