@@ -184,7 +184,7 @@ def test_a_cell_on_a_runner_without_its_device_is_not_a_pass(project, index, git
     run = WorkflowRun(github, project.root, adopted("nightly"), cell="release*cu130*").start()
     cell = f"release-2.12.0-cu130-{PY}"
     assert (run.conclusions[cell], run.states(cell), run.green) == ("failure", ["not_run_here"], False), run
-    assert "not every cell ran" in run.jobs["report"].summary
+    assert "not every required cell ran" in run.jobs["report"].summary
 
 
 def test_the_action_runs_the_whole_matrix_in_one_job(project, github):

@@ -82,7 +82,8 @@ def test_resume_keeps_the_wheels_the_filters_and_a_crash(project, index, number)
     stop_at(project, "slow-12", number, "--suite", "crash", "--suite", "slow")
     index.add("release", torch("2.13.0+cpu"))
     done = project.pinbump("run", "--resume", out="reports/latest")
-    assert (done.status, ran(project)) == (1, ["slow-12", "crash-12", "slow-12"]), done
+    # The first candidate's crash stands, and is checked against the baseline. The second has all to do.
+    assert (done.status, ran(project)) == (1, ["slow-12", "crash-11", "crash-12", "slow-12"]), done
     for cell in (CANDIDATE, f"release-latest-cpu-{PY}"):
         assert [(job["suite"], job["state"]) for job in done.result(cell)["jobs"]] == [
             ("companions", "completed"),

@@ -23,6 +23,7 @@ T = TypeVar("T")
 LOG_LIMIT = 32 << 20
 TAIL_LIMIT = 64 << 10
 _POLL_SECONDS = 0.2
+_TICKS_PER_CENSUS = 5  # listing descendants reads every process of the machine
 _SIGNAL_MEANINGS = {
     "SIGABRT": "aborted",
     "SIGBUS": "bus error",
@@ -166,14 +167,15 @@ def run(
     drain.start()
     deadline = time.monotonic() + timeout
     descendants: set[psutil.Process] = set()
-    timed_out = False
+    timed_out, ticks = False, 0
     with reaper.watching(child.pid) as watch:
         try:
             while not timed_out and not _ended(child):
                 if _stop.is_set():
                     raise KeyboardInterrupt
-                descendants = {known for known in descendants if known.is_running()} | _descendants(child)
-                watch([descendant.pid for descendant in descendants])
+                if (ticks := ticks + 1) < 2 * _TICKS_PER_CENSUS or not ticks % _TICKS_PER_CENSUS:
+                    descendants = {each for each in descendants if each.is_running()} | _descendants(child)
+                    watch([descendant.pid for descendant in descendants])
                 timed_out = time.monotonic() > deadline or stalled()
         finally:
             _kill(child, descendants)

@@ -28,7 +28,7 @@ def key_of(nodeid: str) -> TestKey:
 
 def _statements(dump: str, folders: Sequence[Path]) -> Iterator[str]:
     """The lines of code in these folders that faulthandler's dump passes through, the innermost first."""
-    for escaped, number in re.findall(r'File "(.+)", line (\d+)', dump.rpartition("Current thread")[2]):
+    for escaped, number in re.findall(r'File "(.+)", line (\d+)', dump.rpartition("Current thread 0x")[2]):
         file = Path(re.sub(r"\\(?:x([89a-f]\w)|u(\w{4}))", _character, escaped))
         if any(file.is_relative_to(f) and "site-packages" not in file.relative_to(f).parts for f in folders):
             linecache.checkcache(str(file))

@@ -157,7 +157,7 @@ def _problems_of_run(run: Run, results: Mapping[str, CellResult], judge: Judge) 
         problems.append(Problem(Verdict.INCONCLUSIVE, "no candidate ran any test"))
     required = _elsewhere(results) if run.require_all else []
     if ids := tuple(cell for cell in required if not judge.excuses.for_job(cell, "not run here", None)):
-        problems.append(Problem(Verdict.INCONCLUSIVE, "every cell is required, and not all of them ran", ids))
+        problems.append(Problem(Verdict.INCONCLUSIVE, "not every required cell ran", ids))
     if len({result.run.revision.commit for result in results.values() if result.installed} - {""}) > 1:
         problems.append(Problem(Verdict.INCONCLUSIVE, "the results come from different commits"))
     return problems
