@@ -9,7 +9,7 @@ import re
 from urllib.parse import quote
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from pinbump import storage
@@ -135,6 +135,8 @@ def test_any_json_page_gives_usable_links_or_is_refused(file):
         "pip = ",
     ),
 )
+@example("", "index = 1")
+@example("[global]\nindex-url = https://[", "")
 def test_any_installer_settings_give_an_index_or_an_input_error(project, tmp_path, pip, uv):
     for name, text in {"pip/pip.conf": pip, "uv/uv.toml": uv}.items():
         storage.write_text(tmp_path / "config" / name, text)

@@ -59,7 +59,17 @@ class Access:
 
 
 def find_access(indexes: Indexes, project: Path) -> Access:
-    env = os.environ
+    try:
+        access = _read_access(indexes, project, os.environ)
+        urlsplit(access.pypi), urlsplit(access.proxy)
+    except (AttributeError, TypeError, ValueError):  # their own words could show a password
+        raise InputError(
+            "an index or proxy setting of pip or uv is malformed. Check their variables and files."
+        ) from None
+    return access
+
+
+def _read_access(indexes: Indexes, project: Path, env: Mapping[str, str]) -> Access:
     pip, uv = _pip_settings(env), list(_uv_settings(project, env))
     insecure = [host for settings in uv for host in settings.get("allow-insecure-host", [])]
     certificates = (pip.get("cert"), env.get("SSL_CERT_FILE"), env.get("REQUESTS_CA_BUNDLE"))
