@@ -1,6 +1,7 @@
 """Built-in suites side by side. A stand-in takes the real suites' place, which need a real torch."""
 
 import _thread
+import signal
 import threading
 import time
 
@@ -42,7 +43,7 @@ def test_an_interrupt_reaches_jobs_in_other_threads(project, room):
     def interrupt():
         while len(list(room.iterdir())) < 2:
             time.sleep(0.05)
-        _thread.interrupt_main()
+        _thread.interrupt_main(signal.SIGTERM)  # a test runner in the background ignores SIGINT
 
     project.matrix(
         suites={"export": {"builtin": True, "timeout": 60}}, env={"ROOM": str(room), "EXPECTED": 3}

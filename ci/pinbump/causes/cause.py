@@ -22,7 +22,7 @@ class Cause:
     headline: str  # one line, for people
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 16)  # triage passes over its failures several times, so all of them should fit
 def cause_of(failure: Failure, torch_version: str = "") -> Cause:
     """`torch_version` is that of the side where the failure happened, if it is known."""
     errors = errors_of(failure)
