@@ -1,7 +1,9 @@
 import sys
 
+import pytest
 import yaml
 
+from pinbump.environment.source import Source
 from pinbump.matrix.load import load_matrix
 from support.wheels import PY, torch, wheel
 
@@ -68,3 +70,21 @@ def test_init_names_a_python_that_the_project_takes(project):
     project.write({"pyproject.toml": f'[project]\nname = "mine"\nrequires-python = ">={later}"'})
     project.pinbump("init")
     assert load_matrix(project.root / "matrix.yaml").cells[0].python == later
+
+
+@pytest.mark.parametrize(
+    ("settings", "disturbed"),
+    [
+        ("", True),
+        ("# packages = []", True),
+        ('[build-system]\nbuild-backend = "setuptools.build_meta"', True),
+        ('[build-system]\nbuild-backend = "hatchling.build"', False),
+        ('[tool.setuptools]\npackages = ["mine"]', False),
+        ("[tool.setuptools.packages.find]", False),
+    ],
+)
+def test_a_project_that_would_take_reports_for_a_package_is_built_in_a_copy(project, settings, disturbed):
+    project.write({"pyproject.toml": f'[project]\nname = "mine"\n{settings}'})
+    assert ("will take reports/" in project.pinbump("init").stderr) is disturbed
+    source = Source.for_cell(load_matrix(project.root / "matrix.yaml"), project.root.parent / "build")
+    assert bool(source.copies) is disturbed

@@ -11,6 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from pinbump.errors import InputError
+from pinbump.matrix.layout import discovers_packages
 from pinbump.pins import Survey
 from pinbump.platforms import running_python
 
@@ -43,6 +44,11 @@ def starter_matrix(project: Path, survey: Survey) -> tuple[str, list[str]]:
         lines.append(f"companions: [{', '.join(companions)}] # from torch's index, matched to torch")
     if steps := _install_steps(project, pyproject):
         lines += ["install: # in order; torch stays put", *(f"  - {json.dumps(step)}" for step in steps)]
+    if any("-e ." in step for step in steps) and discovers_packages(project):
+        advice.append(
+            "setuptools finds this project's packages by itself, and will take reports/ for one. pinbump "
+            "builds in a copy without it. For your own builds, list `packages` under [tool.setuptools]."
+        )
     lines += ["suites:", "  export: builtin", "  aoti: builtin # needs a C++ compiler"]
     if tests := _test_paths(project, pyproject):
         tests += _naming_options(project, tests)

@@ -17,6 +17,7 @@ import tomli
 
 from pinbump import git, storage
 from pinbump.environment.lock import relative_path
+from pinbump.matrix.layout import discovers_packages
 from pinbump.matrix.model import Matrix, Step
 from pinbump.matrix.steps import flatten, local_path, requirement_name
 
@@ -70,7 +71,9 @@ class Source:
     def for_cell(cls, matrix: Matrix, build_folder: Path) -> "Source":
         project = matrix.project.resolve()
         root = (git.root_of(project) or project).resolve()
+        installed = [folder for _, folder in local_projects(matrix.install, project)]
         copied = [
+            *([project] if project in installed and discovers_packages(project) else []),  # less reports/
             *builds_against_torch(matrix.install, project),
             *([root] if matrix.checkout == "copy" else []),
         ]
