@@ -16,7 +16,7 @@ PROJECT = {
     "tests/test_mine.py": "from mine import double\ndef test_double(): assert double([1]) == [2]\n",
     "noxfile.py": "from pinbump import sessions\nsessions.register()\n",
 }
-A_FEW_TESTS = "test_double or mlp or bfloat16"
+A_FEW_TESTS = "test_double or test_custom_rule or bfloat16"
 
 
 def call(*command, cwd=None):

@@ -1,6 +1,7 @@
 """Building a cell's environment, or reusing it while its lock is unchanged."""
 
 import contextlib
+import re
 import shutil
 import tempfile
 import threading
@@ -52,9 +53,8 @@ class _State:
 
 
 def cell_folder(project: Path, cell: Cell) -> Path:
-    return (
-        storage.cache_folder() / "envs" / f"{project.name[:30]}-{storage.short_hash(str(project))}" / cell.id
-    )
+    name = re.sub(r"[^\w.-]", "_", project.name[:30], flags=re.ASCII)  # Inductor splits paths at spaces
+    return storage.cache_folder() / "envs" / f"{name}-{storage.short_hash(str(project))}" / cell.id
 
 
 def lock_of(folder: Path) -> filelock.BaseFileLock:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, timezone
 from pathlib import Path
 
+from pinbump import storage
 from pinbump.environment.caches import drop_old_nightlies
 from pinbump.index.access import find_access
 from pinbump.index.reader import IndexReader
@@ -28,6 +29,7 @@ from pinbump.triage.history import Earlier, with_history
 from pinbump.triage.model import Triage
 
 _PASSED_OVER_NOTES = 10
+_SPACE_IN_CACHE = "AOTInductor cannot compile under a path with a space. Set PINBUMP_CACHE_DIR to one without"
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,8 @@ def _run(
     suites = [suite for suite in scope.matrix.suites if suite.name in scope.suites]
     if any(lacks_compiler(suite, scope.matrix.cell_env[cell.id]) for suite in suites for cell in scope.cells):
         context.progress.say(f"warning: {NO_COMPILER}")
+    if "aoti" in scope.suites and " " in str(storage.cache_folder()):
+        context.progress.say(f"warning: {_SPACE_IN_CACHE}")
     interrupted = False
     try:
         with _running(context, list(runs.values())):
