@@ -429,7 +429,7 @@ def test_the_projects_name_brings_no_space_into_an_environments_path(project):
 
 def test_a_python_other_than_the_running_one_is_found_on_the_path(project, monkeypatch):
     monkeypatch.setattr("pinbump.environment.uv.running_python", lambda: "3.0")
-    monkeypatch.setenv("PATH", f"{Path(sys._base_executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).resolve().parent}{os.pathsep}{os.environ['PATH']}")
     project.serve_releases()
     project.matrix()
     done = project.run()
