@@ -118,14 +118,16 @@ def _run(
 
 
 def _plan_resumably(context: Context, checkpoint: Checkpoint | None) -> Checkpoint | None:
-    cells, chosen = context.scope.cells, checkpoint.wheels if checkpoint else {}
-    if checkpoint:
-        checkpoint.write(context.folder)
-    if not all(cell.id in chosen for cell in cells):
+    cells = context.scope.cells
+    if not checkpoint:
         plan_cells(context, cells)
-    context.plan.cells.update(chosen)
-    if checkpoint:
-        (checkpoint := checkpoint.with_wheels(context.plan)).write(context.folder)
+        return None
+    checkpoint.write(context.folder)
+    if not all(cell.id in checkpoint.wheels for cell in cells):
+        plan_cells(context, cells)
+    context.plan.cells.update(checkpoint.wheels)
+    checkpoint = checkpoint.with_wheels(context.plan)
+    checkpoint.write(context.folder)
     return checkpoint
 
 

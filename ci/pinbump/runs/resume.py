@@ -22,9 +22,8 @@ class Checkpoint:
 
     @classmethod
     def of(cls, request: Request, scope: Scope, folder: RunFolder) -> "Checkpoint":
-        from_run = request.from_run and Path(
-            shown_path(request.from_run.resolve())
-        )  # reports/latest moves on
+        # Resolved, since reports/latest moves on.
+        from_run = request.from_run and Path(shown_path(request.from_run.resolve()))
         request = replace(request, matrix=Request.matrix, from_run=from_run)
         return cls(request, _settings(scope), _code(scope, folder))
 
@@ -62,12 +61,11 @@ def reopen(asked: Request, folder: RunFolder) -> tuple[Scope, Checkpoint]:
         if given and given != first:
             raise InputError(f"--resume: {name} was started with other options. Give the same ones, or none.")
     scope = load_scope(request)
-    same_settings = _settings(scope) == checkpoint.settings
-    if (
-        changed := checkpoint.code.first_change(_code(scope, folder))
-        if same_settings
-        else "the matrix or pinbump"
-    ):
+    if _settings(scope) != checkpoint.settings:
+        changed = "the matrix or pinbump"
+    else:
+        changed = checkpoint.code.first_change(_code(scope, folder))
+    if changed:
         raise InputError(f"--resume: {changed} has changed since {name} ran. Start a new run.")
     notes = tuple(dict.fromkeys((*run.notes, "This run was resumed")))
     return replace(scope, run=replace(scope.run, started=run.started, notes=notes)), checkpoint
