@@ -12,8 +12,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "ci"))
 
 from pinbump.causes import cause_of
-from pinbump.junit import UnreadableJUnit, read_junit
-from pinbump.outcomes import Failure, Outcome
+from pinbump.jobs.junit import UnreadableJUnit, read_junit
+from pinbump.model.outcomes import Failure, Outcome
 
 REQUIRED_SHARE = 0.9
 

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from pinbump.bisect import steps
+from pinbump.bisect import trials as steps
 from pinbump.environment.build import cell_folder
 from pinbump.matrix.load import load_matrix
 from support.project import script

@@ -3,7 +3,7 @@
 import pytest
 
 from pinbump.causes import cause_of
-from pinbump.outcomes import Failure
+from pinbump.model.outcomes import Failure
 
 BASE32 = "c" + "a2b3c4d5e6f7g" * 3 + "abcdefghijkl"
 CLOSE = (

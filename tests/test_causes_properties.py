@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinbump.causes import cause_of, causes_of, last_error, short_trace
-from pinbump.outcomes import Failure
+from pinbump.model.outcomes import Failure
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 

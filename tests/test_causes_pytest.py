@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from pinbump.causes import Cause, cause_of, short_trace
-from pinbump.junit import read_junit
-from pinbump.outcomes import Failure
+from pinbump.jobs.junit import read_junit
+from pinbump.model.outcomes import Failure
 
 SUITE = """
 import unittest

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from pinbump.causes import cause_of, causes_of, short_trace
-from pinbump.junit import read_junit
-from pinbump.outcomes import Failure
+from pinbump.jobs.junit import read_junit
+from pinbump.model.outcomes import Failure
 
 SCENARIOS = Path(__file__).parent / "data" / "scenarios"
 FAILED_ON_BOTH = [

@@ -2,8 +2,8 @@ import os
 import time
 from collections import namedtuple
 
-from pinbump import storage
 from pinbump.environment.build import lock_of
+from pinbump.util import storage
 from support.project import BASELINE, CANDIDATE
 from support.wheels import PY, torch
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from pinbump import storage
+from pinbump.util import storage
 from support.processes import is_gone, start_pinbump, wait_until
 from support.project import CANDIDATE, script
 from support.wheels import source_tree, wheel

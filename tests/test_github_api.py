@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from pinbump.github.api import Api, ApiError, Forbidden
-from pinbump.github.event import WorkflowRun
+from pinbump.github.artifacts import previous_run
 from pinbump.github.executions import last_executions
-from pinbump.github.history import previous_run
 from pinbump.github.posts import keep_comment, keep_issue
-from pinbump.results import State
-from pinbump.triage.model import Problem, Triage, Verdict
+from pinbump.github.runner import WorkflowRun
+from pinbump.model.results import State
+from pinbump.model.triage import Problem, Triage, Verdict
 from support.github_api import REPOSITORY, Artifact, GitHub, served_github
 
 github = pytest.fixture(served_github)

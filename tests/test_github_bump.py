@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pinbump.github.proposal import describe
+from pinbump.github.pull_request import describe
 from support.github_api import served_github
 from support.github_job import load
 from support.github_workflow import WorkflowRun

@@ -6,18 +6,18 @@ import shutil
 import pytest
 import tomli
 
-from pinbump.commands.github import _show
+from pinbump.cli.commands.github import _show
 from pinbump.environment.lock import Lock
-from pinbump.errors import InputError
 from pinbump.github import artifacts, cache, runner
 from pinbump.github.adopt import caller_workflows
 from pinbump.github.annotations import annotations_of
 from pinbump.github.planning import HOSTED_RUNNERS, plan_jobs
-from pinbump.platforms import SYSTEMS
+from pinbump.model.triage import Problem, Triage, Verdict
+from pinbump.pipeline.scope import Request, load_scope
 from pinbump.report.markdown import render_markdown
-from pinbump.runs.scope import Request, load_scope
-from pinbump.storage import UnreadableFile
-from pinbump.triage.model import Problem, Triage, Verdict
+from pinbump.util.errors import InputError
+from pinbump.util.platforms import SYSTEMS
+from pinbump.util.storage import UnreadableFile
 from support.github_syntax import commands_in, outputs_in
 from support.project import CANDIDATE
 from support.wheels import PY, pack, torch, wheel

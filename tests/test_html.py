@@ -12,12 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from pinbump.commands.triage import read_jobs
-from pinbump.matrix.model import Known
-from pinbump.report.html import render_html
-from pinbump.results import Installed, Revision, State
-from pinbump.triage.folders import triage_jobs
-from pinbump.triage.model import (
+from pinbump.cli.commands.triage import read_jobs
+from pinbump.model.results import Installed, Revision, State
+from pinbump.model.settings import Known
+from pinbump.model.triage import (
     Category,
     Difference,
     Entry,
@@ -31,6 +29,8 @@ from pinbump.triage.model import (
     Triage,
     Verdict,
 )
+from pinbump.report.html import render_html
+from pinbump.triage.folders import triage_jobs
 
 SCENARIOS = sorted(path.parent for path in Path(__file__).parent.glob("data/scenarios/*/expected.json"))
 BASELINE, CPU, CUDA = "baseline-cpu-py311", "test-2.12.0-cpu-py311", "test-2.12.0-cu130-py311"

@@ -3,7 +3,7 @@ import sys
 import pytest
 import yaml
 
-from pinbump.environment.source import Source
+from pinbump.environment.checkout import Source
 from pinbump.matrix.load import load_matrix
 from support.wheels import PY, torch, wheel
 

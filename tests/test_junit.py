@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinbump.junit import UnreadableJUnit, read_junit, render_junit
-from pinbump.outcomes import Failure, Outcome, TestResult
+from pinbump.jobs.junit import UnreadableJUnit, read_junit, render_junit
+from pinbump.model.outcomes import Failure, Outcome, TestResult
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 FAILURE = '<failure message="m">t</failure>'
@@ -168,7 +168,7 @@ def test_an_absent_file_is_unreadable(tmp_path: Path) -> None:
 
 
 def test_a_giant_tag_is_refused(path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr("pinbump.junit.read.MAX_TAG_BYTES", 2**20)
+    monkeypatch.setattr("pinbump.jobs.junit.read.MAX_TAG_BYTES", 2**20)
     with pytest.raises(UnreadableJUnit, match="larger than 1 MiB"):
         only(path, case(f'<failure message="{"x" * 2**22}"/>'))
 

@@ -31,9 +31,9 @@ EDGES = {
     "shutil",
     "tempfile",
     "os",
-    "pinbump.process",
-    "pinbump.git",
-    "pinbump.index",
+    "pinbump.util.process",
+    "pinbump.util.git",
+    "pinbump.wheels",
 }
 
 
@@ -60,9 +60,9 @@ def test_a_part_imports_only_earlier_ones(part):
     allowed = set(ORDER[: ORDER.index(part) + 1])
     if part == "pins":  # it reads its own key of matrix.yaml
         assert {name for name in imports(part) if name.startswith("pinbump.matrix.")} <= {
-            "pinbump.matrix.nodes.Node",
-            "pinbump.matrix.nodes.read_document",
-            "pinbump.matrix.nodes.parse_document",
+            "pinbump.util.yaml_nodes.Node",
+            "pinbump.util.yaml_nodes.read_document",
+            "pinbump.util.yaml_nodes.parse_document",
         }
         allowed.add("matrix")
     if part in ("github", "commands"):  # a cell's job enters by the command line, as a user does

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinbump.errors import InputError
 from pinbump.matrix.load import load_matrix
-from pinbump.matrix.model import Step
+from pinbump.model.settings import Step
+from pinbump.util.errors import InputError
 from support.project import REPOSITORY
 from support.wheels import PY
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from pinbump import storage
-from pinbump.results import JobResult, Revision, State
-from pinbump.runs.folder import RunFolder
-from pinbump.triage.model import Triage
+from pinbump.model.results import JobResult, Revision, State
+from pinbump.model.triage import Triage
+from pinbump.pipeline.folder import RunFolder
+from pinbump.util import storage
 from support.project import REPOSITORY
 from support.results import failing, matrix_results, passing
 

@@ -12,19 +12,19 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from pinbump import storage
 from pinbump.environment.lock import Lock
-from pinbump.errors import InputError
-from pinbump.index.access import find_access
-from pinbump.index.pages import parse_page
 from pinbump.jobs.journal import Journal
-from pinbump.matrix import steps
+from pinbump.matrix import install_steps as steps
 from pinbump.matrix.axes import normal_version, pin_label
-from pinbump.matrix.model import Indexes
-from pinbump.matrix.nodes import parse_document
-from pinbump.outcomes import Outcome
-from pinbump.results import CellResult
-from pinbump.text import Redactor
+from pinbump.model.outcomes import Outcome
+from pinbump.model.results import CellResult
+from pinbump.model.settings import Indexes
+from pinbump.util import storage
+from pinbump.util.errors import InputError
+from pinbump.util.text import Redactor
+from pinbump.util.yaml_nodes import parse_document
+from pinbump.wheels.access import find_access
+from pinbump.wheels.pages import parse_page
 from support.project import REPOSITORY
 
 seeded = settings(

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinbump.errors import InputError, PinbumpError
 from pinbump.pins import Move, apply, plan_edits, scan
+from pinbump.util.errors import InputError, PinbumpError
 
 OLD_SHA, NEW_SHA = "a1" * 20, "b2" * 20
 INDEX = "https://download.pytorch.org/whl"

@@ -7,9 +7,10 @@ import subprocess
 
 import pytest
 
-from pinbump.commands import pins as command
-from pinbump.errors import Exit, InputError
-from pinbump.pins import scan, settings_in
+from pinbump.cli.commands import pins as command
+from pinbump.matrix.pin_settings import settings_in
+from pinbump.pins import scan
+from pinbump.util.errors import Exit, InputError
 
 SHA = "0123456789abcdef0123456789abcdef01234567"
 INDEX = "https://download.pytorch.org/whl"

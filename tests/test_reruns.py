@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pinbump.results import JobResult, Rerun, State
+from pinbump.model.results import JobResult, Rerun, State
 from support.project import script
 from support.results import matrix_triage, passing
 

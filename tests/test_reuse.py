@@ -6,11 +6,11 @@ from datetime import timedelta
 
 import pytest
 
+from pinbump.environment.built import Environment
 from pinbump.environment.lock import Lock
-from pinbump.environment.ready import Environment
 from pinbump.matrix.load import load_matrix
-from pinbump.results import JobResult, State
-from pinbump.runs.reuse import KeptResults
+from pinbump.model.results import JobResult, State
+from pinbump.pipeline.reuse import KeptResults
 from support.project import BASELINE, script
 from support.wheels import wheel
 
@@ -73,8 +73,8 @@ CHANGES = {
     "a variable": lambda project, patch: patch.setenv("TORCH_LOGS", "all"),
     "the compiler": lambda project, patch: os.utime(os.environ["CXX"], (1, 1)),
     "the machine": lambda project, patch: patch.setattr("os.cpu_count", lambda: 999),
-    "pinbump": lambda project, patch: patch.setattr("pinbump.runs.reuse.__version__", "99"),
-    "its age": lambda project, patch: patch.setattr("pinbump.runs.reuse.MAX_AGE", timedelta(0)),
+    "pinbump": lambda project, patch: patch.setattr("pinbump.pipeline.reuse.__version__", "99"),
+    "its age": lambda project, patch: patch.setattr("pinbump.pipeline.reuse.MAX_AGE", timedelta(0)),
 }
 
 

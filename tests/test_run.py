@@ -2,7 +2,7 @@
 
 import pytest
 
-from pinbump.junit import read_junit
+from pinbump.jobs.junit import read_junit
 from support.processes import is_gone
 from support.project import BASELINE, CANDIDATE, script
 from support.wheels import PY, source_tree, torch

@@ -7,10 +7,10 @@ import jsonschema
 import pytest
 import yaml
 
-from pinbump.errors import InputError
 from pinbump.matrix.load import load_matrix
-from pinbump.matrix.nodes import Node
 from pinbump.matrix.schema import matrix_schema
+from pinbump.util.errors import InputError
+from pinbump.util.yaml_nodes import Node
 from support.project import REPOSITORY
 
 VALIDATOR = jsonschema.Draft7Validator(matrix_schema())

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from pinbump import storage
 from pinbump.matrix.load import load_matrix
-from pinbump.runs.earlier import find_earlier
-from pinbump.runs.folder import RESUME_FILE, RunFolder
-from pinbump.runs.resume import Checkpoint
+from pinbump.pipeline.earlier_runs import find_earlier
+from pinbump.pipeline.folder import RESUME_FILE, RunFolder
+from pinbump.pipeline.resume import Checkpoint
+from pinbump.util import storage
 from support.project import REPOSITORY
 
 each_format = pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-sys.path.append(str(Path(__file__).parents[1] / "ci/pinbump/suites"))
+sys.path.append(str(Path(__file__).parents[1] / "ci/pinbump/incell/suites"))
 from pinbump_suites.devices import checked_device
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-sys.path.append(str(Path(__file__).parents[1] / "ci/pinbump/suites"))
+sys.path.append(str(Path(__file__).parents[1] / "ci/pinbump/incell/suites"))
 from pinbump_suites import symbols
 
 needs_toolchain = pytest.mark.skipif(

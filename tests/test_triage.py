@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from pinbump.matrix.model import Known, Policy
-from pinbump.outcomes import Failure, Outcome, TestResult
+from pinbump.model.outcomes import Failure, Outcome, TestResult
+from pinbump.model.results import Fault, JobResult, State
+from pinbump.model.settings import Known, Policy
+from pinbump.model.triage import Category, Verdict
 from pinbump.report.markdown import render_markdown
 from pinbump.report.terminal import show_triage
-from pinbump.results import Fault, JobResult, State
 from pinbump.triage.folders import SUITE, triage_jobs
-from pinbump.triage.model import Category, Verdict
 from support.results import TODAY, failing, matrix_triage, passing, skipped
 
 SCENARIOS = sorted((Path(__file__).parent / "data" / "scenarios").glob("*/expected.json"))

@@ -10,10 +10,10 @@ from pathlib import Path
 import nox
 
 from pinbump import cli
-from pinbump.errors import Exit, PinbumpError
 from pinbump.matrix.load import load_matrix
-from pinbump.matrix.model import Cell
-from pinbump.platforms import lacking_here
+from pinbump.model.cells import Cell
+from pinbump.util.errors import Exit, PinbumpError
+from pinbump.util.platforms import lacking_here
 
 
 def register(matrix_file: str | Path = "matrix.yaml") -> None:
@@ -67,7 +67,7 @@ def _cells(path: Path, chosen: argparse.Namespace) -> tuple[Cell, ...]:
     path = _as_typed(chosen.matrix) if chosen.matrix else path
     if not chosen.from_run and not chosen.base:
         return load_matrix(path, chosen.profile).cells
-    from pinbump.runs.scope import Request, load_scope  # slow to import, so not for a plain `nox -l`
+    from pinbump.pipeline.scope import Request, load_scope  # slow to import, so not for a plain `nox -l`
 
     from_run = chosen.from_run and _as_typed(chosen.from_run)
     request = Request(path, chosen.profile, from_run=from_run, base=chosen.base, only_pin=chosen.only_pin)
@@ -94,6 +94,6 @@ def _chosen_options() -> argparse.Namespace:
 @cache
 def _shared_folder(project: Path) -> Path:
     """The cells of one nox command write to one run, ready for `pinbump report`."""
-    from pinbump.runs.folder import RunFolder
+    from pinbump.pipeline.folder import RunFolder
 
     return RunFolder.fresh(project).path

@@ -2,11 +2,12 @@
 
 from datetime import date
 
-from pinbump.matrix.cells import cell_id
-from pinbump.matrix.model import Cell, Pin, Policy
-from pinbump.outcomes import Failure, Outcome, TestResult
-from pinbump.results import CellResult, Installed, JobResult, Run, State
-from pinbump.triage.cells import triage_run
+from pinbump.matrix.expansion import cell_id
+from pinbump.model.cells import Cell, Pin
+from pinbump.model.outcomes import Failure, Outcome, TestResult
+from pinbump.model.results import CellResult, Installed, JobResult, Run, State
+from pinbump.model.settings import Policy
+from pinbump.triage.matrix_run import triage_run
 
 TODAY = date(2026, 8, 1)
 

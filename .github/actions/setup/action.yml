@@ -7,7 +7,7 @@ inputs:
 outputs:
   noxfile:
     description: A noxfile with a session for each cell of a plan.
-    value: ${{ github.action_path }}/../../../ci/pinbump/github/noxfile.py
+    value: ${{ github.action_path }}/../../../ci/pinbump/cli/github_noxfile.py
 runs:
   using: composite
   steps:

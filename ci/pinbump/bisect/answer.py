@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pinbump.bisect.search import breaks
 from pinbump.bisect.symptoms import Judgement, Symptom
 from pinbump.causes import short_trace
-from pinbump.results import Installed
-from pinbump.triage.cells import package_differences
+from pinbump.model.results import Installed
+from pinbump.triage.matrix_run import package_differences
 
 _COMPARE = "https://github.com/pytorch/pytorch/compare"
 

@@ -6,18 +6,19 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from pinbump import storage
 from pinbump.bisect.symptoms import Selection
-from pinbump.errors import InputError
 from pinbump.matrix.axes import exact_version, normal_version
-from pinbump.matrix.cells import place_of
+from pinbump.matrix.expansion import place_of
 from pinbump.matrix.load import load_matrix
-from pinbump.matrix.model import COMPANIONS_JOB, Cell, Matrix
-from pinbump.platforms import lacking_here
-from pinbump.runs.folder import LATEST, REPORTS, TRIAGE_FILE, RunFolder
-from pinbump.runs.scope import Request, scope_of, select_cells, shown_path
-from pinbump.text import one_line
-from pinbump.triage.model import Category, Triage, Verdict
+from pinbump.model.cells import Cell
+from pinbump.model.settings import COMPANIONS_JOB, Matrix
+from pinbump.model.triage import Category, Triage, Verdict
+from pinbump.pipeline.folder import LATEST, REPORTS, TRIAGE_FILE, RunFolder
+from pinbump.pipeline.scope import Request, scope_of, select_cells, shown_path
+from pinbump.util import storage
+from pinbump.util.errors import InputError
+from pinbump.util.platforms import lacking_here
+from pinbump.util.text import one_line
 
 
 @dataclass(frozen=True)

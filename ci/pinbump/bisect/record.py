@@ -5,13 +5,14 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from pinbump import __version__, storage
+from pinbump import __version__
 from pinbump.bisect.question import Question
 from pinbump.bisect.symptoms import Selection
 from pinbump.environment.lock import Lock
-from pinbump.matrix.cells import place_of
-from pinbump.results import CellResult
-from pinbump.runs.snapshot import Snapshot
+from pinbump.matrix.expansion import place_of
+from pinbump.model.results import CellResult
+from pinbump.pipeline.snapshot import Snapshot
+from pinbump.util import storage
 
 
 class Record:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from pinbump.causes import cause_of
-from pinbump.outcomes import Failure, TestKey
-from pinbump.results import CellResult, JobResult, State
-from pinbump.triage.cells import pair_of
+from pinbump.model.outcomes import Failure, TestKey
+from pinbump.model.results import CellResult, JobResult, State
+from pinbump.model.triage import Category
 from pinbump.triage.classify import Pair, classify
-from pinbump.triage.model import Category
+from pinbump.triage.matrix_run import pair_of
 
 # For each suite to run, the node ids that it is narrowed to. None runs it whole.
 Selection = Mapping[str, tuple[str, ...] | None]

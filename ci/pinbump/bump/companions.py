@@ -7,10 +7,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from pinbump.index.family import Family, Lacking, Wheel, wanted_versions
-from pinbump.index.reader import IndexReader
-from pinbump.index.targets import Target
-from pinbump.matrix.model import LATEST, Companion, Pin
+from pinbump.model.cells import LATEST, Companion, Pin
+from pinbump.wheels.family import Family, Lacking, Wheel, wanted_versions
+from pinbump.wheels.index_reader import IndexReader
+from pinbump.wheels.targets import Target
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from pinbump.bump.proposal import Proposal
+from pinbump.model.triage import Triage
 from pinbump.pins import Edits
 from pinbump.report.markdown import code_block, code_span, render_markdown
-from pinbump.text import count, one_line
-from pinbump.triage.model import Triage
+from pinbump.util.text import count, one_line
 
 DESCRIPTION_FILE = "pull-request.md"
 # GitHub takes 65,536 characters for a description. These share them out.

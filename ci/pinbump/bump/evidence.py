@@ -9,19 +9,19 @@ from packaging.version import Version
 
 from pinbump.bump.proposal import Proposal
 from pinbump.environment.lock import LOCK_FILE, Lock, sha256_of
-from pinbump.errors import PinbumpError
-from pinbump.index.http import Outage
-from pinbump.index.reader import IndexReader
-from pinbump.index.resolve import Plan, Resolved, resolve
-from pinbump.matrix.cells import place_of
-from pinbump.matrix.model import Cell
-from pinbump.results import CellResult, Revision, Run, State
-from pinbump.runs.merge import merge
-from pinbump.runs.pipeline import Outcome, today
-from pinbump.runs.scope import Scope
-from pinbump.triage.cells import triage_run
+from pinbump.matrix.expansion import place_of
+from pinbump.model.cells import Cell
+from pinbump.model.results import CellResult, Revision, Run, State
+from pinbump.model.triage import Triage, Verdict
+from pinbump.pipeline.merge import merge
+from pinbump.pipeline.runs import Outcome, today
+from pinbump.pipeline.scope import Scope
 from pinbump.triage.judge import LEFT_OUT
-from pinbump.triage.model import Triage, Verdict
+from pinbump.triage.matrix_run import triage_run
+from pinbump.util.errors import PinbumpError
+from pinbump.wheels.http import Outage
+from pinbump.wheels.index_reader import IndexReader
+from pinbump.wheels.resolve import Plan, Resolved, resolve
 
 
 @dataclass(frozen=True)

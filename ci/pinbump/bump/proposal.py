@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from pinbump.bump.cells import bump_matrix, templates
+from pinbump.bump.bump_matrix import bump_matrix, templates
 from pinbump.bump.companions import Companions, Decision
-from pinbump.bump.today import Today
-from pinbump.errors import InputError, PinbumpError
-from pinbump.index.family import Family, Lacking, wanted_versions
-from pinbump.index.http import Outage
-from pinbump.index.reader import IndexReader
-from pinbump.index.resolve import Unavailable, resolve
-from pinbump.index.targets import Target
+from pinbump.bump.starting_point import Today
 from pinbump.matrix.axes import exact_version, normal_version, pin_label
-from pinbump.matrix.model import LATEST, Companion, Pin
+from pinbump.model.cells import LATEST, Companion, Pin
 from pinbump.pins import Move, plan_edits
-from pinbump.runs import pipeline
+from pinbump.pipeline import runs
+from pinbump.util.errors import InputError, PinbumpError
+from pinbump.wheels.family import Family, Lacking, wanted_versions
+from pinbump.wheels.http import Outage
+from pinbump.wheels.index_reader import IndexReader
+from pinbump.wheels.resolve import Unavailable, resolve
+from pinbump.wheels.targets import Target
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Proposer:
         pin = self._pin(wanted)
         matrix = bump_matrix(self._today.matrix, pin, pin)
         ids = [cell.id for cell in matrix.cells if cell.role == "candidate"]
-        answers = resolve(matrix, self._reader, pipeline.today(), ids).cells.values()
+        answers = resolve(matrix, self._reader, runs.today(), ids).cells.values()
         why = next((str(answer) for answer in answers if isinstance(answer, Unavailable)), f"{lacking}.")
         return PinbumpError(f"the wheels of torch {wanted} on {self._channel} are not complete: {why}")
 

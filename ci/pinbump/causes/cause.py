@@ -10,7 +10,7 @@ from pinbump.causes.errors import errors_of
 from pinbump.causes.excerpts import headline_of
 from pinbump.causes.noise import without_noise
 from pinbump.causes.tracebacks import Raised
-from pinbump.outcomes import RUNNER_TYPE, Failure
+from pinbump.model.outcomes import RUNNER_TYPE, Failure
 
 # The reader's mark where it cut a giant text. What nobody saw may differ, so the checksum must match.
 _GAP = re.compile(r"^\[\d+ characters left out, checksum \d+\]$", re.M)

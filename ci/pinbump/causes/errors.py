@@ -5,8 +5,7 @@ import re
 from pinbump.causes.output import last_error
 from pinbump.causes.terminal import plain, squeezed
 from pinbump.causes.tracebacks import Raised, exceptions_in
-from pinbump.junit import OUTPUT_TYPE
-from pinbump.outcomes import RUNNER_TYPE, Failure
+from pinbump.model.outcomes import OUTPUT_TYPE, RUNNER_TYPE, Failure
 
 _PHASE = re.compile(r'failed on (?:setup|teardown) with "')
 _SHORTENED = re.compile(r'(?:\.\.\.)?\n\[[^\n\]]{1,40}; full report in element text\]"?$')

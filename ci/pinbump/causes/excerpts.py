@@ -8,7 +8,7 @@ from pinbump.causes.output import DIAGNOSTIC, TRAILER
 from pinbump.causes.paths import without_folders
 from pinbump.causes.terminal import plain, squeezed
 from pinbump.causes.tracebacks import CHAIN_LINK, PYTEST_ERROR_LINE, UNDERLINE, Raised
-from pinbump.outcomes import Failure
+from pinbump.model.outcomes import Failure
 
 HEADLINE_CHARS = 300
 TRACE_LINE_CHARS = 400

@@ -7,12 +7,12 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from pinbump.environment.checkout import Source, build_requirements, local_projects
 from pinbump.environment.lock import Lock
-from pinbump.environment.source import Source, build_requirements, local_projects
-from pinbump.index.reader import parse_requirements
-from pinbump.index.targets import Target
-from pinbump.matrix.model import Step
-from pinbump.matrix.steps import as_requirement, flatten, local_path
+from pinbump.matrix.install_steps import as_requirement, flatten, local_path
+from pinbump.model.settings import Step
+from pinbump.wheels.index_reader import parse_requirements
+from pinbump.wheels.targets import Target
 
 
 def site_folders(venv: Path) -> list[Path]:

@@ -12,25 +12,26 @@ from pathlib import Path
 import filelock
 from packaging.version import Version
 
-from pinbump import storage
 from pinbump.environment.audit import Audit, metadata_folders
+from pinbump.environment.built import Environment, python_of
 from pinbump.environment.bytecode import bytecode_folder, forget_bytecode, prepare_bytecode
+from pinbump.environment.checkout import Source
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.installing import NIGHTLY_CACHE, Installer
 from pinbump.environment.lock import Lock, files_of, sha256_of
 from pinbump.environment.locking import Locker
 from pinbump.environment.probe import probe
-from pinbump.environment.ready import Environment, python_of
-from pinbump.environment.source import Source
 from pinbump.environment.uv import Uv
-from pinbump.index.family import Family, Lacking, Wheel
-from pinbump.index.http import Outage
-from pinbump.index.reader import IndexReader
-from pinbump.index.targets import Target
-from pinbump.matrix.model import Cell, Companion, Matrix
-from pinbump.process import Log
-from pinbump.results import Installed
-from pinbump.text import megabytes
+from pinbump.model.cells import Cell, Companion
+from pinbump.model.results import Installed
+from pinbump.model.settings import Matrix
+from pinbump.util import storage
+from pinbump.util.process import Log
+from pinbump.util.text import megabytes
+from pinbump.wheels.family import Family, Lacking, Wheel
+from pinbump.wheels.http import Outage
+from pinbump.wheels.index_reader import IndexReader
+from pinbump.wheels.targets import Target
 
 # Compiled against one torch build. PyPI's wheel, pulled in by another package, would not load.
 _BOUND_TO_TORCH = ("torchvision", "torchaudio")

@@ -8,8 +8,8 @@ from collections.abc import Collection
 from importlib import metadata
 from pathlib import Path
 
-from pinbump import storage
 from pinbump.environment.audit import metadata_folders, site_folders
+from pinbump.util import storage
 
 _MOST_LENDERS = 3
 _BLOCK = 512

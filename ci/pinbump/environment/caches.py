@@ -11,10 +11,10 @@ from pathlib import Path
 
 import filelock
 
-from pinbump import storage
 from pinbump.environment.build import STATE_FILE, cell_folder, lock_of
 from pinbump.environment.bytecode import bytecode_folder
-from pinbump.matrix.model import Matrix
+from pinbump.model.settings import Matrix
+from pinbump.util import storage
 
 NIGHTLY_DAYS = 7
 # The cache may be a folder with other things in it, so only names of pinbump's own making count.

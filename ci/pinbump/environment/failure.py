@@ -3,9 +3,9 @@
 import re
 
 from pinbump.causes import last_error
-from pinbump.process import Finished
-from pinbump.results import Fault
-from pinbump.text import one_line
+from pinbump.model.results import Fault
+from pinbump.util.process import Finished
+from pinbump.util.text import one_line
 
 _MACHINE = re.compile(
     r"No space left|Disk quota|Read-only file system|Cannot allocate memory|Killed signal|SIGKILL"

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pinbump.environment import lock as locks
+from pinbump.environment.checkout import Source
 from pinbump.environment.failure import installer_failure
 from pinbump.environment.lock import Entry, Lock
 from pinbump.environment.locking import build_options
-from pinbump.environment.source import Source
 from pinbump.environment.uv import Uv
-from pinbump.storage import short_hash
+from pinbump.util.storage import short_hash
 
 NIGHTLY_CACHE = "nightly-wheels"
 

@@ -10,10 +10,10 @@ from typing import Any
 import tomli
 import tomli_w
 
-from pinbump import storage
-from pinbump.index.family import Wheel
-from pinbump.index.http import path_of
-from pinbump.text import without_credentials
+from pinbump.util import storage
+from pinbump.util.text import without_credentials
+from pinbump.wheels.family import Wheel
+from pinbump.wheels.http import path_of
 
 LOCK_FILE = "pylock.toml"
 Entry = dict[str, Any]  # one [[packages]] table

@@ -13,14 +13,14 @@ import tomli
 from packaging.specifiers import SpecifierSet
 
 from pinbump.environment import lock as locks
+from pinbump.environment.checkout import Source, computes_requirements
 from pinbump.environment.lock import Entry, Lock
-from pinbump.environment.source import Source, computes_requirements
 from pinbump.environment.uv import Uv
-from pinbump.index.family import Wheel
-from pinbump.index.targets import Target
-from pinbump.matrix.model import Indexes, Matrix, Step
-from pinbump.matrix.steps import as_requirement, flatten, local_path, requirement_name
-from pinbump.text import without_credentials
+from pinbump.matrix.install_steps import as_requirement, flatten, local_path, requirement_name
+from pinbump.model.settings import Indexes, Matrix, Step
+from pinbump.util.text import without_credentials
+from pinbump.wheels.family import Wheel
+from pinbump.wheels.targets import Target
 
 _RUNNER_NEEDS = ("pytest", "pytest-xdist")
 _BUILTIN_NEEDS = {"export": ("numpy",), "aoti": ("numpy", "setuptools"), "tosa": ("numpy", "tosa-tools")}

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from pinbump import process
 from pinbump.causes import last_error
+from pinbump.environment.built import Environment
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import notes_of
-from pinbump.environment.ready import Environment
-from pinbump.platforms import vendor_of
+from pinbump.util import process
+from pinbump.util.platforms import vendor_of
 
 IMPORT_TIME_LIMIT = 600
 _DEVICE_APIS = {"cpu": "cpu", "cuda": "cuda", "rocm": "cuda", "xpu": "xpu"}

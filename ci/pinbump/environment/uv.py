@@ -10,11 +10,11 @@ from pathlib import Path
 
 import uv
 
-from pinbump import process
 from pinbump.environment.failure import SetupFailed, installer_failure
-from pinbump.index.http import Outage
-from pinbump.index.reader import IndexReader
-from pinbump.platforms import running_python
+from pinbump.util import process
+from pinbump.util.platforms import running_python
+from pinbump.wheels.http import Outage
+from pinbump.wheels.index_reader import IndexReader
 
 # These say how to reach an index or where to cache. Every other one can change what is installed.
 _HARMLESS = re.compile(

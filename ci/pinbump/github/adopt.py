@@ -2,7 +2,7 @@
 
 import re
 
-from pinbump.errors import InputError
+from pinbump.util.errors import InputError
 
 _NIGHTLY = """\
 name: pinbump nightly

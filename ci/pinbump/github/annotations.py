@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pinbump.model.triage import Triage, Verdict
 from pinbump.report.words import SECTIONS
-from pinbump.triage.model import Triage, Verdict
 
 PER_LEVEL = 10  # GitHub drops the rest of a step's
 _TESTS_NAMED = 5

@@ -11,9 +11,9 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from pinbump import __version__
-from pinbump.errors import PinbumpError
-from pinbump.github.event import WorkflowRun
-from pinbump.text import one_line
+from pinbump.github.runner import WorkflowRun
+from pinbump.util.errors import PinbumpError
+from pinbump.util.text import one_line
 
 Json = dict[str, Any]
 

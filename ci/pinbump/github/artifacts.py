@@ -1,4 +1,4 @@
-"""Reading what the cells uploaded. They ran the project's code, so nothing in it is taken on trust."""
+"""Finding and reading artifacts. A cell ran the project's code, so its upload is not taken on trust."""
 
 import re
 import shutil
@@ -7,7 +7,9 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from pinbump.storage import UnreadableFile
+from pinbump.github.api import Api
+from pinbump.github.runner import WorkflowRun
+from pinbump.util.storage import UnreadableFile
 
 SIZE_LIMIT = 1 << 30  # of one artifact, unpacked
 _WANTED = re.compile(r"result\.json|logs/\w[\w.-]{0,220}\.log|junit/\w[\w.-]{0,220}\.xml", re.ASCII)
@@ -41,3 +43,21 @@ def newest_uploads(downloads: Path, prefix: str) -> dict[str, Upload]:
         found[2]: Upload(int(found[1]), downloads / found[0])
         for found in sorted(matches, key=lambda found: int(found[1]))
     }
+
+
+def previous_run(api: Api, run: WorkflowRun, artifact: str) -> int | None:
+    """The newest earlier run on this branch that still has the artifact."""
+    origins = (
+        found.get("workflow_run") or {}
+        for found in api.each("actions/artifacts", "artifacts", name=artifact)
+        if not found["expired"]
+    )
+    earlier = (
+        int(origin["id"])
+        for origin in origins
+        # A fork's pull request can upload under any name, from a branch of any name.
+        if origin.get("head_branch") == run.branch
+        and origin["head_repository_id"] == origin["repository_id"]
+        and origin["id"] < run.id
+    )
+    return max(earlier, default=None)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import uv
 
-from pinbump import storage
 from pinbump.environment.lock import Lock
-from pinbump.index.targets import Target
-from pinbump.matrix.model import Cell
+from pinbump.model.cells import Cell
+from pinbump.util import storage
+from pinbump.wheels.targets import Target
 
 # Half of the limit. The rest is for the repository's other workflows.
 BUDGET = 5 * 10**9

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pinbump.github.api import Json
-from pinbump.results import State
+from pinbump.model.results import State
 
 _STATES = {
     "waiting": State.AWAITING_APPROVAL,

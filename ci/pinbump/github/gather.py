@@ -4,18 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pinbump import storage
 from pinbump.environment.lock import sha256_of
-from pinbump.errors import InputError
 from pinbump.github.artifacts import Upload
 from pinbump.github.executions import Execution
-from pinbump.matrix.model import COMPANIONS_JOB, Cell
-from pinbump.results import CellResult, Fault, JobResult, Run, State
-from pinbump.runs.base import deleted_tests
-from pinbump.runs.folder import RESULT_FILE, RunFolder
-from pinbump.runs.merge import Merged
-from pinbump.runs.scope import Request, load_scope
-from pinbump.triage.cells import stand_in
+from pinbump.model.cells import Cell
+from pinbump.model.results import CellResult, Fault, JobResult, Run, State
+from pinbump.model.settings import COMPANIONS_JOB
+from pinbump.pipeline.folder import RESULT_FILE, RunFolder
+from pinbump.pipeline.merge import Merged
+from pinbump.pipeline.merge_base import deleted_tests
+from pinbump.pipeline.scope import Request, load_scope
+from pinbump.triage.matrix_run import stand_in
+from pinbump.util import storage
+from pinbump.util.errors import InputError
 
 
 @dataclass(frozen=True)

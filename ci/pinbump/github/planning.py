@@ -7,16 +7,17 @@ from pathlib import Path
 
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
-from pinbump.errors import InputError
 from pinbump.github import cache
-from pinbump.github.pythons import install_pythons
-from pinbump.index.targets import Target
-from pinbump.matrix.model import Cell, Matrix
-from pinbump.platforms import DEFAULT_SYSTEM, SYSTEMS, running_python, running_system
-from pinbump.results import Fault, State
-from pinbump.runs.cell_run import CellRun, Unavailable
-from pinbump.runs.pipeline import open_context, plan_cells
-from pinbump.runs.scope import Scope
+from pinbump.github.runner import install_pythons
+from pinbump.model.cells import Cell
+from pinbump.model.results import Fault, State
+from pinbump.model.settings import Matrix
+from pinbump.pipeline.cell_run import CellRun, Unavailable
+from pinbump.pipeline.runs import open_context, plan_cells
+from pinbump.pipeline.scope import Scope
+from pinbump.util.errors import InputError
+from pinbump.util.platforms import DEFAULT_SYSTEM, SYSTEMS, running_python, running_system
+from pinbump.wheels.targets import Target
 
 JOB_LIMIT = 256
 HOSTED_RUNNERS = {

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 from pinbump.github.api import Api, Json
-from pinbump.github.event import WorkflowRun
+from pinbump.github.runner import WorkflowRun
+from pinbump.model.triage import Triage, Verdict
 from pinbump.report.markdown import render_markdown
-from pinbump.triage.model import Triage, Verdict
 
 BODY_LIMIT = 65_536  # characters, so as many bytes always fit
 BOT = "github-actions[bot]"

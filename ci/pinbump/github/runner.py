@@ -1,15 +1,22 @@
-"""Talking to the runner that executes this step: outputs, the summary and workflow commands."""
+"""The runner that executes this step: its workflow run, its Pythons, outputs and workflow commands."""
 
 import contextlib
+import json
 import os
 import re
+import subprocess
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from pinbump.errors import InputError
+import uv
+
+from pinbump.model.cells import Cell
 from pinbump.report.terminal import inert
+from pinbump.util.errors import InputError
+from pinbump.util.platforms import running_python
 
 # What is written to these files changes the later steps of the job.
 _COMMAND_FILES = ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
@@ -73,3 +80,47 @@ def shielded() -> Iterator[None]:
     finally:
         print(f"\n::{resume}::", flush=True)
         os.environ.update(hidden)
+
+
+def install_pythons(cells: Iterable[Cell]) -> None:
+    """A failure is left for the cell to report, as a Python that is not installed."""
+    if versions := sorted({cell.python for cell in cells} - {running_python()}):
+        command = [uv.find_uv_bin(), "python", "install", "--no-config", "--no-bin", "--no-registry"]
+        done = subprocess.run([*command, "--", *versions], capture_output=True, check=False)
+        print(done.stderr.decode(errors="replace"), end="")
+
+
+@dataclass(frozen=True)
+class WorkflowRun:
+    repository: str
+    id: int
+    attempt: int
+    branch: str
+    on_default_branch: bool
+    pull_request: int | None
+    server: str
+    api: str
+
+    @property
+    def url(self) -> str:
+        return f"{self.server}/{self.repository}/actions/runs/{self.id}"
+
+
+def current_run() -> WorkflowRun:
+    """Nothing has a default, so that a command typed on a laptop calls no server."""
+    env = os.environ
+    try:
+        event = json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())
+        default_branch = f"refs/heads/{event.get('repository', {}).get('default_branch')}"
+        return WorkflowRun(
+            repository=env["GITHUB_REPOSITORY"],
+            id=int(env["GITHUB_RUN_ID"]),
+            attempt=int(env["GITHUB_RUN_ATTEMPT"]),
+            branch=env["GITHUB_REF_NAME"],
+            on_default_branch=env["GITHUB_EVENT_NAME"] == "schedule" or env["GITHUB_REF"] == default_branch,
+            pull_request=event.get("pull_request", {}).get("number"),
+            server=env["GITHUB_SERVER_URL"],
+            api=env["GITHUB_API_URL"],
+        )
+    except KeyError as unset:
+        raise InputError(f"this command is a step of a GitHub workflow, and {unset} is not set.") from None

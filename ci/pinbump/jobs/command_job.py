@@ -4,13 +4,13 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from pinbump import process
 from pinbump.causes import last_error
-from pinbump.environment.ready import Environment
-from pinbump.junit import UnreadableJUnit, read_junit
-from pinbump.matrix.model import Suite
-from pinbump.outcomes import Failure, Outcome, TestKey, TestResult
-from pinbump.results import Fault, JobResult, State, own_failure
+from pinbump.environment.built import Environment
+from pinbump.jobs.junit import UnreadableJUnit, read_junit
+from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
+from pinbump.model.results import Fault, JobResult, State, own_failure
+from pinbump.model.settings import Suite
+from pinbump.util import process
 
 COMMAND_CLASS = "command"
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from pinbump import process
-from pinbump.outcomes import RUNNER_TYPE, Outcome, TestKey, TestResult
-from pinbump.results import JobResult, Rerun
+from pinbump.model.outcomes import RUNNER_TYPE, Outcome, TestKey, TestResult
+from pinbump.model.results import JobResult, Rerun
+from pinbump.model.triage import Category
 from pinbump.triage.classify import Finding, Pair, classify, fails_alike
-from pinbump.triage.model import Category
 from pinbump.triage.observations import slow_suspects
+from pinbump.util import process
 
 MOST_RERUNS = 100  # in one job, over all causes
 _MOST_TIMED = 3

@@ -7,10 +7,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from pinbump.environment.ready import Environment
-from pinbump.outcomes import Failure, Outcome
-from pinbump.results import Fault, JobResult, State
-from pinbump.text import megabytes
+from pinbump.environment.built import Environment
+from pinbump.model.outcomes import Failure, Outcome
+from pinbump.model.results import Fault, JobResult, State
+from pinbump.util.text import megabytes
 
 _SAYS_FULL = re.compile(r"No space left on device|not enough space on the disk|Disk quota exceeded")
 # A job has removed its files by the time that anyone looks, so some room is free again.

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pinbump.outcomes import OBSERVATION_PREFIX, Failure, Observed, Outcome, TestKey, TestResult
-from pinbump.process import describe_crash
-from pinbump.results import own_failure
+from pinbump.model.outcomes import OBSERVATION_PREFIX, Failure, Observed, Outcome, TestKey, TestResult
+from pinbump.model.results import own_failure
+from pinbump.util.process import describe_crash
 
 _XDIST_CRASH = "???"  # the phase in xdist's own report of a dead worker
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")

@@ -8,10 +8,10 @@ import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pinbump import storage
+from pinbump.environment.built import Environment
 from pinbump.environment.lock import sha256_of
-from pinbump.environment.ready import Environment
-from pinbump.results import Fault, JobResult, State
+from pinbump.model.results import Fault, JobResult, State
+from pinbump.util import storage
 
 _PRODUCTS = (".so", ".pyd", ".dylib", ".dll", ".a", ".o", ".obj", ".pt2", ".pte", ".tosa", ".onnx")
 # CMake rewrites this file and still keeps the torch that it found first.

@@ -10,19 +10,19 @@ from pathlib import Path
 
 import psutil
 
-from pinbump import process
 from pinbump.causes import last_error
 from pinbump.environment.audit import site_folders
+from pinbump.environment.built import Environment
 from pinbump.environment.lock import relative_path
-from pinbump.environment.ready import Environment
 from pinbump.jobs.journal import Journal
-from pinbump.matrix.model import Matrix, Suite
-from pinbump.outcomes import Outcome
-from pinbump.platforms import usable_cores
-from pinbump.results import Fault, JobResult, State, own_failure
-from pinbump.text import count
+from pinbump.model.outcomes import Outcome
+from pinbump.model.results import Fault, JobResult, State, own_failure
+from pinbump.model.settings import Matrix, Suite
+from pinbump.util import process
+from pinbump.util.platforms import usable_cores
+from pinbump.util.text import count
 
-BUILTIN = Path(__file__).parent.parent / "suites"
+BUILTIN = Path(__file__).parent.parent / "incell" / "suites"
 INTERRUPTED = "the run was interrupted"
 _NO_TESTS = 5
 _WORKER_MEMORY = 3 << 30

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from pinbump.outcomes import Failure
-from pinbump.results import JobResult
+from pinbump.model.outcomes import Failure
+from pinbump.model.results import JobResult
 
 
 def without_spaces(job: JobResult, folders: Iterable[Path]) -> JobResult:

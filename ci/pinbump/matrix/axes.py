@@ -8,11 +8,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from pinbump.channels import CHANNEL_ALIASES, CHANNELS
-from pinbump.matrix.model import LATEST, Companion, Pin
-from pinbump.matrix.nodes import Node
-from pinbump.platforms import ACCELERATOR, SYSTEMS
-from pinbump.text import one_line
+from pinbump.model.cells import CHANNEL_ALIASES, CHANNELS, LATEST, Companion, Pin
+from pinbump.util.platforms import ACCELERATOR, SYSTEMS
+from pinbump.util.text import one_line
+from pinbump.util.yaml_nodes import Node
 
 PIN_KEYS = ("channel", "torch", "wheel", "name", "companions", "env")
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,79}")

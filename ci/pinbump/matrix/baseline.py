@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from pinbump.errors import InputError
 from pinbump.matrix import axes
-from pinbump.matrix.model import LATEST, Companion, Pin
-from pinbump.matrix.nodes import Node
+from pinbump.model.cells import LATEST, Companion, Pin
 from pinbump.pins import Survey
+from pinbump.util.errors import InputError
+from pinbump.util.yaml_nodes import Node
 
 _FROM_REPOSITORY = "repo"
 

@@ -8,16 +8,17 @@ from functools import cache, partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pinbump.errors import InputError
-from pinbump.matrix import steps
+from pinbump.matrix import install_steps as steps
 from pinbump.matrix.axes import SYSTEM_ALIASES
-from pinbump.matrix.cells import expand
-from pinbump.matrix.model import Indexes, Matrix, Suite
-from pinbump.matrix.nodes import Node, noting_pasted_spaces, parse_document, read_document
+from pinbump.matrix.expansion import expand
+from pinbump.matrix.pin_settings import read_settings
 from pinbump.matrix.policy import read_policy
 from pinbump.matrix.suites import default_suites, read_command, read_suites
-from pinbump.pins import PinSettings, Survey, read_settings, scan
-from pinbump.text import one_line, suggest
+from pinbump.model.settings import Indexes, Matrix, PinSettings, Suite
+from pinbump.pins import Survey, scan
+from pinbump.util.errors import InputError
+from pinbump.util.text import one_line, suggest
+from pinbump.util.yaml_nodes import Node, noting_pasted_spaces, parse_document, read_document
 
 PROFILE_KEYS = (
     *("baseline", "candidates", "accelerators", "python", "os", "companions", "exclude", "include", "env"),

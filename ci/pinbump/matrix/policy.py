@@ -2,8 +2,8 @@
 
 from datetime import date
 
-from pinbump.matrix.model import Known, Policy
-from pinbump.matrix.nodes import Node
+from pinbump.model.settings import Known, Policy
+from pinbump.util.yaml_nodes import Node
 
 _PATTERNS = ("test", "cause", "cell")
 

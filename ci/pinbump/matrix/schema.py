@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from pinbump.channels import CHANNEL_ALIASES, CHANNELS
 from pinbump.matrix import axes
-from pinbump.matrix.model import BUILTIN_SUITES
-from pinbump.platforms import SYSTEMS
+from pinbump.model.cells import CHANNEL_ALIASES, CHANNELS
+from pinbump.model.settings import BUILTIN_SUITES
+from pinbump.util.platforms import SYSTEMS
 
 Schema = dict[str, Any]
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import PurePosixPath, PureWindowsPath
 
 from pinbump.matrix.axes import read_env
-from pinbump.matrix.model import BUILTIN_SUITES, COMPANIONS_JOB, Suite
-from pinbump.matrix.nodes import Node
-from pinbump.matrix.steps import split_words
-from pinbump.text import suggest
+from pinbump.matrix.install_steps import split_words
+from pinbump.model.settings import BUILTIN_SUITES, COMPANIONS_JOB, Suite
+from pinbump.util.text import suggest
+from pinbump.util.yaml_nodes import Node
 
 _KINDS = ("builtin", "pytest", "command")
 _SHELL_WORDS = {"&&", "||", "|", ";", ">", ">>", "2>&1"}

@@ -4,9 +4,8 @@ files → source → syntaxes, context → dates, indexes, variants → findings
 """
 
 from pinbump.pins.edits import Edits, apply
-from pinbump.pins.model import Drift, Pin
-from pinbump.pins.plan import Move, plan_edits
-from pinbump.pins.settings import PinSettings, read_settings, settings_in
+from pinbump.pins.mentions import Drift, Pin
+from pinbump.pins.moves import Move, plan_edits
 from pinbump.pins.survey import Survey, scan
 
 __all__ = [
@@ -14,11 +13,8 @@ __all__ = [
     "Edits",
     "Move",
     "Pin",
-    "PinSettings",
     "Survey",
     "apply",
     "plan_edits",
-    "read_settings",
     "scan",
-    "settings_in",
 ]

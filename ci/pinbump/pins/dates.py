@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pinbump.pins.model import Pin, series
+from pinbump.pins.mentions import Pin, series
 from pinbump.pins.names import is_any_nightly
 
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pinbump.errors import PinbumpError
-from pinbump.pins.source import Source
+from pinbump.pins.text_file import Source
+from pinbump.util.errors import PinbumpError
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,9 @@
 import os
 import subprocess
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
-
-from pinbump.pins.settings import covers
 
 _FOREIGN_FOLDERS = frozenset(
     {".git", ".hg", ".svn", ".nox", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"}
@@ -55,3 +54,13 @@ def _git_files(root: Path) -> set[str]:
     except (OSError, subprocess.SubprocessError):
         return set()
     return {os.fsdecode(name) for name in listing.stdout.split(b"\0") if name}
+
+
+def covers(globs: tuple[str, ...], file: str) -> bool:
+    """Whether a glob names the file or a folder above it. One without a slash applies at any depth."""
+    for glob in globs:
+        bare = glob.strip("/").replace("**/", "*")
+        forms = (bare,) if "/" in glob.rstrip("/") else (bare, f"*/{bare}")
+        if any(fnmatchcase(file, form) or fnmatchcase(file, f"{form}/*") for form in forms):
+            return True
+    return False

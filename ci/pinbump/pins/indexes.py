@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from pinbump.pins.context import Context
-from pinbump.pins.model import Pin
+from pinbump.pins.mentions import Pin
 from pinbump.pins.names import COMPANIONS, PACKAGE, package_named
-from pinbump.pins.source import Source
+from pinbump.pins.surroundings import Context
+from pinbump.pins.text_file import Source
 
 _URL = re.compile(r"\w+://\S+")
 _PACKAGE_WORD = re.compile(rf"(?<![\w./$-])({PACKAGE})(?![\w./:-])(?! *= *[\"'])")

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from pinbump.model.settings import PinPattern
 from pinbump.pins import names
-from pinbump.pins.context import Context
-from pinbump.pins.model import Kind, Pin
-from pinbump.pins.settings import PinPattern, covers
-from pinbump.pins.source import Source
+from pinbump.pins.files import covers
+from pinbump.pins.mentions import Kind, Pin
+from pinbump.pins.surroundings import Context
 from pinbump.pins.syntaxes import (
     HINTS,
     LOCKED,
@@ -23,6 +23,7 @@ from pinbump.pins.syntaxes import (
     kind_of,
     variable_in,
 )
+from pinbump.pins.text_file import Source
 
 _LONGEST_LINE = 4000  # past this a line is data or minified code
 _PIN_FILE = re.compile(rf"(?:[ \t]*(?:#.*)?\n)*[ \t]*{VALUE.pattern}(?:\+[\w.]+)?(?:\s|#.*$)*\Z", re.I | re.M)

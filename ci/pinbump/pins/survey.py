@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pinbump.errors import InputError
-from pinbump.pins.baseline import is_matrix, read_baseline
+from pinbump.model.settings import PinSettings
 from pinbump.pins.dates import join_dates
+from pinbump.pins.drift import attribute_branches, find_drift, find_warnings
 from pinbump.pins.files import project_files
-from pinbump.pins.findings import attribute_branches, find_drift, find_warnings
 from pinbump.pins.indexes import Commands, bind_indexes, bind_references
-from pinbump.pins.model import Drift, Notice, Pin, leading_version
+from pinbump.pins.matrix_file import is_matrix, read_baseline
+from pinbump.pins.mentions import Drift, Notice, Pin, leading_version
 from pinbump.pins.reader import read_pins
-from pinbump.pins.settings import PinSettings
-from pinbump.pins.source import Source, read_source
+from pinbump.pins.text_file import Source, read_source
 from pinbump.pins.variants import mark_variants
-from pinbump.text import printable
+from pinbump.util.errors import InputError
+from pinbump.util.text import printable
 
 _NO_SETTINGS = PinSettings()
 

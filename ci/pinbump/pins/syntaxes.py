@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from pinbump.pins.model import Kind
+from pinbump.pins.mentions import Kind
 from pinbump.pins.names import COMPANIONS, PACKAGE
 
 _VERSION = (

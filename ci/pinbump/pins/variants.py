@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pinbump.pins.model import Pin, agree, leading_version
+from pinbump.pins.mentions import Pin, agree, leading_version
 from pinbump.pins.names import other_version_word
-from pinbump.pins.source import Source
+from pinbump.pins.text_file import Source
 
 _PLATFORMS = "rocm|amd|xpu|intel|ipex|gaudi|hpu|habana|neuron|tpu|xla|npu|ascend|jetson|s390x|ppc64le"
 _OWN_PLATFORM = re.compile(rf"(?<![a-z0-9])({_PLATFORMS})(?![a-z0-9])")

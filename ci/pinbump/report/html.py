@@ -12,9 +12,9 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
+from pinbump.model.triage import Category, Group, Triage, Verdict, worst
 from pinbump.report import words
-from pinbump.text import count, printable
-from pinbump.triage.model import Category, Group, Triage, Verdict, worst
+from pinbump.util.text import count, printable
 
 _MARKS = {Verdict.PASS: "✓", Verdict.REGRESSION: "✕", Verdict.INCONCLUSIVE: "?"}
 # Per section. The rest start folded, which is what keeps thousands of causes quick to lay out.

@@ -2,6 +2,7 @@
 
 import re
 
+from pinbump.model.triage import Category, Triage, Verdict
 from pinbump.report.outline import (
     Block,
     Bullets,
@@ -14,8 +15,7 @@ from pinbump.report.outline import (
     Verbatim,
     outline,
 )
-from pinbump.text import one_line, printable
-from pinbump.triage.model import Category, Triage, Verdict
+from pinbump.util.text import one_line, printable
 
 _MARKS = {Verdict.PASS: "✅ ", Verdict.REGRESSION: "❌ ", Verdict.INCONCLUSIVE: "⚠️ ", None: ""}
 _SHORTER_AND_SHORTER = (

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from pinbump.model.triage import Category, Group, Problem, Triage, Verdict, worst
 from pinbump.report import words
-from pinbump.text import count
-from pinbump.triage.model import Category, Group, Problem, Triage, Verdict, worst
+from pinbump.util.text import count
 
 
 class Quoted(str):

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pinbump.report.terminal import console, inert
-from pinbump.text import one_line
+from pinbump.util.text import one_line
 
 _QUIET_SECONDS = 60  # a plain log hears of a long job this often
 

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from pinbump.model.triage import Category, Triage, Verdict
 from pinbump.report.outline import Block, Bullets, Detail, Grid, Heading, Line, Paragraph, Verbatim, outline
-from pinbump.text import one_line, printable
-from pinbump.triage.model import Category, Triage, Verdict
+from pinbump.util.text import one_line, printable
 
 _STYLES = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
 _DETAIL = Detail(causes=15, items=6, traces=(Category.NEW, Category.UNCLASSIFIED), environments=False)

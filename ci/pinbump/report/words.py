@@ -1,8 +1,8 @@
 """The phrases that every report format shares."""
 
-from pinbump.results import State
-from pinbump.text import count
-from pinbump.triage.model import Category, Group, KnownUse, Row, Square, Triage
+from pinbump.model.results import State
+from pinbump.model.triage import Category, Group, KnownUse, Row, Square, Triage
+from pinbump.util.text import count
 
 SECTIONS = {
     Category.NEW: "New failures",

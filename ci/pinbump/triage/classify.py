@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from pinbump.causes import Cause, cause_of
-from pinbump.outcomes import Failure, Outcome, TestKey, TestResult
-from pinbump.results import JobResult, Rerun, State, own_failure
-from pinbump.triage.model import Category
+from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
+from pinbump.model.results import JobResult, Rerun, State, own_failure
+from pinbump.model.triage import Category
 
 
 @dataclass(frozen=True)

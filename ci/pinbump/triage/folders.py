@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from datetime import date
 
-from pinbump.matrix.model import Policy
-from pinbump.results import Fault, JobResult, State
-from pinbump.text import count
+from pinbump.model.results import Fault, JobResult, State
+from pinbump.model.settings import Policy
+from pinbump.model.triage import Problem, Row, Triage, Verdict, worst
 from pinbump.triage.classify import Pair
 from pinbump.triage.judge import Judge
-from pinbump.triage.model import Problem, Row, Triage, Verdict, worst
 from pinbump.triage.observations import differences
 from pinbump.triage.sentence import sentence
+from pinbump.util.text import count
 
 SUITE = "tests"
 _ABSENT = JobResult(SUITE, State.MISSING, fault=Fault.said("the candidate has no file for this job"))

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from packaging.version import InvalidVersion, Version
 
-from pinbump.matrix.cells import place_of
-from pinbump.outcomes import TestKey
-from pinbump.results import CellResult, State
-from pinbump.triage.model import Category, Group, PastRun, Since, Triage
+from pinbump.matrix.expansion import place_of
+from pinbump.model.outcomes import TestKey
+from pinbump.model.results import CellResult, State
+from pinbump.model.triage import Category, Group, PastRun, Since, Triage
 
 KEPT_RUNS = 60
 _FAILING = (Category.NEW, Category.UNCLASSIFIED, Category.BROKEN_TRUNK, Category.FLAKY)

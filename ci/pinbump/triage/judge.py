@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 
 from pinbump.causes import cause_of, short_trace
-from pinbump.matrix.model import Policy
-from pinbump.outcomes import Outcome
-from pinbump.results import JobResult, State
-from pinbump.storage import short_hash
-from pinbump.text import one_line
+from pinbump.model.outcomes import Outcome
+from pinbump.model.results import JobResult, State
+from pinbump.model.settings import Policy
+from pinbump.model.triage import Category, Entry, Group, Problem, Square, Verdict, worst
 from pinbump.triage.classify import Finding, Pair, classify
 from pinbump.triage.known import Excuses
-from pinbump.triage.model import Category, Entry, Group, Problem, Square, Verdict, worst
 from pinbump.triage.observations import differences
+from pinbump.util.storage import short_hash
+from pinbump.util.text import one_line
 
 LEFT_OUT = (State.DESELECTED, State.NOT_RUN_HERE)
 

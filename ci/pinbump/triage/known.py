@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 
-from pinbump.matrix.model import Known
-from pinbump.outcomes import Failure
-from pinbump.text import matches
+from pinbump.model.outcomes import Failure
+from pinbump.model.settings import Known
+from pinbump.model.triage import KnownUse
 from pinbump.triage.classify import Finding
-from pinbump.triage.model import KnownUse
+from pinbump.util.text import matches
 
 
 class Excuses:

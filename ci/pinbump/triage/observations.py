@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from pinbump.causes import cause_of
-from pinbump.outcomes import Observed, Outcome, TestResult
-from pinbump.results import State, own_failure
-from pinbump.text import matches
+from pinbump.model.outcomes import Observed, Outcome, TestResult
+from pinbump.model.results import State, own_failure
+from pinbump.model.triage import Difference
 from pinbump.triage.classify import Pair
-from pinbump.triage.model import Difference
+from pinbump.util.text import matches
 
 MEASUREMENT_FACTOR = 10
 SLOWER_FACTOR = 3

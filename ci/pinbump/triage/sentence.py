@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from pinbump.text import count
-from pinbump.triage.model import Category, Difference, Entry, Problem, Verdict
+from pinbump.model.triage import Category, Difference, Entry, Problem, Verdict
+from pinbump.util.text import count
 
 
 def sentence(

@@ -1,0 +1,80 @@
+"""The commands that run a matrix and report on it."""
+
+import argparse
+import re
+from pathlib import Path
+
+from pinbump.cli.arguments import options
+
+
+def add_commands(add: options.AddCommand) -> None:
+    init = add("init", "write a matrix.yaml for the project in this folder")
+    init.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR")
+    init.add_argument("--github", action="store_true", help="also write GitHub Actions workflows")
+    init.add_argument("--repository", metavar="OWNER/pinbump@REF", help="where the workflows find pinbump")
+
+    running = (
+        options.matrix_options,
+        options.test_options,
+        options.base_options,
+        options.from_option,
+        options.out_option,
+    )
+    run = add("run", "run the cells and report", *running, options.cell_options, options.verdict_options)
+    run.add_argument("--fresh", action="store_true", help="run the baseline even if nothing has changed")
+    run.add_argument(
+        "--resume", nargs="?", const="", metavar="RUN", help="finish a run; default: --out, or the latest"
+    )
+
+    cell = add("cell", "build and run one cell, with no verdict", *running)
+    cell.add_argument("cell_id", metavar="CELL")
+
+    plan = add(
+        "plan",
+        "resolve every cell to exact wheels",
+        options.matrix_options,
+        options.cell_options,
+        options.base_options,
+        options.json_option,
+    )
+    plan.add_argument("--calendar", action="store_true", help="show which nightlies were built on which day")
+    plan.add_argument(
+        "--weeks", type=int, default=3, choices=range(1, 53), metavar="N", help="for --calendar; default: 3"
+    )
+
+    report = add("report", "merge cell results into one report", options.out_option, options.verdict_options)
+    report.add_argument("folders", nargs="+", type=Path, metavar="DIR")
+
+    triage = add("triage", "triage any two folders of JUnit XML", options.out_option)
+    triage.add_argument("--baseline", type=Path, required=True, metavar="DIR")
+    triage.add_argument("--candidate", type=Path, required=True, metavar="DIR")
+
+    repro = add(
+        "repro", "rerun tests in a cell of the latest run", options.matrix_options, options.from_option
+    )
+    repro.add_argument("cell_id", metavar="CELL")
+    repro.add_argument("suite", metavar="SUITE")
+    repro.add_argument("tests", nargs="*", metavar="TEST", help="pytest node ids; default: the whole suite")
+
+    add("schema", "print the JSON Schema of matrix.yaml, for editors")
+
+    clean = add("clean", "show what the cache holds, and free disk")
+    clean.add_argument(
+        "--older-than", type=_days, metavar="DAYS", help="remove what was not used for so long"
+    )
+    clean.add_argument(
+        "--max-size", type=_size, metavar="SIZE", help="remove the oldest down to this, as in 20G"
+    )
+    clean.add_argument("--all", action="store_true", help="remove all that is not in use")
+
+
+def _days(text: str) -> float:
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?)d?", text)):
+        raise argparse.ArgumentTypeError(f"`{text}` is not a number of days, such as 14")
+    return float(found[1])
+
+
+def _size(text: str) -> float:
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])I?B?|B)|0", text.upper())):
+        raise argparse.ArgumentTypeError(f"`{text}` is not a size, such as 500M or 20G")
+    return float(found[1] or 0) * 1000.0 ** " KMGT".index(found[2] or " ")

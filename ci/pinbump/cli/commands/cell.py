@@ -1,0 +1,26 @@
+"""pinbump cell"""
+
+from argparse import Namespace
+
+from pinbump.cli.commands.common import request_of
+from pinbump.model.results import State
+from pinbump.pipeline.runs import run_cell
+from pinbump.pipeline.scope import load_scope, shown_path
+from pinbump.report.words import square_words
+from pinbump.triage.judge import square_of
+from pinbump.util.errors import Exit
+
+
+def main(args: Namespace) -> Exit:
+    """One cell has no verdict. Its status says whether its tests all ran, and all passed."""
+    scope = load_scope(request_of(args))
+    result, folder = run_cell(scope, scope.cell_named(args.cell_id), args.out)
+    squares = [square_of(job) for job in result.jobs]
+    for square in squares:
+        print(f"{square.suite}: {square_words(square)}")
+    print(f"Results: {shown_path(folder.cell(result.cell.id))}")
+    selected = [square for square in squares if square.state is not State.DESELECTED]
+    if any(square.failed for square in selected):
+        return Exit.REGRESSION
+    whole = selected and all(square.state is State.COMPLETED and square.passed for square in selected)
+    return Exit.PASS if whole else Exit.INCONCLUSIVE

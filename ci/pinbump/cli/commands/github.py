@@ -1,0 +1,186 @@
+"""pinbump github"""
+
+import json
+import os
+import tempfile
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+from pinbump import cli
+from pinbump.bump.describe import DESCRIPTION_FILE
+from pinbump.github import cache, posts, pull_request, runner
+from pinbump.github.annotations import annotations_of
+from pinbump.github.api import Api, ApiError, Forbidden
+from pinbump.github.artifacts import newest_uploads, previous_run
+from pinbump.github.executions import last_executions
+from pinbump.github.gather import Gathering, with_deleted_tests
+from pinbump.github.planning import plan_jobs
+from pinbump.github.runner import current_run, install_pythons
+from pinbump.model.results import Run, State
+from pinbump.model.triage import Triage
+from pinbump.pipeline.earlier_runs import find_earlier
+from pinbump.pipeline.folder import RUN_FILE, TRIAGE_FILE, RunFolder, now
+from pinbump.pipeline.merge import Merged
+from pinbump.pipeline.runs import run_cell, run_matrix, write_report
+from pinbump.pipeline.scope import Request, load_scope
+from pinbump.report.markdown import render_markdown
+from pinbump.report.terminal import show_triage
+from pinbump.util import storage
+from pinbump.util.errors import Exit, PinbumpError
+from pinbump.util.text import count
+
+SUMMARY_LIMIT = 1 << 20
+
+
+def main(args: Namespace) -> int:
+    try:
+        runner.export_secrets()
+        return _STEPS[args.step](args)
+    except PinbumpError as error:
+        runner.annotate("error", str(error))
+        return error.status
+
+
+def _request(args: Namespace, *, require_all: bool) -> Request:
+    cells = [args.cell] if args.cell else []
+    return Request(
+        args.matrix, args.profile, cells, require_all=require_all, base=args.base, only_pin=bool(args.base)
+    )
+
+
+def _plan(args: Namespace) -> int:
+    prefix = f"pinbump-{args.name}-{current_run().attempt}"
+    with runner.shielded():
+        # Every cell is given a runner, so one that is "not run here" was given the wrong one.
+        jobs = plan_jobs(load_scope(_request(args, require_all=True)), args.out)
+        print(f"Planned {count(len(jobs), 'job')}")
+    runner.set_outputs(jobs=json.dumps([asdict(job) for job in jobs]), prefix=prefix)
+    return Exit.PASS
+
+
+def _cell(args: Namespace) -> int:
+    """Failed tests are the report's to judge. Only a cell that did not finish is worth a re-run."""
+    with runner.shielded():
+        matrix = Path(RunFolder(args.plan).read_run().matrix_file)
+        scope = load_scope(Request(matrix, from_run=args.plan))
+        cell = scope.cell_named(args.cell_id)
+        install_pythons([cell])
+        result, _ = run_cell(scope, cell, args.out)
+    if result.installed and args.cache_bytes and (lock := scope.locks[cell.id]):
+        folder = os.environ.get("UV_CACHE_DIR")
+        runner.set_outputs(
+            cache="save" if folder and cache.trim(Path(folder), lock, args.cache_bytes) else ""
+        )
+    finished = all(job.state in (State.COMPLETED, State.DESELECTED) for job in result.jobs)
+    return Exit.PASS if finished else Exit.INCONCLUSIVE
+
+
+def _run(args: Namespace) -> int:
+    with runner.shielded():
+        scope = load_scope(_request(args, require_all=False))
+        install_pythons(scope.cells)
+        outcome = run_matrix(scope, args.out)
+    status = _show(outcome.triage, Path())
+    return Exit.INTERRUPTED if outcome.interrupted else status
+
+
+def _previous(args: Namespace) -> int:
+    run = current_run()
+    try:
+        found = previous_run(Api.of(run), run, f"pinbump-{args.name}-report")
+        print(f"The previous report is run {found}'s." if found else "There is no previous report.")
+        runner.set_outputs(run=found or "")
+    except ApiError as error:
+        runner.annotate("warning", f"The report will have no history. {error}")
+    return Exit.PASS
+
+
+def _report(args: Namespace) -> int:
+    folder = RunFolder.at(args.out)
+    with tempfile.TemporaryDirectory(prefix="pinbump-") as scratch:
+        merged = _gather(args, RunFolder(Path(scratch).resolve()))
+        merged.copy_into(folder)
+    earlier = find_earlier([args.history], merged.run.profile)
+    return _show(write_report(merged.run, merged.results, folder, earlier), args.checkout)
+
+
+def _gather(args: Namespace, unpacked: RunFolder) -> Merged:
+    plan, run = RunFolder(args.plan.resolve()), current_run()
+    try:
+        planned = storage.read_json(plan.path / RUN_FILE, Run)
+    except storage.UnreadableFile:
+        # Still a report, so that an earlier pass does not stay on the pull request.
+        note = "The plan job left no readable plan. Its log says why"
+        return Merged(Run(now(), (), (), profile=args.profile, notes=(note,)), {}, {})
+    try:
+        jobs = Api.of(run).each(f"actions/runs/{run.id}/jobs", "jobs", filter="all")
+        executions = last_executions(jobs, args.name)
+    except ApiError as error:
+        runner.annotate("notice", f"The jobs' states are unknown. {error}")
+        executions = {}
+    uploads = newest_uploads(args.downloads, args.prefix)
+    merged = Gathering(plan, planned, uploads, executions, run.attempt, unpacked).merged()
+    return with_deleted_tests(merged, plan, args.checkout)
+
+
+def _show(triage: Triage, checkout: Path) -> Exit:
+    with runner.shielded():
+        show_triage(triage)
+    runner.add_summary(render_markdown(triage, SUMMARY_LIMIT))
+    for annotation in annotations_of(triage, checkout):
+        runner.annotate(**asdict(annotation))
+    runner.set_outputs(verdict=triage.verdict.value)
+    return triage.verdict.status
+
+
+def _post(args: Namespace) -> int:
+    """The report has given the verdict. A post that cannot be made does not change it."""
+    run, triage = current_run(), storage.read_json(args.report / TRIAGE_FILE, Triage)
+    keep, needs = (
+        (posts.keep_comment, "pull-requests") if args.step == "comment" else (posts.keep_issue, "issues")
+    )
+    if args.step == "comment" and not run.pull_request:
+        print("This run has no pull request to comment on.")
+        return Exit.PASS
+    try:
+        print(keep(Api.of(run), run, args.name, triage))
+    except Forbidden as error:
+        why = f"That takes `{needs}: write`, which a fork's token never has"
+        runner.annotate("notice", f"No {args.step} was posted; see the report's summary. {why}. {error}")
+    except ApiError as error:
+        runner.annotate("warning", f"No {args.step} was posted; see the report's summary. {error}")
+    return Exit.PASS
+
+
+def _bump(args: Namespace) -> int:
+    options = [f"--{name}={getattr(args, name)}" for name in ("channel", "matrix", "profile", "out")]
+    with runner.shielded():
+        install_pythons(load_scope(Request(args.matrix, args.profile)).cells)
+        status = cli.main(["bump", "latest", "--write", *options])
+    if (args.out / TRIAGE_FILE).is_file():
+        _show(storage.read_json(args.out / TRIAGE_FILE, Triage), Path())
+    described = (args.out / DESCRIPTION_FILE).is_file()
+    if status == Exit.PASS and described and pull_request.save_patch(args.out):
+        runner.set_outputs(changed="true")
+    return status
+
+
+def _propose(args: Namespace) -> int:
+    run = current_run()
+    runner.annotate("notice", pull_request.propose(Api.of(run), run, f"pinbump/{args.name}", args.bump))
+    return Exit.PASS
+
+
+_STEPS: dict[str, Callable[[Namespace], int]] = {
+    "plan": _plan,
+    "cell": _cell,
+    "run": _run,
+    "previous": _previous,
+    "report": _report,
+    "comment": _post,
+    "issue": _post,
+    "bump": _bump,
+    "propose": _propose,
+}

@@ -1,0 +1,24 @@
+"""pinbump report"""
+
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from pinbump.cli.commands.common import conclude
+from pinbump.pipeline.earlier_runs import find_earlier
+from pinbump.pipeline.folder import REPORTS, RunFolder
+from pinbump.pipeline.merge import merge
+from pinbump.pipeline.runs import write_report
+from pinbump.util.errors import Exit
+
+
+def main(args: Namespace) -> Exit:
+    if args.out:
+        RunFolder.at(args.out).clear_reports()
+    merged = merge(args.folders)
+    if args.require_all:
+        merged = replace(merged, run=replace(merged.run, require_all=True, deselected_cells=()))
+    earlier = find_earlier([*args.history, *([] if args.out else [Path(REPORTS)])], merged.run.profile)
+    folder = RunFolder.at(args.out) if args.out else RunFolder.fresh(Path.cwd())
+    merged.copy_into(folder)
+    return conclude(write_report(merged.run, merged.results, folder, earlier), folder)

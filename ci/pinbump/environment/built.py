@@ -1,0 +1,64 @@
+"""A built environment, and how to start a process inside it."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pinbump.environment.bytecode import bytecode_folder
+from pinbump.environment.lock import Lock
+from pinbump.model.cells import Cell
+
+# Modules that run inside a cell. They use nothing of pinbump.
+IN_CELL = Path(__file__).parent.parent / "incell"
+
+
+def python_of(venv: Path) -> Path:
+    return venv / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+
+@dataclass(frozen=True)
+class Environment:
+    cell: Cell
+    folder: Path
+    workdir: Path
+    lock: Lock
+    cell_env: Mapping[str, str]
+
+    @property
+    def venv(self) -> Path:
+        return self.folder / "venv"
+
+    @property
+    def python(self) -> Path:
+        return python_of(self.venv)
+
+    @property
+    def compiled(self) -> Path:
+        """Compiled code of every kind. It goes when the environment does, so no torch sees another's."""
+        return self.folder / "compiled"
+
+    def variables(self, more: Mapping[str, str] | None = None) -> dict[str, str]:
+        env = dict(os.environ)
+        # Bytecode goes to pinbump's cache, so it may be written: it saves 20 s per process.
+        for name in ("PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST"):
+            env.pop(name, None)
+        env |= {
+            "VIRTUAL_ENV": str(self.venv),
+            "PYTHONPYCACHEPREFIX": str(bytecode_folder()),
+            # So that `uv run` and `pip` in a script mean this environment, and not the user's own.
+            "UV_PROJECT_ENVIRONMENT": str(self.venv),
+            "UV_NO_SYNC": "1",
+            "PIP_PYTHON": str(self.python),
+            "PYTHONHASHSEED": env.get("PYTHONHASHSEED", "0"),
+            "TORCH_EXTENSIONS_DIR": str(self.compiled / "extensions"),
+            "PINBUMP_CELL": self.cell.id,
+            "PINBUMP_ACCELERATOR": self.cell.accelerator,
+        }
+        if self.cell.accelerator == "cpu":
+            env["CUDA_VISIBLE_DEVICES"] = ""  # PyPI's torch is a CUDA build
+        env |= {**self.cell_env, **(more or {})}
+        env["PATH"] = os.pathsep.join([str(self.python.parent), env.get("PATH", os.defpath)])
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(IN_CELL)]))
+        return env

@@ -1,0 +1,1 @@
+"""`pinbump init`: a first matrix.yaml for a project."""

@@ -1,0 +1,6 @@
+"""JUnit XML, in and out."""
+
+from pinbump.jobs.junit.read import UnreadableJUnit, read_junit
+from pinbump.jobs.junit.write import render_junit
+
+__all__ = ["UnreadableJUnit", "read_junit", "render_junit"]

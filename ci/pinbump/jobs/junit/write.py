@@ -1,0 +1,63 @@
+"""Writing JUnit XML that reads back as the same results."""
+
+import json
+import re
+from collections.abc import Iterable
+
+from pinbump.model.outcomes import OBSERVATION_PREFIX, Failure, Outcome, TestResult
+
+WRITER = "pinbump"
+# XML cannot hold these even as references. Our own files spell them #x001B, and undo that when read.
+_UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]|#(?=x[0-9A-F]{4})")
+_ESCAPED = re.compile("#x([0-9A-F]{4})")
+_IN_TEXT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
+_IN_ATTRIBUTE = {**_IN_TEXT, **str.maketrans({'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})}
+
+
+def unescape(text: str) -> str:
+    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text) if "#x" in text else text
+
+
+def _escape(text: str, table: dict[int, str]) -> str:
+    return _UNWRITABLE.sub(lambda match: f"#x{ord(match[0]):04X}", text).translate(table)
+
+
+def _tag(tag: str, body: str = "", /, **attributes: object) -> str:
+    pairs = "".join(f' {name}="{_escape(str(value), _IN_ATTRIBUTE)}"' for name, value in attributes.items())
+    return f"<{tag}{pairs}>{body}</{tag}>" if body else f"<{tag}{pairs}/>"
+
+
+def render_junit(suite: str, tests: Iterable[TestResult]) -> str:
+    """A JUnit document, to be saved as UTF-8, that `read_junit` reads back as the same results."""
+    tests = tuple(tests)
+    body = _tag(
+        "testsuite",
+        "\n" + "".join(map(_render_case, tests)),
+        name=suite,
+        tests=len(tests),
+        failures=sum(test.outcome is Outcome.FAILED for test in tests),
+        errors=0,
+        skipped=sum(test.outcome is Outcome.SKIPPED for test in tests),
+        time=f"{sum(test.seconds for test in tests):.3f}",
+    )
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{_tag("testsuites", body, writer=WRITER)}\n'
+
+
+def _render_case(test: TestResult) -> str:
+    properties = {OBSERVATION_PREFIX + name: json.dumps(value) for name, value in test.observations.items()}
+    properties |= {"pinbump:nodeid": test.nodeid, "pinbump:worker": test.worker}
+    properties["pinbump:cold"] = "true" if test.cold else ""
+    listed = "".join(_tag("property", name=name, value=value) for name, value in properties.items() if value)
+    body = _tag("properties", listed) if listed else ""
+    tag = "flakyFailure" if test.outcome is Outcome.FLAKY else "failure"
+    for failure in test.failures or ((Failure("failed"),) if test.outcome is Outcome.FAILED else ()):
+        crash = {"crash": "true"} if failure.crash else {}
+        body += _tag(
+            tag, _escape(failure.text, _IN_TEXT), message=failure.message, type=failure.type, **crash
+        )
+    if test.outcome is Outcome.SKIPPED:
+        body += _tag("skipped", message=test.skip_reason)
+    case = _tag("testcase", body, classname=test.classname, name=test.name, time=test.seconds) + "\n"
+    if test.outcome is Outcome.FLAKY and not test.failures:  # as pytest-rerunfailures does: an empty attempt
+        return _tag("testcase", classname=test.classname, name=test.name, time=0) + "\n" + case
+    return case

@@ -1,0 +1,91 @@
+"""Running a job of any kind."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from pinbump.environment.built import Environment
+from pinbump.environment.bytecode import prepare_bytecode
+from pinbump.environment.lock import notes_of
+from pinbump.environment.probe import IMPORT_TIME_LIMIT
+from pinbump.jobs.command_job import failure_of, run_command, single_test
+from pinbump.jobs.disk import unless_disk_was_full
+from pinbump.jobs.leftovers import Leftovers
+from pinbump.jobs.pytest_job import run_pytest
+from pinbump.model.results import Fault, JobResult, State
+from pinbump.model.settings import COMPANIONS_JOB, Matrix, Suite
+from pinbump.util import process
+from pinbump.util.platforms import find_compiler
+
+NO_COMPILER = "the aoti suite needs a C++ compiler. Install one, name it in CXX, or leave the suite out"
+
+
+def lacks_compiler(suite: Suite, cell_env: Mapping[str, str]) -> bool:
+    return (suite.kind, suite.name) == ("builtin", "aoti") and not find_compiler(
+        {**os.environ, **cell_env, **suite.env}
+    )
+
+
+def companions_of(environment: Environment) -> list[str]:
+    return [entry["name"] for entry in environment.lock.held if notes_of(entry).get("companion")]
+
+
+def run_job(
+    matrix: Matrix,
+    name: str,
+    environment: Environment,
+    log: process.Log,
+    *,
+    keyword: str = "",
+    select: Sequence[str] | None = None,
+    workers: int | None = None,
+    say: Callable[[str], None] = lambda doing: None,
+) -> JobResult:
+    """`select` narrows a pytest suite to some node ids. Other kinds can only run whole.
+
+    `workers` is this job's share of the machine, for a suite that leaves the number to pinbump.
+    """
+    started = time.monotonic()
+    suite = next((suite for suite in matrix.suites if suite.name == name), None)
+    if name == COMPANIONS_JOB:
+        job = _import_companions(environment, log)
+    elif suite is None or (suite.kind == "command" and keyword):
+        job = JobResult(name, State.DESELECTED)
+    elif lacks_compiler(suite, environment.cell_env):
+        job = JobResult(name, State.SETUP_FAILED, fault=Fault.said(NO_COMPILER))
+    else:
+        shared = suite.kind != "builtin" and environment.workdir == matrix.project.resolve()
+        leftovers = Leftovers(environment, name) if shared and matrix.checkout == "auto" else None
+        prepare_bytecode(environment.venv)
+        with _empty_compile_caches(environment) as cold:
+            if suite.kind == "command":
+                job = run_command(suite, cold, log)
+            else:
+                suite = replace(suite, workers=workers) if suite.workers is None else suite
+                job = run_pytest(matrix, suite, cold, log, keyword=keyword, select=select, say=say)
+        job = leftovers.check(job) if leftovers else job
+    job = unless_disk_was_full(job, environment)
+    return replace(job, seconds=max(0.01, round(time.monotonic() - started, 2)))
+
+
+@contextlib.contextmanager
+def _empty_compile_caches(environment: Environment) -> Iterator[Environment]:
+    """A fault in compiling would otherwise show once, and then pass for flaky."""
+    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as folder:
+        caches = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TRITON_CACHE_DIR": f"{folder}/triton"}
+        yield replace(environment, cell_env={**caches, **environment.cell_env})
+
+
+def _import_companions(environment: Environment, log: process.Log) -> JobResult:
+    """Some companions declare no torch requirement, so only an import shows that they fit."""
+    tests = []
+    for name in ("torch", *companions_of(environment)):
+        command = [str(environment.python), "-m", "pinbump_import", name]
+        finished = process.run(
+            command, cwd=environment.workdir, env=environment.variables(), log=log, timeout=IMPORT_TIME_LIMIT
+        )
+        tests.append(single_test(("import", name), failure_of(finished, IMPORT_TIME_LIMIT)))
+    return JobResult(COMPANIONS_JOB, State.COMPLETED, tuple(tests))

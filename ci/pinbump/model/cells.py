@@ -1,0 +1,51 @@
+"""Pins and cells."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+CHANNELS = ("release", "test", "nightly", "pypi")
+CHANNEL_ALIASES = {"stable": "release", "rc": "test", "nightlies": "nightly"}
+LATEST = "latest"
+
+
+Role = Literal["baseline", "candidate"]
+
+
+def check_name(name: str) -> None:
+    """Cell ids and suite names become paths, and stored ones may come from anywhere."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", name):
+        raise ValueError(f"{name!r} cannot name a cell or a suite")
+
+
+@dataclass(frozen=True)
+class Companion:
+    name: str
+    version: str = LATEST
+    channel: str = ""  # torch's own, unless given
+    wheel: str = ""
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A choice of torch: `latest`, an exact version or a range on a channel, or a local wheel."""
+
+    label: str  # its part of a cell id
+    channel: str
+    torch: str
+    wheel: str = ""
+    companions: tuple[Companion, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cell:
+    id: str
+    role: Role
+    pin: Pin
+    accelerator: str
+    python: str
+    os: str = ""  # empty when the matrix names none: any machine will do
+    baseline: str = ""  # for a candidate, the id of the cell it is compared with
+
+    def __post_init__(self) -> None:
+        check_name(self.id)

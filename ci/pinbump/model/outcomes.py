@@ -1,0 +1,57 @@
+"""What happened to one test, whichever runner reported it."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+# A test records an observation as a property whose name starts with this.
+OBSERVATION_PREFIX = "observe:"
+OUTPUT_TYPE = "output"  # the type of a failure whose text is merely what the test printed
+RUNNER_TYPE = "pinbump"  # of a failure in pinbump's own words, whose message is the whole cause
+
+Observed = str | int | float | tuple[str, ...]
+TestKey = tuple[str, str]
+
+
+class Outcome(str, Enum):
+    PASSED = "passed"
+    FLAKY = "flaky"  # failed, then passed on the runner's own rerun
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """One failure or error, split as JUnit splits it."""
+
+    message: str
+    text: str = ""
+    type: str = ""
+    crash: bool = False  # the process died; no rerun can excuse this
+    subtest: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class TestResult:
+    """One test of one job. A collection error has no classname, and the dotted module as its name."""
+
+    __test__ = False
+
+    classname: str
+    name: str
+    outcome: Outcome
+    failures: tuple[Failure, ...] = ()  # for a flaky test, those of its failed attempts
+    seconds: float = 0.0
+    skip_reason: str = ""
+    nodeid: str = ""  # what pytest needs to run it again; empty for other runners
+    worker: str = ""
+    cold: bool = False  # it paid for heavy imports, so its time says little
+    observations: dict[str, Observed] = field(default_factory=dict)
+    skipped_subtests: int = 0
+
+    @property
+    def key(self) -> TestKey:
+        return (self.classname, self.name)
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome in (Outcome.PASSED, Outcome.FLAKY)

@@ -1,0 +1,133 @@
+"""What a run plans and what each cell reports back. These values are stored as JSON."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from pinbump.model.cells import Cell, check_name
+from pinbump.model.outcomes import RUNNER_TYPE, Failure, TestResult
+from pinbump.model.settings import Policy
+
+
+class State(str, Enum):
+    """How a job ended. `completed` says that its tests ran, not that they passed."""
+
+    COMPLETED = "completed"
+    DESELECTED = "deselected"
+    NOT_RUN_HERE = "not_run_here"
+    PENDING = "pending"
+    AWAITING_APPROVAL = "awaiting_approval"
+    CANCELLED = "cancelled"
+    MISSING = "missing"
+    UNREADABLE = "unreadable"
+    UNAVAILABLE = "unavailable"
+    SETUP_FAILED = "setup_failed"
+    TIMED_OUT = "timed_out"
+    CRASHED = "crashed"
+
+    @property
+    def words(self) -> str:
+        return self.value.replace("_", " ")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a job did not complete, or its cell could not be set up."""
+
+    failure: Failure
+    # True for the project's own build, import or crash; False for the network, the disk or the machine.
+    in_project: bool = False
+
+    @classmethod
+    def said(cls, message: str, text: str = "", *, in_project: bool = False) -> "Fault":
+        return cls(own_failure(message, text), in_project)
+
+
+def own_failure(message: str, text: str = "", *, crash: bool = False) -> Failure:
+    """A failure in pinbump's words. Its cause is its message; the text is only context."""
+    return Failure(message, text, type=RUNNER_TYPE, crash=crash)
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """Tests of a candidate's job, run again in a fresh process to confirm what they showed."""
+
+    on_baseline: bool
+    in_context: bool  # after the tests that ran before them, and not on their own
+    tests: tuple[TestResult, ...] = ()
+
+
+@dataclass(frozen=True)
+class JobResult:
+    suite: str
+    state: State
+    tests: tuple[TestResult, ...] = ()  # in the order in which they ran
+    fault: Fault | None = None
+    reruns: tuple[Rerun, ...] = ()
+    deprecations: tuple[str, ...] = ()
+    deleted: tuple[tuple[str, str], ...] = ()  # tests of the merge base that the change removed
+    seconds: float = 0.0
+    exit_status: int = 0  # of a command that writes JUnit
+    junit_files: int = 0
+    reused_from: str = ""  # when it really ran, if that was in an earlier run
+    unconfirmed: bool = False  # a candidate's job, until its reruns and the check of a reused baseline
+
+    def __post_init__(self) -> None:
+        check_name(self.suite)
+
+
+@dataclass(frozen=True)
+class Revision:
+    commit: str = ""
+    uncommitted: str = ""  # a digest of the edits and untracked source files, if there are any
+    merge_base: str = ""
+
+
+@dataclass(frozen=True)
+class Run:
+    """Everything that a report needs to know beyond the results."""
+
+    started: str
+    cells: tuple[Cell, ...]
+    suites: tuple[str, ...]
+    deselected_cells: tuple[str, ...] = ()
+    filters: tuple[str, ...] = ()
+    require_all: bool = False
+    policy: Policy = field(default_factory=Policy)
+    revision: Revision = field(default_factory=Revision)
+    matrix_file: str = "matrix.yaml"
+    profile: str = ""
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        baselines = {cell.id for cell in self.cells if cell.role == "baseline"}
+        if any(cell.role == "candidate" and cell.baseline not in baselines for cell in self.cells):
+            raise ValueError("a candidate's baseline is not among the cells")
+        for suite in self.suites:
+            check_name(suite)
+
+
+@dataclass(frozen=True)
+class Installed:
+    """What the probe found in a ready environment."""
+
+    torch: str
+    torch_sha256: str
+    torch_commit: str = ""
+    packages: dict[str, str] = field(default_factory=dict)
+    overridden: tuple[str, ...] = ()
+    reused: bool = False
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """One self-contained file: any set of these can be merged into a report."""
+
+    cell: Cell
+    run: Run
+    jobs: tuple[JobResult, ...]
+    installed: Installed | None = None
+    updated: str = ""
+    seconds: dict[str, float] = field(default_factory=dict)  # by stage
+
+    def job(self, suite: str) -> JobResult | None:
+        return next((job for job in self.jobs if job.suite == suite), None)

@@ -1,0 +1,114 @@
+"""What a matrix says, as frozen values."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import date
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal
+
+from pinbump.model.cells import Cell
+
+BUILTIN_SUITES = ("export", "aoti", "tosa")
+COMPANIONS_JOB = "companions"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One line of `install`."""
+
+    requirements: tuple[str, ...] = ()  # as lines of a requirements file
+    no_deps: bool = False
+    isolated: bool = True
+    config_settings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    kind: Literal["builtin", "pytest", "command"]
+    arguments: tuple[str, ...] = ()
+    junit: str = ""
+    timeout: float = 600  # for one test; a command is one test
+    job_timeout: float = 6 * 3600
+    workers: int | None = 1  # None: as many as the machine suits
+    env: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Known:
+    """An accepted failure or outage. It covers what matches all of its patterns."""
+
+    link: str
+    expires: date
+    test: str = ""
+    cause: str = ""
+    cell: str = ""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What blocks a bump, beyond new failures, and what is excused."""
+
+    known: tuple[Known, ...] = ()
+    flaky_blocks: bool = False
+    blocking_observations: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Indexes:
+    pytorch: str = "https://download.pytorch.org/whl"
+    pypi: str = ""  # the user's mirror, or else PyPI
+    timeout: float = 20
+
+
+@dataclass(frozen=True)
+class PinPattern:
+    regex: re.Pattern[str]  # its group `version`, or else its first, is the pin
+    package: str = "torch"
+    files: tuple[str, ...] = ("*",)
+
+
+@dataclass(frozen=True)
+class PinSettings:
+    patterns: tuple[PinPattern, ...] = ()
+    ignore: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Matrix:
+    path: Path
+    profile: str
+    cells: tuple[Cell, ...]  # each baseline stands before its candidates
+    cell_env: dict[str, dict[str, str]]  # apart from Cell, which is stored: values may be secret
+    install: tuple[Step, ...]
+    suites: tuple[Suite, ...]
+    indexes: Indexes
+    policy: Policy
+    reruns: int
+    tier: str
+    checkout: str
+    models: tuple[str, ...]
+    shims: tuple[str, ...]
+    installs_executorch: bool
+    pins: PinSettings
+    after_bump: tuple[tuple[str, ...], ...]
+    runners: tuple[tuple[str, tuple[str, ...]], ...]  # a pattern, and the labels of its runner
+
+    @property
+    def project(self) -> Path:
+        return self.path.parent
+
+    @property
+    def builtin_suites(self) -> list[str]:
+        return [suite.name for suite in self.suites if suite.kind == "builtin"]
+
+    def cell(self, cell_id: str) -> Cell:
+        return next(cell for cell in self.cells if cell.id == cell_id)
+
+    def runner_of(self, cell: Cell) -> tuple[str, ...]:
+        for pattern, labels in self.runners:
+            if any(fnmatchcase(name, pattern) for name in (cell.id, cell.accelerator, cell.os)):
+                return labels
+        return ()

@@ -1,0 +1,184 @@
+"""The outcome of triage. triage.json is this, and every other report is drawn from it."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal
+
+from pinbump.model.results import Installed, Revision, State
+from pinbump.model.settings import Known
+from pinbump.util.errors import Exit
+
+
+class Verdict(str, Enum):
+    PASS = "pass"
+    INCONCLUSIVE = "inconclusive"
+    REGRESSION = "regression"
+
+    @property
+    def status(self) -> Exit:
+        return Exit[self.name]
+
+
+class Category(str, Enum):
+    NEW = "new"
+    CHANGED = "changed"
+    UNCLASSIFIED = "unclassified"
+    LOST = "lost"
+    FLAKY = "flaky"
+    BROKEN_TRUNK = "broken_trunk"
+    FIXED = "fixed"
+    DELETED = "deleted"
+
+    @property
+    def words(self) -> str:
+        return self.value.replace("_", " ")
+
+    @property
+    def effect(self) -> Verdict:
+        if self in (Category.NEW, Category.CHANGED):
+            return Verdict.REGRESSION
+        return Verdict.INCONCLUSIVE if self in (Category.UNCLASSIFIED, Category.LOST) else Verdict.PASS
+
+
+def worst(*verdicts: Verdict) -> Verdict:
+    return max(verdicts, key=list(Verdict).index, default=Verdict.PASS)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A test that has a category, in one job."""
+
+    job: str
+    classname: str
+    name: str
+    category: Category
+    cell: str
+    suite: str
+    cause: str  # the id of its group
+    nodeid: str = ""
+    note: str = ""
+    known: str = ""  # the link of the entry that excuses it
+
+    @property
+    def label(self) -> str:
+        return self.nodeid or "::".join(filter(None, (self.classname, self.name)))
+
+
+@dataclass(frozen=True)
+class Group:
+    """Tests that share a cause and a section of the report."""
+
+    id: str
+    section: Category  # changed tests stand with the new ones
+    headline: str
+    cells: tuple[str, ...]
+    suites: tuple[str, ...]
+    tests: tuple[int, ...]  # places in Triage.tests
+    trace: str = ""
+    baseline_headline: str = ""
+    baseline_trace: str = ""
+    only_on: str = ""
+    repro: str = ""
+    known: str = ""
+    first_seen: str = ""
+    last_passed: str = ""
+    blocks: bool = False  # though its section does not, as the matrix can make flaky tests do
+
+    @property
+    def effect(self) -> Verdict:
+        if self.known:
+            return Verdict.PASS
+        return Verdict.REGRESSION if self.blocks else self.section.effect
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something wrong with whole jobs, or with the run."""
+
+    effect: Verdict
+    headline: str
+    cells: tuple[str, ...] = ()
+    suites: tuple[str, ...] = ()
+    state: State | None = None
+    trace: str = ""
+    known: str = ""
+
+
+@dataclass(frozen=True)
+class Square:
+    """One job in the grid."""
+
+    suite: str
+    state: State
+    effect: Verdict | None  # None: it counts for nothing, or is a baseline that ran
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    categories: dict[Category, int] = field(default_factory=dict)
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Row:
+    cell: str
+    role: str
+    squares: tuple[Square, ...]
+    installed: Installed | None = None
+    # Each package whose version is not the baseline's, with both versions.
+    differences: dict[str, tuple[str, str]] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """An observation that is not what it was on the baseline."""
+
+    name: str
+    change: str
+    cells: tuple[str, ...]
+    tests: tuple[str, ...] = ()
+    blocks: bool = False
+
+
+@dataclass(frozen=True)
+class KnownUse:
+    entry: Known
+    status: Literal["active", "expired", "unused"]
+    matches: int
+
+
+@dataclass(frozen=True)
+class PastRun:
+    started: str
+    verdict: Verdict
+    torch: tuple[str, ...] = ()  # the candidates' versions
+
+
+@dataclass(frozen=True)
+class Since:
+    """What changed since the previous run."""
+
+    previous: PastRun
+    appeared: tuple[str, ...] = ()
+    gone: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Triage:
+    verdict: Verdict
+    sentence: str
+    suites: tuple[str, ...]
+    grid: tuple[Row, ...]
+    causes: tuple[Group, ...]
+    problems: tuple[Problem, ...]
+    tests: tuple[Entry, ...]
+    observations: tuple[Difference, ...] = ()
+    known: tuple[KnownUse, ...] = ()
+    notes: tuple[str, ...] = ()
+    started: str = ""
+    profile: str = ""
+    partial: bool = False
+    complete: bool = False  # every planned job ran, unfiltered
+    revision: Revision = field(default_factory=Revision)
+    since: Since | None = None
+    history: tuple[PastRun, ...] = ()

@@ -1,0 +1,136 @@
+"""The folder that holds a run: its plan, each cell's files, and the reports."""
+
+import contextlib
+import itertools
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+
+import filelock
+
+from pinbump.environment.lock import LOCK_FILE, Lock
+from pinbump.jobs.junit import render_junit
+from pinbump.model.results import CellResult, JobResult, Run
+from pinbump.model.triage import Triage
+from pinbump.report.html import render_html
+from pinbump.report.markdown import render_markdown
+from pinbump.util import storage
+from pinbump.util.errors import InputError
+
+RUN_FILE, RESULT_FILE, TRIAGE_FILE = "run.json", "result.json", "triage.json"
+RESUME_FILE = "resume.json"
+REPORTS, LATEST = "reports", "latest"
+_REPORT_FILES = (TRIAGE_FILE, "triage.md", "triage.html")
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="microseconds")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def at(cls, path: Path) -> "RunFolder":
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{path} cannot be the output folder: {error.strerror}.") from None
+        return cls(path.resolve())
+
+    @classmethod
+    def fresh(cls, project: Path) -> "RunFolder":
+        """A new folder under reports/, which reports/latest then leads to."""
+        if not (project / REPORTS).exists():
+            storage.write_text(cls.at(project / REPORTS).path / ".gitignore", f"/{LATEST}\n/.gitignore\n")
+        reports, stamp = cls.at(project / REPORTS).path, f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}"
+        for number in itertools.count(1):
+            with contextlib.suppress(FileExistsError):
+                (path := reports / (stamp if number == 1 else f"{stamp}-{number}")).mkdir()
+                break
+        storage.write_text(path / ".gitignore", "*\n")
+        _link(reports / LATEST, path)
+        return cls(path)
+
+    def cell(self, cell_id: str) -> Path:
+        return self.path / "cells" / cell_id
+
+    def log(self, cell_id: str, name: str) -> Path:
+        return self.cell(cell_id) / "logs" / f"{name}.log"
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Two runs in one folder would each report the other's results."""
+        path = storage.cache_folder() / "running" / f"{storage.short_hash(str(self.path))}.lock"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(path).acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"another run is writing to {self.path}. Wait for it, or name another --out."
+            ) from None
+        with held:
+            yield
+
+    def clear_reports(self) -> None:
+        for name in _REPORT_FILES:
+            (self.path / name).unlink(missing_ok=True)
+
+    def clear(self, cell_ids: Iterable[str]) -> None:
+        """What an earlier run left here must not be taken for this one's."""
+        self.clear_reports()
+        (self.path / RESUME_FILE).unlink(missing_ok=True)
+        for cell_id in cell_ids:
+            shutil.rmtree(self.cell(cell_id), ignore_errors=True)
+
+    def stored_cells(self) -> list[str]:
+        return sorted(path.parent.name for path in self.path.glob(f"cells/*/{RESULT_FILE}"))
+
+    def write_run(self, run: Run) -> None:
+        storage.write_text(self.path / RUN_FILE, storage.to_json(run))
+
+    def read_run(self) -> Run:
+        if not (self.path / RUN_FILE).is_file():
+            raise InputError(f"{self.path} is not the folder of a run: it has no {RUN_FILE}.")
+        return storage.read_json(self.path / RUN_FILE, Run)
+
+    def write_result(self, result: CellResult) -> None:
+        storage.write_text(self.cell(result.cell.id) / RESULT_FILE, storage.to_json(result, compact=True))
+
+    def read_result(self, cell_id: str) -> CellResult | None:
+        with contextlib.suppress(storage.UnreadableFile):
+            return storage.read_json(self.cell(cell_id) / RESULT_FILE, CellResult)
+        return None
+
+    def write_junit(self, cell_id: str, job: JobResult) -> None:
+        storage.write_text(
+            self.cell(cell_id) / "junit" / f"{job.suite}.xml", render_junit(job.suite, job.tests)
+        )
+
+    def write_lock(self, cell_id: str, lock: Lock, project: Path) -> None:
+        lock.write(self.cell(cell_id) / LOCK_FILE, project)
+
+    def read_lock(self, cell_id: str) -> Lock | None:
+        path = self.cell(cell_id) / LOCK_FILE
+        return Lock.read(path) if path.exists() else None
+
+    def write_reports(self, triage: Triage) -> None:
+        storage.write_text(self.path / "triage.md", render_markdown(triage))
+        storage.write_text(self.path / "triage.html", render_html(triage))
+        storage.write_text(self.path / TRIAGE_FILE, storage.to_json(triage))
+
+
+def _link(link: Path, target: Path) -> None:
+    # A real folder of that name is the user's, and is left alone.
+    with contextlib.suppress(OSError):
+        link.unlink(missing_ok=True)
+        if sys.platform == "win32":
+            import _winapi
+
+            _winapi.CreateJunction(str(target), str(link))  # unlike a symlink, it needs no privilege
+        else:
+            link.symlink_to(target.name, target_is_directory=True)

@@ -1,0 +1,132 @@
+"""Merging what several machines, or several attempts, left of one run."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pinbump.model.results import CellResult, JobResult, Revision, Run, State
+from pinbump.pipeline.folder import RESULT_FILE, RUN_FILE, RunFolder
+from pinbump.triage.judge import LEFT_OUT
+from pinbump.triage.matrix_run import stand_in
+from pinbump.util import storage
+from pinbump.util.errors import InputError
+
+
+@dataclass(frozen=True)
+class Merged:
+    run: Run
+    results: dict[str, CellResult]
+    sources: dict[str, list[Path]]  # the folders that each cell's result came from, the newest last
+
+    def copy_into(self, folder: RunFolder) -> None:
+        """Gather the logs and locks, so that the report's links and repro lines work."""
+        folder.write_run(self.run)
+        for cell_id, sources in self.sources.items():
+            for source in (each for each in sources if each != folder.cell(cell_id)):
+                for file in (
+                    *source.glob("logs/*.log"),
+                    *source.glob("junit/*.xml"),
+                    *source.glob("pylock.toml"),
+                ):
+                    # A link in a downloaded artifact could lead to any file on this machine.
+                    if file.resolve() == file and file.is_file():
+                        (target := folder.cell(cell_id) / file.relative_to(source)).parent.mkdir(
+                            parents=True, exist_ok=True
+                        )
+                        shutil.copyfile(file, target)
+        for result in self.results.values():
+            folder.write_result(result)
+
+
+def merge(folders: Sequence[Path]) -> Merged:
+    runs: list[Run] = []
+    attempts: dict[str, list[tuple[CellResult, Path]]] = {}
+    unreadable: dict[Path, str] = {}
+    for file in _files(folders):
+        try:
+            if file.name == RUN_FILE:
+                runs.append(storage.read_json(file, Run))
+            else:
+                result = storage.read_json(file, CellResult)
+                runs.append(result.run)
+                attempts.setdefault(result.cell.id, []).append((result, file.parent))
+        except storage.NewerFormat:
+            raise
+        except storage.UnreadableFile as error:
+            unreadable[file] = str(error)
+    if not runs:
+        raise storage.UnreadableFile(
+            next(iter(unreadable.values()), f"no {RESULT_FILE} in {', '.join(map(str, folders))}")
+        )
+    run = _merge_runs(runs)
+    for cell_id, found in attempts.items():
+        if len(profiles := sorted({result.run.profile or "(none)" for result, _ in found})) > 1:
+            raise InputError(
+                f"{cell_id} has results of several profiles: {', '.join(profiles)}. Report each apart."
+            )
+        found.sort(
+            key=lambda attempt: (
+                attempt[0].installed is not None or _was_tried(attempt[0]),
+                attempt[0].updated,
+            )
+        )
+    results = {
+        cell_id: _merge_attempts([result for result, _ in found]) for cell_id, found in attempts.items()
+    }
+    notes = []
+    for file, why in unreadable.items():
+        # Nobody can tell whether the damaged file was the newest attempt, so it is not passed over.
+        cells = [cell for cell in run.cells if cell.id == file.parent.name and file.name == RESULT_FILE]
+        results |= {cell.id: stand_in(cell, run, State.UNREADABLE, why) for cell in cells}
+        notes += [] if cells else [why]
+    sources = {cell_id: [path for _, path in found] for cell_id, found in attempts.items()}
+    return Merged(replace(run, notes=(*run.notes, *notes)), results, sources)
+
+
+def _files(folders: Sequence[Path]) -> list[Path]:
+    files = []
+    for folder in folders:
+        if not folder.exists():
+            raise InputError(f"{folder}: no such folder.")
+        found = (
+            [folder]
+            if folder.is_file()
+            else [f for name in (RUN_FILE, RESULT_FILE) for f in folder.resolve().rglob(name)]
+        )
+        files += [file.resolve() for file in found if file.is_file() and not file.is_symlink()]
+    return sorted(set(files))
+
+
+def _merge_runs(runs: list[Run]) -> Run:
+    runs = sorted(runs, key=lambda run: run.started)
+    cells = {cell.id: cell for run in runs for cell in run.cells}
+    selected = {cell.id for run in runs for cell in run.cells if cell.id not in run.deselected_cells}
+    return replace(
+        runs[-1],
+        started=runs[0].started,
+        cells=tuple(cells.values()),
+        suites=tuple(dict.fromkeys(suite for run in runs for suite in run.suites)),
+        deselected_cells=tuple(cell_id for cell_id in cells if cell_id not in selected),
+        filters=tuple(dict.fromkeys(each for run in runs for each in run.filters)),
+        require_all=any(run.require_all for run in runs),
+        notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
+    )
+
+
+def _was_tried(result: CellResult) -> bool:
+    return any(job.state not in LEFT_OUT for job in result.jobs)
+
+
+def _merge_attempts(attempts: list[CellResult]) -> CellResult:
+    """The newest attempt counts. An older one on the same wheel fills in the suites it left out."""
+    newest = attempts[-1]
+
+    def wheel(result: CellResult) -> tuple[str, Revision]:
+        return (result.installed.torch_sha256 if result.installed else "", result.run.revision)
+
+    def fill(job: JobResult) -> JobResult:
+        older = (result.job(job.suite) for result in reversed(attempts) if wheel(result) == wheel(newest))
+        return next((each for each in older if each and each.state not in LEFT_OUT), job)
+
+    return replace(newest, jobs=tuple(map(fill, newest.jobs)))

@@ -1,0 +1,146 @@
+"""What a run covers: the matrix after --base, --from and the filters. Checked before any download."""
+
+import fnmatch
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pinbump.environment.lock import Lock
+from pinbump.matrix.expansion import place_of
+from pinbump.matrix.load import load_matrix
+from pinbump.model.cells import Cell
+from pinbump.model.results import Run
+from pinbump.model.settings import Matrix
+from pinbump.pipeline.folder import RunFolder, now
+from pinbump.pipeline.merge_base import Base, load_base, rebased
+from pinbump.pipeline.snapshot import revision_of
+from pinbump.util.errors import InputError
+from pinbump.util.text import suggest
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for, as the command line has it."""
+
+    matrix: Path = Path("matrix.yaml")
+    profile: str = ""
+    cells: Sequence[str] = ()
+    suites: Sequence[str] = ()
+    keyword: str = ""
+    require_all: bool = False
+    from_run: Path | None = None
+    base: str = ""
+    only_pin: bool = False
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class Scope:
+    matrix: Matrix
+    run: Run
+    suites: tuple[str, ...]  # the selected ones
+    keyword: str = ""
+    base: Base | None = None
+    fresh: bool = False
+    # With --from, each cell's lock, and nothing is resolved.
+    locks: dict[str, Lock | None] = field(default_factory=dict)
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for cell in self.matrix.cells if cell.id not in self.run.deselected_cells]
+
+    def cell_named(self, cell_id: str) -> Cell:
+        ids = [cell.id for cell in self.matrix.cells]
+        if cell_id not in ids:
+            raise InputError(f"there is no cell `{cell_id}`. {suggest(cell_id, ids)}")
+        return self.matrix.cell(cell_id)
+
+    def matrix_of(self, cell: Cell) -> Matrix:
+        """Whose code, install steps and suites the cell runs."""
+        if self.base and cell.role == "baseline":
+            return replace(self.base.matrix, cell_env=self.matrix.cell_env)
+        return self.matrix
+
+
+def load_scope(request: Request) -> Scope:
+    earlier = RunFolder(request.from_run) if request.from_run else None
+    earlier_run = earlier.read_run() if earlier else None
+    matrix = load_matrix(request.matrix, request.profile or (earlier_run.profile if earlier_run else ""))
+    ref = request.base or (earlier_run.revision.merge_base if earlier_run else "")
+    if request.only_pin and not ref:
+        raise InputError("--only-pin compares this change's pin with the merge base's, so it needs --base.")
+    base = load_base(matrix, ref) if ref else None
+    if base:
+        matrix = rebased(matrix, base.matrix, only_pin=request.only_pin)
+    if not earlier or not earlier_run:
+        return scope_of(matrix, request, base)
+    cells = tuple(cell for cell in earlier_run.cells if cell.id not in earlier_run.deselected_cells)
+    known = {cell.id: cell for cell in earlier_run.cells}
+    matrix = replace(
+        matrix, cells=tuple(known.values()), cell_env={i: _env_of(matrix, c) for i, c in known.items()}
+    )
+    narrowed = [cell.id for cell in cells if cell.role == "candidate"] if earlier_run.deselected_cells else []
+    scope = scope_of(matrix, replace(request, cells=request.cells or narrowed), base)
+    run = replace(scope.run, notes=tuple(dict.fromkeys((*scope.run.notes, *earlier_run.notes))))
+    locks = {cell_id: earlier.read_lock(cell_id) for cell_id in known}
+    return replace(scope, run=run, locks=locks)
+
+
+def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scope:
+    names = tuple(suite.name for suite in matrix.suites)
+    for name in request.suites:
+        if name not in names:
+            raise InputError(f"{request.matrix} has no suite `{name}`. {suggest(name, names)}")
+    selected = select_cells(matrix, request.cells)
+    filters = [
+        *(f"--cell {shlex.quote(each)}" for each in request.cells),
+        *(f"--suite {each}" for each in request.suites),
+    ]
+    run = Run(
+        started=now(),
+        cells=matrix.cells,
+        suites=names,
+        deselected_cells=tuple(cell.id for cell in matrix.cells if cell.id not in selected),
+        filters=(*filters, *([f"-k {shlex.quote(request.keyword)}"] if request.keyword else [])),
+        require_all=request.require_all,
+        policy=matrix.policy,
+        revision=revision_of(matrix.project, base.commit if base else ""),
+        matrix_file=shown_path(matrix.path),
+        profile=matrix.profile,
+        notes=base.notes if base else (),
+    )
+    return Scope(
+        matrix,
+        run,
+        tuple(request.suites) or names,
+        request.keyword,
+        base,
+        request.fresh or bool(request.from_run),
+    )
+
+
+def select_cells(matrix: Matrix, patterns: Sequence[str]) -> set[str]:
+    """The cells that match, and the baselines that they need."""
+    ids = [cell.id for cell in matrix.cells]
+    selected = set() if patterns else set(ids)
+    for pattern in patterns:
+        if not (found := fnmatch.filter(ids, pattern.lower())):
+            raise InputError(f"`{pattern}` matches no cell of {matrix.path.name}. {suggest(pattern, ids)}")
+        selected.update(found)
+    return selected | {cell.baseline for cell in matrix.cells if cell.id in selected and cell.baseline}
+
+
+def shown_path(path: Path) -> str:
+    """Short where it can be, so that a report holds no more of this machine than it must."""
+    inside = path.resolve().is_relative_to(Path.cwd().resolve())
+    return Path(os.path.relpath(path.resolve())).as_posix() if inside else str(path)
+
+
+def _env_of(matrix: Matrix, cell: Cell) -> dict[str, str]:
+    """An earlier run's cell may have left the matrix. It then gets the variables of its place."""
+    alike = next(
+        (other.id for other in matrix.cells if place_of(other) == place_of(cell)), matrix.cells[0].id
+    )
+    return matrix.cell_env.get(cell.id, matrix.cell_env[alike])

@@ -1,0 +1,212 @@
+"""Child processes with a time limit, a bounded log, and no survivors."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TypeVar
+
+import psutil
+
+from pinbump.util import reaper
+from pinbump.util.text import Redactor
+
+T = TypeVar("T")
+LOG_LIMIT = 32 << 20
+TAIL_LIMIT = 64 << 10
+_POLL_SECONDS = 0.2
+_TICKS_PER_CENSUS = 5  # listing descendants reads every process of the machine
+_SIGNAL_MEANINGS = {
+    "SIGABRT": "aborted",
+    "SIGBUS": "bus error",
+    "SIGFPE": "arithmetic fault",
+    "SIGILL": "illegal instruction",
+    "SIGKILL": "killed, often for lack of memory",
+    "SIGSEGV": "segmentation fault",
+    "SIGTERM": "terminated",
+    "SIGTRAP": "trap",
+}
+_WINDOWS_FAULTS = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC000001D: "SIGILL", 0xC0000409: "SIGABRT"}
+
+
+_stop = threading.Event()
+
+
+@contextlib.contextmanager
+def threads(*sizes: int) -> Iterator[list[ThreadPoolExecutor]]:
+    """Pools whose work ends with the block. Only the main thread hears Ctrl-C, and this passes it on."""
+    pools = [ThreadPoolExecutor(size) for size in sizes]
+    try:
+        yield pools
+    finally:
+        _stop.set()
+        try:
+            for pool in pools:
+                pool.shutdown(wait=False, cancel_futures=True)
+            for pool in pools:
+                pool.shutdown()
+        finally:
+            _stop.clear()
+
+
+def result_of(work: "Future[T]") -> T:
+    while not wait([work], timeout=1).done:  # with a timeout, so that Windows hears Ctrl-C
+        pass
+    return work.result()
+
+
+def describe_crash(status: int) -> str:
+    """Name the signal behind an exit status, as Python (-11), a shell (139) or Windows gives it."""
+    name = _WINDOWS_FAULTS.get(status & 0xFFFFFFFF, "")
+    if not name and (status < 0 or status > 128):
+        with contextlib.suppress(ValueError):
+            name = signal.Signals(-status if status < 0 else status - 128).name
+    if name in _SIGNAL_MEANINGS:
+        return f"crashed with {name} ({_SIGNAL_MEANINGS[name]})"
+    return f"crashed with {name}" if name and status < 0 else ""
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    tail: str
+    timed_out: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0 and not self.timed_out
+
+
+class Log:
+    """One log file. Whatever enters it has its credentials masked first."""
+
+    def __init__(self, path: Path, redact: Redactor) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.path = path
+        self.redact = redact
+
+    def write(self, text: str) -> None:
+        with self.path.open("a", encoding="utf-8", errors="replace") as file:
+            file.write(self.redact(text) + "\n")
+
+
+class _Drain(threading.Thread):
+    """Copies a child's output to the log up to LOG_LIMIT, and remembers its end."""
+
+    def __init__(self, pipe: IO[bytes], log: Log) -> None:
+        super().__init__(daemon=True)
+        self._pipe, self._log = pipe, log
+        self._end = bytearray()
+        self.size = 0
+
+    def run(self) -> None:
+        pending = b""
+        with self._pipe:
+            while chunk := os.read(self._pipe.fileno(), 1 << 16):
+                self._end += chunk
+                del self._end[:-TAIL_LIMIT]
+                self.size += len(chunk)
+                if self.size > LOG_LIMIT:
+                    continue
+                # Whole lines only, so that no secret is split between two writes.
+                lines, newline, pending = (pending + chunk).rpartition(b"\n")
+                if newline:
+                    self._keep(lines)
+                if len(pending) > 1 << 20:
+                    self._keep(pending)
+                    pending = b""
+        if self.size > LOG_LIMIT:
+            self._keep(f"\n[cut: {self.size:,} bytes in all; the end follows]\n".encode() + self._end)
+        elif pending:
+            self._keep(pending)
+
+    def _keep(self, data: bytes) -> None:
+        # On a full disk the pipe must still be drained, or the child would block.
+        with contextlib.suppress(OSError):
+            self._log.write(data.decode("utf-8", "replace"))
+
+    def tail(self) -> str:
+        return self._log.redact(bytes(self._end).decode("utf-8", "replace"))
+
+
+def run(
+    command: Sequence[str | Path],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    log: Log,
+    timeout: float,
+    stalled: Callable[[], bool] = lambda: False,
+) -> Finished:
+    """Run a command to its end, its time limit, or until `stalled` says so."""
+    arguments = [str(part) for part in command]
+    log.write(f"$ {shlex.join(map(log.redact, arguments))}")
+    try:
+        child = subprocess.Popen(
+            arguments,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except OSError as error:
+        log.write(message := f"cannot start {arguments[0]}: {error.strerror}")
+        return Finished(127, message)
+    assert child.stdout is not None
+    drain = _Drain(child.stdout, log)
+    drain.start()
+    deadline = time.monotonic() + timeout
+    descendants: set[psutil.Process] = set()
+    timed_out, ticks = False, 0
+    with reaper.watching(child.pid) as watch:
+        try:
+            while not timed_out and not _ended(child):
+                if _stop.is_set():
+                    raise KeyboardInterrupt
+                if (ticks := ticks + 1) < 2 * _TICKS_PER_CENSUS or not ticks % _TICKS_PER_CENSUS:
+                    descendants = {each for each in descendants if each.is_running()} | _descendants(child)
+                    watch([descendant.pid for descendant in descendants])
+                timed_out = time.monotonic() > deadline or stalled()
+        finally:
+            _kill(child, descendants)
+            drain.join(5)
+    if timed_out:
+        log.write("[stopped: out of time]")
+    return Finished(child.returncode, drain.tail(), timed_out)
+
+
+def _ended(child: "subprocess.Popen[bytes]") -> bool:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(_POLL_SECONDS)
+    return child.returncode is not None
+
+
+def _descendants(child: "subprocess.Popen[bytes]") -> set[psutil.Process]:
+    try:
+        return set(psutil.Process(child.pid).children(recursive=True))
+    except psutil.Error:
+        return set()
+
+
+def _kill(child: "subprocess.Popen[bytes]", descendants: set[psutil.Process]) -> None:
+    # The group catches orphans. The list catches those that left the group, and serves Windows.
+    if child.returncode is None:
+        descendants = descendants | _descendants(child)
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+    for descendant in descendants:
+        with contextlib.suppress(psutil.Error):
+            descendant.kill()
+    child.kill()
+    child.wait()

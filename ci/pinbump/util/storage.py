@@ -1,0 +1,82 @@
+"""Files that are either whole or absent, and the versioned JSON that pinbump keeps."""
+
+import hashlib
+import json
+import os
+import uuid
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import platformdirs
+
+from pinbump.util.errors import Exit, PinbumpError
+
+if TYPE_CHECKING:
+    import pydantic
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+class UnreadableFile(PinbumpError):
+    """A stored file is damaged, or is in a format that this version does not know."""
+
+
+class NewerFormat(UnreadableFile):
+    status = Exit.BAD_INPUT
+
+
+def cache_folder() -> Path:
+    given = os.environ.get("PINBUMP_CACHE_DIR")
+    return Path(given).absolute() if given else platformdirs.user_cache_path("pinbump")
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        partial.write_bytes(text.encode("utf-8", "replace"))
+        partial.replace(path)
+    except OSError as error:  # a full disk's error names no file
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@cache
+def _adapter(kind: Any) -> "pydantic.TypeAdapter[Any]":
+    import pydantic  # slow to import, and listing nox's sessions needs none of it
+
+    return pydantic.TypeAdapter(kind)
+
+
+def to_json(value: object, *, compact: bool = False) -> str:
+    """A dataclass as a JSON object that leads with its format number."""
+    fields = _adapter(cast(type, type(value))).dump_python(value, mode="json", exclude_defaults=compact)
+    return json.dumps({"format": FORMAT, **fields}, indent=None if compact else 1) + "\n"
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    import pydantic
+
+    try:
+        fields = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise UnreadableFile(f"{path} cannot be read: {error}") from error
+    found = fields.get("format") if isinstance(fields, dict) else None
+    if type(found) is not int:
+        raise UnreadableFile(f"{path} has no `format` number, so pinbump did not write it")
+    if found > FORMAT:
+        raise NewerFormat(f"{path} is in format {found}; this pinbump reads up to {FORMAT}. Upgrade pinbump")
+    try:
+        return cast(T, _adapter(cast(type, kind)).validate_python(fields))
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise UnreadableFile(
+            f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        ) from error

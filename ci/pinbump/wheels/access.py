@@ -1,0 +1,167 @@
+"""How this user reaches the indexes: their mirror, proxy and certificates, and nothing else ambient."""
+
+import configparser
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit, urlunsplit
+
+import platformdirs
+import tomli
+
+from pinbump.model.settings import Indexes
+from pinbump.util.errors import InputError
+from pinbump.util.text import Redactor
+
+_CHANNEL_PATHS = {"release": "", "test": "/test", "nightly": "/nightly"}
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+
+
+@dataclass(frozen=True)
+class Access:
+    """The URLs here may hold credentials, so this value is never stored or shown."""
+
+    pytorch: str
+    pypi: str
+    timeout: float
+    ca_bundle: str = ""
+    client_cert: str = ""
+    proxy: str = ""
+    trusted_hosts: tuple[str, ...] = ()
+    logins: tuple[str, ...] = ()  # other addresses with credentials, from the install steps
+
+    def index_url(self, channel: str, accelerator: str) -> str:
+        return self.pypi if channel == "pypi" else f"{self.pytorch}{_CHANNEL_PATHS[channel]}/{accelerator}"
+
+    def with_credentials(self, url: str) -> str:
+        """Give a URL the credentials of the index on the very same scheme, host and port."""
+        parts = urlsplit(url)
+        indexes = sorted(
+            map(urlsplit, (self.pytorch, self.pypi)), key=lambda i: not parts.path.startswith(i.path)
+        )
+        for index in (*indexes, *map(urlsplit, self.logins)):
+            if (index.scheme, index.netloc.rpartition("@")[2].lower()) == (
+                parts.scheme,
+                parts.netloc.lower(),
+            ):
+                return urlunsplit(parts._replace(netloc=index.netloc))
+        return url
+
+    def redactor(self) -> Redactor:
+        ambient = (
+            value for value in os.environ.values() if re.fullmatch(r"\w+://[\w%.:~!$*+=-]+@\S+", value)
+        )
+        return Redactor([self.pytorch, self.pypi, self.proxy, *self.logins, *ambient])
+
+
+def find_access(indexes: Indexes, project: Path) -> Access:
+    try:
+        access = _read_access(indexes, project, os.environ)
+        urlsplit(access.pypi), urlsplit(access.proxy)
+    except (AttributeError, TypeError, ValueError):  # their own words could show a password
+        raise InputError(
+            "an index or proxy setting of pip or uv is malformed. Check their variables and files."
+        ) from None
+    return access
+
+
+def _read_access(indexes: Indexes, project: Path, env: Mapping[str, str]) -> Access:
+    pip, uv = _pip_settings(env), list(_uv_settings(project, env))
+    insecure = [host for settings in uv for host in settings.get("allow-insecure-host", [])]
+    certificates = (pip.get("cert"), env.get("SSL_CERT_FILE"), env.get("REQUESTS_CA_BUNDLE"))
+    has_proxy = any(name.lower() in _PROXY_VARIABLES and value for name, value in env.items())
+    uv_proxy = next((s[key] for s in uv for key in ("https-proxy", "http-proxy") if key in s), "")
+    return Access(
+        pytorch=indexes.pytorch,
+        pypi=indexes.pypi or _mirror(pip, uv, env) or _public_pypi(),
+        timeout=indexes.timeout,
+        ca_bundle=next(filter(None, certificates), ""),
+        client_cert=env.get("SSL_CLIENT_CERT") or pip.get("client-cert", ""),
+        proxy="" if has_proxy else uv_proxy or pip.get("proxy", ""),
+        trusted_hosts=(
+            *pip.get("trusted-host", "").split(),
+            *env.get("UV_INSECURE_HOST", "").split(),
+            *insecure,
+        ),
+    )
+
+
+def _public_pypi() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import, and often not needed
+
+    return PYPI_SIMPLE_ENDPOINT.rstrip("/")
+
+
+def _mirror(pip: dict[str, str], uv: list[dict[str, Any]], env: Mapping[str, str]) -> str:
+    """The user's default index. Extra indexes are left out: they are how the wrong torch gets in."""
+    named = [env.get(name, "") for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")]
+    for settings in uv:
+        defaults = (index for index in settings.get("index", []) if index.get("default"))
+        named += [f"{index.get('name', 'default')}={index.get('url', '')}" for index in defaults]
+        named += [settings.get("pip", {}).get("index-url", ""), settings.get("index-url", "")]
+    chosen = next(filter(None, [*named, pip.get("index-url")]), "").strip().rstrip("/")
+    name, url = found.groups() if (found := re.fullmatch(r"([\w.-]+)=(.+)", chosen)) else ("", chosen)
+    if url and "://" not in url:
+        return Path(url).absolute().as_uri()
+    prefix = f"UV_INDEX_{re.sub(r'[^A-Za-z0-9]', '_', name).upper()}"
+    login = [quote(env.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD")]
+    return url.replace("://", f"://{':'.join(login)}@", 1) if any(login) and "@" not in url else url
+
+
+def _pip_settings(env: Mapping[str, str]) -> dict[str, str]:
+    name = "pip.ini" if sys.platform == "win32" else "pip.conf"
+    site = platformdirs.site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep)
+    user = [
+        Path.home() / ".pip",
+        Path.home() / ".config/pip",
+        platformdirs.user_config_path("pip", False, roaming=True),
+    ]
+    files = [Path(str(folder), name) for folder in (*site, "/etc", *user, sys.prefix)]
+    if given := env.get("PIP_CONFIG_FILE"):
+        files = [] if given == os.devnull else [*files, Path(given)]
+    parser = configparser.RawConfigParser()
+    try:
+        parser.read(files, encoding="utf-8-sig")
+    except (configparser.Error, UnicodeError) as error:
+        file = getattr(error, "source", "a pip configuration file")
+        raise InputError(f"{file} cannot be parsed, and it may name your mirror. Mend it.") from None
+    settings = {
+        key: value
+        for section in ("global", "install")
+        if section in parser
+        for key, value in parser.items(section)
+    }
+    settings |= {key[4:].lower(): value for key, value in env.items() if key.startswith("PIP_") and value}
+    return {key.replace("_", "-"): value for key, value in settings.items()}
+
+
+def _uv_settings(project: Path, env: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    """uv's configuration files, the one that wins first."""
+    if env.get("UV_NO_CONFIG", "").lower() in ("1", "true"):
+        return
+    if given := env.get("UV_CONFIG_FILE"):
+        yield _toml(Path(given))
+        return
+    for folder in (project, *project.parents):
+        if settings := _toml(folder / "uv.toml") or _toml(folder / "pyproject.toml").get("tool", {}).get(
+            "uv"
+        ):
+            yield settings
+            break
+    user = env.get("APPDATA") or env.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    system = env.get("PROGRAMDATA") or env.get("XDG_CONFIG_DIRS") or "/etc/xdg"
+    for base in (user, *system.split(os.pathsep), "/etc"):
+        yield _toml(Path(base, "uv", "uv.toml"))
+
+
+def _toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomli.loads(path.read_text("utf-8-sig"))
+    except OSError:
+        return {}
+    except ValueError as error:
+        raise InputError(f"{path}: {error}. It may name your mirror, so mend it first.") from None
