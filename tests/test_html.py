@@ -18,9 +18,9 @@ from pinbump.model.settings import Known
 from pinbump.model.triage import (
     Category,
     Difference,
-    Entry,
     Group,
     KnownUse,
+    ListedTest,
     PastRun,
     Problem,
     Row,
@@ -47,7 +47,7 @@ HOSTILE = (
 
 
 def entry(name, category=Category.NEW, cell=CPU, suite="export"):
-    return Entry(f"{cell}/{suite}", "test_ops", name, category, cell, suite, "", f"test_ops.py::{name}")
+    return ListedTest(f"{cell}/{suite}", "test_ops", name, category, cell, suite, "", f"test_ops.py::{name}")
 
 
 def row(cell, role, torch, export, aoti, **more):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinbump.matrix.load import load_matrix
-from pinbump.model.settings import Step
+from pinbump.model.settings import InstallStep
 from pinbump.util.errors import InputError
 from support.project import REPOSITORY
 from support.wheels import PY
@@ -97,9 +97,9 @@ install:
   - --no-deps './a b' six
 """
     assert load(LEAST + steps).install == (
-        Step(('numpy >= 2; python_version > "3.9"',)),
-        Step(("-e .[test]",), isolated=False, config_settings=("a=b",)),
-        Step(("./a b", "six"), no_deps=True),
+        InstallStep(('numpy >= 2; python_version > "3.9"',)),
+        InstallStep(("-e .[test]",), isolated=False, config_settings=("a=b",)),
+        InstallStep(("./a b", "six"), no_deps=True),
     )
 
 

@@ -71,7 +71,7 @@ def survey(tmp_path):
     ],
 )
 def test_live_pin(survey, file, text, expected):
-    live = [pin for pin in survey({file: text}).pins if pin.live and pin.kind != "reference"]
+    live = [pin for pin in survey({file: text}).mentions if pin.live and pin.kind != "reference"]
     assert [f"{pin.package} {pin.kind} {pin.value}" for pin in live] == [expected]
 
 
@@ -108,7 +108,7 @@ def test_live_pin(survey, file, text, expected):
 )
 def test_other_versions_are_not_drift(survey, file, text, role):
     found = survey({**MAIN, file: text})
-    assert {pin.role for pin in found.pins if pin.file == file} == {role}
+    assert {pin.role for pin in found.mentions if pin.file == file} == {role}
     assert not found.drift
     assert found.current("torch") == ("2.12.0", "pypi")
 
@@ -125,7 +125,7 @@ def test_other_versions_are_not_drift(survey, file, text, role):
     ],
 )
 def test_lookalikes_are_not_pins(survey, text):
-    assert survey({"a.sh": text}).pins == ()
+    assert survey({"a.sh": text}).mentions == ()
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_only_the_baseline_of_a_matrix_is_a_pin(survey):
         "profiles:\n  old: {baseline: {torch: 2.8.0}}\n"
     )
     found = survey({"matrix.yaml": matrix})
-    assert [pin.line for pin in found.pins] == [1, 1]
+    assert [pin.line for pin in found.mentions] == [1, 1]
     assert found.current("torch") == ("2.10", "test")
 
 
@@ -220,21 +220,21 @@ def test_files_of_others_are_not_read(survey):
     stale = "torch==2.1.0"
     files = {"env/pyvenv.cfg": "", "out/triage.json": "{}", "sub/.git": ""}
     files |= {f"{folder}/a.txt": stale for folder in ("env", "out/cells", "sub", "reports/x", "third_party")}
-    assert [pin.file for pin in survey({**MAIN, **files, "a.bin": f"\0\1\n{stale}"}).pins] == list(MAIN)
+    assert [pin.file for pin in survey({**MAIN, **files, "a.bin": f"\0\1\n{stale}"}).mentions] == list(MAIN)
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_files_that_git_ignores_are_not_read(survey, tmp_path):
     subprocess.run(["git", "init", "-q", str(tmp_path)], check=True)
     found = survey({**MAIN, ".gitignore": "out/\n", "out/requirements.txt": "torch==2.1.0"})
-    assert [pin.file for pin in found.pins] == list(MAIN)
+    assert [pin.file for pin in found.mentions] == list(MAIN)
 
 
 def test_settings_add_patterns_and_ignore_paths(survey):
     matrix = "pins:\n  ignore: [bench, '*.cfg']\n  patterns: {regex: 'badge/(\\S+)', files: README.md}\n"
     stale = dict.fromkeys(("a/bench/r.txt", "a/b.cfg"), "torch==2.1.0") | {"b.md": "badge/2.1.0"}
     found = survey({"matrix.yaml": matrix, "README.md": "badge/2.12.0", **stale})
-    assert [(pin.file, pin.live) for pin in found.pins] == [("README.md", True)]
+    assert [(pin.file, pin.live) for pin in found.mentions] == [("README.md", True)]
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,7 @@
 
 from datetime import date
 
-from pinbump.matrix.expansion import cell_id
-from pinbump.model.cells import Cell, Pin
+from pinbump.model.cells import Cell, Pin, Target, cell_id
 from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import CellResult, Installed, JobResult, Run, State
 from pinbump.model.settings import Policy
@@ -29,8 +28,10 @@ def matrix_results(places, policy=None, torch="2.13.0.dev20260801", started="202
     jobs = {}
     for place, sides in (places if isinstance(places, dict) else {("cpu", "3.11"): places}).items():
         old, new = Pin("release-2.11.0", "release", "2.11.0"), Pin("nightly-latest", "nightly", "latest")
-        baseline = Cell(cell_id(f"baseline-{old.label}", (*place, "")), "baseline", old, *place)
-        candidate = Cell(cell_id(new.label, (*place, "")), "candidate", new, *place, baseline=baseline.id)
+        baseline = Cell(cell_id(f"baseline-{old.label}", Target(*place, "")), "baseline", old, *place)
+        candidate = Cell(
+            cell_id(new.label, Target(*place, "")), "candidate", new, *place, baseline=baseline.id
+        )
         for cell, side in zip((baseline, candidate), sides, strict=True):
             jobs[cell] = (
                 side if isinstance(side, JobResult) else JobResult("unit", State.COMPLETED, tuple(side))

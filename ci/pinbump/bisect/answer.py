@@ -14,7 +14,7 @@ _COMPARE = "https://github.com/pytorch/pytorch/compare"
 
 
 @dataclass(frozen=True)
-class Step:
+class Trial:
     version: str
     channel: str
     outcome: str  # good, bad or skipped
@@ -50,19 +50,19 @@ class Answer:
     last_good: str | None
     first_bad: str | None
     breaks: tuple[Break, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[Trial, ...]
     skipped: tuple[str, ...]
     place: str = ""
     problem: str = ""  # why there is no answer
     notes: tuple[str, ...] = ()
 
-    def step(self, version: str) -> Step:
+    def step(self, version: str) -> Trial:
         return next(step for step in self.steps if step.version == version)
 
 
 @dataclass(frozen=True)
 class Tried:
-    step: Step
+    step: Trial
     judgement: Judgement
     installed: Installed | None
 
@@ -100,7 +100,7 @@ def _break(before: Tried, after: Tried, between: Sequence[str]) -> Break:
     )
 
 
-def _ref(step: Step) -> str:
+def _ref(step: Trial) -> str:
     """A wheel in which the project did not build was never asked for its commit. A release has a tag."""
     if re.fullmatch(r"[0-9a-f]{7,40}", step.commit):
         return step.commit

@@ -2,16 +2,16 @@
 
 from dataclasses import replace
 
-from pinbump.bisect.answer import Answer, Step, Tried, answer_of, seen_in
+from pinbump.bisect.answer import Answer, Trial, Tried, answer_of, seen_in
 from pinbump.bisect.question import Question
 from pinbump.bisect.search import MOST_BREAKS, breaks, next_place
 from pinbump.bisect.symptoms import Judgement, Selection, Symptom, judge, narrowed
-from pinbump.bisect.trials import Steps
+from pinbump.bisect.trials import Trials
 from pinbump.causes import cause_of
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import CellResult, State
 from pinbump.util.text import count
-from pinbump.wheels.targets import Target
+from pinbump.wheels.targets import WheelTarget
 
 
 class _NoAnswer(Exception):
@@ -19,7 +19,7 @@ class _NoAnswer(Exception):
 
 
 class Bisection:
-    def __init__(self, question: Question, steps: Steps) -> None:
+    def __init__(self, question: Question, steps: Trials) -> None:
         self._question, self._steps = question, steps
         self._wheels = steps.wheels()
         self._last = len(self._wheels) - 1
@@ -40,7 +40,9 @@ class Bisection:
         # Kept any longer, a failure that the user has since mended outside the project would come back.
         self._steps.record.discard()
         answer = answer_of([str(wheel.version) for wheel in self._wheels], self._tried, problem)
-        return replace(answer, place=str(Target.of(question.template)), notes=(*self._notes, *self._limits()))
+        return replace(
+            answer, place=str(WheelTarget.of(question.template)), notes=(*self._notes, *self._limits())
+        )
 
     def _good_end(self) -> CellResult:
         result = self._steps.run(self._question.good, self._question.selection)
@@ -101,7 +103,7 @@ class Bisection:
 
     def _keep(self, place: int, result: CellResult, judgement: Judgement, failure: str = "") -> None:
         wheel, installed = self._wheels[place], result.installed
-        step = Step(
+        step = Trial(
             str(wheel.version),
             wheel.channel,
             "bad" if failure and not judgement.skipped else judgement.outcome,

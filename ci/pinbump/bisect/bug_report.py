@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 
-from pinbump.bisect.answer import Answer, Break, Step
+from pinbump.bisect.answer import Answer, Break, Trial
 from pinbump.model.settings import Indexes
 from pinbump.report.markdown import code_block, code_span
 from pinbump.report.words import package_change
@@ -66,13 +66,13 @@ def bug_report(answer: Answer, found: Break, repro_options: Sequence[str]) -> st
     return "\n\n".join(parts) + "\n"
 
 
-def _wheel(step: Step) -> str:
+def _wheel(step: Trial) -> str:
     identity = [step.channel, step.commit and f"commit {code_span(step.commit)}"]
     identity += [step.sha256 and f"sha256 {code_span(step.sha256)}"]
     return f"torch {step.version} ({', '.join(filter(None, identity))})"
 
 
-def _install(step: Step, accelerator: str) -> str:
+def _install(step: Trial, accelerator: str) -> str:
     """The report leaves this machine, so it names the public index and never the user's mirror."""
     index = Access(Indexes.pytorch, "", 0).index_url(step.channel, accelerator)
     return f"pip install torch=={step.version}{f' --index-url {index}' if index else ''}"

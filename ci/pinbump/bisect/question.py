@@ -8,7 +8,6 @@ from packaging.version import Version
 
 from pinbump.bisect.symptoms import Selection
 from pinbump.matrix.axes import exact_version, normal_version
-from pinbump.matrix.expansion import place_of
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
 from pinbump.model.settings import COMPANIONS_JOB, Matrix
@@ -127,7 +126,7 @@ def _from_report(request: Request) -> Question:
         )
     bad = _runnable(list(failing))
     baseline = next(cell for cell in run.cells if cell.id == bad.baseline)
-    alike = [cell for cell in matrix.cells if place_of(cell) == place_of(bad)] or matrix.cells
+    alike = [cell for cell in matrix.cells if cell.target == bad.target] or matrix.cells
     good = _reported_end(folder, baseline)
     env = matrix.cell_env[alike[0].id]
     return Question(

@@ -9,7 +9,6 @@ from pinbump import __version__
 from pinbump.bisect.question import Question
 from pinbump.bisect.symptoms import Selection
 from pinbump.environment.lock import Lock
-from pinbump.matrix.expansion import place_of
 from pinbump.model.results import CellResult
 from pinbump.pipeline.snapshot import Snapshot
 from pinbump.util import storage
@@ -20,7 +19,7 @@ class Record:
 
     def __init__(self, question: Question, outputs: Collection[Path]) -> None:
         matrix = question.matrix
-        asked = (matrix.path, question.good, question.bad, place_of(question.template))
+        asked = (matrix.path, question.good, question.bad, question.template.target)
         self._folder = storage.cache_folder() / "bisections" / storage.short_hash(repr(asked))
         self._settings = (
             *(__version__, matrix.suites, matrix.install, matrix.tier, matrix.models, matrix.shims),

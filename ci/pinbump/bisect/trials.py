@@ -13,8 +13,7 @@ from pinbump.environment.bytecode import bytecode_folder
 from pinbump.environment.failure import SetupFailed
 from pinbump.jobs.runners import companions_of, run_job
 from pinbump.matrix.axes import pin_label
-from pinbump.matrix.expansion import cell_id, place_of
-from pinbump.model.cells import LATEST, Cell, Companion, Pin
+from pinbump.model.cells import LATEST, Cell, Companion, Pin, cell_id
 from pinbump.model.results import CellResult, Fault, JobResult, State
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.pipeline.cell_run import CellRun, Unavailable
@@ -27,10 +26,10 @@ from pinbump.util.process import Log
 from pinbump.wheels.family import Family, Lacking, wanted_versions
 from pinbump.wheels.http import Outage
 from pinbump.wheels.resolve import resolve
-from pinbump.wheels.targets import Target
+from pinbump.wheels.targets import WheelTarget
 
 
-class Steps:
+class Trials:
     """The good end runs first: every later step keeps its versions of the other packages."""
 
     def __init__(self, question: Question, out: Path) -> None:
@@ -39,7 +38,7 @@ class Steps:
         self.folder, self.progress = self._context.folder, self._context.progress
         self.redact = self._context.reader.access.redactor()
         self.record = Record(question, (self.folder.path, self._matrix.project / REPORTS))
-        self._target = Target.of(question.template)
+        self._target = WheelTarget.of(question.template)
         self._cells: dict[End, Cell] = {}
         self._good: CellRun | None = None
         self.recalled: set[End] = set()
@@ -113,9 +112,9 @@ class Steps:
         companions = tuple(self._fitting(each, pin, wheel) for each in template.pin.companions)
         cell = replace(template, pin=replace(pin, companions=companions))
         if not self._good:
-            return replace(cell, id=cell_id(f"baseline-{pin.label}", place_of(cell)))
+            return replace(cell, id=cell_id(f"baseline-{pin.label}", cell.target))
         return replace(
-            cell, id=cell_id(pin.label, place_of(cell)), role="candidate", baseline=self._good.cell.id
+            cell, id=cell_id(pin.label, cell.target), role="candidate", baseline=self._good.cell.id
         )
 
     def _fitting(self, companion: Companion, pin: Pin, wheel: End) -> Companion:

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from pinbump.matrix.axes import exact_version
-from pinbump.matrix.expansion import cell_id, place_of
-from pinbump.model.cells import Cell, Pin
+from pinbump.model.cells import Cell, Pin, cell_id
 from pinbump.model.settings import Matrix
 
 
@@ -18,19 +17,19 @@ def templates(matrix: Matrix, channel: str, version: str) -> list[Cell]:
         c for c in matrix.cells if c.role == "candidate" and c.pin.channel == channel and not c.pin.wheel
     ]
     alike.sort(key=lambda cell: exact_version(cell.pin.torch) != exact_version(version))
-    by_place: dict[tuple[str, str, str], Cell] = {}
+    by_target: dict[tuple[str, str, str], Cell] = {}
     for cell in alike or [cell for cell in matrix.cells if cell.role == "baseline"]:
-        by_place.setdefault(place_of(cell), cell)
-    return list(by_place.values())
+        by_target.setdefault(cell.target, cell)
+    return list(by_target.values())
 
 
 def bump_matrix(matrix: Matrix, old: Pin, new: Pin) -> Matrix:
     cells: list[Cell] = []
     env: dict[str, dict[str, str]] = {}
     for template in templates(matrix, new.channel, new.torch):
-        place = place_of(template)
-        baseline = Cell(cell_id(f"baseline-{old.label}", place), "baseline", old, *place)
-        candidate = Cell(cell_id(new.label, place), "candidate", new, *place, baseline.id)
+        target = template.target
+        baseline = Cell(cell_id(f"baseline-{old.label}", target), "baseline", old, *target)
+        candidate = Cell(cell_id(new.label, target), "candidate", new, *target, baseline.id)
         cells += [baseline, candidate]
         env[baseline.id] = matrix.cell_env[template.baseline or template.id]
         env[candidate.id] = matrix.cell_env[template.id]

@@ -10,7 +10,7 @@ from packaging.version import Version
 from pinbump.model.cells import LATEST, Companion, Pin
 from pinbump.wheels.family import Family, Lacking, Wheel, wanted_versions
 from pinbump.wheels.index_reader import IndexReader
-from pinbump.wheels.targets import Target
+from pinbump.wheels.targets import WheelTarget
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Companions:
 
     reader: IndexReader
     project: Path
-    targets: Sequence[Target]
+    targets: Sequence[WheelTarget]
     new: Pin  # an exact torch whose own wheels are there
     old_channel: str
 
@@ -54,7 +54,7 @@ class Companions:
                 return Decision(pinned, after, moves=True)
         return Decision(pinned, pinned, doubt=f"no wheel of {shown} was found to say which torch it needs")
 
-    def _home(self, pinned: Companion) -> tuple[str, Target] | None:
+    def _home(self, pinned: Companion) -> tuple[str, WheelTarget] | None:
         # A bump to PyPI must work where PyTorch's own index cannot be reached.
         others = [] if self.new.channel == "pypi" else [self.old_channel, "pypi"]
         for channel in [pinned.channel] if pinned.channel else filter(None, [self.new.channel, *others]):
@@ -62,7 +62,7 @@ class Companions:
                 return channel, target
         return None
 
-    def _holder(self, companion: Companion, channel: str) -> Target | None:
+    def _holder(self, companion: Companion, channel: str) -> WheelTarget | None:
         """A target for which the channel has this companion."""
         for target in self.targets:
             if wanted_versions(
@@ -90,6 +90,6 @@ class Companions:
     def _common(self, companion: Companion) -> Wheel:
         return min((self._wheel(companion, each) for each in self.targets), key=lambda w: Version(w.version))
 
-    def _wheel(self, companion: Companion, target: Target) -> Wheel:
+    def _wheel(self, companion: Companion, target: WheelTarget) -> Wheel:
         family = Family(self.reader, self.project, replace(self.new, companions=(companion,)), target)
         return family.wheels(Version(self.new.torch), {})[1]

@@ -9,12 +9,11 @@ from packaging.version import Version
 
 from pinbump.bump.proposal import Proposal
 from pinbump.environment.lock import LOCK_FILE, Lock, sha256_of
-from pinbump.matrix.expansion import place_of
 from pinbump.model.cells import Cell
 from pinbump.model.results import CellResult, Revision, Run, State
 from pinbump.model.triage import Triage, Verdict
 from pinbump.pipeline.merge import merge
-from pinbump.pipeline.runs import Outcome, today
+from pinbump.pipeline.runs import FinishedRun, today
 from pinbump.pipeline.scope import Scope
 from pinbump.triage.judge import LEFT_OUT
 from pinbump.triage.matrix_run import triage_run
@@ -35,7 +34,7 @@ class Evidence:
         return Verdict.INCONCLUSIVE if doubted else self.triage.verdict
 
 
-def of_own_run(outcome: Outcome, scope: Scope, proposal: Proposal) -> Evidence:
+def of_own_run(outcome: FinishedRun, scope: Scope, proposal: Proposal) -> Evidence:
     ids = [cell.id for cell in scope.cells if cell.role == "candidate"]
     locks = {cell_id: lock for cell_id in ids if (lock := outcome.folder.read_lock(cell_id))}
     doubts = [*_excused(outcome.triage, ids, scope.run.require_all), *_other_companions(locks, proposal)]
@@ -132,7 +131,7 @@ class _Wheels:
         """The id of the report's cell that stands for this candidate, or else why there is none."""
         fault = "it has no candidate there whose environment was locked"
         for other in run.cells:
-            if other.role == "candidate" and place_of(other) == place_of(cell) and other.id in self.locks:
+            if other.role == "candidate" and other.target == cell.target and other.id in self.locks:
                 fault = self._mismatch(cell, other.id) or self._mismatch(baseline, other.baseline, "torch")
                 if not fault:
                     return other.id, ""

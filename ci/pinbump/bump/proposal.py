@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from pinbump.bump.bump_matrix import bump_matrix, templates
 from pinbump.bump.companions import Companions, Decision
-from pinbump.bump.starting_point import Today
+from pinbump.bump.starting_point import StartingPoint
 from pinbump.matrix.axes import exact_version, normal_version, pin_label
 from pinbump.model.cells import LATEST, Companion, Pin
 from pinbump.pins import Move, plan_edits
@@ -17,7 +17,7 @@ from pinbump.wheels.family import Family, Lacking, wanted_versions
 from pinbump.wheels.http import Outage
 from pinbump.wheels.index_reader import IndexReader
 from pinbump.wheels.resolve import Unavailable, resolve
-from pinbump.wheels.targets import Target
+from pinbump.wheels.targets import WheelTarget
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,9 @@ class Proposal:
 
 
 class Proposer:
-    def __init__(self, today: Today, reader: IndexReader, typed: str, channel: str, commit: str) -> None:
+    def __init__(
+        self, today: StartingPoint, reader: IndexReader, typed: str, channel: str, commit: str
+    ) -> None:
         self._today, self._reader, self._commit = today, reader, commit
         try:
             self._wanted = normal_version(typed)
@@ -37,7 +39,7 @@ class Proposer:
             raise InputError(str(error)) from None
         self._channel = channel or _channel_for(self._wanted, today.pin)
         cells = templates(today.matrix, self._channel, self._wanted)
-        self._targets = list(dict.fromkeys(map(Target.of, cells)))
+        self._targets = list(dict.fromkeys(map(WheelTarget.of, cells)))
         self._listed = {each.name: each for each in today.matrix.cells[0].pin.companions}
 
     def propose(self, say: Callable[[str], None]) -> Proposal | None:

@@ -13,7 +13,7 @@ from pinbump.util.errors import InputError
 
 
 @dataclass(frozen=True)
-class Today:
+class StartingPoint:
     matrix: Matrix
     survey: Survey
     pin: Pin | None  # None if the repository's pins disagree, or name no exact version
@@ -21,7 +21,7 @@ class Today:
     companions: dict[str, str]
 
 
-def read_today(request: Request, *, validating: bool) -> Today:
+def read_starting_point(request: Request, *, validating: bool) -> StartingPoint:
     # A matrix that the user names has to exist, even where the default one need not.
     optional = not validating and (request.matrix == Request.matrix or request.matrix.exists())
     matrix = load_matrix(request.matrix, request.profile, pins_may_be_missing=optional)
@@ -37,10 +37,10 @@ def read_today(request: Request, *, validating: bool) -> Today:
     current = None if disagree and not validating else survey.current("torch")
     pin = _pin(baseline, *current) if current else baseline if validating else None
     pinned = {each.name: each.version for each in baseline.companions if exact_version(each.version)}
-    for name in sorted({found.package for found in survey.pins if found.live} - {"torch"}):
+    for name in sorted({found.package for found in survey.mentions if found.live} - {"torch"}):
         version = leading_version(survey.live(name))
         pinned[name] = normal_version(version) if version else pinned.get(name, "")
-    return Today(matrix, survey, pin, pinned)
+    return StartingPoint(matrix, survey, pin, pinned)
 
 
 def _pin(baseline: Pin, version: str, channel: str) -> Pin:

@@ -7,12 +7,12 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from pinbump.environment.checkout import Source, build_requirements, local_projects
+from pinbump.environment.checkout import Checkout, build_requirements, local_projects
 from pinbump.environment.lock import Lock
 from pinbump.matrix.install_steps import as_requirement, flatten, local_path
-from pinbump.model.settings import Step
+from pinbump.model.settings import InstallStep
 from pinbump.wheels.index_reader import parse_requirements
-from pinbump.wheels.targets import Target
+from pinbump.wheels.targets import WheelTarget
 
 
 def site_folders(venv: Path) -> list[Path]:
@@ -27,7 +27,7 @@ def metadata_folders(venv: Path, packages: Collection[str] | None = None) -> lis
 
 
 class Audit:
-    def __init__(self, venv: Path, target: Target) -> None:
+    def __init__(self, venv: Path, target: WheelTarget) -> None:
         self._target = target
         self.versions: dict[str, str] = {}
         self._requires: dict[str, tuple[Requirement, ...]] = {}
@@ -38,13 +38,13 @@ class Audit:
                 metadata.PathDistribution(folder).requires or []
             )
 
-    def overridden(self, steps: tuple[Step, ...], lock: Lock, source: Source) -> tuple[str, ...]:
-        lines = [line for step in steps for line in flatten(step.requirements, source.project)]
+    def overridden(self, steps: tuple[InstallStep, ...], lock: Lock, checkout: Checkout) -> tuple[str, ...]:
+        lines = [line for step in steps for line in flatten(step.requirements, checkout.project)]
         direct = [requirement for requirement in map(as_requirement, lines) if requirement]
         asked = [("`install`", requirement) for requirement in direct if self._target.needs(requirement)]
-        asked += self._closure([*direct, *_local_extras(lines, lock, source)])
+        asked += self._closure([*direct, *_local_extras(lines, lock, checkout)])
         held = {entry["name"] for entry in lock.held}
-        for _, folder in local_projects(steps, source.project):
+        for _, folder in local_projects(steps, checkout.project):
             pins = (
                 r for r in parse_requirements(build_requirements(folder)) if canonicalize_name(r.name) in held
             )
@@ -72,10 +72,10 @@ class Audit:
                     pending += [(canonicalize_name(requirement.name), more) for more in requirement.extras]
 
 
-def _local_extras(lines: list[str], lock: Lock, source: Source) -> Iterable[Requirement]:
-    names = {source.locate(e["directory"]["path"]): e["name"] for e in lock.entries if "directory" in e}
+def _local_extras(lines: list[str], lock: Lock, checkout: Checkout) -> Iterable[Requirement]:
+    names = {checkout.locate(e["directory"]["path"]): e["name"] for e in lock.entries if "directory" in e}
     with_extras = (
-        (source.locate(local_path(line)), line) for line in lines if local_path(line) and line.endswith("]")
+        (checkout.locate(local_path(line)), line) for line in lines if local_path(line) and line.endswith("]")
     )
     return parse_requirements(
         names[path] + line[line.rindex("[") :] for path, line in with_extras if path in names

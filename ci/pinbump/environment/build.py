@@ -15,7 +15,7 @@ from packaging.version import Version
 from pinbump.environment.audit import Audit, metadata_folders
 from pinbump.environment.built import Environment, python_of
 from pinbump.environment.bytecode import bytecode_folder, forget_bytecode, prepare_bytecode
-from pinbump.environment.checkout import Source
+from pinbump.environment.checkout import Checkout
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.installing import NIGHTLY_CACHE, Installer
 from pinbump.environment.lock import Lock, files_of, sha256_of
@@ -31,7 +31,7 @@ from pinbump.util.text import megabytes
 from pinbump.wheels.family import Family, Lacking, Wheel
 from pinbump.wheels.http import Outage
 from pinbump.wheels.index_reader import IndexReader
-from pinbump.wheels.targets import Target
+from pinbump.wheels.targets import WheelTarget
 
 # Compiled against one torch build. PyPI's wheel, pulled in by another package, would not load.
 _BOUND_TO_TORCH = ("torchvision", "torchaudio")
@@ -107,7 +107,7 @@ class Builder:
         self.folder = cell_folder(self.matrix.project, self.cell)
         self._venv, self._build_folder = self.folder / "venv", self.folder / "build"
         self._env = self.matrix.cell_env.get(self.cell.id, {})
-        self._source = Source.for_cell(self.matrix, self._build_folder)
+        self._checkout = Checkout.for_cell(self.matrix, self._build_folder)
 
     def lock(
         self, wheels: tuple[Wheel, ...], preferred: Mapping[str, str], platform: Collection[str] = ()
@@ -115,10 +115,10 @@ class Builder:
         """`platform` holds uv's options for resolving for another machine."""
         self.say("resolving packages")
         with self._working() as scratch:
-            self._source.refresh(self.outputs)
-            uv, target = self._uv(), Target.of(self.cell)
+            self._checkout.refresh(self.outputs)
+            uv, target = self._uv(), WheelTarget.of(self.cell)
             python = list(platform) or ["--python", uv.find_python(self.cell.python)]
-            locker = Locker(uv, self.matrix, target, self._source, scratch, python, preferred, self._stage)
+            locker = Locker(uv, self.matrix, target, self._checkout, scratch, python, preferred, self._stage)
             lock = locker.lock(wheels)
             more = self._with_bound_packages(lock, wheels, preferred)
             return locker.lock(more) if more else lock
@@ -135,20 +135,20 @@ class Builder:
                 self._create(lock, scratch)
             else:
                 self.log.write("# reusing the environment: its lock is unchanged")
-                code = self._refresh_source(lock)
-                if not self._source.copies or not before or before.code != code:
+                code = self._refresh_checkout(lock)
+                if not self._checkout.copies or not before or before.code != code:
                     self._installer(scratch).rebuild_local(lock)
                     forget_bytecode(self._venv, {e["name"] for e in lock.rest if "directory" in e})
             self.say("probing torch")
             prepare_bytecode(self._venv)
-            environment = Environment(self.cell, self.folder, self._source.workdir, lock, self._env)
-            audit = Audit(self._venv, Target.of(self.cell))
+            environment = Environment(self.cell, self.folder, self._checkout.workdir, lock, self._env)
+            audit = Audit(self._venv, WheelTarget.of(self.cell))
             facts = probe(environment, audit.versions, scratch, self.log)
-            state = replace(now, code=self._refresh_source(lock), contents=contents_of(self._venv))
+            state = replace(now, code=self._refresh_checkout(lock), contents=contents_of(self._venv))
             storage.write_text(self.folder / STATE_FILE, storage.to_json(state))
             torch = lock.entry("torch")
             overridden = tuple(
-                map(self.log.redact, audit.overridden(self.matrix.install, lock, self._source))
+                map(self.log.redact, audit.overridden(self.matrix.install, lock, self._checkout))
             )
             return environment, Installed(
                 torch["version"],
@@ -168,14 +168,14 @@ class Builder:
             raise SetupFailed(self.log.redact(str(error))) from error
 
     def _uv(self) -> Uv:
-        return Uv(self.reader, self.log, self._source.workdir, self._env)
+        return Uv(self.reader, self.log, self._checkout.workdir, self._env)
 
     def _installer(self, scratch: Path) -> Installer:
-        return Installer(self._uv(), python_of(self._venv), self._source, scratch, self._build_folder)
+        return Installer(self._uv(), python_of(self._venv), self._checkout, scratch, self._build_folder)
 
-    def _refresh_source(self, lock: Lock) -> str:
-        code = self._source.refresh(self.outputs)
-        self._source.loosen_build_pins(self.matrix.install, [entry["name"] for entry in lock.held])
+    def _refresh_checkout(self, lock: Lock) -> str:
+        code = self._checkout.refresh(self.outputs)
+        self._checkout.loosen_build_pins(self.matrix.install, [entry["name"] for entry in lock.held])
         return code
 
     def _state(self) -> _State | None:
@@ -190,7 +190,7 @@ class Builder:
             python=f"{python} {python.stat().st_mtime_ns}",
             packages=lock.digests(),
             torch=sha256_of(lock.entry("torch")),
-            settings=storage.short_hash(f"{sorted(self._env.items())} {self._source.copies}"),
+            settings=storage.short_hash(f"{sorted(self._env.items())} {self._checkout.copies}"),
             code="",
             contents=contents_of(self._venv) if python_of(self._venv).exists() else "",
         )
@@ -202,7 +202,7 @@ class Builder:
             shutil.rmtree(old) if old.is_dir() else old.unlink()
         shutil.rmtree(bytecode_folder(self.folder), ignore_errors=True)
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._refresh_source(lock)
+        self._refresh_checkout(lock)
         uv = self._uv()
         uv.run(
             "creating the environment",
@@ -239,7 +239,7 @@ class Builder:
         pin = replace(self.cell.pin, companions=(*self.cell.pin.companions, *map(Companion, found)))
         kept = {**found, **preferred, **{wheel.name: wheel.version for wheel in wheels}}
         try:
-            family = Family(self.reader, self.matrix.project, pin, Target.of(self.cell))
+            family = Family(self.reader, self.matrix.project, pin, WheelTarget.of(self.cell))
             return family.wheels(Version(Version(wheels[0].version).public), kept)
         except Lacking as lacking:
             self.log.write(f"# {', '.join(found)} stays PyPI's: {lacking}")

@@ -58,9 +58,9 @@ def _borrow(theirs: Path, ours: Path) -> None:
         held = set(os.listdir(kept / inner)) if (kept / inner).is_dir() else set()  # noqa: PTH208
         # What pytest has rewritten keeps the path that it was compiled under.
         for name in (n for n in names if n.endswith(".pyc") and n not in held and "-pytest-" not in n):
-            source = inner / f"{name.partition('.')[0]}.py"
+            checkout = inner / f"{name.partition('.')[0]}.py"
             with contextlib.suppress(OSError):
-                if _same(theirs / source, ours / source):
+                if _same(theirs / checkout, ours / checkout):
                     (kept / inner).mkdir(parents=True, exist_ok=True)
                     os.link(lent / inner / name, kept / inner / name)
 

@@ -18,7 +18,7 @@ import tomli
 from pinbump.environment.layout import discovers_packages
 from pinbump.environment.lock import relative_path
 from pinbump.matrix.install_steps import flatten, local_path, requirement_name
-from pinbump.model.settings import Matrix, Step
+from pinbump.model.settings import InstallStep, Matrix
 from pinbump.util import git, storage
 
 _BUILD_OUTPUT = re.compile(
@@ -43,14 +43,14 @@ def computes_requirements(folder: Path) -> bool:
     return not project or any(field.endswith("dependencies") for field in project.get("dynamic", []))
 
 
-def local_projects(steps: Collection[Step], project: Path) -> Iterator[tuple[Step, Path]]:
+def local_projects(steps: Collection[InstallStep], project: Path) -> Iterator[tuple[InstallStep, Path]]:
     for step in steps:
         for path in filter(None, map(local_path, flatten(step.requirements, project))):
             if (project / path).is_dir():
                 yield step, (project / path).resolve()
 
 
-def builds_against_torch(steps: Collection[Step], project: Path) -> list[Path]:
+def builds_against_torch(steps: Collection[InstallStep], project: Path) -> list[Path]:
     return [
         folder for step, folder in local_projects(steps, project) if not step.isolated or _needs_torch(folder)
     ]
@@ -63,12 +63,12 @@ def _needs_torch(folder: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class Source:
+class Checkout:
     project: Path
     copies: tuple[tuple[Path, Path], ...] = ()  # each copied folder, and its copy
 
     @classmethod
-    def for_cell(cls, matrix: Matrix, build_folder: Path) -> "Source":
+    def for_cell(cls, matrix: Matrix, build_folder: Path) -> "Checkout":
         project = matrix.project.resolve()
         root = (git.root_of(project) or project).resolve()
         installed = [folder for _, folder in local_projects(matrix.install, project)]
@@ -106,7 +106,7 @@ class Source:
         """Bring the copies up to date, and return a digest of what they hold."""
         return storage.short_hash(" ".join(_mirror(folder, copy, left_out) for folder, copy in self.copies))
 
-    def loosen_build_pins(self, steps: Collection[Step], held: Collection[str]) -> None:
+    def loosen_build_pins(self, steps: Collection[InstallStep], held: Collection[str]) -> None:
         """uv cannot override a build requirement, so the copy's own pin on torch is dropped."""
         for folder in builds_against_torch(steps, self.project):
             pyproject = self.locate(folder) / "pyproject.toml"

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pinbump.environment import lock as locks
-from pinbump.environment.checkout import Source
+from pinbump.environment.checkout import Checkout
 from pinbump.environment.failure import installer_failure
-from pinbump.environment.lock import Entry, Lock
+from pinbump.environment.lock import Lock, LockEntry
 from pinbump.environment.locking import build_options
 from pinbump.environment.uv import Uv
 from pinbump.util.storage import short_hash
@@ -19,12 +19,12 @@ NIGHTLY_CACHE = "nightly-wheels"
 class Installer:
     uv: Uv
     python: Path
-    source: Source
+    checkout: Checkout
     scratch: Path
     build_folder: Path
 
     def install(self, lock: Lock) -> None:
-        by_index: dict[str, list[Entry]] = {}
+        by_index: dict[str, list[LockEntry]] = {}
         for entry in lock.held:
             by_index.setdefault(entry.get("index", ""), []).append(entry)
         for index, entries in by_index.items():
@@ -48,7 +48,7 @@ class Installer:
             self.uv.log.write("# uv's cache does not hold all of these, so they are downloaded")
         return held
 
-    def _install_held(self, index: str, entries: list[Entry]) -> None:
+    def _install_held(self, index: str, entries: list[LockEntry]) -> None:
         lines = "\n".join(
             f"{self._requirement(entry)} --hash=sha256:{locks.sha256_of(entry)}" for entry in entries
         )
@@ -82,22 +82,22 @@ class Installer:
             shutil.rmtree(older, ignore_errors=True)
         return wanted
 
-    def _requirement(self, entry: Entry) -> str:
+    def _requirement(self, entry: LockEntry) -> str:
         if "archive" in entry:
-            return f"{entry['name']} @ {self.source.locate(entry['archive']['path']).as_uri()}"
+            return f"{entry['name']} @ {self.checkout.locate(entry['archive']['path']).as_uri()}"
         # "==2.12.0" would also admit 2.12.0+cpu.
         ambiguous = "+" not in entry["version"] and locks.notes_of(entry)["channel"] != "pypi"
         return f"{entry['name']}{'===' if ambiguous else '=='}{entry['version']}"
 
-    def _build(self, lock: Lock, entries: list[Entry]) -> None:
-        batches: dict[tuple[int, bool], list[Entry]] = {}
+    def _build(self, lock: Lock, entries: list[LockEntry]) -> None:
+        batches: dict[tuple[int, bool], list[LockEntry]] = {}
         for entry in entries:
             batches.setdefault((locks.notes_of(entry).get("step", -1), "directory" in entry), []).append(
                 entry
             )
         for (_, local), batch in sorted(batches.items()):
             notes = locks.notes_of(batch[0])
-            options = build_options(self.uv, lock.held, self.source, self.scratch)
+            options = build_options(self.uv, lock.held, self.checkout, self.scratch)
             options += [f"--config-settings={setting}" for setting in notes.get("config-settings", [])]
             options += [] if notes.get("isolated", True) else ["--no-build-isolation"]
             if local:
@@ -114,8 +114,8 @@ class Installer:
                 project_step=True,
             )
 
-    def _partial_lock(self, entries: list[Entry]) -> Path:
-        entries = locks.with_paths(entries, lambda path: self.source.locate(path).as_posix())
+    def _partial_lock(self, entries: list[LockEntry]) -> Path:
+        entries = locks.with_paths(entries, lambda path: self.checkout.locate(path).as_posix())
         for file in (file for entry in entries for file in locks.files_of(entry) if "url" in file):
             file["url"] = self.uv.reader.access.with_credentials(file["url"])
         (part := self.scratch / "pylock.part.toml").write_text(locks.render(entries), "utf-8")

@@ -16,28 +16,28 @@ from pinbump.wheels.family import Wheel
 from pinbump.wheels.http import path_of
 
 LOCK_FILE = "pylock.toml"
-Entry = dict[str, Any]  # one [[packages]] table
+LockEntry = dict[str, Any]  # one [[packages]] table
 
 
-def notes_of(entry: Entry) -> dict[str, Any]:
+def notes_of(entry: LockEntry) -> dict[str, Any]:
     """pinbump's own table: `held` and `channel` for the torch family, build options for a step."""
     notes: dict[str, Any] = entry.get("tool", {}).get("pinbump", {})
     return notes
 
 
-def files_of(entry: Entry) -> Iterator[dict[str, Any]]:
+def files_of(entry: LockEntry) -> Iterator[dict[str, Any]]:
     yield from entry.get("wheels", [])
     yield from (entry[kind] for kind in ("sdist", "archive", "directory", "vcs") if kind in entry)
 
 
-def is_prebuilt(entry: Entry) -> bool:
+def is_prebuilt(entry: LockEntry) -> bool:
     archive = entry.get("archive", {})
     return bool(entry.get("wheels")) or (archive.get("url") or archive.get("path", "")).endswith(".whl")
 
 
-def held_entry(wheel: Wheel, sha256: str, index: str, project: Path) -> Entry:
+def held_entry(wheel: Wheel, sha256: str, index: str, project: Path) -> LockEntry:
     notes = {"held": True, "channel": wheel.channel, "companion": wheel.companion}
-    entry: Entry = {"name": wheel.name, "version": wheel.version}
+    entry: LockEntry = {"name": wheel.name, "version": wheel.version}
     hashes = {"sha256": sha256}
     if wheel.channel:
         entry |= {"index": without_credentials(index), "wheels": [{"url": wheel.url, "hashes": hashes}]}
@@ -46,7 +46,7 @@ def held_entry(wheel: Wheel, sha256: str, index: str, project: Path) -> Entry:
     return entry | {"tool": {"pinbump": notes}}
 
 
-def sha256_of(entry: Entry) -> str:
+def sha256_of(entry: LockEntry) -> str:
     return str(next(files_of(entry))["hashes"]["sha256"])
 
 
@@ -57,14 +57,14 @@ def relative_path(path: Path, start: Path) -> str:
         return path.as_posix()
 
 
-def with_paths(entries: Iterable[Entry], convert: Callable[[str], str]) -> list[Entry]:
+def with_paths(entries: Iterable[LockEntry], convert: Callable[[str], str]) -> list[LockEntry]:
     converted = copy.deepcopy(list(entries))
     for file in (file for entry in converted for file in files_of(entry) if "path" in file):
         file["path"] = convert(file["path"])
     return converted
 
 
-def render(entries: Iterable[Entry], **more: Any) -> str:
+def render(entries: Iterable[LockEntry], **more: Any) -> str:
     return tomli_w.dumps({"lock-version": "1.0", "created-by": "pinbump", "packages": list(entries), **more})
 
 
@@ -72,17 +72,17 @@ def render(entries: Iterable[Entry], **more: Any) -> str:
 class Lock:
     """Paths in it start at the project's folder, so that it holds on any machine."""
 
-    entries: tuple[Entry, ...]
+    entries: tuple[LockEntry, ...]
 
-    def entry(self, name: str) -> Entry:
+    def entry(self, name: str) -> LockEntry:
         return next(entry for entry in self.entries if entry["name"] == name)
 
     @property
-    def held(self) -> list[Entry]:
+    def held(self) -> list[LockEntry]:
         return [entry for entry in self.entries if notes_of(entry).get("held")]
 
     @property
-    def rest(self) -> list[Entry]:
+    def rest(self) -> list[LockEntry]:
         return [entry for entry in self.entries if not notes_of(entry).get("held")]
 
     @property
@@ -92,7 +92,7 @@ class Lock:
     def digests(self) -> dict[str, str]:
         """For each package, what must be equal for an environment to be reused."""
 
-        def identity(entry: Entry) -> str:
+        def identity(entry: LockEntry) -> str:
             # Where a hash pins the bytes, their address does not matter.
             files = sorted(str(file.get("hashes") or file) for file in files_of(entry))
             return storage.short_hash(f"{entry.get('version')} {files} {sorted(notes_of(entry).items())}")

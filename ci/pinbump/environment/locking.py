@@ -13,14 +13,14 @@ import tomli
 from packaging.specifiers import SpecifierSet
 
 from pinbump.environment import lock as locks
-from pinbump.environment.checkout import Source, computes_requirements
-from pinbump.environment.lock import Entry, Lock
+from pinbump.environment.checkout import Checkout, computes_requirements
+from pinbump.environment.lock import Lock, LockEntry
 from pinbump.environment.uv import Uv
 from pinbump.matrix.install_steps import as_requirement, flatten, local_path, requirement_name
-from pinbump.model.settings import Indexes, Matrix, Step
+from pinbump.model.settings import Indexes, InstallStep, Matrix
 from pinbump.util.text import without_credentials
 from pinbump.wheels.family import Wheel
-from pinbump.wheels.targets import Target
+from pinbump.wheels.targets import WheelTarget
 
 _RUNNER_NEEDS = ("pytest", "pytest-xdist")
 _BUILTIN_NEEDS = {"export": ("numpy",), "aoti": ("numpy", "setuptools"), "tosa": ("numpy", "tosa-tools")}
@@ -31,7 +31,7 @@ def suite_needs(matrix: Matrix) -> list[str]:
     return list(dict.fromkeys([*_RUNNER_NEEDS, *needs]))
 
 
-def build_options(uv: Uv, held: Iterable[Entry], source: Source, scratch: Path) -> list[str | Path]:
+def build_options(uv: Uv, held: Iterable[LockEntry], checkout: Checkout, scratch: Path) -> list[str | Path]:
     """uv's options that make any isolated build use the cell's torch."""
     lines = []
     options: list[str | Path] = []
@@ -40,7 +40,7 @@ def build_options(uv: Uv, held: Iterable[Entry], source: Source, scratch: Path) 
         url = (
             uv.reader.access.with_credentials(file["url"])
             if "url" in file
-            else source.locate(file["path"]).as_uri()
+            else checkout.locate(file["path"]).as_uri()
         )
         on_pypi = locks.notes_of(entry)["channel"] == "pypi"
         pin = f"=={entry['version']}" if on_pypi else f" @ {url}#sha256={locks.sha256_of(entry)}"
@@ -56,20 +56,20 @@ def build_options(uv: Uv, held: Iterable[Entry], source: Source, scratch: Path) 
 class Locker:
     uv: Uv
     matrix: Matrix
-    target: Target
-    source: Source
+    target: WheelTarget
+    checkout: Checkout
     scratch: Path
     python_options: Sequence[str]
     preferred: Mapping[str, str]  # the baseline's versions
     # Installs a partial lock and returns that interpreter, for a step with no build isolation.
     stage: Callable[[Lock], Path]
-    _held: list[Entry] = field(default_factory=list)
+    _held: list[LockEntry] = field(default_factory=list)
 
     def lock(self, wheels: Sequence[Wheel]) -> Lock:
         self._held = [self._held_entry(wheel) for wheel in wheels]
-        self.source.loosen_build_pins(self.matrix.install, [wheel.name for wheel in wheels])
+        self.checkout.loosen_build_pins(self.matrix.install, [wheel.name for wheel in wheels])
         lines = [*suite_needs(self.matrix), *self._family_needs(wheels)]
-        alone: dict[str, Entry] = {}  # installed with --no-deps
+        alone: dict[str, LockEntry] = {}  # installed with --no-deps
         notes: dict[str, dict[str, object]] = {}
         own: list[str] = []
 
@@ -84,9 +84,9 @@ class Locker:
             return Lock((*self._held, *noted))
 
         for number, step in enumerate(self.matrix.install):
-            lines_of_step = flatten(step.requirements, self.source.project)
+            lines_of_step = flatten(step.requirements, self.checkout.project)
             added = [self._absolute(line) for line in lines_of_step if not self._is_overruled(line)]
-            if step != Step(step.requirements):
+            if step != InstallStep(step.requirements):
                 if not step.isolated:
                     self.python_options = ["--python", str(self.stage(everything()))]
                 entries = self._compile(
@@ -105,10 +105,10 @@ class Locker:
             own = [_yielding(line, added) for line in own] + added
         return everything()
 
-    def _held_entry(self, wheel: Wheel) -> Entry:
+    def _held_entry(self, wheel: Wheel) -> LockEntry:
         reader = self.uv.reader
         index = reader.access.index_url(wheel.channel, self.target.accelerator) if wheel.channel else ""
-        return locks.held_entry(wheel, wheel.sha256 or reader.sha256(wheel.url), index, self.source.project)
+        return locks.held_entry(wheel, wheel.sha256 or reader.sha256(wheel.url), index, self.checkout.project)
 
     def _family_needs(self, wheels: Sequence[Wheel]) -> list[str]:
         needs = (self.uv.reader.requirements(wheel.url, wheel.sha256, wheel.has_metadata) for wheel in wheels)
@@ -129,21 +129,23 @@ class Locker:
 
     def _absolute(self, line: str) -> str:
         path = local_path(line)
-        return line.replace(path, self.source.locate(path).as_uri(), 1) if path else line
+        return line.replace(path, self.checkout.locate(path).as_uri(), 1) if path else line
 
-    def _named(self, line: str, entries: list[Entry]) -> str:
+    def _named(self, line: str, entries: list[LockEntry]) -> str:
         """uv can lift isolation only for a package whose name it knows before the build."""
         found = re.fullmatch(r"(-e )?(file://[^\[]+)(\[.*\])?", line)
         for entry in entries:
             if (
                 found
                 and "directory" in entry
-                and self.source.locate(entry["directory"]["path"]).as_uri() == found[2]
+                and self.checkout.locate(entry["directory"]["path"]).as_uri() == found[2]
             ):
                 return f"{found[1] or ''}{entry['name']}{found[3] or ''} @ {found[2]}"
         return line
 
-    def _compile(self, lines: Sequence[str], options: Sequence[str], excluded: Sequence[str]) -> list[Entry]:
+    def _compile(
+        self, lines: Sequence[str], options: Sequence[str], excluded: Sequence[str]
+    ) -> list[LockEntry]:
         wanted, excludes, output = (
             self.scratch / name for name in ("wanted.txt", "held.txt", locks.LOCK_FILE)
         )
@@ -163,23 +165,23 @@ class Locker:
             output,
             *options,
         ]
-        arguments += [*self.python_options, *build_options(self.uv, self._held, self.source, self.scratch)]
+        arguments += [*self.python_options, *build_options(self.uv, self._held, self.checkout, self.scratch)]
         entries = self._resolve(arguments, output)
         # uv watches only setup.py and pyproject.toml, but computed requirements can come from any file.
         local = (entry for entry in entries if "directory" in entry)
         if computed := [
-            e["name"] for e in local if computes_requirements(self.source.locate(e["directory"]["path"]))
+            e["name"] for e in local if computes_requirements(self.checkout.locate(e["directory"]["path"]))
         ]:
             entries = self._resolve([*arguments, *(f"--refresh-package={name}" for name in computed)], output)
         only_pypi = not any(line.startswith(("-f ", "--extra-index-url")) for line in lines)
         return [self._finish(entry, only_pypi) for entry in entries]
 
-    def _resolve(self, arguments: Sequence[str | Path], output: Path) -> list[Entry]:
+    def _resolve(self, arguments: Sequence[str | Path], output: Path) -> list[LockEntry]:
         self.uv.run("resolving `install`", arguments, project_step=True)
         entries = tomli.loads(output.read_text("utf-8")).get("packages", [])
-        return locks.with_paths(entries, lambda path: self.source.from_project(self.scratch / path))
+        return locks.with_paths(entries, lambda path: self.checkout.from_project(self.scratch / path))
 
-    def _finish(self, entry: Entry, only_pypi: bool) -> Entry:
+    def _finish(self, entry: LockEntry, only_pypi: bool) -> LockEntry:
         # uv leaves the index out, and without it downloads the wheel again for every environment.
         if ("wheels" in entry or "sdist" in entry) and (only_pypi or self._is_on_pypi(entry)):
             entry["index"] = self.uv.reader.access.pypi
@@ -189,11 +191,11 @@ class Locker:
             if "url" in file:
                 file["url"] = re.sub(r"^(https?://)[^/]*@", r"\1", file["url"])
             if file not in (entry.get("directory"), entry.get("vcs")) and not file.get("hashes"):
-                url = file.get("url") or self.source.locate(file["path"]).as_uri()
+                url = file.get("url") or self.checkout.locate(file["path"]).as_uri()
                 file["hashes"] = {"sha256": self.uv.reader.sha256(url)}
         return entry
 
-    def _is_on_pypi(self, entry: Entry) -> bool:
+    def _is_on_pypi(self, entry: LockEntry) -> bool:
         listed = {link.url for link in self.uv.reader.page("pypi", "", entry["name"]).links}
         return any(without_credentials(wheel.get("url", "")) in listed for wheel in entry.get("wheels", []))
 

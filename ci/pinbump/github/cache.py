@@ -13,7 +13,7 @@ import uv
 from pinbump.environment.lock import Lock
 from pinbump.model.cells import Cell
 from pinbump.util import storage
-from pinbump.wheels.targets import Target
+from pinbump.wheels.targets import WheelTarget
 
 # Half of the limit. The rest is for the repository's other workflows.
 BUDGET = 5 * 10**9
@@ -23,7 +23,7 @@ _DEVICE_LIBRARIES = ("nvidia-", "cuda-", "rocm", "intel-", "onemkl-", "triton", 
 def key_of(cell: Cell, lock: Lock) -> str:
     left_out = _left_out(lock)
     kept = sorted(each for each in lock.digests().items() if each[0] not in left_out)
-    return f"pinbump-{Target.of(cell).system}-{cell.python}-{storage.short_hash(str(kept))}"
+    return f"pinbump-{WheelTarget.of(cell).system}-{cell.python}-{storage.short_hash(str(kept))}"
 
 
 def share(keys: Iterable[str]) -> int:

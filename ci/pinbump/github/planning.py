@@ -17,7 +17,7 @@ from pinbump.pipeline.runs import open_context, plan_cells
 from pinbump.pipeline.scope import Scope
 from pinbump.util.errors import InputError
 from pinbump.util.platforms import DEFAULT_SYSTEM, SYSTEMS, running_python, running_system
-from pinbump.wheels.targets import Target
+from pinbump.wheels.targets import WheelTarget
 
 JOB_LIMIT = 256
 HOSTED_RUNNERS = {
@@ -59,7 +59,7 @@ def _check(scope: Scope) -> None:
     for cell in scope.cells:
         # Such a step's requirements are known only once the cell's torch is installed.
         unisolated = not all(step.isolated for step in scope.matrix_of(cell).install)
-        if unisolated and Target.of(cell).system != running_system():
+        if unisolated and WheelTarget.of(cell).system != running_system():
             raise InputError(
                 f"{scope.run.matrix_file}: {cell.id} has a --no-build-isolation step, which cannot be locked "
                 f"on {running_system()}. Run that OS in one job, with pinbump's action."
@@ -99,7 +99,7 @@ def _lock_cells(scope: Scope, out: Path) -> dict[str, Lock]:
 
 def _platform_options(cell: Cell) -> list[str]:
     """The interpreter gives the ABI and runs any build. The rest describes the cell's machine."""
-    target = Target.of(cell)
+    target = WheelTarget.of(cell)
     return [
         f"--python={sys.executable if cell.python == running_python() else cell.python}",
         f"--python-version={target.full_python}",

@@ -68,14 +68,18 @@ def _baseline(survey: Survey) -> tuple[str, str, list[str]]:
         pinned = survey.current()
     except InputError:
         pinned, why = None, "The project's torch pins disagree; `pinbump pins` shows where."
-    own = [pin for pin in survey.live("torch") if pin.is_exact and not _ASIDE.search(pin.file)]
+    own = [
+        mention for mention in survey.live("torch") if mention.is_exact and not _ASIDE.search(mention.file)
+    ]
     if pinned and own:
         return f"baseline: repo # read from the project's own pin, today {pinned[0]}", pinned[1], []
     # A library has no pin, but its lock or its CI shows what it is tested on.
     tested = {
-        Version(pin.version): pin
-        for pin in survey.pins
-        if (pin.package, pin.role) in _NAMES_A_TESTED_TORCH and pin.is_exact and not _ASIDE.search(pin.file)
+        Version(mention.version): mention
+        for mention in survey.mentions
+        if (mention.package, mention.role) in _NAMES_A_TESTED_TORCH
+        and mention.is_exact
+        and not _ASIDE.search(mention.file)
     }
     if releases := [version for version in tested if not version.is_prerelease]:
         newest = max(releases)

@@ -43,7 +43,7 @@ def _character(escape: re.Match[str]) -> str:
 
 
 @dataclass
-class _Test:
+class _Reported:
     failures: list[Failure] = field(default_factory=list)
     retried: list[Failure] = field(default_factory=list)
     passed: bool = False
@@ -65,7 +65,7 @@ class _Test:
 class Journal:
     def __init__(self, folder: Path, redact: Callable[[str], str]) -> None:
         self._folder, self._redact = folder, redact
-        self._tests: dict[str, _Test] = {}
+        self._tests: dict[str, _Reported] = {}
         self._exit_statuses: dict[str, int | None] = {}
         self.collected: list[str] = []
         self.deprecations: set[str] = set()
@@ -101,7 +101,7 @@ class Journal:
                 self._take_report(event)
 
     def _take_report(self, report: dict[str, Any]) -> None:
-        test = self._tests.setdefault(report["nodeid"], _Test())
+        test = self._tests.setdefault(report["nodeid"], _Reported())
         test.seconds += 0 if report["subtest"] else report["seconds"]
         test.worker = report["worker"]
         test.cold |= report["cold"]
@@ -147,7 +147,7 @@ class Journal:
             else:
                 how = describe_crash(status or 0) or f"crashed: its process ended with exit status {status}"
                 failure = own_failure(how + calls[0], dump, crash=True)
-            test = self._tests.setdefault(nodeid, _Test(worker=worker))
+            test = self._tests.setdefault(nodeid, _Reported(worker=worker))
             kept = [each for each in test.failures if each != failure and (each.type or not each.crash)]
             test.failures = [*kept, failure]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pinbump.matrix import axes
 from pinbump.matrix.baseline import read_baseline
-from pinbump.model.cells import Cell, Companion, Pin
+from pinbump.model.cells import Cell, Companion, Pin, Target, cell_id
 from pinbump.pins import Survey
 from pinbump.util.platforms import is_possible, running_python
 from pinbump.util.yaml_nodes import Node
@@ -23,17 +23,6 @@ _PIN_FILTERS: dict[str, Callable[[Node], str]] = {
     "torch": axes.read_version,
     "name": lambda node: node.text().lower(),
 }
-
-Place = tuple[str, str, str]  # accelerator, Python, OS
-
-
-def cell_id(label: str, place: Place) -> str:
-    accelerator, python, system = place
-    return "-".join(filter(None, (label, accelerator, f"py{python.replace('.', '')}", system)))
-
-
-def place_of(cell: Cell) -> Place:
-    return (cell.accelerator, cell.python, cell.os)
 
 
 @dataclass(frozen=True)
@@ -58,8 +47,8 @@ class _Filter:
             and ("torch" not in self.values or (not pin.wheel and any(same_version)))
         )
 
-    def takes_place(self, place: Place) -> bool:
-        return all(value in self._of(axis, value) for axis, value in zip(_AXES, place, strict=True))
+    def takes_target(self, target: Target) -> bool:
+        return all(value in self._of(axis, value) for axis, value in zip(_AXES, target, strict=True))
 
     def _of(self, key: str, default: str = "") -> list[str]:
         return self.values.get(key, [default])
@@ -71,10 +60,10 @@ def _values(node: Node, read: Callable[[Node], str]) -> list[str]:
     return values
 
 
-def _places(values: dict[str, list[str]]) -> Iterator[Place]:
+def _targets(values: dict[str, list[str]]) -> Iterator[Target]:
     for accelerator, python, system in itertools.product(*(values[axis] for axis in _AXES)):
         if not system or is_possible(accelerator, system):
-            yield (accelerator, python, system)
+            yield Target(accelerator, python, system)
 
 
 @dataclass
@@ -85,7 +74,7 @@ class Expansion:
     companions: tuple[Companion, ...]
     axis_values: dict[str, list[str]]
     pins: dict[str, Pin] = field(default_factory=dict)
-    candidates: dict[tuple[str, Place], None] = field(default_factory=dict)
+    candidates: dict[tuple[str, Target], None] = field(default_factory=dict)
     env_rules: list[tuple[Callable[[Cell], bool], dict[str, str]]] = field(default_factory=list)
     used_excludes: set[int] = field(default_factory=set)
 
@@ -96,8 +85,8 @@ class Expansion:
         return pin
 
     def add_cells(self, node: Node, pin: Pin, values: dict[str, list[str]]) -> None:
-        for place in _places(values):
-            self.candidates[pin.label, place] = None
+        for target in _targets(values):
+            self.candidates[pin.label, target] = None
             if len(self.candidates) > CELL_LIMIT:
                 raise node.error(f"the matrix has more than {CELL_LIMIT} cells. Split it into profiles.")
 
@@ -117,13 +106,13 @@ class Expansion:
             raise node.error(
                 "this `exclude` entry names nothing. Name a channel, torch, accelerator, python or os."
             )
-        for label, place in list(self.candidates):
-            if rule.takes_pin(self.pins[label]) and rule.takes_place(place):
-                del self.candidates[label, place]
+        for label, target in list(self.candidates):
+            if rule.takes_pin(self.pins[label]) and rule.takes_target(target):
+                del self.candidates[label, target]
                 self.used_excludes.add(id(node.raw))
         # An entry that an earlier one overlaps is redundant, not wrong.
         if any(map(rule.takes_pin, self.pins.values())) and any(
-            map(rule.takes_place, _places(self.axis_values))
+            map(rule.takes_target, _targets(self.axis_values))
         ):
             self.used_excludes.add(id(node.raw))
 
@@ -139,7 +128,7 @@ class Expansion:
             raise node.error("this `include` entry matches no candidate. Give it a `torch` to add one.")
         pins = pins or [self.add_pin(node, fields)]
         values = self.axis_values | rule.values
-        if not any(_places(values)):
+        if not any(_targets(values)):
             raise node.error("PyTorch builds no wheels for that accelerator on that OS. Change one of them.")
         for pin in pins:
             self.add_cells(node, pin, values)
@@ -147,19 +136,19 @@ class Expansion:
 
         def applies(cell: Cell) -> bool:
             chosen = not names_pin or (cell.role == "candidate" and cell.pin in pins)
-            return chosen and rule.takes_place(place_of(cell))
+            return chosen and rule.takes_target(cell.target)
 
         self.env_rules.append((applies, axes.read_env(fields.get("env"))))
 
     def cells(self) -> tuple[Cell, ...]:
-        by_place: dict[Place, list[Cell]] = {}
-        for label, place in self.candidates:
+        by_target: dict[Target, list[Cell]] = {}
+        for label, target in self.candidates:
             baseline = Cell(
-                cell_id(f"baseline-{self.baseline.label}", place), "baseline", self.baseline, *place
+                cell_id(f"baseline-{self.baseline.label}", target), "baseline", self.baseline, *target
             )
-            candidate = Cell(cell_id(label, place), "candidate", self.pins[label], *place, baseline.id)
-            by_place.setdefault(place, [baseline]).append(candidate)
-        return tuple(itertools.chain.from_iterable(by_place.values()))
+            candidate = Cell(cell_id(label, target), "candidate", self.pins[label], *target, baseline.id)
+            by_target.setdefault(target, [baseline]).append(candidate)
+        return tuple(itertools.chain.from_iterable(by_target.values()))
 
     def env_of(self, cell: Cell) -> dict[str, str]:
         return {

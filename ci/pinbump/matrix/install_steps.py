@@ -12,7 +12,7 @@ import tomli
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from pinbump.model.settings import Step
+from pinbump.model.settings import InstallStep
 from pinbump.util.text import Redactor, one_line, suggest
 from pinbump.util.yaml_nodes import Node
 
@@ -119,7 +119,7 @@ def _lines_of(file: Path) -> tuple[str, ...]:
     return tuple(filter(None, (re.sub(r"(^|\s)(#|--hash).*", "", line).strip() for line in joined)))
 
 
-def urls_in(steps: tuple[Step, ...], project: Path) -> tuple[str, ...]:
+def urls_in(steps: tuple[InstallStep, ...], project: Path) -> tuple[str, ...]:
     """The addresses in these steps that hold credentials."""
     text = os.path.expandvars(
         "\n".join(line for step in steps for line in flatten(step.requirements, project))
@@ -127,12 +127,12 @@ def urls_in(steps: tuple[Step, ...], project: Path) -> tuple[str, ...]:
     return tuple(re.findall(r"https?://[\w%.:~!$*+=-]+@[\w.:-]+", text))
 
 
-def read_step(node: Node) -> Step:
+def read_step(node: Node) -> InstallStep:
     text = re.sub(r"^(?:uv |python3? -m )?pip3? install ", "", node.text())
     if "\n" in text:
         raise node.error("an `install` step is one line. Start each step with `- `.")
     if as_requirement(text):
-        return Step((text,))
+        return InstallStep((text,))
     try:
         words = iter(split_words(text))
     except ValueError as error:
@@ -162,7 +162,9 @@ def read_step(node: Node) -> Step:
             )
     if not lines:
         raise node.error("this `install` step names nothing to install.")
-    return Step(tuple(lines), "--no-deps" in flags, "--no-build-isolation" not in flags, tuple(settings))
+    return InstallStep(
+        tuple(lines), "--no-deps" in flags, "--no-build-isolation" not in flags, tuple(settings)
+    )
 
 
 def _refusal(option: str) -> str:
@@ -177,7 +179,7 @@ def _refusal(option: str) -> str:
     return f"`install` does not take `{option}`. {suggest(option, taken)}"
 
 
-def check_files(node: Node, step: Step, project: Path) -> None:
+def check_files(node: Node, step: InstallStep, project: Path) -> None:
     for line in step.requirements:
         if line.startswith("--group "):
             try:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 CHANNELS = ("release", "test", "nightly", "pypi")
 CHANNEL_ALIASES = {"stable": "release", "rc": "test", "nightlies": "nightly"}
@@ -37,6 +37,17 @@ class Pin:
     companions: tuple[Companion, ...] = ()
 
 
+class Target(NamedTuple):
+    accelerator: str
+    python: str
+    os: str
+
+
+def cell_id(label: str, target: Target) -> str:
+    parts = (label, target.accelerator, f"py{target.python.replace('.', '')}", target.os)
+    return "-".join(filter(None, parts))
+
+
 @dataclass(frozen=True)
 class Cell:
     id: str
@@ -49,3 +60,7 @@ class Cell:
 
     def __post_init__(self) -> None:
         check_name(self.id)
+
+    @property
+    def target(self) -> Target:
+        return Target(self.accelerator, self.python, self.os)

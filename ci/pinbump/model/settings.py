@@ -14,7 +14,7 @@ COMPANIONS_JOB = "companions"
 
 
 @dataclass(frozen=True)
-class Step:
+class InstallStep:
     """One line of `install`."""
 
     requirements: tuple[str, ...] = ()  # as lines of a requirements file
@@ -82,7 +82,7 @@ class Matrix:
     profile: str
     cells: tuple[Cell, ...]  # each baseline stands before its candidates
     cell_env: dict[str, dict[str, str]]  # apart from Cell, which is stored: values may be secret
-    install: tuple[Step, ...]
+    install: tuple[InstallStep, ...]
     suites: tuple[Suite, ...]
     indexes: Indexes
     policy: Policy

@@ -45,7 +45,7 @@ def worst(*verdicts: Verdict) -> Verdict:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class ListedTest:
     """A test that has a category, in one job."""
 
     job: str
@@ -171,7 +171,7 @@ class Triage:
     grid: tuple[Row, ...]
     causes: tuple[Group, ...]
     problems: tuple[Problem, ...]
-    tests: tuple[Entry, ...]
+    tests: tuple[ListedTest, ...]
     observations: tuple[Difference, ...] = ()
     known: tuple[KnownUse, ...] = ()
     notes: tuple[str, ...] = ()

@@ -1,18 +1,18 @@
 """Finding a repository's torch pins and editing them where they are. No network.
 
-files → source → syntaxes, context → dates, indexes, variants → findings → Survey → plan → Edits
+files → text_file → syntaxes, surroundings → dates, indexes, variants → drift → Survey → moves → Edits
 """
 
 from pinbump.pins.edits import Edits, apply
-from pinbump.pins.mentions import Drift, Pin
+from pinbump.pins.mentions import Drift, Mention
 from pinbump.pins.moves import Move, plan_edits
 from pinbump.pins.survey import Survey, scan
 
 __all__ = [
     "Drift",
     "Edits",
+    "Mention",
     "Move",
-    "Pin",
     "Survey",
     "apply",
     "plan_edits",

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pinbump.pins.text_file import Source
+from pinbump.pins.text_file import TextFile
 from pinbump.util.errors import PinbumpError
 
 
@@ -37,7 +37,7 @@ class Edits:
     root: Path
     changes: tuple[Change, ...]
     left_alone: tuple[LeftAlone, ...]
-    sources: Mapping[str, Source] = field(repr=False)
+    sources: Mapping[str, TextFile] = field(repr=False)
 
     @property
     def files(self) -> list[str]:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from pinbump.pins.mentions import Pin
+from pinbump.pins.mentions import Mention
 from pinbump.pins.names import COMPANIONS, PACKAGE, package_named
-from pinbump.pins.surroundings import Context
-from pinbump.pins.text_file import Source
+from pinbump.pins.surroundings import Surroundings
+from pinbump.pins.text_file import TextFile
 
 _URL = re.compile(r"\w+://\S+")
 _PACKAGE_WORD = re.compile(rf"(?<![\w./$-])({PACKAGE})(?![\w./:-])(?! *= *[\"'])")
@@ -22,21 +22,21 @@ class Command:
 
     text: str
     packages: frozenset[str]  # of the torch family, pinned or not
-    pins: tuple[Pin, ...]  # what it installs, as far as that can be told
+    mentions: tuple[Mention, ...]  # what it installs, as far as that can be told
     is_guess: bool  # it names no package, and the pins are those of its file
 
 
 class Commands:
-    def __init__(self, pins: list[Pin], sources: Mapping[str, Source]) -> None:
+    def __init__(self, mentions: list[Mention], sources: Mapping[str, TextFile]) -> None:
         self._sources = sources
-        self._contexts = {file: Context(source) for file, source in sources.items()}
-        self._pins: dict[str, list[Pin]] = {}
-        for pin in pins:
-            is_installed = pin.kind in ("version", "series", "reference")
-            if pin.role in ("live", "variant") and is_installed:
-                self._pins.setdefault(pin.file, []).append(pin)
+        self._contexts = {file: Surroundings(source) for file, source in sources.items()}
+        self._pins: dict[str, list[Mention]] = {}
+        for mention in mentions:
+            is_installed = mention.kind in ("version", "series", "reference")
+            if mention.role in ("live", "variant") and is_installed:
+                self._pins.setdefault(mention.file, []).append(mention)
 
-    def context(self, file: str) -> Context:
+    def context(self, file: str) -> Surroundings:
         return self._contexts[file]
 
     def at(self, file: str, line: int) -> Command:
@@ -45,15 +45,15 @@ class Commands:
         words = _URL.sub(" ", text)
         packages = frozenset(map(package_named, _PACKAGE_WORD.findall(words)))
         in_file = self._pins.get(file, [])
-        pins = [pin for pin in in_file if pin.line in lines] or self._required_by(words)
-        is_guess = not pins and not packages
+        mentions = [mention for mention in in_file if mention.line in lines] or self._required_by(words)
+        is_guess = not mentions and not packages
         if is_guess:
             if found := _COMPANION_VARIABLE.search(words):
                 packages = frozenset({f"torch{found[1].lower()}"})
-                pins = [pin for pin in in_file if pin.package in packages]
+                mentions = [mention for mention in in_file if mention.package in packages]
             elif not _INSTALL.search(words) or _LIST_VARIABLE.search(words):
-                pins = in_file  # a constant, an option of a requirements file, or `install $PACKAGES`
-        return Command(text, packages, tuple(pins), is_guess)
+                mentions = in_file  # a constant, an option of a requirements file, or `install $PACKAGES`
+        return Command(text, packages, tuple(mentions), is_guess)
 
     def _lines(self, file: str, line: int) -> list[int]:
         """One RUN line often chains several installs, each with its own index."""
@@ -68,7 +68,7 @@ class Commands:
                 parts.append([])
         return next(part for part in parts if line in part)
 
-    def _required_by(self, command: str) -> list[Pin]:
+    def _required_by(self, command: str) -> list[Mention]:
         """The pins of the files that `-r` and `-c` name, as in `-r "$ROOT/requirements/ci.txt"`."""
         named = re.findall(r"\s(?:-r|-c|--requirement|--constraint)[ =](\S+)", command)
         endings = ["/" + name.strip("\"'") for name in named]
@@ -76,24 +76,28 @@ class Commands:
             max((file for file in self._pins if ending.endswith(f"/{file}")), key=len, default="")
             for ending in endings
         ]
-        return [pin for file in paths for pin in self._pins.get(file, ())]
+        return [mention for file in paths for mention in self._pins.get(file, ())]
 
 
-def bind_references(pins: list[Pin]) -> list[Pin]:
-    held = {pin.variable for pin in pins if pin.live and pin.version}
+def bind_references(mentions: list[Mention]) -> list[Mention]:
+    held = {mention.variable for mention in mentions if mention.live and mention.version}
     return [
-        replace(pin, role="unused", note="no constant was found that it reads")
-        if pin.kind == "reference" and pin.variable not in held and not pin.date_suffix
-        else pin
-        for pin in pins
+        replace(mention, role="unused", note="no constant was found that it reads")
+        if mention.kind == "reference" and mention.variable not in held and not mention.date_suffix
+        else mention
+        for mention in mentions
     ]
 
 
-def bind_indexes(pins: list[Pin], commands: Commands) -> list[Pin]:
-    found = {pin: commands.at(pin.file, pin.line) for pin in pins if pin.kind == "index" and pin.live}
+def bind_indexes(mentions: list[Mention], commands: Commands) -> list[Mention]:
+    found = {
+        mention: commands.at(mention.file, mention.line)
+        for mention in mentions
+        if mention.kind == "index" and mention.live
+    }
     bound = {index: _bound(index, command) for index, command in found.items()}
     guessed = [index for index, command in found.items() if command.is_guess and bound[index].live]
-    switched = {pin.file for pin in pins if pin.kind == "channel" and pin.live}
+    switched = {mention.file for mention in mentions if mention.kind == "channel" and mention.live}
     channels: dict[tuple[str, str], set[str]] = {}
     for index in guessed:
         channels.setdefault((index.file, bound[index].package), set()).add(index.value)
@@ -102,15 +106,17 @@ def bind_indexes(pins: list[Pin], commands: Commands) -> list[Pin]:
             bound[index] = replace(bound[index], role="variant", note="a constant chooses the channel")
         elif len(channels[index.file, bound[index].package]) > 1:
             bound[index] = replace(bound[index], role="unused", note="its file chooses among channels")
-    return [bound.get(pin, pin) for pin in pins]
+    return [bound.get(mention, mention) for mention in mentions]
 
 
-def _bound(index: Pin, command: Command) -> Pin:
-    if live := sorted({pin.package for pin in command.pins if pin.live}):
-        obstacle = next((pin.obstacle for pin in command.pins if pin.line == index.line), "")
+def _bound(index: Mention, command: Command) -> Mention:
+    if live := sorted({mention.package for mention in command.mentions if mention.live}):
+        obstacle = next((mention.obstacle for mention in command.mentions if mention.line == index.line), "")
         return replace(index, package=live[0], obstacle=obstacle)
-    if command.pins:
-        return replace(index, package=command.pins[0].package, role="variant", note=command.pins[0].note)
+    if command.mentions:
+        return replace(
+            index, package=command.mentions[0].package, role="variant", note=command.mentions[0].note
+        )
     if command.packages and not command.is_guess and "==" not in command.text:
         return replace(
             index, package=min(command.packages), role="variant", note="installs whatever is newest"

@@ -8,7 +8,7 @@ from typing import Literal
 
 from packaging.version import Version
 
-Kind = Literal[
+MentionKind = Literal[
     "version",  # 2.12.0
     "series",  # 2.12.*
     "tag",  # v2.12.0
@@ -20,7 +20,7 @@ Kind = Literal[
     "channel",  # the channel's name, in a matrix or a constant
     "range",  # >=2.6
 ]
-Role = Literal[
+MentionRole = Literal[
     "live",  # decides what is installed: compared for drift, and moved by a bump
     "comment",
     "prose",  # docs, messages, records and test data
@@ -32,15 +32,15 @@ Role = Literal[
 
 
 @dataclass(frozen=True)
-class Pin:
+class Mention:
     package: str
-    kind: Kind
+    kind: MentionKind
     value: str  # as typed; for an index, the channel's name
     file: str  # from the root, with forward slashes
     line: int
     start: int  # start and end enclose the characters that a bump replaces
     end: int
-    role: Role = "live"
+    role: MentionRole = "live"
     version: str = ""  # what it amounts to, such as 2.12.0.dev20260215 or 2.12.*; empty if it names none
     variable: str = ""  # the constant that holds it, or that a reference reads
     date_suffix: str = ""  # the text after `end` that appends a date, such as .{NIGHTLY_VERSION}
@@ -73,7 +73,7 @@ class Drift:
 
     package: str
     about: Literal["version", "commit", "channel"]
-    pins: tuple[Pin, ...]
+    mentions: tuple[Mention, ...]
 
 
 @dataclass(frozen=True)
@@ -99,9 +99,9 @@ def agree(one: str, other: str) -> bool:
     return Version(one) == Version(other)
 
 
-def leading_version(pins: Iterable[Pin]) -> str:
+def leading_version(mentions: Iterable[Mention]) -> str:
     """The version that most of these pins name, the newest on a tie, and an exact one before a series."""
-    votes = Counter(pin.version for pin in pins if pin.version)
+    votes = Counter(mention.version for mention in mentions if mention.version)
     return max(
         votes,
         key=lambda version: (not version.endswith("*"), votes[version], Version(version.removesuffix(".*"))),

@@ -10,7 +10,7 @@ from pinbump.model.cells import CHANNELS
 from pinbump.pins.dates import dates_of, day
 from pinbump.pins.drift import excludes
 from pinbump.pins.edits import Change, Edits, LeftAlone
-from pinbump.pins.mentions import Pin, agree, leading_version, series
+from pinbump.pins.mentions import Mention, agree, leading_version, series
 from pinbump.pins.survey import Survey
 from pinbump.util.errors import InputError
 from pinbump.util.text import one_line, suggest
@@ -45,18 +45,18 @@ def plan_edits(survey: Survey, move: Move) -> Edits:
     changes: list[Change] = []
     left: dict[tuple[str, int, str], LeftAlone] = {}
     planner = _Planner(survey, move)
-    for pin in survey.pins:
-        for decision in planner.decide(pin):
+    for mention in survey.mentions:
+        for decision in planner.decide(mention):
             if isinstance(decision, _Leave):
-                key = (pin.file, 0 if pin.role == "lock" else pin.line, decision.reason)
-                left.setdefault(key, LeftAlone(pin.package, pin.file, pin.line, decision.reason))
+                key = (mention.file, 0 if mention.role == "lock" else mention.line, decision.reason)
+                left.setdefault(key, LeftAlone(mention.package, mention.file, mention.line, decision.reason))
                 continue
-            end = pin.end + (len(pin.date_suffix) if decision.drops_suffix else 0)
-            old = survey.sources[pin.file].text[pin.start : end]
+            end = mention.end + (len(mention.date_suffix) if decision.drops_suffix else 0)
+            old = survey.sources[mention.file].text[mention.start : end]
             # In `"torch==2.9.0." + DATE` the suffix holds the string's closing quote.
-            quote = "".join(re.findall("[\"']", pin.date_suffix)) if decision.drops_suffix else ""
-            if (new := pin.spelling.format(decision.text) + quote) != old:
-                changes.append(Change(pin.package, pin.file, pin.line, old, new, pin.start))
+            quote = "".join(re.findall("[\"']", mention.date_suffix)) if decision.drops_suffix else ""
+            if (new := mention.spelling.format(decision.text) + quote) != old:
+                changes.append(Change(mention.package, mention.file, mention.line, old, new, mention.start))
     for notice in survey.warnings:
         if notice.kind == "unreadable":
             left[notice.file, 0, ""] = LeftAlone(
@@ -89,102 +89,112 @@ def _targets(move: Move) -> dict[str, Version]:
 class _Planner:
     def __init__(self, survey: Survey, move: Move) -> None:
         self._survey, self._move, self._targets = survey, move, _targets(move)
-        self._dates = [pin for pin in survey.pins if pin.kind == "date" and pin.live]
+        self._dates = [mention for mention in survey.mentions if mention.kind == "date" and mention.live]
         self._today = {package: leading_version(survey.live(package)) for package in self._targets}
         self._files_with_index = {
-            pin.file for pin in survey.pins if pin.kind in ("index", "channel") and pin.live
+            mention.file
+            for mention in survey.mentions
+            if mention.kind in ("index", "channel") and mention.live
         }
-        self._files_with_channel = {pin.file for pin in survey.pins if pin.kind == "channel" and pin.live}
-        self._suffixed = {pin.date_variable for pin in survey.pins if pin.date_suffix and pin.live}
+        self._files_with_channel = {
+            mention.file for mention in survey.mentions if mention.kind == "channel" and mention.live
+        }
+        self._suffixed = {
+            mention.date_variable for mention in survey.mentions if mention.date_suffix and mention.live
+        }
 
-    def decide(self, pin: Pin) -> Iterator[_Decision]:
-        target = self._targets.get(pin.package)
+    def decide(self, mention: Mention) -> Iterator[_Decision]:
+        target = self._targets.get(mention.package)
         if target is None:
-            reason = self._about_unmoved(pin) if pin.live else ""
-        elif not pin.live:
-            reason = self._about_inactive(pin, target)
-        elif pin.obstacle and pin.kind != "index":
-            reason = "" if pin.version == str(target) else pin.obstacle
+            reason = self._about_unmoved(mention) if mention.live else ""
+        elif not mention.live:
+            reason = self._about_inactive(mention, target)
+        elif mention.obstacle and mention.kind != "index":
+            reason = "" if mention.version == str(target) else mention.obstacle
         else:
-            yield from self._rewrite(pin, target)
+            yield from self._rewrite(mention, target)
             return
         if reason:
             yield _Leave(reason)
 
-    def _rewrite(self, pin: Pin, target: Version) -> Iterator[_Decision]:
-        match pin.kind:
+    def _rewrite(self, mention: Mention, target: Version) -> Iterator[_Decision]:
+        match mention.kind:
             case "version":
-                yield self._version(pin, target)
-                if self._lacks_index(pin):
+                yield self._version(mention, target)
+                if self._lacks_index(mention):
                     yield _Leave(
                         f"this file names no index: make sure that it installs from {self._move.channel}"
                     )
-            case "series" if target.is_devrelease and pin.value.endswith("*"):
+            case "series" if target.is_devrelease and mention.value.endswith("*"):
                 yield _Leave(f"a wildcard cannot name the nightly {target}")
             case "series":
-                yield _Write(series(str(target)) + (".*" if pin.value.endswith("*") else ""))
-            case "reference" if pin.date_suffix and not self._keeps_date(pin, target):
-                if dates_of(pin, self._dates):
-                    yield _Write(pin.value, drops_suffix=True)
+                yield _Write(series(str(target)) + (".*" if mention.value.endswith("*") else ""))
+            case "reference" if mention.date_suffix and not self._keeps_date(mention, target):
+                if dates_of(mention, self._dates):
+                    yield _Write(mention.value, drops_suffix=True)
                 elif not target.is_devrelease:
                     yield _Leave(f"it appends a nightly date, which {target} does not have")
-            case "date" if target.is_devrelease or pin.file not in self._files_with_channel:
-                yield self._date(pin, target)
+            case "date" if target.is_devrelease or mention.file not in self._files_with_channel:
+                yield self._date(mention, target)
             case "branch" | "tag" | "commit":
-                yield from self._source(pin, target)
+                yield from self._source(mention, target)
             case "index":
-                yield from self._index(pin, target)
+                yield from self._index(mention, target)
             case "channel":
-                yield from self._channel(pin)
+                yield from self._channel(mention)
 
-    def _channel(self, pin: Pin) -> Iterator[_Decision]:
+    def _channel(self, mention: Mention) -> Iterator[_Decision]:
         channel = self._move.channel
-        if pin.variable and channel == "pypi":
-            if pin.value != "release":
+        if mention.variable and channel == "pypi":
+            if mention.value != "release":
                 yield _Leave(
-                    f"this names the {pin.value} channel, and PyPI is none of PyTorch's: set it by hand"
+                    f"this names the {mention.value} channel, and PyPI is none of PyTorch's: set it by hand"
                 )
-        elif pin.value != channel and not (pin.start == pin.end and channel in ("release", "nightly")):
+        elif mention.value != channel and not (
+            mention.start == mention.end and channel in ("release", "nightly")
+        ):
             yield _Write(channel)
 
-    def _version(self, pin: Pin, target: Version) -> _Write:
-        if self._keeps_date(pin, target):
+    def _version(self, mention: Mention, target: Version) -> _Write:
+        if self._keeps_date(mention, target):
             return _Write(target.base_version)
-        is_short = pin.value.count(".") == 1 and str(target) == f"{series(str(target))}.0"
+        is_short = mention.value.count(".") == 1 and str(target) == f"{series(str(target))}.0"
         return _Write(series(str(target)) if is_short else str(target), drops_suffix=True)
 
-    def _keeps_date(self, pin: Pin, target: Version) -> bool:
+    def _keeps_date(self, mention: Mention, target: Version) -> bool:
         """Whether the date that the pin appends will be the right one after the bump."""
-        dates = dates_of(pin, self._dates)
+        dates = dates_of(mention, self._dates)
         return bool(dates) and all(self._new_day(date) == str(target.dev) for date in dates)
 
-    def _new_day(self, date: Pin) -> str:
+    def _new_day(self, date: Mention) -> str:
         target = self._targets.get(date.package)
         return str(target.dev) if target and target.is_devrelease else day(date)
 
-    def _date(self, pin: Pin, target: Version) -> _Decision:
+    def _date(self, mention: Mention, target: Version) -> _Decision:
         if target.is_devrelease:
-            return _Write(pin.value[:-8] + self._new_day(pin))
-        if pin.variable in self._suffixed:
-            return _Leave(f"{pin.package} {target} has no nightly date: remove this once nothing reads it")
+            return _Write(mention.value[:-8] + self._new_day(mention))
+        if mention.variable in self._suffixed:
+            return _Leave(
+                f"{mention.package} {target} has no nightly date: remove this once nothing reads it"
+            )
         return _Leave(
-            f"{pin.package} {target} has no nightly date: remove this, and the code that appends it"
+            f"{mention.package} {target} has no nightly date: remove this, and the code that appends it"
         )
 
-    def _source(self, pin: Pin, target: Version) -> Iterator[_Decision]:
+    def _source(self, mention: Mention, target: Version) -> Iterator[_Decision]:
         """A pin that is checked out and built, not installed from an index."""
-        commit = self._move.commit.lower() if pin.package == "torch" else ""
-        today = self._today[pin.package]
-        if commit and (pin.kind == "commit" or target.is_devrelease):
+        commit = self._move.commit.lower() if mention.package == "torch" else ""
+        today = self._today[mention.package]
+        if commit and (mention.kind == "commit" or target.is_devrelease):
             yield _Write(commit)
-        elif pin.kind == "commit" and today == str(target):
+        elif mention.kind == "commit" and today == str(target):
             return
-        elif target.is_devrelease or (pin.kind == "commit" and not self._leaves_nightly):
-            how = "pass it with --commit" if pin.package == "torch" else "set it by hand"
-            yield _Leave(f"this needs the commit of {pin.package} {target}: {how}")
-        elif pin.kind == "tag" and self._move.channel != "test":
-            yield _Write(f"{pin.value[0]}{target}")
-        elif pin.kind == "tag":
+        elif target.is_devrelease or (mention.kind == "commit" and not self._leaves_nightly):
+            how = "pass it with --commit" if mention.package == "torch" else "set it by hand"
+            yield _Leave(f"this needs the commit of {mention.package} {target}: {how}")
+        elif mention.kind == "tag" and self._move.channel != "test":
+            yield _Write(f"{mention.value[0]}{target}")
+        elif mention.kind == "tag":
             yield _Leave(f"v{target} is tagged only at its release: name a candidate's tag by hand")
         else:
             yield _Write(f"release/{series(str(target))}")
@@ -193,71 +203,80 @@ class _Planner:
     def _leaves_nightly(self) -> bool:
         return not self._today["torch"] or ".dev" in self._today["torch"]
 
-    def _index(self, pin: Pin, target: Version) -> Iterator[_Decision]:
+    def _index(self, mention: Mention, target: Version) -> Iterator[_Decision]:
         channel = "nightly" if target.is_devrelease else self._move.channel
-        if pin.value == channel or (pin.value, channel) == ("release", "pypi") or pin.obstacle:
+        if mention.value == channel or (mention.value, channel) == ("release", "pypi") or mention.obstacle:
             return
         if channel == "pypi":
             yield _Leave(
-                f"this index is the {pin.value} channel, and PyPI has no such URL: drop it or keep it"
+                f"this index is the {mention.value} channel, and PyPI has no such URL: drop it or keep it"
             )
         elif channel == "nightly" and not target.is_devrelease:
-            yield _Leave(f"{pin.package} {target} is no nightly: check that this index has it")
+            yield _Leave(f"{mention.package} {target} is no nightly: check that this index has it")
         else:
             yield _Write(_INDEX_PATHS[channel])
 
-    def _lacks_index(self, pin: Pin) -> bool:
+    def _lacks_index(self, mention: Mention) -> bool:
         """A requirement that PyPI has served so far, and now cannot."""
-        if pin.package != "torch" or pin.variable or pin.file in self._files_with_index or pin.is_nightly:
+        if (
+            mention.package != "torch"
+            or mention.variable
+            or mention.file in self._files_with_index
+            or mention.is_nightly
+        ):
             return False
-        return self._move.channel in ("test", "nightly") and pin.version != str(self._targets["torch"])
+        return self._move.channel in ("test", "nightly") and mention.version != str(self._targets["torch"])
 
-    def _about_unmoved(self, pin: Pin) -> str:
-        if pin.kind in ("index", "reference", "date") and not pin.date_suffix:
+    def _about_unmoved(self, mention: Mention) -> str:
+        if mention.kind in ("index", "reference", "date") and not mention.date_suffix:
             return ""
-        for date in dates_of(pin, self._dates):
+        for date in dates_of(mention, self._dates):
             if self._new_day(date) != day(date):
                 return (
                     f"it shares {date.variable}, so its date becomes {self._new_day(date)}: check that wheel"
                 )
-        lost = f"{pin.package} stays at {pin.version}, but torch's index moves: check that it is there"
+        lost = (
+            f"{mention.package} stays at {mention.version}, but torch's index moves: check that it is there"
+        )
         reasons = (
-            self._move.undecided.get(pin.package),
-            lost if pin.is_exact and self._loses_index(pin) else "",
+            self._move.undecided.get(mention.package),
+            lost if mention.is_exact and self._loses_index(mention) else "",
         )
         return "; ".join(filter(None, reasons))
 
-    def _loses_index(self, pin: Pin) -> bool:
+    def _loses_index(self, mention: Mention) -> bool:
         """Whether a companion shares an index with torch that moves to or from nightly without it."""
-        indexes = [other for other in self._survey.pins if other.kind == "index" and other.file == pin.file]
+        indexes = [
+            other for other in self._survey.mentions if other.kind == "index" and other.file == mention.file
+        ]
         owners = {index.package for index in indexes if index.live}
         was_nightly, is_nightly = ".dev" in self._today["torch"], self._move.channel == "nightly"
-        parts_ways = pin.is_nightly == was_nightly and was_nightly != is_nightly
-        return parts_ways and "torch" in owners and pin.package not in owners
+        parts_ways = mention.is_nightly == was_nightly and was_nightly != is_nightly
+        return parts_ways and "torch" in owners and mention.package not in owners
 
-    def _about_inactive(self, pin: Pin, target: Version) -> str:
-        today = self._today[pin.package]
-        is_behind = bool(pin.version) and not agree(pin.version, str(target))
-        named_today = is_behind and bool(today) and agree(pin.version, today)
-        match pin.role:
+    def _about_inactive(self, mention: Mention, target: Version) -> str:
+        today = self._today[mention.package]
+        is_behind = bool(mention.version) and not agree(mention.version, str(target))
+        named_today = is_behind and bool(today) and agree(mention.version, today)
+        match mention.role:
             case "lock" if is_behind:
                 return "a lock file: regenerate it"
-            case "bound" if excludes(pin, str(target)):
-                return f"{pin.package}{pin.value} excludes {target}: widen it"
+            case "bound" if excludes(mention, str(target)):
+                return f"{mention.package}{mention.value} excludes {target}: widen it"
             case "comment" if named_today:
-                return f"a comment names the old pin, {pin.value}"
-            case "prose" if named_today and pin.note != "test data":
-                return f"the text names the old pin, {pin.value}"
+                return f"a comment names the old pin, {mention.value}"
+            case "prose" if named_today and mention.note != "test data":
+                return f"the text names the old pin, {mention.value}"
             case "variant" if named_today:
-                return f"{pin.value} is the old pin, but here it is set apart: {pin.note}"
-            case "unused" if pin.kind == "date" and target.is_devrelease:
+                return f"{mention.value} is the old pin, but here it is set apart: {mention.note}"
+            case "unused" if mention.kind == "date" and target.is_devrelease:
                 return "no version appends this date, so the nightly's is written into the version itself"
-            case "unused" if pin.kind == "index" and self._was_channel(pin.value):
-                return f"this index is the {pin.value} channel, but {pin.note}"
+            case "unused" if mention.kind == "index" and self._was_channel(mention.value):
+                return f"this index is the {mention.value} channel, but {mention.note}"
         return ""
 
     def _was_channel(self, channel: str) -> bool:
         """Whether the bump moves torch's own indexes off this channel."""
-        used = {pin.value for pin in self._survey.live("torch") if pin.kind == "index"}
+        used = {mention.value for mention in self._survey.live("torch") if mention.kind == "index"}
         used = used or ({"nightly"} if ".dev" in self._today["torch"] else {"release", "test"})
         return channel in used and channel != self._move.channel.replace("pypi", "release")

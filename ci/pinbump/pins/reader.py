@@ -9,8 +9,8 @@ from packaging.version import Version
 from pinbump.model.settings import PinPattern
 from pinbump.pins import names
 from pinbump.pins.files import covers
-from pinbump.pins.mentions import Kind, Pin
-from pinbump.pins.surroundings import Context
+from pinbump.pins.mentions import Mention, MentionKind
+from pinbump.pins.surroundings import Surroundings
 from pinbump.pins.syntaxes import (
     HINTS,
     LOCKED,
@@ -23,27 +23,31 @@ from pinbump.pins.syntaxes import (
     kind_of,
     variable_in,
 )
-from pinbump.pins.text_file import Source
+from pinbump.pins.text_file import TextFile
 
 _LONGEST_LINE = 4000  # past this a line is data or minified code
 _PIN_FILE = re.compile(rf"(?:[ \t]*(?:#.*)?\n)*[ \t]*{VALUE.pattern}(?:\+[\w.]+)?(?:\s|#.*$)*\Z", re.I | re.M)
 
 
-def read_pins(source: Source, patterns: tuple[PinPattern, ...] = ()) -> list[Pin]:
-    context = Context(source)
-    pins = {pin.start: pin for pin in _custom(source, patterns)}
-    for pin in _built_in(source, context):
-        if pin.start not in pins and (placed := _placed(pin, context)):
-            pins[pin.start] = placed
-    found = sorted(pins.values(), key=lambda pin: pin.start)
+def read_mentions(source: TextFile, patterns: tuple[PinPattern, ...] = ()) -> list[Mention]:
+    context = Surroundings(source)
+    mentions = {mention.start: mention for mention in _custom(source, patterns)}
+    for mention in _built_in(source, context):
+        if mention.start not in mentions and (placed := _placed(mention, context)):
+            mentions[mention.start] = placed
+    found = sorted(mentions.values(), key=lambda mention: mention.start)
     if found and context.is_lock:  # one entry for each version is enough to say "regenerate this"
-        return list({(pin.package, pin.version): pin for pin in reversed(found) if pin.version}.values())[
-            ::-1
-        ]
+        return list(
+            {
+                (mention.package, mention.version): mention for mention in reversed(found) if mention.version
+            }.values()
+        )[::-1]
     return found
 
 
-def make_pin(source: Source, package: str, span: tuple[int, int], kind: Kind | None = None) -> Pin | None:
+def make_mention(
+    source: TextFile, package: str, span: tuple[int, int], kind: MentionKind | None = None
+) -> Mention | None:
     """The pin whose value is at `span`, unless that text is none of the kinds of value."""
     value = source.view[span[0] : span[1]]
     if not (kind := kind or kind_of(value)):
@@ -55,23 +59,23 @@ def make_pin(source: Source, package: str, span: tuple[int, int], kind: Kind | N
         version = f"{value.rpartition('/')[2].removesuffix('.*')}.*"
     elif kind == "index":
         value = value.lstrip("/").lower() or "release"
-    return Pin(package, kind, value, source.file, source.line_at(span[0]), *span, version=version)
+    return Mention(package, kind, value, source.file, source.line_at(span[0]), *span, version=version)
 
 
-def _placed(pin: Pin, context: Context) -> Pin | None:
-    role, note = context.role_at(pin.start)
+def _placed(mention: Mention, context: Surroundings) -> Mention | None:
+    role, note = context.role_at(mention.start)
     if role != "live":
-        return None if pin.kind == "reference" else replace(pin, role=role, note=note)
-    if pin.kind == "range":
+        return None if mention.kind == "reference" else replace(mention, role=role, note=note)
+    if mention.kind == "range":
         return (
-            replace(pin, role="bound")
+            replace(mention, role="bound")
             if context.declares_bounds
-            else replace(pin, role="prose", note="a check")
+            else replace(mention, role="prose", note="a check")
         )
-    return pin
+    return mention
 
 
-def _custom(source: Source, patterns: tuple[PinPattern, ...]) -> Iterator[Pin]:
+def _custom(source: TextFile, patterns: tuple[PinPattern, ...]) -> Iterator[Mention]:
     """What the user's own pattern finds is live wherever it stands."""
     for pattern in patterns:
         if covers(pattern.files, source.file):
@@ -80,30 +84,32 @@ def _custom(source: Source, patterns: tuple[PinPattern, ...]) -> Iterator[Pin]:
                 value = (
                     VALUE.match(source.view, found.start(group), found.end(group)) if found[group] else None
                 )
-                if value and (pin := make_pin(source, pattern.package, value.span("value"))):
-                    yield pin
+                if value and (mention := make_mention(source, pattern.package, value.span("value"))):
+                    yield mention
 
 
-def _built_in(source: Source, context: Context) -> Iterator[Pin]:
+def _built_in(source: TextFile, context: Surroundings) -> Iterator[Mention]:
     if len(source.text) < _LONGEST_LINE and (package := names.package_of_file(source.file)):
         found = _PIN_FILE.match(source.view)
-        if found and (pin := make_pin(source, package, found.span("value"))):
-            yield replace(pin, variable=source.file.rpartition("/")[2], is_whole_file=True)
-    pins = [pin for line in _hinted_lines(source) for pin in _on_line(source, line)]
-    yield from pins
-    yield from _definitions(source, pins)
+        if found and (mention := make_mention(source, package, found.span("value"))):
+            yield replace(mention, variable=source.file.rpartition("/")[2], is_whole_file=True)
+    mentions = [mention for line in _hinted_lines(source) for mention in _on_line(source, line)]
+    yield from mentions
+    yield from _definitions(source, mentions)
     if context.is_lock:
         yield from (
-            pin for found in LOCKED.finditer(source.view) for pin in _matched(source, Syntax(LOCKED), found)
+            mention
+            for found in LOCKED.finditer(source.view)
+            for mention in _matched(source, Syntax(LOCKED), found)
         )
-    elif pins:
+    elif mentions:
         for found in LONE_BRANCH.finditer(source.view):
-            pin = make_pin(source, "", found.span("value"))
-            if pin and context.role_at(pin.start)[0] == "comment":
-                yield pin
+            mention = make_mention(source, "", found.span("value"))
+            if mention and context.role_at(mention.start)[0] == "comment":
+                yield mention
 
 
-def _hinted_lines(source: Source) -> list[tuple[int, int]]:
+def _hinted_lines(source: TextFile) -> list[tuple[int, int]]:
     text = source.view.encode("ascii", "replace").lower()  # a byte for a character, so offsets hold
     lines = []
     for hint in HINTS:
@@ -119,7 +125,9 @@ def _line_end(text: str, offset: int) -> int:
     return text.find("\n", offset) + 1 or len(text)
 
 
-def _on_line(source: Source, line: tuple[int, int], wanted: dict[str, str] | None = None) -> Iterator[Pin]:
+def _on_line(
+    source: TextFile, line: tuple[int, int], wanted: dict[str, str] | None = None
+) -> Iterator[Mention]:
     start, end = line
     # Only a line that opens something can start a match that runs on.
     text = source.view[start:end]
@@ -137,8 +145,8 @@ def _on_line(source: Source, line: tuple[int, int], wanted: dict[str, str] | Non
 
 
 def _matched(
-    source: Source, syntax: Syntax, found: re.Match[str], wanted: dict[str, str] | None = None
-) -> Iterator[Pin]:
+    source: TextFile, syntax: Syntax, found: re.Match[str], wanted: dict[str, str] | None = None
+) -> Iterator[Mention]:
     groups = found.groupdict("")
     name = groups.get("name", "")
     owner = groups.get("package") or groups.get("repository") or name
@@ -148,16 +156,16 @@ def _matched(
     elif name == "CHANNEL" and re.search(r"(?m)^\W*(?:\w+ )?(?:PY)?TORCH_VERSION\W{1,4}\d", source.view):
         package = "torch"
     for value in _values(found):
-        if not (pin := make_pin(source, package, value.span("value"), syntax.kind)):
+        if not (mention := make_mention(source, package, value.span("value"), syntax.kind)):
             continue
-        if not (package or pin.kind == "date") or not _is_plausible(pin, name, source):
+        if not (package or mention.kind == "date") or not _is_plausible(mention, name, source):
             continue
         suffix = value.groupdict("").get("suffix", "")
-        if suffix and pin.kind != "reference" and not re.fullmatch(r"\d+\.\d+\.\d+", pin.value):
+        if suffix and mention.kind != "reference" and not re.fullmatch(r"\d+\.\d+\.\d+", mention.value):
             continue  # 2.12.${PATCH}
         yield replace(
-            pin,
-            variable=variable_in(pin.value) if pin.kind == "reference" else name,
+            mention,
+            variable=variable_in(mention.value) if mention.kind == "reference" else name,
             date_suffix=suffix,
             date_variable=variable_in(suffix),
             obstacle=syntax.obstacle,
@@ -171,24 +179,27 @@ def _values(found: re.Match[str]) -> list[re.Match[str]]:
     return [value for value in values if found.string[value.start() - 1] in "\"' [,\n"]
 
 
-def _is_plausible(pin: Pin, name: str, source: Source) -> bool:
+def _is_plausible(mention: Mention, name: str, source: TextFile) -> bool:
     """A variable can be named after torch and hold something else, as `time_torch = 0.25` does."""
-    if not name or pin.kind != "version":
+    if not name or mention.kind != "version":
         return True
     is_bare = re.fullmatch(names.PACKAGE, name.lower())
-    if is_bare and source.file.endswith(".py") and source.view[pin.start - 1] not in "\"'":
+    if is_bare and source.file.endswith(".py") and source.view[mention.start - 1] not in "\"'":
         return False
     if re.search(r"[._-](?:py)?torch[a-z]*$", name.lower()) and not name.lower().endswith("version"):
-        return pin.value.count(".") > 1
-    return pin.package != "torch" or not pin.value.startswith("0.")
+        return mention.value.count(".") > 1
+    return mention.package != "torch" or not mention.value.startswith("0.")
 
 
-def _definitions(source: Source, pins: list[Pin]) -> Iterator[Pin]:
+def _definitions(source: TextFile, mentions: list[Mention]) -> Iterator[Mention]:
     """Constants whose names say nothing, but which a requirement reads: `PT=2.12.0`, `torch==$PT`."""
-    wanted = {pin.date_variable: "" for pin in pins}
-    wanted |= {pin.variable: pin.package for pin in pins if pin.kind == "reference"}
-    for name in wanted.keys() - {"", *(pin.variable for pin in pins if pin.kind != "reference")}:
+    wanted = {mention.date_variable: "" for mention in mentions}
+    wanted |= {mention.variable: mention.package for mention in mentions if mention.kind == "reference"}
+    for name in wanted.keys() - {
+        "",
+        *(mention.variable for mention in mentions if mention.kind != "reference"),
+    }:
         for found in re.finditer(rf"(?m)^.{{0,200}}\b{re.escape(name)}\b.{{0,200}}\n?", source.view):
-            for pin in _on_line(source, found.span(), wanted):
-                if pin.variable == name and pin.kind != "reference":
-                    yield pin
+            for mention in _on_line(source, found.span(), wanted):
+                if mention.variable == name and mention.kind != "reference":
+                    yield mention

@@ -5,8 +5,8 @@ from bisect import bisect_right
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from pinbump.pins.mentions import Role
-from pinbump.pins.text_file import Source
+from pinbump.pins.mentions import MentionRole
+from pinbump.pins.text_file import TextFile
 
 _PROSE_SUFFIXES = frozenset(
     {".md", ".mdx", ".markdown", ".rst", ".adoc", ".org", ".tex", ".html", ".htm", ".svg", ".po", ".ipynb"}
@@ -58,8 +58,8 @@ _IGNORE_MARK = re.compile(r"pinbump: ?ignore")
 _REACH = 2000  # characters of a line that are looked at on either side, for minified files
 
 
-class Context:
-    def __init__(self, source: Source) -> None:
+class Surroundings:
+    def __init__(self, source: TextFile) -> None:
         self._source = source
 
     @cached_property
@@ -82,7 +82,7 @@ class Context:
             return True
         return bool(_LOCK_NAME.search(name))
 
-    def role_at(self, offset: int) -> tuple[Role, str]:
+    def role_at(self, offset: int) -> tuple[MentionRole, str]:
         """The role of a pin that starts here, with the reason when the role alone does not tell."""
         before, after = self._line_around(offset)
         if self.is_test_data:

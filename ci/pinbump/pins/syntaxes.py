@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from pinbump.pins.mentions import Kind
+from pinbump.pins.mentions import MentionKind
 from pinbump.pins.names import COMPANIONS, PACKAGE
 
 _VERSION = (
@@ -39,7 +39,7 @@ class Syntax:
     """
 
     pattern: re.Pattern[str]
-    kind: Kind | None = None  # None: the shape of the value tells
+    kind: MentionKind | None = None  # None: the shape of the value tells
     lines: int = 1  # how many a match may span
     obstacle: str = ""
 
@@ -165,7 +165,7 @@ RUNS_ON = _pattern(
     r"""^[\s"'-]*[\w.-]+["']? *(?:: *(?:#.*)?$|[:=] *\[[^\]]*$)|pytorch/[\w.]+["']? *$|VERSION_EQUAL"""
 )
 
-_SHAPES: tuple[tuple[re.Pattern[str], Kind], ...] = (
+_SHAPES: tuple[tuple[re.Pattern[str], MentionKind], ...] = (
     (_pattern(_BRANCH), "branch"),
     (_pattern(_DATE), "date"),
     (_pattern(r"\d+\.\d+\.\*"), "series"),
@@ -175,7 +175,7 @@ _SHAPES: tuple[tuple[re.Pattern[str], Kind], ...] = (
 )
 
 
-def kind_of(value: str) -> Kind | None:
+def kind_of(value: str) -> MentionKind | None:
     return next((kind for shape, kind in _SHAPES if shape.fullmatch(value)), None)
 
 

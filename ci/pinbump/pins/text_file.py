@@ -31,7 +31,7 @@ _LONGEST_COMMAND = 60  # lines
 
 
 @dataclass(frozen=True)
-class Source:
+class TextFile:
     file: str
     text: str
     encoding: str = "utf-8"
@@ -91,7 +91,7 @@ class Source:
         return range(first, last + 1)
 
 
-def read_source(root: Path, file: str) -> Source | None:
+def read_text_file(root: Path, file: str) -> TextFile | None:
     """None for what is not text, is too large, or is a link: its target is read under its own name."""
     path = f"{root}/{file}"  # as text: for thousands of files, pathlib costs as much as the reading
     status = os.lstat(path)
@@ -104,7 +104,7 @@ def read_source(root: Path, file: str) -> Source | None:
             return None
         data = head + stream.read() if len(head) < status.st_size else head
     try:
-        return Source(file, data[len(mark) :].decode(encoding, _errors(encoding)), encoding, mark)
+        return TextFile(file, data[len(mark) :].decode(encoding, _errors(encoding)), encoding, mark)
     except UnicodeDecodeError:
         return None
 

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import filelock
 
-from pinbump.matrix.expansion import cell_id, place_of
 from pinbump.matrix.load import load_matrix
-from pinbump.model.cells import Cell
+from pinbump.model.cells import Cell, cell_id
 from pinbump.model.outcomes import TestKey, TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.settings import Matrix
@@ -57,8 +56,8 @@ def rebased(head: Matrix, base: Matrix, *, only_pin: bool) -> Matrix:
     cells: dict[str, Cell] = {}
     env: dict[str, dict[str, str]] = {}
     for own in (cell for cell in head.cells if cell.role == "baseline"):
-        baseline = replace(own, id=cell_id(f"baseline-{old.label}", place_of(own)), pin=old)
-        moved = replace(own, id=cell_id(own.pin.label, place_of(own)), role="candidate")
+        baseline = replace(own, id=cell_id(f"baseline-{old.label}", own.target), pin=old)
+        moved = replace(own, id=cell_id(own.pin.label, own.target), role="candidate")
         candidates = {moved.id: (moved, own.id)} if only_pin or own.pin != old else {}
         if not only_pin:
             candidates = {c.id: (c, c.id) for c in head.cells if c.baseline == own.id} | candidates

@@ -34,7 +34,7 @@ _SPACE_IN_CACHE = "AOTInductor cannot compile under a path with a space. Set PIN
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FinishedRun:
     triage: Triage
     folder: RunFolder
     interrupted: bool = False
@@ -58,7 +58,7 @@ def open_context(scope: Scope, out: Path | None) -> Context:
 
 def run_matrix(
     scope: Scope, out: Path | None = None, history: Sequence[Path] = (), request: Request | None = None
-) -> Outcome:
+) -> FinishedRun:
     """Run the selected cells, and write the report whatever happens to them.
 
     Given the request that the scope came from, the run can be resumed.
@@ -71,7 +71,7 @@ def run_matrix(
         return _run(context, earlier, checkpoint, {})
 
 
-def resume_matrix(request: Request, out: Path, history: Sequence[Path] = ()) -> Outcome:
+def resume_matrix(request: Request, out: Path, history: Sequence[Path] = ()) -> FinishedRun:
     """Run what the run in `out` left undone, on the same wheels, and report on all of it."""
     folder = RunFolder(out.resolve())
     with folder.exclusive():
@@ -88,7 +88,7 @@ def _run(
     earlier: Sequence[Earlier],
     checkpoint: Checkpoint | None,
     kept: Mapping[str, CellResult],
-) -> Outcome:
+) -> FinishedRun:
     scope, folder = context.scope, context.folder
     runs: dict[str, CellRun] = {}
     for cell in scope.cells:
@@ -115,7 +115,7 @@ def _run(
         with contextlib.suppress(OSError):
             checkpoint.after_run(scope, folder).write(folder)
     results = {cell_id: run.result for cell_id, run in runs.items()}
-    return Outcome(write_report(context.scope.run, results, folder, earlier), folder, interrupted)
+    return FinishedRun(write_report(context.scope.run, results, folder, earlier), folder, interrupted)
 
 
 def _plan_resumably(context: Context, checkpoint: Checkpoint | None) -> Checkpoint | None:

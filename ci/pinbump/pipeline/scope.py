@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pinbump.environment.lock import Lock
-from pinbump.matrix.expansion import place_of
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
 from pinbump.model.results import Run
@@ -140,7 +139,5 @@ def shown_path(path: Path) -> str:
 
 def _env_of(matrix: Matrix, cell: Cell) -> dict[str, str]:
     """An earlier run's cell may have left the matrix. It then gets the variables of its place."""
-    alike = next(
-        (other.id for other in matrix.cells if place_of(other) == place_of(cell)), matrix.cells[0].id
-    )
+    alike = next((other.id for other in matrix.cells if other.target == cell.target), matrix.cells[0].id)
     return matrix.cell_env.get(cell.id, matrix.cell_env[alike])

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from packaging.version import InvalidVersion, Version
 
-from pinbump.matrix.expansion import place_of
 from pinbump.model.outcomes import TestKey
 from pinbump.model.results import CellResult, State
 from pinbump.model.triage import Category, Group, PastRun, Since, Triage
@@ -74,11 +73,7 @@ class _Passes:
     def versions(self, like: CellResult, suite: str, keys: set[TestKey]) -> Iterable[str]:
         """The torch versions on which all of these tests passed, in cells like this one."""
         for place, result in enumerate(self._results):
-            if (
-                result.installed
-                and place_of(result.cell) == place_of(like.cell)
-                and (job := result.job(suite))
-            ):
+            if result.installed and result.cell.target == like.cell.target and (job := result.job(suite)):
                 if (place, suite) not in self._passed:
                     self._passed[place, suite] = {test.key for test in job.tests if test.passed}
                 if keys <= self._passed[place, suite]:

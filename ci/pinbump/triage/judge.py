@@ -9,7 +9,7 @@ from pinbump.causes import cause_of, short_trace
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import JobResult, State
 from pinbump.model.settings import Policy
-from pinbump.model.triage import Category, Entry, Group, Problem, Square, Verdict, worst
+from pinbump.model.triage import Category, Group, ListedTest, Problem, Square, Verdict, worst
 from pinbump.triage.classify import Finding, Pair, classify
 from pinbump.triage.known import Excuses
 from pinbump.triage.observations import differences
@@ -132,9 +132,9 @@ class Judge:
             sorted(merged.values(), key=lambda p: (-list(Verdict).index(p.effect), p.cells, p.headline))
         )
 
-    def tests_and_causes(self) -> tuple[tuple[Entry, ...], tuple[Group, ...]]:
+    def tests_and_causes(self) -> tuple[tuple[ListedTest, ...], tuple[Group, ...]]:
         self._findings.sort(key=lambda judged: (judged[0].pair.job, judged[0].test.key))
-        entries: list[Entry] = []
+        entries: list[ListedTest] = []
         members: dict[tuple[Category, str, str], list[int]] = {}
         for place, (finding, known) in enumerate(self._findings):
             pair, test = finding.pair, finding.test
@@ -142,7 +142,7 @@ class Judge:
             section = Category.NEW if finding.category is Category.CHANGED else finding.category
             members.setdefault((section, known, cause), []).append(place)
             where = (pair.cell, pair.candidate.suite, cause, test.nodeid)
-            entries.append(Entry(pair.job, *test.key, finding.category, *where, finding.note, known))
+            entries.append(ListedTest(pair.job, *test.key, finding.category, *where, finding.note, known))
         groups = [self._group(*key, places) for key, places in members.items()]
         groups.sort(
             key=lambda group: (

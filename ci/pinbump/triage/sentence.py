@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from pinbump.model.triage import Category, Difference, Entry, Problem, Verdict
+from pinbump.model.triage import Category, Difference, ListedTest, Problem, Verdict
 from pinbump.util.text import count
 
 
 def sentence(
     verdict: Verdict,
-    tests: Sequence[Entry],
+    tests: Sequence[ListedTest],
     problems: Sequence[Problem],
     observations: Sequence[Difference],
     coverage: str,

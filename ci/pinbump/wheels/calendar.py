@@ -8,7 +8,7 @@ from pinbump.model.settings import Matrix
 from pinbump.wheels.http import Outage
 from pinbump.wheels.index_reader import IndexReader
 from pinbump.wheels.resolve import in_parallel, nightly_date
-from pinbump.wheels.targets import Target
+from pinbump.wheels.targets import WheelTarget
 
 Built = Literal["all", "some", "none", "outage"]
 
@@ -29,11 +29,11 @@ class Calendar:
 
 def nightly_calendar(matrix: Matrix, reader: IndexReader, today: date, weeks: int) -> Calendar:
     days = tuple(today - timedelta(days=ago) for ago in range(weeks * 7))
-    targets: dict[tuple[str, str], set[Target]] = {}
+    targets: dict[tuple[str, str], set[WheelTarget]] = {}
     for cell in [cell for cell in matrix.cells if cell.pin.channel == "nightly"] or matrix.cells:
         nightly = [c.name for c in cell.pin.companions if c.channel in ("", "nightly") and not c.wheel]
         for package in ("torch", *nightly):
-            targets.setdefault((cell.accelerator, package), set()).add(Target.of(cell))
+            targets.setdefault((cell.accelerator, package), set()).add(WheelTarget.of(cell))
 
     def column(key: tuple[str, str]) -> Column:
         try:

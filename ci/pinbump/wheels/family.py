@@ -16,7 +16,7 @@ from pinbump.model.cells import LATEST, Companion, Pin
 from pinbump.util.platforms import vendor_of
 from pinbump.wheels.index_reader import IndexReader
 from pinbump.wheels.pages import Link, link_to
-from pinbump.wheels.targets import Target, best_of, fits
+from pinbump.wheels.targets import WheelTarget, best_of, fits
 
 # torch's dependencies that PyPI lacks, or holds in another build.
 _CHANNEL_BOUND = re.compile(r"(pytorch-)?triton(-.+)?|rocm-sdk-.+")
@@ -66,7 +66,7 @@ class Family:
     reader: IndexReader
     project: Path
     pin: Pin
-    target: Target
+    target: WheelTarget
 
     def wheels(self, version: Version | None, preferred: Mapping[str, str]) -> tuple[Wheel, ...]:
         """`preferred` holds the baseline's versions, which companions keep where they can."""

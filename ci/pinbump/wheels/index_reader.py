@@ -20,7 +20,7 @@ from pinbump.util.text import without_credentials
 from pinbump.wheels.access import Access
 from pinbump.wheels.http import Http, Outage, Reply, file_sha256, path_of
 from pinbump.wheels.pages import Link, Page, parse_page
-from pinbump.wheels.targets import Target, builds
+from pinbump.wheels.targets import WheelTarget, builds
 
 T = TypeVar("T")
 _ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.9", "Cache-Control": "max-age=0"}
@@ -61,7 +61,7 @@ class IndexReader:
         except ValueError as error:
             raise Outage(url, "the answer is not a project page") from error
 
-    def builds(self, channel: str, name: str, target: Target) -> dict[Version, Link]:
+    def builds(self, channel: str, name: str, target: WheelTarget) -> dict[Version, Link]:
         page = self.page(channel, target.accelerator, name)
         return self._once((channel, name, target), lambda: builds(page, channel, target))
 

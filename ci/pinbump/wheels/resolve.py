@@ -17,7 +17,7 @@ from pinbump.model.settings import Matrix
 from pinbump.wheels.family import Family, Lacking, Wheel, wanted_versions
 from pinbump.wheels.http import CONNECTIONS, Outage
 from pinbump.wheels.index_reader import IndexReader
-from pinbump.wheels.targets import Target
+from pinbump.wheels.targets import WheelTarget
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -133,7 +133,9 @@ class _Resolver:
         )
         try:
             return Resolved(
-                Family(self.reader, self.matrix.project, cell.pin, Target.of(cell)).wheels(version, preferred)
+                Family(self.reader, self.matrix.project, cell.pin, WheelTarget.of(cell)).wheels(
+                    version, preferred
+                )
             )
         except Lacking as lacking:
             return Unavailable(str(lacking))
@@ -142,7 +144,7 @@ class _Resolver:
 
     def _versions(self, cells: Sequence[Cell], wanted: str) -> list[Version]:
         channel = cells[0].pin.channel
-        pages = (self.reader.builds(channel, "torch", Target.of(cell)) for cell in cells)
+        pages = (self.reader.builds(channel, "torch", WheelTarget.of(cell)) for cell in cells)
         return sorted(
             {version for builds in pages for version in wanted_versions(wanted, channel, builds)},
             reverse=True,

@@ -15,13 +15,13 @@ from pinbump.wheels.pages import Link, Page
 
 
 @dataclass(frozen=True)
-class Target:
+class WheelTarget:
     accelerator: str
     python: str
     system: str
 
     @classmethod
-    def of(cls, cell: Cell) -> "Target":
+    def of(cls, cell: Cell) -> "WheelTarget":
         here = running_system() if is_possible(cell.accelerator, running_system()) else DEFAULT_SYSTEM
         return cls(cell.accelerator, cell.python, cell.os or here)
 
@@ -87,16 +87,16 @@ def _admits(requires_python: str, python: str) -> bool:
         return True
 
 
-def fits(link: Link, target: Target) -> bool:
+def fits(link: Link, target: WheelTarget) -> bool:
     fitting_tags = _rank(link.tags, target.python, target.system) is not None
     return fitting_tags and _admits(link.requires_python, target.full_python)
 
 
-def best_of(links: list[Link], target: Target) -> Link:
+def best_of(links: list[Link], target: WheelTarget) -> Link:
     return max(links, key=lambda link: (_rank(link.tags, target.python, target.system) or (), link.build))
 
 
-def builds(page: Page, channel: str, target: Target) -> dict[Version, Link]:
+def builds(page: Page, channel: str, target: WheelTarget) -> dict[Version, Link]:
     """The page's wheel for this target at each public version, newest first.
 
     Pages list foreign wheels too, so the local tag decides which accelerator a wheel is for.

@@ -6,7 +6,7 @@ from argparse import Namespace
 from pinbump.bisect.bisection import Bisection
 from pinbump.bisect.bug_report import bug_report, summary
 from pinbump.bisect.question import Question, ask
-from pinbump.bisect.trials import Steps
+from pinbump.bisect.trials import Trials
 from pinbump.cli.commands.common import request_of
 from pinbump.pipeline.folder import REPORTS, RunFolder
 from pinbump.pipeline.scope import shown_path
@@ -26,7 +26,7 @@ def main(args: Namespace) -> Exit:
         storage.write_text(folder / ".gitignore", "*\n")
     for name in (ANSWER_FILE, BUG_REPORT_FILE):
         (folder / name).unlink(missing_ok=True)
-    steps = Steps(question, folder)
+    steps = Trials(question, folder)
     try:
         with steps.progress.shown():
             answer = Bisection(question, steps).run()

@@ -11,9 +11,8 @@ from pinbump.bump.bump_matrix import bump_matrix
 from pinbump.bump.describe import DESCRIPTION_FILE
 from pinbump.bump.evidence import Evidence, of_own_run, of_report
 from pinbump.bump.proposal import Proposal, Proposer
-from pinbump.bump.starting_point import Today, read_today
+from pinbump.bump.starting_point import StartingPoint, read_starting_point
 from pinbump.cli.commands.common import conclude, request_of
-from pinbump.matrix.expansion import place_of
 from pinbump.model.triage import Verdict
 from pinbump.pins import Edits, apply, plan_edits
 from pinbump.pipeline.folder import REPORTS, RunFolder
@@ -35,7 +34,7 @@ def main(args: Namespace) -> Exit:
     if args.out:
         # An earlier bump's description must not be taken for this one's.
         (RunFolder.at(args.out).path / DESCRIPTION_FILE).unlink(missing_ok=True)
-    today = read_today(request, validating=not args.no_validate)
+    today = read_starting_point(request, validating=not args.no_validate)
     reader = reader_for(today.matrix)
     redact = reader.access.redactor()
     proposal = Proposer(today, reader, args.version, args.channel, args.commit).propose(_say)
@@ -85,10 +84,10 @@ def _is_current(proposal: Proposal, edits: Edits) -> bool:
     return not edits.changes and proposal.old is not None and proposal.old.torch == proposal.new.torch
 
 
-def _scope(today: Today, proposal: Proposal, request: Request) -> Scope:
+def _scope(today: StartingPoint, proposal: Proposal, request: Request) -> Scope:
     assert proposal.old  # validating without today's pin has been refused
     scope = scope_of(bump_matrix(today.matrix, proposal.old, proposal.new), request)
-    left_out = {place_of(c) for c in today.matrix.cells} - {place_of(c) for c in scope.matrix.cells}
+    left_out = {c.target for c in today.matrix.cells} - {c.target for c in scope.matrix.cells}
     why = f"the matrix has no {proposal.new.channel} candidate there"
     notes = [
         f"Not tested on {accelerator} with Python {python}{system and f' on {system}'}: {why}"
@@ -121,7 +120,7 @@ def _show(proposal: Proposal, edits: Edits, redact: Redactor) -> None:
     print(inert(redact("\n\n".join(filter(None, parts)))), end="\n\n")
 
 
-def _own_folder(today: Today, proposal: Proposal) -> Path:
+def _own_folder(today: StartingPoint, proposal: Proposal) -> Path:
     """No run took place, so reports/latest is left as it is."""
     folder = RunFolder.at(today.matrix.project / REPORTS / f"bump-{proposal.new.torch}").path
     storage.write_text(folder / ".gitignore", "*\n")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from pinbump.matrix.pin_settings import settings_in
-from pinbump.pins import Drift, Pin, Survey, scan
+from pinbump.pins import Drift, Mention, Survey, scan
 from pinbump.util.errors import Exit
 from pinbump.util.text import count, printable
 
@@ -25,21 +25,23 @@ def _shown(line: str) -> str:
 
 def _today(survey: Survey) -> dict[str, tuple[str, str]]:
     unclear = {drift.package for drift in survey.drift if drift.about == "version"}
-    packages = sorted({pin.package for pin in survey.pins} - unclear)
+    packages = sorted({mention.package for mention in survey.mentions} - unclear)
     return {package: current for package in packages if (current := survey.current(package))}
 
 
 def _as_json(survey: Survey) -> str:
     from pinbump.util.storage import FORMAT  # brings pydantic, which would slow the plain listing
 
-    def entries(pins: Sequence[Pin]) -> list[dict[str, object]]:
-        return [{name: getattr(pin, name) for name in _JSON_FIELDS} for pin in pins]
+    def entries(mentions: Sequence[Mention]) -> list[dict[str, object]]:
+        return [{name: getattr(mention, name) for name in _JSON_FIELDS} for mention in mentions]
 
     fields = {
         "format": FORMAT,
         "current": {name: {"version": now[0], "channel": now[1]} for name, now in _today(survey).items()},
-        "pins": entries(survey.pins),
-        "drift": [{"package": d.package, "about": d.about, "pins": entries(d.pins)} for d in survey.drift],
+        "pins": entries(survey.mentions),
+        "drift": [
+            {"package": d.package, "about": d.about, "pins": entries(d.mentions)} for d in survey.drift
+        ],
         "warnings": [asdict(warning) for warning in survey.warnings],
     }
     return json.dumps(fields, indent=1)
@@ -47,14 +49,22 @@ def _as_json(survey: Survey) -> str:
 
 def _lines(survey: Survey) -> Iterator[str]:
     today = _today(survey)
-    live = [pin for pin in survey.pins if pin.live]
-    for package in sorted({pin.package for pin in live}):
+    live = [mention for mention in survey.mentions if mention.live]
+    for package in sorted({mention.package for mention in live}):
         yield f"{package} {today[package][0]} ({today[package][1]})" if package in today else package
-        yield from _table([(pin.place, pin.kind, _value(pin)) for pin in survey.live(package)])
+        yield from _table(
+            [(mention.place, mention.kind, _value(mention)) for mention in survey.live(package)]
+        )
     # Those that are tied to no pin say nothing about a version, and a large repository has dozens.
-    if others := [pin for pin in survey.pins if not pin.live and pin.kind not in ("index", "reference")]:
+    if others := [
+        mention
+        for mention in survey.mentions
+        if not mention.live and mention.kind not in ("index", "reference")
+    ]:
         yield "Not live"
-        yield from _table([(pin.place, f"{pin.package} {pin.value}", _role(pin)) for pin in others])
+        yield from _table(
+            [(mention.place, f"{mention.package} {mention.value}", _role(mention)) for mention in others]
+        )
     for warning in survey.warnings:
         yield f"warning: {warning.file}:{warning.line}: {warning.message}"
     if survey.warnings:
@@ -66,20 +76,22 @@ def _lines(survey: Survey) -> Iterator[str]:
         if survey.drift
         else "No drift"
     )
-    yield f"{count(len(live), 'live pin')} in {count(survey.files_read, 'text file')}. {verdict}."
+    yield f"{count(len(live), 'live mention')} in {count(survey.files_read, 'text file')}. {verdict}."
 
 
 def _drift(drift: Drift) -> Iterator[str]:
     yield f"drift: the pins of {drift.package} disagree about the {drift.about}"
-    yield from _table(sorted(((pin.place, _value(pin)) for pin in drift.pins), key=lambda row: row[1]))
+    yield from _table(
+        sorted(((mention.place, _value(mention)) for mention in drift.mentions), key=lambda row: row[1])
+    )
 
 
-def _value(pin: Pin) -> str:
-    return pin.version if pin.is_nightly else pin.value + pin.date_suffix
+def _value(mention: Mention) -> str:
+    return mention.version if mention.is_nightly else mention.value + mention.date_suffix
 
 
-def _role(pin: Pin) -> str:
-    return f"{pin.role}: {pin.note}" if pin.note else pin.role
+def _role(mention: Mention) -> str:
+    return f"{mention.role}: {mention.note}" if mention.note else mention.role
 
 
 def _table(rows: Sequence[tuple[str, ...]]) -> Iterator[str]:
