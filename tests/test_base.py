@@ -37,7 +37,8 @@ def test_the_baseline_runs_the_merge_bases_code_on_its_pin(project):
     done = project.run("--base", "main", "--only-pin")
     assert [row["cell"] for row in done.triage["grid"]] == [BASELINE, CANDIDATE], done
     deleted = dict.fromkeys(["test_deleted", "test_file", "test_kinds[dropped]"], "deleted")
-    assert (done.status, done.categories) == (3, deleted | {"test_hidden_by_torch": "lost"})
+    assert done.status == 3
+    assert done.categories == deleted | {"test_hidden_by_torch": "lost"}
     assert f"as of commit {head[:10]} with merge base {fork[:10]}" in done.markdown
 
     project.write({"tests/test_a.py": after.partition('if "2.11"')[0]})
@@ -51,4 +52,5 @@ def test_an_unknown_base_is_bad_input(project):
     assert "needs a git repository" in project.run("--base", "main").stderr
     project.commit()
     done = project.run("--base", "origin/main")
-    assert (done.status, "Fetch it first" in done.stderr) == (2, True)
+    assert done.status == 2
+    assert "Fetch it first" in done.stderr

@@ -49,7 +49,9 @@ def test_sixty_nightlies_take_eight_steps_and_leave_no_environment(project):
     project.index.add("nightly", *(torch(f"{d}+cpu", code=c) for d, c in zip(days, codes, strict=True)))
     project.matrix(suites=CHECK)
     answer = bisect(project, "--good", days[0], "--bad", days[-1])
-    assert (answer["format"], answer["last_good"], answer["first_bad"]) == (1, days[36], days[37])
+    assert answer["format"] == 1
+    assert answer["last_good"] == days[36]
+    assert answer["first_bad"] == days[37]
     assert [step["version"] for step in answer["steps"][:2]] == [days[0], days[-1]]
     assert len(answer["steps"]) <= 8
     commits = {step["version"]: step["commit"] for step in answer["steps"]}
@@ -64,7 +66,8 @@ def test_a_masked_break_is_found_with_the_one_that_masks_it(project):
     assert done.status == 0, done
     answer = json.loads((done.out / "bisect.json").read_text("utf-8"))
     assert ranges(answer) == [("2.11.0", "2.12.0"), ("2.12.0", "2.13.0")]
-    assert (answer["last_good"], answer["first_bad"]) == ("2.11.0", "2.12.0")
+    assert answer["last_good"] == "2.11.0"
+    assert answer["first_bad"] == "2.12.0"
     report = (done.out / "bug-report.md").read_text("utf-8")
     marks = ["in torch 2.12.0", "wrong dtype", "torch==2.12.0", "in torch 2.13.0", "no such overload"]
     assert sorted(marks, key=report.index) == marks
@@ -74,7 +77,8 @@ def test_a_masked_break_is_found_with_the_one_that_masks_it(project):
     assert "site-packages" not in report
     repro = next(line for line in report.splitlines() if line.startswith("pinbump repro"))
     again = project.pinbump(*repro.split()[1:])
-    assert (again.status, "wrong dtype" in again.stdout) == (1, True), again
+    assert again.status == 1, again
+    assert "wrong dtype" in again.stdout, again
 
 
 def test_wheels_that_do_not_install_or_import_widen_the_answer(project):
@@ -100,7 +104,9 @@ def test_wheels_that_do_not_install_or_import_widen_the_answer(project):
 def test_both_ends_are_checked_first(project, good, bad, said):
     serve(project, good, bad)
     done = project.pinbump("bisect", "--bad", "2.12.0", "--json")
-    assert (done.status, said in done.stderr, json.loads(done.stdout)["first_bad"]) == (3, True, None), done
+    assert done.status == 3, done
+    assert said in done.stderr, done
+    assert json.loads(done.stdout)["first_bad"] is None, done
 
 
 def test_bad_input_is_refused_before_any_download(project):
@@ -112,7 +118,8 @@ def test_bad_input_is_refused_before_any_download(project):
         (["--bad", "2.12.0", "--suite", "smok"], "Did you mean `smoke`"),
     ]:
         done = project.pinbump("bisect", *arguments)
-        assert (done.status, said in done.stderr) == (2, True), done
+        assert done.status == 2, done
+        assert said in done.stderr, done
     assert not project.index.requests
 
 
@@ -138,7 +145,8 @@ def test_a_fluke_is_not_a_break(project):
     )
     serve(project, FINE, once, fails("real"))
     answer = bisect(project, "--bad", "2.13.0")
-    assert (ranges(answer), answer["skipped"]) == ([("2.11.0", "2.13.0")], ["2.12.0"])
+    assert ranges(answer) == [("2.11.0", "2.13.0")]
+    assert answer["skipped"] == ["2.12.0"]
 
 
 @pytest.mark.parametrize(("change", "resumed"), [("code", [False, False]), ("wheel", [True, False])])

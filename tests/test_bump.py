@@ -31,7 +31,8 @@ def pins(project):
 
 def test_the_diff_is_shown_and_written_only_on_request(project, bump):
     done = bump("2.12.0")
-    assert (done.status, pins(project)) == (0, PINS), done
+    assert done.status == 0, done
+    assert pins(project) == PINS, done
     assert "+torch==2.12.0\n+torchvision==0.27.0" in done.stdout
     assert not (done.out / "pull-request.md").exists()
     assert bump("2.12.0", "--write").status == 0
@@ -75,19 +76,24 @@ def test_a_companion_moves_only_when_its_pin_excludes_the_new_torch(project, bum
 def test_incomplete_wheels_change_nothing(project, bump, version, said):
     project.index.add("release", torch("2.13.0+cpu"))
     done = bump(version, "--write")
-    assert (done.status, said in done.stderr, pins(project)) == (3, True, PINS), done
+    assert done.status == 3, done
+    assert said in done.stderr, done
+    assert pins(project) == PINS, done
 
 
 def test_every_accelerator_of_the_matrix_needs_its_wheel(project, bump):
     project.matrix(accelerators=["cpu", "cu130"])
     done = bump("2.12.0", "--write")
-    assert (done.status, "cu130" in done.stderr, pins(project)) == (3, True, PINS), done
+    assert done.status == 3, done
+    assert "cu130" in done.stderr, done
+    assert pins(project) == PINS, done
 
 
 def test_an_outage_does_not_lead_to_an_older_version(project, bump):
     project.index.faults["torchvision"] = status(401)
     done = bump("latest", "--write")
-    assert (done.status, pins(project)) == (3, PINS), done
+    assert done.status == 3, done
+    assert pins(project) == PINS, done
 
 
 def test_to_the_newest_complete_nightly_and_back(project, bump):
@@ -103,7 +109,9 @@ def test_to_the_newest_complete_nightly_and_back(project, bump):
 
     before = pins(project)
     again = bump("latest", "--channel", "nightly", "--write")
-    assert (again.status, "already current" in again.stdout, pins(project)) == (0, True, before)
+    assert again.status == 0
+    assert "already current" in again.stdout
+    assert pins(project) == before
     assert not (again.out / "pull-request.md").exists()
 
     del project.index.pages["/whl/nightly/cpu/torchvision/"]  # as the index does with old nightlies
@@ -128,14 +136,16 @@ def test_a_bump_ends_drift(project, bump):
     [["banana"], ["2.12.0", "--channel", "nightly"], ["2.12.0", "--commit", "main"], ["2.12.0", "-k", "x"]],
 )
 def test_bad_input_is_refused_before_any_download(project, bump, arguments):
-    assert (bump(*arguments).status, project.index.requests) == (2, [])
+    assert bump(*arguments).status == 2
+    assert project.index.requests == []
 
 
 def test_after_bump_sees_the_new_pins_and_its_failure_leaves_no_description(project, bump):
     sync = "import os, shutil; shutil.copy('requirements.txt', os.environ['PINBUMP_TORCH'])"
     project.matrix(after_bump=[[sys.executable, "-c", sync], [sys.executable, "-c", "exit('no headers')"]])
     done = bump("2.12.0", "--write")
-    assert (done.status, "no headers" in done.stderr) == (3, True), done
+    assert done.status == 3, done
+    assert "no headers" in done.stderr, done
     assert (project.root / "2.12.0").read_text() == pins(project) != PINS
     assert not (done.out / "pull-request.md").exists()
 
@@ -144,4 +154,6 @@ def test_secrets_and_control_characters_in_a_diff_are_not_shown(project, bump):
     project.write({"requirements.txt": PINS + "lib @ https://me:hunter22@example.invalid/l.whl # \x1b]0;x\n"})
     done = bump("2.12.0", "--write")
     shown = done.stdout + (done.out / "pull-request.md").read_text("utf-8")
-    assert ("hunter22" in shown, "\x1b" in shown, "hunter22" in pins(project)) == (False, False, True)
+    assert "hunter22" not in shown
+    assert "\x1b" not in shown
+    assert "hunter22" in pins(project)

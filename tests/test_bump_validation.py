@@ -43,7 +43,8 @@ def test_a_pass_is_written_with_the_companions_that_were_tested(project):
 def test_a_regression_shows_the_diff_and_writes_nothing(project):
     project.matrix(suites=BREAKS, reruns=0)
     done = bump(project)
-    assert (done.status, "+torch==2.12.0" in done.stdout) == (1, True), done
+    assert done.status == 1, done
+    assert "+torch==2.12.0" in done.stdout, done
 
 
 def test_every_cell_must_run_unless_the_user_narrows_it(project):
@@ -65,7 +66,8 @@ def test_known_may_excuse_a_test_but_not_the_candidate(project, covers, status):
     suite = script(code) | {"junit": "r.xml"}
     project.matrix(suites={"unit": suite}, known=[covers | FOREVER], reruns=0)
     done = bump(project)
-    assert (done.triage["verdict"], done.status) == ("pass", status), done
+    assert done.triage["verdict"] == "pass", done
+    assert done.status == status, done
 
 
 def test_a_companion_that_was_tested_at_another_version_than_its_pin_proves_nothing(project):
@@ -74,7 +76,8 @@ def test_a_companion_that_was_tested_at_another_version_than_its_pin_proves_noth
     project.write({"audio.txt": "torchaudio==2.11.0\n", "Dockerfile": "RUN pip install torchaudio==2.11.0\n"})
     project.matrix(install=["-r audio.txt"])
     done = bump(project)
-    assert (done.status, "its pin would be 2.11.0" in done.stdout) == (3, True), done
+    assert done.status == 3, done
+    assert "its pin would be 2.11.0" in done.stdout, done
 
 
 def test_a_report_counts_only_for_the_same_wheels_and_code_and_a_whole_pass(project):
@@ -86,7 +89,8 @@ def test_a_report_counts_only_for_the_same_wheels_and_code_and_a_whole_pass(proj
 
     def refused(report, said):
         done = bump(project, "--report", report)
-        assert (done.status, said in done.stdout + done.stderr) == (3, True), done
+        assert done.status == 3, done
+        assert said in done.stdout + done.stderr, done
 
     refused("out-part", "the report is partial")
     shutil.copytree(project.root / "out-merged", project.root / "out-lost")

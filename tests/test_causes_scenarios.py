@@ -55,4 +55,5 @@ def test_the_headline_looks_through_wrappers() -> None:
 def test_one_import_error_in_four_tests_is_one_cause() -> None:
     results = read_junit(SCENARIOS / "real_torch_2_11_to_2_16" / "candidate" / "cpu.xml")
     tosa = [failure for result in results if result.classname == "test_tosa" for failure in result.failures]
-    assert (len(tosa), len(causes_of(tosa))) == (4, 1)
+    assert len(tosa) == 4
+    assert len(causes_of(tosa)) == 1

@@ -27,12 +27,14 @@ def test_clean_prunes_by_age_and_size_but_nothing_in_use_or_foreign(project):
     age(folders[CANDIDATE], 20)
     project.pinbump("clean", "--older-than", "14")
     project.pinbump("clean", "--max-size", "5G")
-    assert (folders[BASELINE].exists(), folders[CANDIDATE].exists()) == (True, False)
+    assert folders[BASELINE].exists()
+    assert not folders[CANDIDATE].exists()
     with lock_of(folders[BASELINE]):
         assert "in use" in project.pinbump("clean", "--all").stdout
     assert (folders[BASELINE] / "ready.json").exists()
     project.pinbump("clean", "--max-size", "0")
-    assert (folders[BASELINE].exists(), foreign.exists()) == (False, True)
+    assert not folders[BASELINE].exists()
+    assert foreign.exists()
     assert project.pinbump("clean", "--max-size", "20").status == 2
 
 

@@ -113,7 +113,9 @@ def test_nothing_ambient_changes_what_is_installed(project, index, monkeypatch, 
         project.write({"pyproject.toml": f"[tool.uv]\n{settings}", "../config/uv/uv.toml": settings})
         project.write({"../config/pip/pip.conf": f"[global]\nindex-url = {url}"})
         done = cell(project)
-    assert (done.status, done.packages()["lib"], decoy.requests) == (0, "1.0", []), done
+    assert done.status == 0, done
+    assert done.packages()["lib"] == "1.0", done
+    assert decoy.requests == [], done
 
 
 def test_a_users_mirror_proxy_and_credentials_work_and_are_never_written(project, index, monkeypatch):
@@ -147,10 +149,12 @@ def test_an_environment_is_reused_only_while_it_is_whole_and_unchanged(project, 
 
     assert outcome() == ("building", "no finished environment yet")
     index.requests.clear()
-    assert (outcome()[0], index.asked(r"\.whl$")) == ("reusing", [])
+    assert outcome()[0] == "reusing"
+    assert index.asked(r"\.whl$") == []
     (folder / "ready.json").unlink()  # as a kill during the build leaves it
     (folder / "venv" / "leftover").touch()
-    assert (outcome()[0], (folder / "venv" / "leftover").exists()) == ("building", False)
+    assert outcome()[0] == "building"
+    assert not (folder / "venv" / "leftover").exists()
     next(folder.rglob("pluggy-*/RECORD")).unlink()
     assert outcome() == ("building", "something was installed into it or removed")
     project.matrix(install="lib")
@@ -213,7 +217,9 @@ def test_a_wheel_that_does_not_arrive_whole_is_inconclusive(project, index, path
     project.matrix(indexes={"pytorch": f"{index.url}/whl", "pypi": f"{index.url}/simple", "timeout": timeout})
     done = project.run()
     (problem,) = done.triage["problems"]
-    assert (done.status, problem["cells"], problem["state"]) == (3, [CANDIDATE], "setup_failed")
+    assert done.status == 3
+    assert problem["cells"] == [CANDIDATE]
+    assert problem["state"] == "setup_failed"
     assert f"{index.url}/whl/cpu/torch-2.12.0%2Bcpu" in problem["headline"]
     assert cause in problem["headline"]
 
@@ -223,7 +229,8 @@ def test_a_pypi_outage_on_the_candidate_alone_is_not_blamed_on_the_project(proje
     index.faults["/simple/lib/"] = status(500)
     project.matrix()
     done = project.run()
-    assert (done.status, "/simple/lib/" in done.triage["problems"][0]["headline"]) == (3, True)
+    assert done.status == 3
+    assert "/simple/lib/" in done.triage["problems"][0]["headline"]
 
 
 def test_a_conflict_between_the_project_and_the_new_torch_is_a_regression(project, index):
@@ -231,7 +238,8 @@ def test_a_conflict_between_the_project_and_the_new_torch_is_a_regression(projec
     index.add("pypi", wheel("lib", "1"), wheel("lib", "2"))
     project.matrix(install="lib<2")
     done = project.run()
-    assert (done.status, "lib>=2" in done.triage["problems"][0]["headline"]) == (1, True), done
+    assert done.status == 1, done
+    assert "lib>=2" in done.triage["problems"][0]["headline"], done
 
 
 def test_the_installer_is_given_time_after_a_429(project, index):
@@ -264,11 +272,9 @@ def test_the_probe_refuses_another_torch(project, index, monkeypatch, accelerato
     project.write({"vendored/torch.py": "__version__ = '2.11.0+cpu'"})
     project.matrix(accelerators=accelerator, env=env)
     done = cell(project, baseline := f"baseline-release-2.11.0-{accelerator}-{PY}")
-    assert (done.status, done.states(baseline), cause in done.stderr) == (
-        3,
-        {"smoke": "setup_failed"},
-        True,
-    ), done
+    assert done.status == 3, done
+    assert done.states(baseline) == {"smoke": "setup_failed"}, done
+    assert cause in done.stderr, done
 
 
 def test_a_suite_that_reinstalls_torch_is_not_trusted(project):
@@ -320,7 +326,8 @@ def test_a_reused_environment_gets_the_projects_edits(project, index, build_requ
     assert cell(project, BASELINE).status == 0
     project.write({"build.py": source_tree("mine", "BUILT = 1")["build.py"]})
     done = cell(project, BASELINE)
-    assert (done.status, done.result(BASELINE)["installed"]["reused"]) == (1, True)
+    assert done.status == 1
+    assert done.result(BASELINE)["installed"]["reused"] is True
     project.write({"build.py": source_tree("mine", "BUILT = 0", requires=["lib"])["build.py"]})
     assert cell(project, BASELINE).packages(BASELINE)["lib"] == "1.0"
 
@@ -357,7 +364,8 @@ def test_a_companion_that_will_not_import_is_a_finding(project, index):
         companions="torchao", candidates=["2.12.0", {"torch": "2.12.0", "name": "bare", "companions": []}]
     )
     done = project.run()
-    assert (done.status, done.categories) == (1, {"torchao": "new"})
+    assert done.status == 1
+    assert done.categories == {"torchao": "new"}
     assert "cannot import name 'old_symbol'" in done.triage["causes"][0]["headline"]
 
 
@@ -405,7 +413,9 @@ def test_a_requirements_file_keeps_its_private_index_but_not_torchs(project, ind
         project.write({"deps/pins.txt": "inhouse==1\ntorch==2.9.0"})
         project.matrix(install="-r deps/all.txt")
         done = cell(project, BASELINE)
-    assert (done.status, done.packages(BASELINE)["inhouse"], index.asked("cu130")) == (0, "1", []), done
+    assert done.status == 0, done
+    assert done.packages(BASELINE)["inhouse"] == "1", done
+    assert index.asked("cu130") == [], done
     assert not any("hunter2" in path.read_text("utf-8") for path in done.out.rglob("*") if path.is_file())
 
 
@@ -413,11 +423,10 @@ def test_a_missing_compiler_or_interpreter_is_named_before_any_wheel_is_fetched(
     project.serve_releases()
     project.matrix(suites="aoti", env={"CXX": "no-such-compiler"}, python="3.99")
     done = project.run()
-    assert (done.status, index.asked(r"\.whl$")) == (3, [])
-    assert ("needs a C++ compiler" in done.stderr, "Python 3.99 is not installed" in done.stdout) == (
-        True,
-        True,
-    )
+    assert done.status == 3
+    assert index.asked(r"\.whl$") == []
+    assert "needs a C++ compiler" in done.stderr
+    assert "Python 3.99 is not installed" in done.stdout
 
 
 def test_the_projects_name_brings_no_space_into_an_environments_path(project):
@@ -433,4 +442,5 @@ def test_a_python_other_than_the_running_one_is_found_on_the_path(project, monke
     project.serve_releases()
     project.matrix()
     done = project.run()
-    assert (done.status, " python find " in done.log()) == (0, True), done
+    assert done.status == 0, done
+    assert " python find " in done.log(), done

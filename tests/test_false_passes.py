@@ -19,7 +19,8 @@ def test_a_suite_that_tests_another_cells_build_is_no_pass(project, name):
     code = f"{NEW}file = pathlib.Path({name!r})\n{CACHED_BUILDS[name]}\nassert 'baseline' in file.read_text()"
     project.matrix(suites={"cpp": script(code)})
     for done in (project.run(), project.run("--fresh")):
-        assert (done.status, f"{name} was left in the checkout" in done.stdout) == (3, True), done
+        assert done.status == 3, done
+        assert f"{name} was left in the checkout" in done.stdout, done
     (project.root / name).unlink()
     project.matrix(suites={"cpp": script(code)}, checkout="copy", reruns=0)
     assert project.run().categories == {"cpp": "new"}
@@ -46,7 +47,8 @@ def test_uv_run_in_a_command_stays_in_the_cell(project):
     project.write({"pyproject.toml": "[project]\nname = 'mine'\nversion = '1'"})
     command = [find_uv_bin(), "run", "--offline", "python", "-c", NEW + "assert not NEW"]
     project.matrix(suites={"make": {"command": command}}, reruns=0)
-    assert (project.run().categories, (project.root / ".venv").exists()) == ({"make": "new"}, False)
+    assert project.run().categories == {"make": "new"}
+    assert not (project.root / ".venv").exists()
 
 
 def test_a_crash_as_a_worker_exits_is_a_regression(project):
@@ -56,7 +58,8 @@ def test_a_crash_as_a_worker_exits_is_a_regression(project):
     project.matrix(suites={"unit": {"pytest": "test_a.py"}})
     project.write({"test_a.py": "import torch\ndef test_a(): torch.run()"})
     done = project.run()
-    assert (done.status, "SIGABRT" in done.triage["problems"][0]["headline"]) == (1, True), done
+    assert done.status == 1, done
+    assert "SIGABRT" in done.triage["problems"][0]["headline"], done
 
 
 def test_habits_of_test_suites(project):
@@ -89,7 +92,8 @@ def test_frozen_clock(monkeypatch, request):
         "test_subtest_of_an_object": "broken_trunk",
         "test_frozen_clock": "broken_trunk",
     }, done
-    assert (done.states(), "timed out" in done.markdown) == ({"unit": "completed"}, False)
+    assert done.states() == {"unit": "completed"}
+    assert "timed out" not in done.markdown
 
 
 def test_a_failure_to_compile_is_not_cured_by_a_warm_cache(project):
@@ -107,4 +111,5 @@ def test_an_old_failure_does_not_hide_a_commands_own_new_fault(project):
     code = f"{NEW}open('out.xml', 'w').write({xml!r})\nraise SystemExit(1 + NEW)"
     project.matrix(suites={"make": script(code) | {"junit": "out.xml"}})
     done = project.run()
-    assert (done.status, "exit status 2, and 1 on the baseline" in done.stdout) == (3, True)
+    assert done.status == 3
+    assert "exit status 2, and 1 on the baseline" in done.stdout

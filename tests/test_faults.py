@@ -44,7 +44,8 @@ def test_a_kill_at_any_stage_leaves_only_whole_files_and_a_run_that_works(regres
             assert json.loads(file.read_bytes())["format"] == 1
     assert regressing.pinbump("report", "out", "--out", "../merged").status == 3
     done = regressing.run()
-    assert (done.status, done.categories) == (1, {"test_new": "new"}), done
+    assert done.status == 1, done
+    assert done.categories == {"test_new": "new"}, done
 
 
 def test_a_kill_also_ends_a_child_that_left_its_process_group(project):
@@ -76,7 +77,8 @@ def test_a_failure_for_lack_of_space_neither_excuses_nor_hides_another(project, 
     project.matrix(suites={"unit": {"pytest": "test_a.py", "workers": 0}}, reruns=0)
     assert project.run("-k", "not new").status == 3
     done = project.run()
-    assert (done.status, done.categories) == (1, {"test_new": "new"}), done
+    assert done.status == 1, done
+    assert done.categories == {"test_new": "new"}, done
 
 
 def test_a_reader_that_goes_away_changes_no_verdict(project):
@@ -84,7 +86,8 @@ def test_a_reader_that_goes_away_changes_no_verdict(project):
     project.matrix()
     with start_pinbump("run", "--out", "out") as run:
         run.stderr.close()
-    assert (run.returncode, json.loads(Path("out/triage.json").read_bytes())["verdict"]) == (0, "pass")
+    assert run.returncode == 0
+    assert json.loads(Path("out/triage.json").read_bytes())["verdict"] == "pass"
 
 
 ON_A_SMALL_DISK = """
@@ -109,7 +112,8 @@ def test_a_full_disk_at_any_stage_gives_no_verdict_and_harms_no_later_run(regres
     *full, roomy = (line.split() for line in lines)
     for size, status in full:
         said = (tmp_path / f"said-{size}").read_text()
-        assert (status, "Traceback" in said.partition("Inconclusive")[0]) == ("3", False), said
+        assert status == "3", said
+        assert "Traceback" not in said.partition("Inconclusive")[0], said
         assert "No space left" in said or "was full" in said, said
     assert roomy == ["500m", "1"]
     assert "1 new failure from 1 cause; covers 2 of 2" in (tmp_path / "said-500m").read_text()

@@ -40,7 +40,9 @@ def test_one_comment_is_kept_however_long_the_thread(github):
     keep_comment(api, replace(run, id=502), "pr", triage_of("inconclusive"))
     assert "later run" in keep_comment(api, replace(run, id=501), "pr", triage_of("pass"))
     *people, other, own = (comment["body"] for comment in github.comments)
-    assert (set(people), "It is a pass" in other, "It is a inconclusive" in own) == ({copied}, True, True)
+    assert set(people) == {copied}
+    assert "It is a pass" in other
+    assert "It is a inconclusive" in own
     assert own.count("/actions/runs/502)") == 1
 
 
@@ -109,7 +111,9 @@ def test_a_job_is_in_the_state_of_its_newest_attempt(status, conclusion, state):
     second |= {"status": status, "conclusion": conclusion}
     carried, foreign = second | {"run_attempt": 3}, first | {"name": "caller / other: a", "run_attempt": 9}
     [last] = last_executions([carried, first, second, foreign], "nightly").values()
-    assert (last.state, last.supersedes(2), last.supersedes(1)) == (state, False, conclusion != "success")
+    assert last.state == state
+    assert not last.supersedes(2)
+    assert last.supersedes(1) == (conclusion != "success")
 
 
 def test_rate_limits_are_waited_out_as_github_asks(github):
@@ -124,7 +128,8 @@ def test_rate_limits_are_waited_out_as_github_asks(github):
         (429, "You have exceeded a secondary rate limit", {}),
     ]
     api.send("POST", "issues", title="once")
-    assert (waits, len(github.issues)) == ([7, pytest.approx(95, abs=6), 240], 1)
+    assert waits == [7, pytest.approx(95, abs=6), 240]
+    assert len(github.issues) == 1
 
 
 @pytest.mark.parametrize(("seconds", "requests"), [(3600, 1), (1, 4)])
@@ -132,7 +137,8 @@ def test_a_rate_limit_that_lasts_ends_the_call(github, seconds, requests):
     github.faults = [(403, "rate limit", {"retry-after": seconds})] * 9
     with pytest.raises(ApiError, match="rate limit") as raised:
         list(api_of(github, issues="read").each("issues"))
-    assert (len(github.requests), raised.type) == (requests, ApiError)
+    assert len(github.requests) == requests
+    assert raised.type == ApiError
 
 
 def test_a_read_is_tried_again_and_a_post_is_not(github):

@@ -31,18 +31,25 @@ def test_only_a_bump_that_passed_becomes_a_pull_request(project, index, github):
     project.commit()
 
     current = week(day="0")
-    assert (current.green, current.needs["propose"]["result"]) == (True, "skipped"), current
+    assert current.green is True, current
+    assert current.needs["propose"]["result"] == "skipped", current
     broken = week(day="1", code="broken = True")
-    assert (broken.green, broken.needs["propose"]["result"], github.issues) == (False, "skipped", []), broken
+    assert broken.green is False, broken
+    assert broken.needs["propose"]["result"] == "skipped", broken
+    assert github.issues == [], broken
     assert "Regression" in broken.jobs["validate"].summary
 
     assert (passed := week(day="2")).green, passed
     [pull] = github.issues
-    assert (pull["head"], pull["base"], "dev20260522" in pull["title"]) == ("pinbump/bump", "main", True)
-    assert ("+torch==2.13.0.dev20260522" in proposed(), "b/litter" in proposed()) == (True, False)
+    assert pull["head"] == "pinbump/bump"
+    assert pull["base"] == "main"
+    assert "dev20260522" in pull["title"]
+    assert "+torch==2.13.0.dev20260522" in proposed()
+    assert "b/litter" not in proposed()
 
     assert (newer := week(day="3")).green, newer
-    assert (github.issues, "dev20260523" in pull["title"]) == ([pull], True)
+    assert github.issues == [pull]
+    assert "dev20260523" in pull["title"]
     assert "+torch==2.13.0.dev20260523" in proposed()
 
     # A person's commit on the branch is not pushed over.
@@ -56,5 +63,7 @@ def test_only_a_bump_that_passed_becomes_a_pull_request(project, index, github):
 
 def test_a_long_description_is_cut_to_fit():
     title, body = describe("# Bump " + "x" * 300 + "\n\nPass\n" + "é line\n" * 20_000, "http://127.0.0.1/run")
-    assert (len(title), len(body.encode()) <= 65_536) == (256, True)
-    assert ("\nPass\n" in body, body.endswith("é line\nShortened to fit.\n")) == (True, True)
+    assert len(title) == 256
+    assert len(body.encode()) <= 65_536
+    assert "\nPass\n" in body
+    assert body.endswith("é line\nShortened to fit.\n")

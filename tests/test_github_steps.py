@@ -63,7 +63,8 @@ def test_a_python_that_cannot_be_installed_fails_its_cells(project, plan, monkey
     project.matrix(python=["3.99"])
     assert plan() == {}
     result = (project.root / "out/cells/release-2.12.0-cpu-py399/result.json").read_text("utf-8")
-    assert ("setup_failed" in result, "No interpreter found" in result) == (True, True)
+    assert "setup_failed" in result
+    assert "No interpreter found" in result
 
 
 def test_a_cell_that_cannot_be_locked_gets_a_result_and_no_job(project, index, plan):
@@ -90,12 +91,14 @@ def test_a_matrix_that_github_cannot_run_is_refused_before_any_request(project, 
     project.matrix(**keys)
     with pytest.raises(InputError) as refused:
         plan()
-    assert (says in str(refused.value), index.requests) == (True, [])
+    assert says in str(refused.value)
+    assert index.requests == []
 
 
 def test_outside_a_workflow_a_step_is_bad_input(project):
     done = project.pinbump("github", "previous", "--name", "nightly")
-    assert (done.status, "GITHUB_EVENT_PATH" in done.stdout) == (2, True)
+    assert done.status == 2
+    assert "GITHUB_EVENT_PATH" in done.stdout
     assert project.pinbump("github", "previous", "--name", "a --> b").status == 2
 
 
@@ -118,7 +121,8 @@ def test_only_a_cells_own_files_are_unpacked(tmp_path, monkeypatch):
     [upload] = artifacts.newest_uploads(folder.parent, "p-1").values()
     upload.unpack(tmp_path / "out" / "a")
     found = sorted(path.name for path in (tmp_path / "out").rglob("*.*"))
-    assert (upload.attempt, found) == (10, ["result.json", "unit.log"])
+    assert upload.attempt == 10
+    assert found == ["result.json", "unit.log"]
     monkeypatch.setattr(artifacts, "SIZE_LIMIT", 150)
     with pytest.raises(UnreadableFile, match="more than 150 bytes"):
         upload.unpack(tmp_path / "out" / "a")
@@ -149,9 +153,12 @@ def test_a_summary_over_the_limit_is_shortened_and_not_dropped(tmp_path, monkeyp
     monkeypatch.setenv("GITHUB_OUTPUT", str(tmp_path / "output"))
     problems = tuple(Problem(Verdict.INCONCLUSIVE, "broken", trace="é" * 3000) for _ in range(500))
     triage = Triage(Verdict.INCONCLUSIVE, "Inconclusive", (), (), (), problems, ())
-    assert (len(render_markdown(triage).encode()) > 1 << 20, _show(triage, tmp_path)) == (True, 3)
+    assert len(render_markdown(triage).encode()) > 1 << 20
+    assert _show(triage, tmp_path) == 3
     summary = (tmp_path / "summary").read_bytes()
-    assert (len(summary) <= 1 << 20, b"Inconclusive" in summary, b"(500)" in summary) == (True, True, True)
+    assert len(summary) <= 1 << 20
+    assert b"Inconclusive" in summary
+    assert b"(500)" in summary
 
 
 def test_adopting_takes_about_ten_lines():

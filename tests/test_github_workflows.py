@@ -56,14 +56,17 @@ def test_the_jobs_merge_into_the_report_of_a_local_run(project, github):
     assert [command.split(" ")[0] for command in commands] == ["::error"] * 2 + ["::warning"] * 2
     assert commands[1].startswith("::error title=New failures::RuntimeError: found int32")
     [issue] = github.issues
-    assert (issue["state"], "found int32" in issue["body"]) == ("open", True)
+    assert issue["state"] == "open"
+    assert "found int32" in issue["body"]
     [cached] = run.caches.values()
-    assert ("_pytest" in cached, "torch" in cached) == (True, False)
+    assert "_pytest" in cached
+    assert "torch" not in cached
 
     report = {f"pinbump-nightly-report/{name}": data.decode() for name, data in run.files("-report").items()}
     project.write(report | {".git/info/exclude": "pinbump-nightly-report"})
     again = project.pinbump(*run.triage["causes"][0]["repro"].split()[1:])
-    assert (again.status, "found int32" in again.stdout) == (1, True), again
+    assert again.status == 1, again
+    assert "found int32" in again.stdout, again
 
     # The next night, torch is mended.
     project.matrix()
@@ -79,12 +82,14 @@ def test_killed_jobs_and_damaged_artifacts_are_never_a_pass(project, github):
     project.matrix(suites={"first": script("pass"), "second": script(AWAIT_KILL)})
     project.commit()
     run = WorkflowRun(github, project.root, adopted("nightly")).start(fates={CANDIDATE: "cancelled"})
-    assert (run.green, run.states(CANDIDATE)) == (False, ["completed", "cancelled"]), run
+    assert run.green is False, run
+    assert run.states(CANDIDATE) == ["completed", "cancelled"], run
     assert run.start(again=[CANDIDATE]).green, run
 
     # The runner dies before it uploads. The pass of the attempt before must not stand in.
     run.start(again=[CANDIDATE], fates={CANDIDATE: "lost"})
-    assert (run.triage["verdict"], run.states(CANDIDATE)) == ("inconclusive", ["missing"] * 2)
+    assert run.triage["verdict"] == "inconclusive"
+    assert run.states(CANDIDATE) == ["missing"] * 2
     assert run.states(BASELINE) == ["completed"] * 2
     github.faults = [(404, "Not Found", {})] * 2
     assert not run.start(again=["report"]).green
@@ -109,8 +114,10 @@ def test_killed_jobs_and_damaged_artifacts_are_never_a_pass(project, github):
     }
     for why, artifact.data in damaged.items():
         run.start(again=["report"])
-        assert (run.green, run.states(CANDIDATE)) == (False, ["unreadable"] * 2), why
-        assert (why in run.jobs["report"].summary, run.states(BASELINE)) == (True, ["completed"] * 2), why
+        assert run.green is False, why
+        assert run.states(CANDIDATE) == ["unreadable"] * 2, why
+        assert why in run.jobs["report"].summary, why
+        assert run.states(BASELINE) == ["completed"] * 2, why
 
     # An artifact cannot narrow the run or excuse itself.
     known = {"known": [{"link": "x", "expires": "2999-01-01", "cell": "*"}]}
@@ -149,9 +156,12 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     assert [row["cell"] for row in run.triage["grid"]] == [BASELINE, CANDIDATE]
     assert json.loads(run.files(CANDIDATE)["result.json"])["jobs"][0]["reruns"]
     assert "::error title=New failures,file=tests/test_a.py::" in run.jobs["report"].log
-    assert (commands_in(run.jobs[CANDIDATE].log), run.caches) == (["::add-mask::hush-hush"], {})
+    assert commands_in(run.jobs[CANDIDATE].log) == ["::add-mask::hush-hush"]
+    assert run.caches == {}
     # On a fork's token there is no comment, and the verdict stands.
-    assert (github.comments, run.conclusions["publish"], run.green) == ([], "success", False)
+    assert github.comments == []
+    assert run.conclusions["publish"] == "success"
+    assert run.green is False
     assert run.jobs["report"].summary.startswith("# ❌ Regression")
     assert "::notice" in run.jobs["publish"].log
 
@@ -164,17 +174,21 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     project.matrix(candidates=[])
     project.commit()
     broken = WorkflowRun(github, project.root, adopted("pull-request"), number).start()
-    assert (broken.conclusions["plan"], broken.conclusions["report"]) == ("failure", "failure")
+    assert broken.conclusions["plan"] == "failure"
+    assert broken.conclusions["report"] == "failure"
     assert "::error title=pinbump::" in broken.jobs["plan"].log
-    assert (github.comments, "left no readable plan" in comment["body"]) == ([comment], True)
+    assert github.comments == [comment]
+    assert "left no readable plan" in comment["body"]
 
 
 def test_an_empty_job_matrix_is_still_reported(project, github):
     project.matrix()
     project.commit()
     run = WorkflowRun(github, project.root, adopted("nightly")).start()
-    assert (run.needs["cell"]["result"], run.green) == ("skipped", False), run
-    assert (run.triage["verdict"], run.states(CANDIDATE)) == ("inconclusive", ["unavailable"])
+    assert run.needs["cell"]["result"] == "skipped", run
+    assert run.green is False, run
+    assert run.triage["verdict"] == "inconclusive"
+    assert run.states(CANDIDATE) == ["unavailable"]
 
 
 def test_a_cell_on_a_runner_without_its_device_is_not_a_pass(project, index, github):
@@ -183,7 +197,9 @@ def test_a_cell_on_a_runner_without_its_device_is_not_a_pass(project, index, git
     project.commit()
     run = WorkflowRun(github, project.root, adopted("nightly"), cell="release*cu130*").start()
     cell = f"release-2.12.0-cu130-{PY}"
-    assert (run.conclusions[cell], run.states(cell), run.green) == ("failure", ["not_run_here"], False), run
+    assert run.conclusions[cell] == "failure", run
+    assert run.states(cell) == ["not_run_here"], run
+    assert run.green is False, run
     assert "not every required cell ran" in run.jobs["report"].summary
 
 
@@ -194,5 +210,6 @@ def test_the_action_runs_the_whole_matrix_in_one_job(project, github):
     job = WorkflowRun(github, project.root, adopted("nightly")).runner("one", {}, {})
     job.checkout({})
     ok, outputs = job.composite(".", {})
-    assert (ok, outputs["verdict"]) == (False, "regression"), job
+    assert ok is False, job
+    assert outputs["verdict"] == "regression", job
     assert job.summary == (project.root / outputs["report"] / "triage.md").read_text("utf-8")

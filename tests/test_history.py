@@ -24,14 +24,16 @@ def nights(*candidates):
 def test_a_cause_shows_when_it_was_first_seen_and_is_not_excused_by_its_age():
     triage = nights(GOOD, GOOD, BAD, BAD, BAD)
     (cause,) = triage.causes
-    assert (cause.first_seen[:10], cause.last_passed) == ("2026-08-03", "2.13.0.dev20260802")
+    assert cause.first_seen[:10] == "2026-08-03"
+    assert cause.last_passed == "2.13.0.dev20260802"
     assert triage.verdict is Verdict.REGRESSION
     assert [run.verdict.value for run in triage.history] == ["regression", "regression", "pass", "pass"]
 
 
 def test_the_report_leads_with_what_changed_since_the_previous_run():
     triage = nights(BAD, [passing("a"), failing("b", "OSError: disk")])
-    assert (triage.since.appeared, triage.since.gone) == (("OSError: disk",), ("KeyError: op",))
+    assert triage.since.appeared == ("OSError: disk",)
+    assert triage.since.gone == ("KeyError: op",)
     assert "1 appeared, 1 gone" in render_markdown(triage).partition("| Cell")[0]
 
 
@@ -44,4 +46,5 @@ def test_earlier_runs_under_reports_are_found(project):
     project.matrix()
     first = project.pinbump("run", out="reports/latest").triage
     second = project.pinbump("run", out="reports/latest").triage
-    assert (first["since"], second["since"]["previous"]["started"]) == (None, first["started"])
+    assert first["since"] is None
+    assert second["since"]["previous"]["started"] == first["started"]

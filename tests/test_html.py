@@ -225,7 +225,8 @@ def test_the_policy_admits_only_the_pages_own_style_and_script():
 def test_hostile_text_stays_text():
     page = Page(poisoned(sample()))
     assert {tag for tag, _ in page.elements} <= {tag for tag, _ in Page(sample()).elements}
-    assert (page.source.count("<script"), page.source.count("<style")) == (1, 1)
+    assert page.source.count("<script") == 1
+    assert page.source.count("<style") == 1
     assert not [name for _, attrs in page.elements for name in attrs if name.startswith(("on", "src"))]
     assert not re.search("[\x00\x1b\u202e\ud800]", page.source)
     assert r"{{7*7}}\x00\u202e\ud800" in page.text

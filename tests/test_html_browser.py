@@ -46,7 +46,8 @@ def show(browser, tmp_path):
     yield show
     for context in contexts:
         context.close()
-    assert (requests, errors) == ({file.as_uri()}, [])
+    assert requests == {file.as_uri()}
+    assert errors == []
 
 
 def headlines(page):
@@ -64,7 +65,8 @@ def test_filters_and_search_narrow_the_causes_and_their_tests(show):
     assert headlines(page) == [TRUNK]
     assert page.locator("h2:visible", has_text="New failures").count() == 0
     page.select_option("[name=category]", "changed")
-    assert (headlines(page), listed(page)[0]) == ([DTYPE], "test_changed")
+    assert headlines(page) == [DTYPE]
+    assert listed(page)[0] == "test_changed"
     page.select_option("[name=category]", "")
     page.select_option("[name=cell]", CUDA)
     page.select_option("[name=suite]", "aoti")
@@ -72,7 +74,8 @@ def test_filters_and_search_narrow_the_causes_and_their_tests(show):
     page.click("[type=reset]")
 
     page.fill("[name=search]", "META_KERNEL op[7]")
-    assert (headlines(page), listed(page)[0]) == ([DTYPE], "test_op[7]")
+    assert headlines(page) == [DTYPE]
+    assert listed(page)[0] == "test_op[7]"
     assert page.inner_text("output") == "1 of 6 shown"
     page.fill("[name=search]", "(.*")
     assert page.is_visible("#nothing")
@@ -84,7 +87,8 @@ def test_the_keyboard_reaches_squares_search_links_and_copying(show):
     page = show(sample(), permissions=["clipboard-read", "clipboard-write"])
     square = page.locator(f".square button[data-cell='{CPU}']")
     square.press("Enter")
-    assert (headlines(page), square.get_attribute("aria-pressed")) == ([DTYPE, "shims"], "true")
+    assert headlines(page) == [DTYPE, "shims"]
+    assert square.get_attribute("aria-pressed") == "true"
     page.press("#since a", "Enter")
     assert page.inner_text(".entry[open]:target h3") == SHIM
 

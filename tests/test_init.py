@@ -27,7 +27,8 @@ def test_init_finds_the_pin_the_install_steps_and_the_tests(project):
 def test_init_says_what_it_could_not_find(project):
     project.write({"setup.py": "import torch"})
     done = project.pinbump("init")
-    assert ("pins no exact torch" in done.stderr, "No tests" in done.stderr) == (True, True)
+    assert "pins no exact torch" in done.stderr
+    assert "No tests" in done.stderr
     assert not load_matrix(project.root / "matrix.yaml").install[-1].isolated
 
 
@@ -57,7 +58,8 @@ def test_init_follows_dependency_groups_and_finds_tests_named_for_unittest(proje
     matrix = project.root / "matrix.yaml"
     matrix.write_text(f"{matrix.read_text()}indexes: {{pypi: '{index.url}/simple'}}\n")
     done = project.run("--suite", "unit")
-    assert (done.status, done.packages(f"pypi-latest-cpu-{PY}")["torch"]) == (0, "2.12.0"), done
+    assert done.status == 0, done
+    assert done.packages(f"pypi-latest-cpu-{PY}")["torch"] == "2.12.0", done
     matrix.write_text(matrix.read_text().replace("--group dev", "--group deb"))
     assert (
         "matrix.yaml:8: `--group deb`: pyproject.toml has no such dependency group. Did you mean `dev`?"

@@ -64,7 +64,8 @@ def only(path: Path, cases: str) -> TestResult:
 )
 def test_outcome(path: Path, cases: str, outcome: Outcome, failures: int) -> None:
     test = only(path, cases)
-    assert (test.outcome, len(test.failures)) == (outcome, failures)
+    assert test.outcome == outcome
+    assert len(test.failures) == failures
 
 
 @pytest.mark.parametrize(
@@ -181,7 +182,8 @@ def test_a_giant_text_keeps_its_ends_in_little_memory(path: Path) -> None:
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (text[:4], text[-4:]) == ("head", "tail")
+    assert text[:4] == "head"
+    assert text[-4:] == "tail"
     assert "characters left out" in text
     assert peak < 2**24
 

@@ -183,7 +183,9 @@ def test_a_file_that_is_no_matrix_is_refused(load, text, says):
 def test_a_bad_matrix_is_exit_status_2_before_any_request(project, index):
     project.matrix(pyhton="3.11")
     done = project.run()
-    assert (done.status, index.requests, done.out.exists()) == (2, [], False)
+    assert done.status == 2
+    assert index.requests == []
+    assert not done.out.exists()
     assert re.search(r"matrix\.yaml:\d+: unknown key `pyhton`", done.stderr)
 
 

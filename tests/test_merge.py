@@ -36,7 +36,8 @@ def report(project):
 
 def test_a_planned_cell_with_no_result_is_missing(project, leave):
     done = report(project)
-    assert (done.status, done.triage["problems"][0]["state"]) == (3, "missing")
+    assert done.status == 3
+    assert done.triage["problems"][0]["state"] == "missing"
     leave("candidate", CANDIDATE)
     assert report(project).status == 0
 
@@ -53,7 +54,8 @@ def test_a_damaged_result_is_not_covered_by_another_attempt(project, leave):
     file = leave("second", CANDIDATE, updated="2")
     file.write_text(file.read_text()[:100])
     done = report(project)
-    assert (done.status, done.triage["problems"][0]["state"]) == (3, "unreadable")
+    assert done.status == 3
+    assert done.triage["problems"][0]["state"] == "unreadable"
 
 
 def test_results_of_different_commits_are_no_pass(project, leave):
@@ -65,7 +67,8 @@ def test_a_newer_format_is_refused_by_name(project, leave):
     file = leave("candidate", CANDIDATE)
     file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 99}))
     done = report(project)
-    assert (done.status, "format 99" in done.stderr) == (2, True)
+    assert done.status == 2
+    assert "format 99" in done.stderr
 
 
 def test_nothing_in_an_artifact_leads_outside_the_output_folder(project, leave):
@@ -74,16 +77,19 @@ def test_nothing_in_an_artifact_leads_outside_the_output_folder(project, leave):
     (file.parent / "logs" / "unit.log").symlink_to(
         project.root / "in/baseline/cells" / BASELINE / "result.json"
     )
-    assert (report(project).status, list(project.root.glob("out/cells/*/logs/*"))) == (0, [])
+    assert report(project).status == 0
+    assert list(project.root.glob("out/cells/*/logs/*")) == []
     file.write_text(file.read_text().replace(CANDIDATE, "../../escaped"))
-    assert (report(project).status, list(project.root.rglob("escaped"))) == (3, [])
+    assert report(project).status == 3
+    assert list(project.root.rglob("escaped")) == []
 
 
 def test_the_stored_sample_run_still_gives_its_verdict(project):
     sample = REPOSITORY / "reports" / "sample"
     stored = storage.read_json(sample / "triage.json", Triage)
     done = project.pinbump("report", sample, "--out", "out")
-    assert (done.status, done.triage["sentence"]) == (1, stored.sentence)
+    assert done.status == 1
+    assert done.triage["sentence"] == stored.sentence
     assert done.categories == {test.name: test.category.value for test in stored.tests}
 
 

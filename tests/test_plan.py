@@ -124,8 +124,11 @@ def test_a_missing_version_names_its_neighbours_and_never_falls_back(project, in
     index.add("pypi", torch("2.12.0"))
     project.matrix()
     (cell,) = candidates(project.plan())
-    assert (cell["status"], cell["wheels"], cell["outage"]) == ("unavailable", {}, False)
-    assert (cell["nearest"], cell["other_channels"]) == (["2.11.0", "2.13.0"], ["test", "pypi"])
+    assert cell["status"] == "unavailable"
+    assert cell["wheels"] == {}
+    assert cell["outage"] is False
+    assert cell["nearest"] == ["2.11.0", "2.13.0"]
+    assert cell["other_channels"] == ["test", "pypi"]
     done = project.pinbump("plan")
     assert done.status == 3
     assert "Nearest complete: 2.11.0, 2.13.0. Channels that have it: test, pypi." in done.stdout
@@ -134,7 +137,8 @@ def test_a_missing_version_names_its_neighbours_and_never_falls_back(project, in
 def test_a_403_is_a_missing_page(project, index):
     project.matrix(candidates=LATEST)
     (cell,) = candidates(project.plan())
-    assert (cell["outage"], "HTTP 403" in cell["reason"]) == (False, True)
+    assert cell["outage"] is False
+    assert "HTTP 403" in cell["reason"]
     assert f"{index.url}/whl/nightly/cpu/torch/" in cell["reason"]
 
 
@@ -173,7 +177,8 @@ def test_retry_after_is_waited_for(project, index, monkeypatch):
     project.serve_releases()
     index.faults["/torch/"] = status(429, times=1, Retry_After=7)
     project.matrix()
-    assert (chosen(project.plan()), waits) == (["2.12.0+cpu"], [7])
+    assert chosen(project.plan()) == ["2.12.0+cpu"]
+    assert waits == [7]
 
 
 def test_an_outage_never_leads_latest_to_an_older_version(project, index):
@@ -193,7 +198,8 @@ def test_a_nightly_companion_is_matched_by_its_metadata_and_not_its_date(project
     index.add("nightly", *wheels, metadata=served == "metadata files")
     project.matrix(candidates=LATEST, companions="torchvision")
     plan = project.plan()
-    assert (chosen(plan), chosen(plan, "torchvision")) == ([f"{night(1)}+cpu"], [f"{night(0, '0.28.0')}+cpu"])
+    assert chosen(plan) == [f"{night(1)}+cpu"]
+    assert chosen(plan, "torchvision") == [f"{night(0, '0.28.0')}+cpu"]
     assert f"needs torch=={night(1)}" in plan["passed_over"][0]["lacks"][0]
 
 
@@ -214,7 +220,8 @@ def test_no_arithmetic_gives_a_companions_version(project, index, version, visio
     index.add("release", wheel("torchaudio", "2.9.0", ["torch==2.9.0"]), wheel("torchaudio", "2.11.0"))
     project.matrix(candidates=version, companions=["torchvision", "torchaudio"])
     plan = project.plan()
-    assert (chosen(plan, "torchvision"), chosen(plan, "torchaudio")) == ([vision], [audio])
+    assert chosen(plan, "torchvision") == [vision]
+    assert chosen(plan, "torchaudio") == [audio]
 
 
 def test_a_companion_keeps_the_baselines_version_where_it_fits(project, index):
@@ -246,7 +253,8 @@ def test_a_nightly_is_complete_only_with_its_triton(project, index, name):
     index.add("nightly", wheel(name, "3.7.0+gitaaa"))
     project.matrix(candidates=LATEST, os="linux")
     plan = project.plan()
-    assert (chosen(plan), chosen(plan, name)) == ([f"{night(1)}+cpu"], ["3.7.0+gitaaa"])
+    assert chosen(plan) == [f"{night(1)}+cpu"]
+    assert chosen(plan, name) == ["3.7.0+gitaaa"]
 
 
 def test_pypi_has_one_build_per_platform(project, index):
@@ -274,7 +282,8 @@ def test_credentials_reach_the_index_but_no_other_host_and_no_output(project, in
         url = index.url.replace("://", "://me:s3cret%2Fpass@")
         project.matrix(indexes={"pytorch": f"{url}/whl", "pypi": f"{url}/simple"})
         done = project.pinbump("plan", "--json")
-    assert (done.status, "s3cret" in done.stdout + done.stderr) == (0, False)
+    assert done.status == 0
+    assert "s3cret" not in done.stdout + done.stderr
     assert [headers.get("Authorization") for _, headers in cdn.requests] == [None, None]
 
 

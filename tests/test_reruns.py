@@ -54,7 +54,8 @@ def test_a_crash_is_never_flaky(project):
     done = run(
         project, {"test_a": "def test_once():\n    if NEW and attempt('a') == 1: os.abort()"}, workers=1
     )
-    assert (done.status, done.categories) == (1, {"test_once": "new"})
+    assert done.status == 1
+    assert done.categories == {"test_once": "new"}
 
 
 def test_reruns_are_capped_per_cause_and_the_rest_stay_new(project):
@@ -74,7 +75,8 @@ def test_a_flaky_command_does_not_block(project):
     once = "import os, torch\nif '12' in torch.__version__ and not os.path.exists('a'): os.mkdir('a'); 1 / 0"
     project.matrix(suites={"check": script(once)})
     done = project.run()
-    assert (done.status, done.categories) == (0, {"check": "flaky"})
+    assert done.status == 0
+    assert done.categories == {"check": "flaky"}
 
 
 def test_a_users_test_can_record_observations_and_warnings_are_noticed(project):

@@ -68,7 +68,8 @@ def test_an_interrupt_stops_every_child_and_reports_what_had_finished(project, n
         ("candidate", "later"): ("cancelled", 0),
     }
     done = project.pinbump("run", "--resume", "out")
-    assert (done.status, ran(project)) == (0, ["unit-12", "later-12"]), done
+    assert done.status == 0, done
+    assert ran(project) == ["unit-12", "later-12"], done
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -83,7 +84,8 @@ def test_resume_keeps_the_wheels_the_filters_and_a_crash(project, index, number)
     index.add("release", torch("2.13.0+cpu"))
     done = project.pinbump("run", "--resume", out="reports/latest")
     # The first candidate's crash stands, and is checked against the baseline. The second has all to do.
-    assert (done.status, ran(project)) == (1, ["slow-12", "crash-11", "crash-12", "slow-12"]), done
+    assert done.status == 1, done
+    assert ran(project) == ["slow-12", "crash-11", "crash-12", "slow-12"], done
     for cell in (CANDIDATE, f"release-latest-cpu-{PY}"):
         assert [(job["suite"], job["state"]) for job in done.result(cell)["jobs"]] == [
             ("companions", "completed"),
@@ -99,7 +101,8 @@ def test_resume_confirms_a_failure_whose_reruns_were_cut_off(project):
     project.matrix(suites={"one": job("one", "assert name == 'one-11' or not os.path.exists('../hold')")})
     stop_at(project, "one-12 one-12", signal.SIGTERM, "--out", "out")
     done = project.run("--resume")
-    assert (done.status, done.categories) == (0, {"one": "flaky"}), done
+    assert done.status == 0, done
+    assert done.categories == {"one": "flaky"}, done
 
 
 def test_a_reused_baseline_that_was_never_checked_excuses_nothing(project):
@@ -116,7 +119,8 @@ def test_a_reused_baseline_that_was_never_checked_excuses_nothing(project):
     stop_at(project, "last-12", signal.SIGKILL, "--out", "out")
     assert "reused result was checked" in project.pinbump("report", "out", "--out", "../merged").stdout
     done = project.run("--resume")
-    assert (done.status, done.categories) == (1, {"test_b": "new"}), done
+    assert done.status == 1, done
+    assert done.categories == {"test_b": "new"}, done
 
 
 def test_resume_tries_again_what_an_outage_left_out(project, index):
@@ -124,7 +128,8 @@ def test_resume_tries_again_what_an_outage_left_out(project, index):
     project.matrix(suites={"one": job("one")})
     assert project.run().states(BASELINE) == {"one": "unavailable"}
     index.add("release", torch("2.11.0+cpu"))
-    assert (project.run("--resume").status, ran(project)) == (0, ["one-12", "one-11"])
+    assert project.run("--resume").status == 0
+    assert ran(project) == ["one-12", "one-11"]
 
 
 @pytest.mark.parametrize("in_git", [False, True])
@@ -142,7 +147,8 @@ def test_resume_refuses_to_mix_results_of_different_things(project, in_git):
     assert "code.py has changed" in project.run("--resume").stderr
     project.matrix(env={"A": "1"})
     done = project.run("--resume")
-    assert (done.status, "matrix or pinbump has changed" in done.stderr) == (2, True)
+    assert done.status == 2
+    assert "matrix or pinbump has changed" in done.stderr
     assert done.triage["verdict"] == "pass"
 
 
@@ -180,4 +186,5 @@ def test_what_a_killed_job_built_is_not_tested_under_another_torch(project):
     project.matrix(suites={"one": script(f"{build}\n{STEP}\nstep('one')")})
     stop_at(project, "one-11", signal.SIGKILL, "--out", "out")
     done = project.run("--resume")
-    assert (done.status, "ext.so was left in the checkout" in done.stdout) == (3, True), done
+    assert done.status == 3, done
+    assert "ext.so was left in the checkout" in done.stdout, done

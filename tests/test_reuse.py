@@ -29,7 +29,9 @@ def test_an_unchanged_baseline_is_not_run_again_for_a_new_candidate(project, ind
     assert reused(project.run()) == []
     project.matrix(**keys, candidates="latest")
     done = project.run(out="elsewhere")
-    assert (done.status, reused(done), "reused its results" in done.markdown) == (0, ["smoke"], True)
+    assert done.status == 0
+    assert reused(done) == ["smoke"]
+    assert "reused its results" in done.markdown
     assert (project.root.parent / "runs").read_text().split() == ["11", "12", "12"]
     assert reused(project.run("--fresh")) == []
     project.matrix(**keys, install="lib")

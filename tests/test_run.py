@@ -39,7 +39,9 @@ def test_fixed(): assert NEW
 
     repro = done.triage["causes"][0]["repro"].split()
     again = project.pinbump(*repro[1:])
-    assert (again.status, "found int32" in again.stdout, "long ago" in again.stdout) == (1, True, False)
+    assert again.status == 1
+    assert "found int32" in again.stdout
+    assert "long ago" not in again.stdout
     assert project.pinbump("repro", BASELINE, *repro[3:]).status == 0
 
 
@@ -77,11 +79,9 @@ def test_results_from_before_a_crash_of_pytest_itself_are_kept(project):
     tests = "import os\ndef test_a(): pass\ndef test_b():\n    if NEW: os.abort()\ndef test_c(): pass"
     project.write({"tests/test_a.py": NEW + tests})
     done = project.run()
-    assert (done.status, done.states(), done.categories) == (
-        1,
-        {"unit": "crashed"},
-        {"test_b": "new", "test_c": "lost"},
-    )
+    assert done.status == 1
+    assert done.states() == {"unit": "crashed"}
+    assert done.categories == {"test_b": "new", "test_c": "lost"}
     assert "SIGABRT" in done.markdown
 
 
@@ -90,7 +90,8 @@ def test_a_crash_while_importing_a_module_is_charged_to_its_tests(project):
     project.matrix(suites=UNIT, reruns=0)
     project.write({"tests/test_a.py": NEW + "import ctypes\nif NEW: ctypes.string_at(0)\ndef test_a(): pass"})
     done = project.run()
-    assert (done.status, done.categories) == (1, {"test_a": "new"}), done
+    assert done.status == 1, done
+    assert done.categories == {"test_a": "new"}, done
     assert "SIGSEGV" in done.triage["causes"][0]["headline"]
 
 
@@ -127,7 +128,8 @@ def test_one_cells_failure_costs_no_other_cell_its_results(project, index):
     index.add("release", torch("2.13.0+cpu", requires=["no-such-package"]))
     project.matrix(candidates=["2.13.0", "2.14.0", "2.12.0"])
     done = project.run()
-    assert (done.status, done.triage["verdict"]) == (3, "inconclusive"), done
+    assert done.status == 3, done
+    assert done.triage["verdict"] == "inconclusive", done
     assert done.states(f"release-2.13.0-cpu-{PY}") == {"smoke": "setup_failed"}
     assert done.states(f"release-2.14.0-cpu-{PY}") == {"smoke": "unavailable"}
     assert done.states() == {"smoke": "completed"}
@@ -140,7 +142,8 @@ def test_a_build_that_only_the_candidate_breaks_is_a_regression(project):
     project.write(source_tree("mine", "from torch import gone", build_requires=["torch"]))
     project.matrix(install=["."])
     done = project.run()
-    assert (done.status, done.states()) == (1, {"smoke": "setup_failed"}), done
+    assert done.status == 1, done
+    assert done.states() == {"smoke": "setup_failed"}, done
     assert "cannot import name 'gone'" in done.triage["problems"][0]["headline"]
 
 
@@ -148,11 +151,9 @@ def test_a_baseline_that_did_not_run_leaves_a_green_candidate_inconclusive(proje
     index.add("release", torch("2.12.0+cpu"))
     project.matrix()
     done = project.run()
-    assert (done.status, done.states(BASELINE), done.states()) == (
-        3,
-        {"smoke": "unavailable"},
-        {"smoke": "completed"},
-    )
+    assert done.status == 3
+    assert done.states(BASELINE) == {"smoke": "unavailable"}
+    assert done.states() == {"smoke": "completed"}
 
 
 def test_a_command_is_one_test_whose_cause_is_its_status_and_last_error(project):
@@ -176,7 +177,8 @@ def test_a_command_is_one_test_whose_cause_is_its_status_and_last_error(project)
         "hang": "new",
     }
     assert done.categories == expected
-    assert (done.states()["segfault"], done.states()["hang"]) == ("crashed", "timed_out")
+    assert done.states()["segfault"] == "crashed"
+    assert done.states()["hang"] == "timed_out"
     assert "exit status 4: error: no luck" in done.markdown
     assert "SIGSEGV" in done.markdown
 
@@ -204,7 +206,8 @@ def test_cells_that_this_machine_cannot_run_are_counted_out(project):
     assert done.states(f"release-2.12.0-cu130-{PY}") == {"smoke": "not_run_here"}
     assert project.run("--require-all").status == 3
     nothing = project.run("--cell", "*cu130*")
-    assert (nothing.status, "no candidate ran" in nothing.stdout) == (3, True)
+    assert nothing.status == 3
+    assert "no candidate ran" in nothing.stdout
 
 
 def test_filters_deselect_jobs_and_make_the_verdict_partial(project):
@@ -212,10 +215,8 @@ def test_filters_deselect_jobs_and_make_the_verdict_partial(project):
     project.matrix(suites=IN_PROCESS | {"other": {"pytest": "other", "workers": 0}, "smoke": script("1 / 0")})
     project.write({"tests/test_a.py": "def test_wanted(): pass", "other/test_b.py": "def test_b(): 1 / 0"})
     done = project.run("-k", "wanted")
-    assert (done.status, done.states()) == (
-        0,
-        {"unit": "completed", "other": "deselected", "smoke": "deselected"},
-    )
+    assert done.status == 0
+    assert done.states() == {"unit": "completed", "other": "deselected", "smoke": "deselected"}
     assert "partial" in done.triage["sentence"]
     assert project.run("-k", "nothing", "--suite", "smoke").status == 3
 
@@ -224,7 +225,9 @@ def test_filters_deselect_jobs_and_make_the_verdict_partial(project):
 def test_a_filter_that_matches_nothing_is_bad_input(project, index, arguments):
     project.matrix()
     done = project.run(*arguments)
-    assert (done.status, arguments[1] in done.stderr, index.requests) == (2, True, [])
+    assert done.status == 2
+    assert arguments[1] in done.stderr
+    assert index.requests == []
 
 
 def test_an_earlier_pass_in_the_output_folder_does_not_outlive_the_next_run(project, index):
@@ -233,4 +236,5 @@ def test_an_earlier_pass_in_the_output_folder_does_not_outlive_the_next_run(proj
     assert project.run().status == 0
     project.matrix(candidates=["2.13.0"])
     done = project.run()
-    assert (done.triage["verdict"], (done.out / "cells" / CANDIDATE).exists()) == ("inconclusive", False)
+    assert done.triage["verdict"] == "inconclusive"
+    assert not (done.out / "cells" / CANDIDATE).exists()

@@ -36,7 +36,8 @@ def test_two_cells_run_a_builtin_suite_at_once(project, room):
         suites={"export": {"builtin": True, "timeout": 60}}, env={"ROOM": str(room), "EXPECTED": 2}
     )
     done = project.run()
-    assert (done.status, done.categories) == (0, {}), done
+    assert done.status == 0, done
+    assert done.categories == {}, done
 
 
 def test_an_interrupt_reaches_jobs_in_other_threads(project, room):
@@ -50,5 +51,6 @@ def test_an_interrupt_reaches_jobs_in_other_threads(project, room):
     )
     threading.Thread(target=interrupt, daemon=True).start()
     done = project.run()
-    assert (done.status, done.triage["verdict"]) == (130, "inconclusive")
+    assert done.status == 130
+    assert done.triage["verdict"] == "inconclusive"
     assert [done.states(cell) for cell in (BASELINE, CANDIDATE)] == [{"export": "cancelled"}] * 2

@@ -34,7 +34,8 @@ def test_matrix_always_reports_and_exits_with_the_verdicts_status(project):
     runs = {"regression": [], "pass": ["--suite", "fine"], "inconclusive": ["--profile", "absent"]}
     for (verdict, arguments), status in zip(runs.items(), (1, 0, 3), strict=True):
         done = project.process("nox", "-s", "matrix", "--", *arguments, out="reports/latest")
-        assert (done.status, done.triage["verdict"]) == (status, verdict), done
+        assert done.status == status, done
+        assert done.triage["verdict"] == verdict, done
         assert "urllib3" not in done.stderr
 
 
@@ -42,20 +43,20 @@ def test_matrix_always_reports_and_exits_with_the_verdicts_status(project):
 def test_a_bad_matrix_is_exit_status_2(project, session):
     project.matrix(acelerators="cpu")
     done = project.process("nox", "-s", session)
-    assert (done.status, done.stderr.count("Did you mean `accelerators`?"), "Traceback" in done.stderr) == (
-        2,
-        1,
-        False,
-    )
+    assert done.status == 2
+    assert done.stderr.count("Did you mean `accelerators`?") == 1
+    assert "Traceback" not in done.stderr
 
 
 def test_cell_sessions_share_a_run_that_can_then_be_reported(project):
     project.serve_releases(old="BROKEN = True")
     project.matrix(suites={"smoke": script("import torch; assert not hasattr(torch, 'BROKEN')")})
     done = project.process("nox", "-t", "cpu", out="reports/latest")
-    assert (done.status, done.states(CANDIDATE)) == (1, {"smoke": "completed"}), done
+    assert done.status == 1, done
+    assert done.states(CANDIDATE) == {"smoke": "completed"}, done
     merged = project.pinbump("report", "reports/latest", "--out", "out")
-    assert (merged.status, merged.categories) == (0, {"smoke": "fixed"})
+    assert merged.status == 0
+    assert merged.categories == {"smoke": "fixed"}
     assert "import torch" in merged.log("smoke")
     project.matrix(candidates="2.13.0")
     assert f"cell({CANDIDATE})" in project.process("nox", "-l", "--", "--from", "out").stdout

@@ -31,7 +31,8 @@ def contains(now, then):
 def test_its_results_give_the_same_report(project, stored):
     then = json.loads((stored / "run/triage.json").read_bytes())
     done = project.pinbump("report", stored / "run", "--out", "out")
-    assert (done.status, len(set(done.categories.values()))) == (1, 5)
+    assert done.status == 1
+    assert len(set(done.categories.values())) == 5
     for key in ("verdict", "tests", "observations", "grid"):
         assert contains(done.triage[key], then[key]), key
 

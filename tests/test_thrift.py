@@ -45,7 +45,9 @@ def test_wheels_that_are_held_install_with_no_network(project, index):
     project.pinbump("clean", "--all")
     index.requests.clear()
     done = project.run("--from", "out", out="again")
-    assert (done.status, done.result()["installed"].get("reused"), index.requests) == (0, None, []), done
+    assert done.status == 0, done
+    assert done.result()["installed"].get("reused") is None, done
+    assert index.requests == [], done
 
 
 def test_bytecode_that_a_full_disk_cut_is_compiled_again(project):

@@ -30,7 +30,8 @@ def test_scenario(project, file):
     sides = ("--baseline", file.parent / "baseline", "--candidate", file.parent / "candidate")
     done = project.pinbump("triage", *sides, "--out", "out")
     found = {f"{t['job']}::{t['classname']}::{t['name']}": t["category"] for t in done.triage["tests"]}
-    assert (done.triage["verdict"], found) == (expected["verdict"], expected["tests"])
+    assert done.triage["verdict"] == expected["verdict"]
+    assert found == expected["tests"]
     assert done.status == {"pass": 0, "regression": 1, "inconclusive": 3}[expected["verdict"]]
 
 
@@ -90,7 +91,9 @@ def test_one_cause_is_reported_once_with_what_its_cells_share():
         }
     )
     (cause,) = triage.causes
-    assert (len(cause.tests), len(cause.cells), cause.only_on) == (4, 2, "cu130")
+    assert len(cause.tests) == 4
+    assert len(cause.cells) == 2
+    assert cause.only_on == "cu130"
     assert "only on cu130" in render_markdown(triage)
 
 
@@ -122,11 +125,9 @@ def test_a_setup_failure_is_a_regression_only_in_the_project_and_on_the_candidat
 def test_flaky_tests_are_counted_and_can_block():
     sides = ([passing("a")], [replace(passing("a"), outcome=Outcome.FLAKY)])
     lenient, strict = (matrix_triage(sides, Policy(flaky_blocks=blocks)) for blocks in (False, True))
-    assert (lenient.verdict, strict.verdict, "1 flaky" in lenient.sentence) == (
-        Verdict.PASS,
-        Verdict.REGRESSION,
-        True,
-    )
+    assert lenient.verdict == Verdict.PASS
+    assert strict.verdict == Verdict.REGRESSION
+    assert "1 flaky" in lenient.sentence
 
 
 @pytest.mark.parametrize(
@@ -144,11 +145,9 @@ def test_flaky_tests_are_counted_and_can_block():
 def test_known_failures(patterns, expires, verdict, status):
     sides = ([passing("ok"), passing("t[int8]")], [passing("ok"), failing("t[int8]", "KeyError: no such op")])
     triage = matrix_triage(sides, Policy((Known(LINK, expires, **patterns),)))
-    assert (triage.verdict.value, triage.known[0].status, categories(triage)) == (
-        verdict,
-        status,
-        {"t[int8]": "new"},
-    )
+    assert triage.verdict.value == verdict
+    assert triage.known[0].status == status
+    assert categories(triage) == {"t[int8]": "new"}
     assert LINK in render_markdown(triage).partition("| Cell")[0]
     assert triage.grid[1].squares[0].effect is not Verdict.PASS
 
@@ -178,10 +177,8 @@ def test_observations_inform_unless_they_are_named_as_blocking():
         "parts": "1 → 2",
         "gone": "no longer recorded",
     }
-    assert (triage.verdict, {each.name: each.change for each in triage.observations}) == (
-        Verdict.PASS,
-        changes,
-    )
+    assert triage.verdict == Verdict.PASS
+    assert {each.name: each.change for each in triage.observations} == changes
     blocked = matrix_triage(sides, Policy(blocking_observations=("shims",)))
     assert blocked.verdict is blocked.grid[1].squares[0].effect is Verdict.REGRESSION
     assert matrix_triage(sides, Policy(blocking_observations=("steady",))).verdict is Verdict.PASS
@@ -221,7 +218,8 @@ def test_a_shortened_report_keeps_the_verdict_and_the_counts():
     )
     for limit in (20_000, 2_000, 400):
         text = render_markdown(triage, limit)
-        assert (len(text.encode()) <= limit, "400 new failures from 400 causes" in text) == (True, True)
+        assert len(text.encode()) <= limit
+        assert "400 new failures from 400 causes" in text
 
 
 RESULTS = st.sampled_from([passing, skipped, failing, lambda name: failing(name, "OSError: other")])

@@ -22,11 +22,10 @@ def versions(triage, package):
 
 def test_the_default_matrix_passes_with_every_suite_run_in_both_cells(tmp_path):
     status, triage = run_matrix(tmp_path)
-    assert (status, triage["verdict"]) == (0, "pass")
-    assert (versions(triage, "torch"), versions(triage, "executorch")) == (
-        ["2.15.0", "2.16.0"],
-        ["1.6.0"] * 2,
-    )
+    assert status == 0
+    assert triage["verdict"] == "pass"
+    assert versions(triage, "torch") == ["2.15.0", "2.16.0"]
+    assert versions(triage, "executorch") == ["1.6.0"] * 2
     for row in triage["grid"]:
         passed = {square["suite"]: square["passed"] for square in row["squares"]}
         assert all(passed[suite] >= least for suite, least in LEAST_TESTS.items()), passed
@@ -34,11 +33,10 @@ def test_the_default_matrix_passes_with_every_suite_run_in_both_cells(tmp_path):
 
 def test_the_replay_finds_the_real_incident(tmp_path):
     status, triage = run_matrix(tmp_path, "--profile", "replay-2.12")
-    assert (status, triage["verdict"]) == (1, "regression")
-    assert (versions(triage, "torch"), versions(triage, "executorch")) == (
-        ["2.11.0", "2.12.0"],
-        ["1.2.0"] * 2,
-    )
+    assert status == 1
+    assert triage["verdict"] == "regression"
+    assert versions(triage, "torch") == ["2.11.0", "2.12.0"]
+    assert versions(triage, "executorch") == ["1.2.0"] * 2
     assert any(INCIDENT in cause["headline"] for cause in triage["causes"] if cause["section"] == "new")
     new_failures = (tmp_path / "triage.md").read_text("utf-8").partition("\n## New failures")[2]
     assert INCIDENT in new_failures.partition("\n## ")[0]
