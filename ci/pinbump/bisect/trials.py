@@ -16,7 +16,7 @@ from pinbump.matrix.axes import pin_label
 from pinbump.model.cells import LATEST, Cell, Companion, Pin, cell_id
 from pinbump.model.results import CellResult, Fault, JobResult, State
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.pipeline.cell_run import CellRun, Unavailable
+from pinbump.pipeline.cell_run import CellRun, NoWheels
 from pinbump.pipeline.folder import REPORTS
 from pinbump.pipeline.runs import open_context, today
 from pinbump.pipeline.scope import Request, scope_of
@@ -68,7 +68,7 @@ class Trials:
             storage.write_text(path, storage.to_json(result, compact=True))
             return result
         # Neither is recorded: the next attempt may find the network or the disk mended.
-        except Unavailable as unavailable:
+        except NoWheels as unavailable:
             return _ended(run, selection, State.UNAVAILABLE, Fault.said(self.redact(str(unavailable))))
         except SetupFailed as failed:
             return _ended(run, selection, State.SETUP_FAILED, failed.fault)

@@ -12,7 +12,7 @@ from pinbump.github.runner import install_pythons
 from pinbump.model.cells import Cell
 from pinbump.model.results import Fault, State
 from pinbump.model.settings import Matrix
-from pinbump.pipeline.cell_run import CellRun, Unavailable
+from pinbump.pipeline.cell_run import CellRun, NoWheels
 from pinbump.pipeline.runs import open_context, plan_cells
 from pinbump.pipeline.scope import Scope
 from pinbump.util.errors import InputError
@@ -90,7 +90,7 @@ def _lock_cells(scope: Scope, out: Path) -> dict[str, Lock]:
             try:
                 locks[cell.id] = run.lock(_platform_options(cell))
                 context.folder.write_lock(cell.id, locks[cell.id], scope.matrix_of(cell).project)
-            except Unavailable as unavailable:
+            except NoWheels as unavailable:
                 run.end(State.UNAVAILABLE, Fault.said(str(unavailable)))
             except SetupFailed as failed:
                 run.end(State.SETUP_FAILED, failed.fault)

@@ -47,7 +47,7 @@ class Context:
     plan: Plan = field(default_factory=Plan)
 
 
-class Unavailable(Exception):
+class NoWheels(Exception):
     pass
 
 
@@ -84,7 +84,7 @@ class CellRun:
         """Whatever goes wrong here ends up in this cell's result, and costs no other cell its own."""
         try:
             yield
-        except Unavailable as unavailable:
+        except NoWheels as unavailable:
             self.end(State.UNAVAILABLE, Fault.said(str(unavailable)))
         except SetupFailed as failed:
             self.end(State.SETUP_FAILED, failed.fault)
@@ -200,7 +200,7 @@ class CellRun:
                 self.cell.id, "the run that --from names has no lock for this cell"
             )
             if not isinstance(answer, Resolved):
-                raise Unavailable(answer)
+                raise NoWheels(answer)
             preferred = self.baseline.versions(platform) if self.baseline else {}
             with self.timed("resolve"):
                 self._lock = self._builder().lock(answer.wheels, preferred, platform)
@@ -212,7 +212,7 @@ class CellRun:
             return self._lock.versions if self._lock else {}
         try:
             return self.lock(platform).versions
-        except (Unavailable, SetupFailed):
+        except (NoWheels, SetupFailed):
             return {}
         finally:
             self._context.progress.finished(self.cell.id)
@@ -230,7 +230,7 @@ class CellRun:
         try:
             log = self._log(f"{suite}.reruns")
             return self._tidy(run_job(self.matrix, suite, self.environment(), log, select=nodeids))
-        except (Unavailable, SetupFailed):
+        except (NoWheels, SetupFailed):
             return JobResult(suite, State.SETUP_FAILED)
 
     def _claim(self) -> None:

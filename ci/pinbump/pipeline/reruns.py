@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from pinbump.causes import causes_of
-from pinbump.jobs.confirm import confirm
 from pinbump.jobs.pytest_job import automatic_workers
 from pinbump.model.outcomes import Outcome, TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.pipeline.cell_run import CellRun
+from pinbump.pipeline.confirm import confirm
 from pinbump.pipeline.merge_base import deleted_tests
 from pinbump.triage.classify import Pair
 from pinbump.triage.matrix_run import pair_of

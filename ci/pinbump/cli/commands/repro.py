@@ -10,7 +10,7 @@ from pinbump.cli.commands.common import request_of
 from pinbump.environment.failure import SetupFailed
 from pinbump.model.results import State
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.pipeline.cell_run import CellRun, Unavailable
+from pinbump.pipeline.cell_run import CellRun, NoWheels
 from pinbump.pipeline.folder import LATEST, REPORTS
 from pinbump.pipeline.runs import open_context
 from pinbump.pipeline.scope import load_scope
@@ -33,7 +33,7 @@ def main(args: Namespace) -> Exit:
         with contextlib.closing(CellRun(context, cell)) as run, context.progress.shown():
             try:
                 python = run.environment().python
-            except (Unavailable, SetupFailed) as error:
+            except (NoWheels, SetupFailed) as error:
                 raise PinbumpError(f"{cell.id}: {error}") from None
             context.progress.doing(cell.id, args.suite)
             job = run.rerun(args.suite, args.tests or None)

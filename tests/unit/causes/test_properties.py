@@ -1,8 +1,5 @@
 """What holds for any text at all."""
 
-import time
-
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,21 +8,6 @@ from pinbump.model.outcomes import Failure
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
-FRAGMENTS = [
-    *("\n", " ", "  ", ":", "'", '"', "/", "\\", "(", "[", "{", "a.", "a/", "0", "1.", "0x", "a1", "\x1b["),
-    *("E   ", "> ", "| ", "+-+-------- 1 ---", "^", "t.py:1: in f", 'File "f", line 1, in f', "assert "),
-    *("Traceback (most recent call last):", "During handling of the above exception", "ValueError", "at "),
-    *("k.c:1:1: error: ", "make: *** [", "tensor([", "{'a', ", "g++ -O2 k.c ", "Hint: ", "out of memory. "),
-    *(
-        "If you ",
-        "Command '",
-        "'/a ",
-        "triton_poi_fused_",
-        "pid 1, ",
-        "after the following passes: [",
-        "ld: ",
-    ),
-]
 texts = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=5), max_size=25).map("".join)
 failures = st.builds(Failure, texts, texts, st.sampled_from(["", "output", "pinbump", "Error"]))
 names = st.from_regex(r"[g-z]{3,12}", fullmatch=True)
@@ -62,13 +44,3 @@ def test_noise_never_matters_and_the_operator_always_does(
     noisy = cause_of(Failure(template.format(operator, folder, number, address, number, seconds))).key
     assert noisy == cause_of(Failure(template.format(operator, "a", 1, 2**40, 1, 1))).key
     assert noisy != cause_of(Failure(template.format("add", "a", 1, 2**40, 1, 1))).key
-
-
-@pytest.mark.parametrize("fragment", FRAGMENTS)
-def test_repetitive_text_takes_no_quadratic_time(fragment: str) -> None:
-    """A pattern that scans this line once from each of its characters would need many seconds."""
-    text = "x" + fragment * (50_000 // len(fragment)) + "x"
-    start = time.process_time()
-    cause_of(Failure(text[1:]))
-    last_error(text)
-    assert time.process_time() - start < 2

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-sys.path.append(str(Path(__file__).parents[1] / "ci/pinbump/incell/suites"))
+from support.project import REPOSITORY
+
+sys.path.append(str(REPOSITORY / "ci/pinbump/incell/suites"))
 from pinbump_suites import symbols
 
 needs_toolchain = pytest.mark.skipif(

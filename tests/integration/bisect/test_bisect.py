@@ -20,13 +20,6 @@ def fails(message):
     return f"def check(): raise RuntimeError({message!r})"
 
 
-@pytest.fixture(autouse=True)
-def no_test_runner(request, monkeypatch):
-    """A script needs no pytest in its cell, and installing it is most of a step's cost."""
-    if "pytest" not in request.node.name:
-        monkeypatch.setattr("pinbump.environment.locking._RUNNER_NEEDS", ())
-
-
 def serve(project, *codes, suites=CHECK, **keys):
     """Releases from 2.11.0 on, one for each piece of code."""
     project.index.add("release", *(torch(f"2.{11 + n}.0+cpu", code=code) for n, code in enumerate(codes)))

@@ -1,12 +1,13 @@
 """An accelerator cell never falls back to another device or build."""
 
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-sys.path.append(str(Path(__file__).parents[1] / "ci/pinbump/incell/suites"))
+from support.project import REPOSITORY
+
+sys.path.append(str(REPOSITORY / "ci/pinbump/incell/suites"))
 from pinbump_suites.devices import checked_device
 
 

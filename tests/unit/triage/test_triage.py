@@ -4,7 +4,6 @@ import json
 import random
 from dataclasses import replace
 from datetime import date
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -18,9 +17,10 @@ from pinbump.model.triage import Category, Verdict
 from pinbump.report.markdown import render_markdown
 from pinbump.report.terminal import show_triage
 from pinbump.triage.folders import SUITE, triage_jobs
+from support.project import REPOSITORY
 from support.results import TODAY, failing, matrix_triage, passing, skipped
 
-SCENARIOS = sorted((Path(__file__).parent / "data" / "scenarios").glob("*/expected.json"))
+SCENARIOS = sorted((REPOSITORY / "tests/data/scenarios").glob("*/expected.json"))
 LINK = "https://example.invalid/bug"
 
 

@@ -1,15 +1,15 @@
 """Causes on whole runs: broken trunk keeps its cause, and a changed test does not."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from pinbump.causes import cause_of, causes_of, short_trace
 from pinbump.jobs.junit import read_junit
 from pinbump.model.outcomes import Failure
+from support.project import REPOSITORY
 
-SCENARIOS = Path(__file__).parent / "data" / "scenarios"
+SCENARIOS = REPOSITORY / "tests/data/scenarios"
 FAILED_ON_BOTH = [
     (path.parent.name, test, category)
     for path in sorted(SCENARIOS.glob("*/expected.json"))

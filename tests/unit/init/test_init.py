@@ -3,7 +3,7 @@ import sys
 import pytest
 import yaml
 
-from pinbump.environment.checkout import Source
+from pinbump.environment.checkout import Checkout
 from pinbump.matrix.load import load_matrix
 from support.wheels import PY, torch, wheel
 
@@ -88,5 +88,5 @@ def test_init_names_a_python_that_the_project_takes(project):
 def test_a_project_that_would_take_reports_for_a_package_is_built_in_a_copy(project, settings, disturbed):
     project.write({"pyproject.toml": f'[project]\nname = "mine"\n{settings}'})
     assert ("will take reports/" in project.pinbump("init").stderr) is disturbed
-    source = Source.for_cell(load_matrix(project.root / "matrix.yaml"), project.root.parent / "build")
+    source = Checkout.for_cell(load_matrix(project.root / "matrix.yaml"), project.root.parent / "build")
     assert bool(source.copies) is disturbed
