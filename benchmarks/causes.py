@@ -1,25 +1,14 @@
 """Time causes on repetitive text, where a careless pattern takes quadratic time and many seconds."""
 
+import sys
 import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from pinbump.causes import cause_of, last_error
 from pinbump.model.outcomes import Failure
-
-FRAGMENTS = [
-    *("\n", " ", "  ", ":", "'", '"', "/", "\\", "(", "[", "{", "a.", "a/", "0", "1.", "0x", "a1", "\x1b["),
-    *("E   ", "> ", "| ", "+-+-------- 1 ---", "^", "t.py:1: in f", 'File "f", line 1, in f', "assert "),
-    *("Traceback (most recent call last):", "During handling of the above exception", "ValueError", "at "),
-    *("k.c:1:1: error: ", "make: *** [", "tensor([", "{'a', ", "g++ -O2 k.c ", "Hint: ", "out of memory. "),
-    *(
-        "If you ",
-        "Command '",
-        "'/a ",
-        "triton_poi_fused_",
-        "pid 1, ",
-        "after the following passes: [",
-        "ld: ",
-    ),
-]
+from support.fragments import FRAGMENTS
 
 
 def seconds_for(fragment):

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from pinbump.causes import cause_of, causes_of, last_error, short_trace
 from pinbump.model.outcomes import Failure
+from support.fragments import FRAGMENTS
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
