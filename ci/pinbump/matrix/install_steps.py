@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import dependency_groups
-import tomli
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from pinbump.model.settings import InstallStep
+from pinbump.util.decoding import decode
+from pinbump.util.pyproject import PYPROJECT, MalformedToml, read_toml
 from pinbump.util.text import Redactor, one_line, suggest
 from pinbump.util.yaml_nodes import Node
 
@@ -102,19 +103,22 @@ def flatten(lines: tuple[str, ...], folder: Path, read: set[Path] | None = None)
 def _group(named: str, folder: Path) -> tuple[str, ...]:
     """`[path/pyproject.toml:]name`, as pip takes it. Raises ValueError with the cause."""
     file, _, name = named.rpartition(":")
-    path = folder / (file or "pyproject.toml")
+    path = folder / (file or PYPROJECT)
+    if not os.path.isfile(path):
+        raise ValueError(f"{file or PYPROJECT} does not exist. Paths start at the folder of the matrix file.")
     try:
-        groups = tomli.loads(path.read_text("utf-8-sig")).get("dependency-groups", {})
+        groups = read_toml(path).get("dependency-groups", {})
         if canonicalize_name(name) not in map(canonicalize_name, groups):
             raise ValueError(f"{path.name} has no such dependency group. {suggest(name, groups)}")
         return dependency_groups.resolve(groups, name)
-    except (OSError, LookupError, TypeError) as error:
+    except MalformedToml as error:
+        raise ValueError(str(error)) from None
+    except (LookupError, TypeError) as error:
         raise ValueError(f"{error}.") from None
 
 
 def _lines_of(file: Path) -> tuple[str, ...]:
-    data = file.read_bytes()
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    text = decode(file.read_bytes())
     joined = re.sub(r"\\\r?\n", " ", text).splitlines()
     return tuple(filter(None, (re.sub(r"(^|\s)(#|--hash).*", "", line).strip() for line in joined)))
 

@@ -8,6 +8,8 @@ from functools import cache, partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from packaging.utils import canonicalize_name
+
 from pinbump.matrix import install_steps as steps
 from pinbump.matrix.axes import SYSTEM_ALIASES
 from pinbump.matrix.expansion import expand
@@ -17,6 +19,7 @@ from pinbump.matrix.suites import default_suites, read_command, read_suites
 from pinbump.model.settings import Indexes, Matrix, PinSettings, Suite
 from pinbump.pins import Survey, scan
 from pinbump.util.errors import InputError
+from pinbump.util.pyproject import read_pyproject, table_at
 from pinbump.util.text import one_line, suggest
 from pinbump.util.yaml_nodes import Node, noting_pasted_spaces, parse_document, read_document
 
@@ -135,9 +138,9 @@ def _read_runners(node: Node | None) -> tuple[tuple[str, tuple[str, ...]], ...]:
 def _is_executorch(line: str, project: Path) -> bool:
     if not (path := steps.local_path(line)):
         return steps.requirement_name(line) == "executorch"
-    pyproject = project / path / "pyproject.toml"
-    if pyproject.is_file():
-        return bool(re.search(rb"""(?m)^name\s*=\s*["']executorch["']""", pyproject.read_bytes()))
+    pyproject = read_pyproject(project / path, ignore_errors=True)
+    if pyproject:
+        return canonicalize_name(str(table_at(pyproject, "project").get("name"))) == "executorch"
     return Path(path).name.startswith("executorch-")
 
 

@@ -11,10 +11,10 @@ from typing import Any
 from urllib.parse import quote, urlsplit, urlunsplit
 
 import platformdirs
-import tomli
 
 from pinbump.model.settings import Indexes
 from pinbump.util.errors import InputError
+from pinbump.util.pyproject import read_pyproject, read_toml, table_at
 from pinbump.util.text import Redactor
 
 _CHANNEL_PATHS = {"release": "", "test": "/test", "nightly": "/nightly"}
@@ -144,24 +144,14 @@ def _uv_settings(project: Path, env: Mapping[str, str]) -> Iterator[dict[str, An
     if env.get("UV_NO_CONFIG", "").lower() in ("1", "true"):
         return
     if given := env.get("UV_CONFIG_FILE"):
-        yield _toml(Path(given))
+        yield read_toml(Path(given))
         return
     for folder in (project, *project.parents):
-        if settings := _toml(folder / "uv.toml") or _toml(folder / "pyproject.toml").get("tool", {}).get(
-            "uv"
-        ):
+        settings = read_toml(folder / "uv.toml") or table_at(read_pyproject(folder), "tool", "uv")
+        if settings:
             yield settings
             break
     user = env.get("APPDATA") or env.get("XDG_CONFIG_HOME") or Path.home() / ".config"
     system = env.get("PROGRAMDATA") or env.get("XDG_CONFIG_DIRS") or "/etc/xdg"
     for base in (user, *system.split(os.pathsep), "/etc"):
-        yield _toml(Path(base, "uv", "uv.toml"))
-
-
-def _toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomli.loads(path.read_text("utf-8-sig"))
-    except OSError:
-        return {}
-    except ValueError as error:
-        raise InputError(f"{path}: {error}. It may name your mirror, so mend it first.") from None
+        yield read_toml(Path(base, "uv", "uv.toml"))
