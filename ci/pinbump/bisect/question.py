@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from pinbump.bisect.symptoms import Selection
+from pinbump.bisect.symptoms import Selections
 from pinbump.matrix.axes import exact_version, normal_version
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
@@ -34,8 +34,7 @@ class Question:
     good: End
     bad: End
     channel: str  # of the wheels between the ends
-    selection: Selection
-    keyword: str = ""
+    selection: Selections
     from_report: bool = False
 
 
@@ -55,7 +54,7 @@ def ask(request: Request, good: str, bad: str, channel: str) -> Question:
             f"the good version, {ends[0].version}, must be older than the bad one, {ends[1].version}."
         )
     between = channel or ("nightly" if ends[0].channel == "nightly" else ends[1].channel)
-    return replace(question, good=ends[0], bad=ends[1], channel=between, keyword=request.keyword)
+    return replace(question, good=ends[0], bad=ends[1], channel=between)
 
 
 def _typed(option: str, text: str) -> Version:
@@ -85,9 +84,11 @@ def _runnable(cells: Sequence[Cell]) -> Cell:
     return cells[reasons.index("")]
 
 
-def _whole_suites(matrix: Matrix, request: Request) -> Selection:
-    suites = scope_of(matrix, replace(request, cells=())).suites
-    return dict.fromkeys([*([] if request.suites or request.keyword else [COMPANIONS_JOB]), *suites])
+def _whole_suites(matrix: Matrix, request: Request) -> Selections:
+    selections = dict(scope_of(matrix, replace(request, cells=())).selections)
+    if request.keyword:
+        selections.pop(COMPANIONS_JOB, None)
+    return selections
 
 
 def _from_matrix(request: Request, bad: Version) -> Question:
@@ -144,7 +145,7 @@ def _reported_end(folder: RunFolder, cell: Cell) -> End:
     return End(found, cell.pin.channel)
 
 
-def _failing(triage: Triage, cell: Cell, suites: Selection) -> Selection:
+def _failing(triage: Triage, cell: Cell, suites: Selections) -> Selections:
     tests: dict[str, list[str]] = {}
     for test in triage.tests:
         if test.cell == cell.id and test.category in (Category.NEW, Category.CHANGED) and not test.known:
@@ -155,8 +156,10 @@ def _failing(triage: Triage, cell: Cell, suites: Selection) -> Selection:
         if problem.effect is Verdict.REGRESSION and cell.id in problem.cells
         for suite in problem.suites
     }
-    return {
-        suite: tuple(tests[suite]) if suite in tests and all(tests[suite]) else None
-        for suite in suites
-        if suite in tests or suite in jobs
-    }
+    failing = {}
+    for suite, whole in suites.items():
+        if suite in tests and all(tests[suite]):
+            failing[suite] = replace(whole, nodeids=tuple(tests[suite]))
+        elif suite in tests or suite in jobs:
+            failing[suite] = whole
+    return failing

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from pinbump.causes import cause_of
 from pinbump.model.outcomes import Failure, TestKey
 from pinbump.model.results import CellResult, JobResult, State
+from pinbump.model.specs import Selection
 from pinbump.model.triage import Category
 from pinbump.triage.classify import Pair, classify
 from pinbump.triage.matrix_run import pair_of
 
-# For each suite to run, the node ids that it is narrowed to. None runs it whole.
-Selection = Mapping[str, tuple[str, ...] | None]
+Selections = Mapping[str, Selection]  # for each suite that is to run
 
 
 @dataclass(frozen=True)
@@ -94,13 +94,14 @@ def _of_job(pair: Pair, result: CellResult) -> Iterator[Symptom]:
         yield Symptom(suite, None, cause.key, cause.headline, fault.failure, in_build=in_build)
 
 
-def narrowed(selection: Selection, symptoms: Collection[Symptom], good: CellResult) -> Selection:
+def narrowed(selection: Selections, symptoms: Collection[Symptom], good: CellResult) -> Selections:
     """Only the failing tests, in the order in which they ran. A command can only run whole."""
-    narrow: dict[str, tuple[str, ...] | None] = {}
+    narrow: dict[str, Selection] = {}
     for job in good.jobs:
         if keys := {symptom.test for symptom in symptoms if symptom.suite == job.suite}:
             tests = [test for test in job.tests if test.key in keys]
             nodeids = tuple(test.nodeid for test in tests)
             can_narrow = None not in keys and all(nodeids) and len(tests) < len(job.tests)
-            narrow[job.suite] = nodeids if can_narrow else selection[job.suite]
+            whole = selection[job.suite]
+            narrow[job.suite] = replace(whole, nodeids=nodeids) if can_narrow else whole
     return narrow

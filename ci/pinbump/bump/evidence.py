@@ -10,12 +10,12 @@ from packaging.version import Version
 from pinbump.bump.proposal import Proposal
 from pinbump.environment.lock import LOCK_FILE, Lock, sha256_of
 from pinbump.model.cells import Cell
-from pinbump.model.results import CellResult, Revision, Run, State
+from pinbump.model.results import LEFT_OUT, CellResult, Revision, Run, State
 from pinbump.model.triage import Triage, Verdict
+from pinbump.pipeline.local_machine import today
 from pinbump.pipeline.merge import merge
-from pinbump.pipeline.runs import FinishedRun, today
+from pinbump.pipeline.runs import FinishedRun
 from pinbump.pipeline.scope import Scope
-from pinbump.triage.judge import LEFT_OUT
 from pinbump.triage.matrix_run import triage_run
 from pinbump.util.errors import PinbumpError
 from pinbump.wheels.http import Outage

@@ -24,7 +24,7 @@ from pinbump.environment.probe import probe
 from pinbump.environment.uv import Uv
 from pinbump.model.cells import Cell, Companion
 from pinbump.model.results import Installed
-from pinbump.model.settings import Matrix
+from pinbump.model.specs import CellSpec
 from pinbump.util import storage
 from pinbump.util.process import Log
 from pinbump.util.text import megabytes
@@ -94,8 +94,7 @@ def torch_stamp(environment: Environment) -> list[tuple[str, int]]:
 class Builder:
     """Sets up one cell. Every method raises SetupFailed, and the caller holds the folder's claim."""
 
-    matrix: Matrix
-    cell: Cell
+    spec: CellSpec
     reader: IndexReader
     log: Log
     outputs: Collection[Path] = ()  # folders inside the project that are not its code
@@ -104,10 +103,11 @@ class Builder:
     folder: Path = field(init=False)
 
     def __post_init__(self) -> None:
-        self.folder = cell_folder(self.matrix.project, self.cell)
+        self.cell = self.spec.cell
+        self.folder = cell_folder(self.spec.project, self.cell)
         self._venv, self._build_folder = self.folder / "venv", self.folder / "build"
-        self._env = self.matrix.cell_env.get(self.cell.id, {})
-        self._checkout = Checkout.for_cell(self.matrix, self._build_folder)
+        self._env = self.spec.env
+        self._checkout = Checkout.for_cell(self.spec, self._build_folder)
 
     def lock(
         self, wheels: tuple[Wheel, ...], preferred: Mapping[str, str], platform: Collection[str] = ()
@@ -118,12 +118,12 @@ class Builder:
             self._checkout.refresh(self.outputs)
             uv, target = self._uv(), WheelTarget.of(self.cell)
             python = list(platform) or ["--python", uv.find_python(self.cell.python)]
-            locker = Locker(uv, self.matrix, target, self._checkout, scratch, python, preferred, self._stage)
+            locker = Locker(uv, self.spec, target, self._checkout, scratch, python, preferred, self._stage)
             lock = locker.lock(wheels)
             more = self._with_bound_packages(lock, wheels, preferred)
             return locker.lock(more) if more else lock
 
-    def build(self, lock: Lock) -> tuple[Environment, Installed]:
+    def build(self, lock: Lock) -> Environment:
         with self._working() as scratch:
             before = self._state()
             now = self._state_for(lock)
@@ -148,9 +148,9 @@ class Builder:
             storage.write_text(self.folder / STATE_FILE, storage.to_json(state))
             torch = lock.entry("torch")
             overridden = tuple(
-                map(self.log.redact, audit.overridden(self.matrix.install, lock, self._checkout))
+                map(self.log.redact, audit.overridden(self.spec.install, lock, self._checkout))
             )
-            return environment, Installed(
+            installed = Installed(
                 torch["version"],
                 sha256_of(torch),
                 facts["git_version"],
@@ -158,6 +158,7 @@ class Builder:
                 overridden,
                 not reason,
             )
+            return replace(environment, installed=installed)
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[Path]:
@@ -175,7 +176,7 @@ class Builder:
 
     def _refresh_checkout(self, lock: Lock) -> str:
         code = self._checkout.refresh(self.outputs)
-        self._checkout.loosen_build_pins(self.matrix.install, [entry["name"] for entry in lock.held])
+        self._checkout.loosen_build_pins(self.spec.install, [entry["name"] for entry in lock.held])
         return code
 
     def _state(self) -> _State | None:
@@ -239,7 +240,7 @@ class Builder:
         pin = replace(self.cell.pin, companions=(*self.cell.pin.companions, *map(Companion, found)))
         kept = {**found, **preferred, **{wheel.name: wheel.version for wheel in wheels}}
         try:
-            family = Family(self.reader, self.matrix.project, pin, WheelTarget.of(self.cell))
+            family = Family(self.reader, self.spec.project, pin, WheelTarget.of(self.cell))
             return family.wheels(Version(Version(wheels[0].version).public), kept)
         except Lacking as lacking:
             self.log.write(f"# {', '.join(found)} stays PyPI's: {lacking}")

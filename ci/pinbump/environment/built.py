@@ -9,6 +9,7 @@ from pathlib import Path
 from pinbump.environment.bytecode import bytecode_folder
 from pinbump.environment.lock import Lock
 from pinbump.model.cells import Cell
+from pinbump.model.results import Installed
 
 # Modules that run inside a cell. They use nothing of pinbump.
 IN_CELL = Path(__file__).parent.parent / "incell"
@@ -25,6 +26,7 @@ class Environment:
     workdir: Path
     lock: Lock
     cell_env: Mapping[str, str]
+    installed: Installed | None = None  # once it has passed its probe
 
     @property
     def venv(self) -> Path:

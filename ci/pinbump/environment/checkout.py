@@ -18,7 +18,8 @@ import tomli
 from pinbump.environment.layout import discovers_packages
 from pinbump.environment.lock import relative_path
 from pinbump.matrix.install_steps import flatten, local_path, requirement_name
-from pinbump.model.settings import InstallStep, Matrix
+from pinbump.model.settings import InstallStep
+from pinbump.model.specs import CellSpec
 from pinbump.util import git, storage
 
 _BUILD_OUTPUT = re.compile(
@@ -68,14 +69,14 @@ class Checkout:
     copies: tuple[tuple[Path, Path], ...] = ()  # each copied folder, and its copy
 
     @classmethod
-    def for_cell(cls, matrix: Matrix, build_folder: Path) -> "Checkout":
-        project = matrix.project.resolve()
+    def for_cell(cls, spec: CellSpec, build_folder: Path) -> "Checkout":
+        project = spec.project.resolve()
         root = (git.root_of(project) or project).resolve()
-        installed = [folder for _, folder in local_projects(matrix.install, project)]
+        installed = [folder for _, folder in local_projects(spec.install, project)]
         copied = [
             *([project] if project in installed and discovers_packages(project) else []),  # less reports/
-            *builds_against_torch(matrix.install, project),
-            *([root] if matrix.checkout == "copy" else []),
+            *builds_against_torch(spec.install, project),
+            *([root] if spec.checkout == "copy" else []),
         ]
         folders = {root if folder.is_relative_to(root) else folder for folder in copied}
         return cls(

@@ -17,18 +17,11 @@ from pinbump.environment.checkout import Checkout, computes_requirements
 from pinbump.environment.lock import Lock, LockEntry
 from pinbump.environment.uv import Uv
 from pinbump.matrix.install_steps import as_requirement, flatten, local_path, requirement_name
-from pinbump.model.settings import Indexes, InstallStep, Matrix
+from pinbump.model.settings import Indexes, InstallStep
+from pinbump.model.specs import CellSpec
 from pinbump.util.text import without_credentials
 from pinbump.wheels.family import Wheel
 from pinbump.wheels.targets import WheelTarget
-
-_RUNNER_NEEDS = ("pytest", "pytest-xdist")
-_BUILTIN_NEEDS = {"export": ("numpy",), "aoti": ("numpy", "setuptools"), "tosa": ("numpy", "tosa-tools")}
-
-
-def suite_needs(matrix: Matrix) -> list[str]:
-    needs = (need for name in matrix.builtin_suites for need in _BUILTIN_NEEDS[name])
-    return list(dict.fromkeys([*_RUNNER_NEEDS, *needs]))
 
 
 def build_options(uv: Uv, held: Iterable[LockEntry], checkout: Checkout, scratch: Path) -> list[str | Path]:
@@ -55,7 +48,7 @@ def build_options(uv: Uv, held: Iterable[LockEntry], checkout: Checkout, scratch
 @dataclass
 class Locker:
     uv: Uv
-    matrix: Matrix
+    spec: CellSpec
     target: WheelTarget
     checkout: Checkout
     scratch: Path
@@ -67,8 +60,8 @@ class Locker:
 
     def lock(self, wheels: Sequence[Wheel]) -> Lock:
         self._held = [self._held_entry(wheel) for wheel in wheels]
-        self.checkout.loosen_build_pins(self.matrix.install, [wheel.name for wheel in wheels])
-        lines = [*suite_needs(self.matrix), *self._family_needs(wheels)]
+        self.checkout.loosen_build_pins(self.spec.install, [wheel.name for wheel in wheels])
+        lines = [*self.spec.needs, *self._family_needs(wheels)]
         alone: dict[str, LockEntry] = {}  # installed with --no-deps
         notes: dict[str, dict[str, object]] = {}
         own: list[str] = []
@@ -83,7 +76,7 @@ class Locker:
             )
             return Lock((*self._held, *noted))
 
-        for number, step in enumerate(self.matrix.install):
+        for number, step in enumerate(self.spec.install):
             lines_of_step = flatten(step.requirements, self.checkout.project)
             added = [self._absolute(line) for line in lines_of_step if not self._is_overruled(line)]
             if step != InstallStep(step.requirements):

@@ -11,6 +11,7 @@ from pinbump.environment.built import Environment
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import notes_of
 from pinbump.util import process
+from pinbump.util.crashes import crash_of
 from pinbump.util.platforms import vendor_of
 
 IMPORT_TIME_LIMIT = 600
@@ -33,11 +34,7 @@ def probe(
         command, cwd=environment.workdir, env=environment.variables(), log=log, timeout=IMPORT_TIME_LIMIT
     )
     if not finished.ok or not output.is_file():
-        why = (
-            "it hangs"
-            if finished.timed_out
-            else process.describe_crash(finished.status) or last_error(finished.tail)
-        )
+        why = "it hangs" if finished.timed_out else crash_of(finished.status) or last_error(finished.tail)
         raise SetupFailed(f"torch does not import: {why}", finished.tail)
     facts: dict[str, str] = json.loads(output.read_bytes())
     log.write(f"# probe: {facts}")

@@ -8,9 +8,9 @@ from pinbump.environment.lock import sha256_of
 from pinbump.github.artifacts import Upload
 from pinbump.github.executions import Execution
 from pinbump.model.cells import Cell
-from pinbump.model.results import CellResult, Fault, JobResult, Run, State
+from pinbump.model.results import RESULT_FILE, CellResult, Fault, JobResult, Run, State
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.pipeline.folder import RESULT_FILE, RunFolder
+from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.merge import Merged
 from pinbump.pipeline.merge_base import deleted_tests
 from pinbump.pipeline.scope import Request, load_scope

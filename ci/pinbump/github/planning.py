@@ -1,22 +1,21 @@
 """The plan job: resolve once, lock every cell for its own machine, and list the jobs."""
 
-import contextlib
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
 from pinbump.github import cache
 from pinbump.github.runner import install_pythons
 from pinbump.model.cells import Cell
-from pinbump.model.results import Fault, State
 from pinbump.model.settings import Matrix
-from pinbump.pipeline.cell_run import CellRun, NoWheels
-from pinbump.pipeline.runs import open_context, plan_cells
+from pinbump.model.specs import CellSpec
+from pinbump.pipeline.local_machine import LocalMachine
 from pinbump.pipeline.scope import Scope
+from pinbump.pipeline.stages import RunContext, lock_cell, planned_result, resolve_wheels
 from pinbump.util.errors import InputError
 from pinbump.util.platforms import DEFAULT_SYSTEM, SYSTEMS, running_python, running_system
+from pinbump.wheels.family import Wheel
 from pinbump.wheels.targets import WheelTarget
 
 JOB_LIMIT = 256
@@ -77,23 +76,26 @@ def runner_of(matrix: Matrix, cell: Cell) -> tuple[str, ...]:
     return (HOSTED_RUNNERS[cell.os or DEFAULT_SYSTEM],)
 
 
+class _PlanningMachine(LocalMachine):
+    """Locks each cell for the machine that will run it."""
+
+    def lock(self, spec: CellSpec, wheels: tuple[Wheel, ...], baseline: Lock | None) -> Lock:
+        builder = self.builder(replace(spec, env=_LOCKING_DEFAULTS | spec.env))
+        return builder.lock(wheels, baseline.versions if baseline else {}, _platform_options(spec.cell))
+
+
 def _lock_cells(scope: Scope, out: Path) -> dict[str, Lock]:
-    env = {cell_id: _LOCKING_DEFAULTS | own for cell_id, own in scope.matrix.cell_env.items()}
-    context = open_context(replace(scope, matrix=replace(scope.matrix, cell_env=env)), out)
+    context = RunContext.open(scope, out)
+    context = replace(context, machine=_PlanningMachine(scope.matrix, context.folder, context.progress))
     context.folder.clear(cell.id for cell in scope.matrix.cells)
-    plan_cells(context, scope.cells)
-    runs: dict[str, CellRun] = {}
+    plan = resolve_wheels(context, scope.cells)
     locks: dict[str, Lock] = {}
     for cell in scope.cells:
-        run = runs[cell.id] = CellRun(context, cell, runs.get(cell.baseline))
-        with contextlib.closing(run):
-            try:
-                locks[cell.id] = run.lock(_platform_options(cell))
-                context.folder.write_lock(cell.id, locks[cell.id], scope.matrix_of(cell).project)
-            except NoWheels as unavailable:
-                run.end(State.UNAVAILABLE, Fault.said(str(unavailable)))
-            except SetupFailed as failed:
-                run.end(State.SETUP_FAILED, failed.fault)
+        # Not `open`: only a cell that cannot be locked gets a result in the plan.
+        context.ledger.results[cell.id] = planned_result(scope, cell)
+        with context.machine.claim([scope.spec(cell)]):
+            if lock := lock_cell(context, cell, plan, locks.get(cell.baseline)):
+                locks[cell.id] = lock
     return locks
 
 

@@ -7,24 +7,23 @@ from pathlib import Path
 from pinbump.causes import last_error
 from pinbump.environment.built import Environment
 from pinbump.jobs.junit import UnreadableJUnit, read_junit
-from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
-from pinbump.model.results import Fault, JobResult, State, own_failure
+from pinbump.model.outcomes import Failure, FailureKind, Outcome, TestKey, TestResult
+from pinbump.model.results import Fault, JobResult, State, crash_failure, own_failure
 from pinbump.model.settings import Suite
 from pinbump.util import process
+from pinbump.util.crashes import crash_of
 
 COMMAND_CLASS = "command"
 
 
 def failure_of(finished: process.Finished, timeout: float) -> Failure | None:
     if finished.timed_out:
-        return own_failure(f"timed out after {timeout:g} s", finished.tail)
-    if crash := process.describe_crash(finished.status):
-        return own_failure(crash, finished.tail, crash=True)
-    return (
-        None
-        if finished.ok
-        else own_failure(f"exit status {finished.status}: {last_error(finished.tail)}", finished.tail)
-    )
+        return own_failure(f"timed out after {timeout:g} s", finished.tail, FailureKind.TIMEOUT)
+    if crash := crash_of(finished.status):
+        return crash_failure(crash, finished.tail)
+    if finished.ok:
+        return None
+    return own_failure(f"exit status {finished.status}: {last_error(finished.tail)}", finished.tail)
 
 
 def single_test(key: TestKey, failure: Failure | None) -> TestResult:
@@ -59,7 +58,7 @@ def run_command(suite: Suite, environment: Environment, log: process.Log) -> Job
         state is not State.COMPLETED or not any(test.outcome is Outcome.FAILED for test in tests)
     ):
         # Nothing in the files accounts for the command's failure, so it is charged to the job.
-        ours = finished.timed_out or "SIGKILL" in failure.message
+        ours = failure.kind in (FailureKind.TIMEOUT, FailureKind.KILLED)
         ended = State.SETUP_FAILED if state is State.COMPLETED else state
         return JobResult(suite.name, ended, tests, Fault(failure, in_project=not ours))
     if unreadable or not written:

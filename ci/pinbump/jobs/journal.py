@@ -10,9 +10,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pinbump.model.outcomes import OBSERVATION_PREFIX, Failure, Observed, Outcome, TestKey, TestResult
-from pinbump.model.results import own_failure
-from pinbump.util.process import describe_crash
+from pinbump.model.outcomes import (
+    OBSERVATION_PREFIX,
+    Failure,
+    FailureKind,
+    Observed,
+    Outcome,
+    TestKey,
+    TestResult,
+)
+from pinbump.model.results import crash_failure, own_failure
+from pinbump.util.crashes import Crash, crash_of
 
 _XDIST_CRASH = "???"  # the phase in xdist's own report of a dead worker
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -70,7 +78,7 @@ class Journal:
         self.collected: list[str] = []
         self.deprecations: set[str] = set()
         self.finished = False
-        self.crash_at_exit = ""
+        self.crash_at_exit: Crash | None = None
         for event in self._events():
             self._take(event)
 
@@ -93,8 +101,9 @@ class Journal:
                 self._exit_statuses[event["worker"]] = event["status"]
             case "exited":
                 # xdist itself stops a worker that is slow to leave, which is no crash.
-                if not re.search("SIG(KILL|TERM|INT)|^$", crash := describe_crash(event["status"] or 0)):
-                    self.crash_at_exit = f"{crash} as Python was exiting"
+                crash = crash_of(event["status"] or 0)
+                if crash and not crash.from_outside:
+                    self.crash_at_exit = crash
             case "finished":
                 self.finished = True
             case _:
@@ -109,7 +118,8 @@ class Journal:
             test.observations[self._clean(name.removeprefix(OBSERVATION_PREFIX))] = self._observed(value)
         text, died = self._clean(report["text"]), report["when"] == _XDIST_CRASH
         message = "collection failure" if report["event"] == "collect" else self._clean(report["message"])
-        failure = Failure(message, text, crash=died, subtest=self._clean(report["subtest"]))
+        kind = FailureKind.CRASH if died else FailureKind.ERROR
+        failure = Failure(message, text, kind=kind, subtest=self._clean(report["subtest"]))
         if report["outcome"] in ("failed", "rerun"):
             (test.failures if report["outcome"] == "failed" else test.retried).append(failure)
         elif report["subtest"]:
@@ -143,10 +153,12 @@ class Journal:
             # Where it died is part of the cause. A hang moves about, so its outermost call is taken.
             calls = [f"\nat: {self._clean(call)}" for call in _statements(raw, own_code)] or [""]
             if re.search(r"(?m)^Timeout \(", dump):
-                failure = own_failure(f"timed out after {timeout:g} s{calls[-1]}", dump)
+                failure = own_failure(f"timed out after {timeout:g} s{calls[-1]}", dump, FailureKind.TIMEOUT)
+            elif crash := crash_of(status or 0):
+                failure = crash_failure(crash, dump, calls[0])
             else:
-                how = describe_crash(status or 0) or f"crashed: its process ended with exit status {status}"
-                failure = own_failure(how + calls[0], dump, crash=True)
+                how = f"crashed: its process ended with exit status {status}"
+                failure = own_failure(how + calls[0], dump, FailureKind.CRASH)
             test = self._tests.setdefault(nodeid, _Reported(worker=worker))
             kept = [each for each in test.failures if each != failure and (each.type or not each.crash)]
             test.failures = [*kept, failure]

@@ -4,11 +4,9 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-
-import psutil
 
 from pinbump.causes import last_error
 from pinbump.environment.audit import site_folders
@@ -16,17 +14,17 @@ from pinbump.environment.built import Environment
 from pinbump.environment.lock import relative_path
 from pinbump.jobs.journal import Journal
 from pinbump.model.outcomes import Outcome
-from pinbump.model.results import Fault, JobResult, State, own_failure
-from pinbump.model.settings import Matrix, Suite
+from pinbump.model.results import Fault, JobResult, State, crash_failure
+from pinbump.model.settings import Suite
+from pinbump.model.specs import JobSpec
 from pinbump.util import process
+from pinbump.util.crashes import crash_of
 from pinbump.util.platforms import usable_cores
 from pinbump.util.text import count
 
 BUILTIN = Path(__file__).parent.parent / "incell" / "suites"
 INTERRUPTED = "the run was interrupted"
 _NO_TESTS = 5
-_WORKER_MEMORY = 3 << 30
-_MOST_WORKERS = 8  # each pays for importing torch
 # pytest is stopped once it has been silent this much longer than any test or import may take.
 _STALL_GRACE = 30
 _SHORTEST_IMPORT_LIMIT = 60
@@ -39,24 +37,11 @@ class Interrupted(KeyboardInterrupt):
         self.job = job
 
 
-def automatic_workers(accelerator: str) -> int:
-    if accelerator != "cpu":
-        return 1
-    return max(1, min(usable_cores(), psutil.virtual_memory().available // _WORKER_MEMORY, _MOST_WORKERS))
-
-
 def run_pytest(
-    matrix: Matrix,
-    suite: Suite,
-    environment: Environment,
-    log: process.Log,
-    *,
-    keyword: str = "",
-    select: Sequence[str] | None = None,
-    say: Callable[[str], None] = lambda doing: None,
+    job: JobSpec, environment: Environment, log: process.Log, say: Callable[[str], None]
 ) -> JobResult:
-    """Run a suite, or only the selected node ids, in that order and in one process."""
-    workers = automatic_workers(environment.cell.accelerator) if suite.workers is None else suite.workers
+    suite, keyword, select = job.suite, job.selection.keyword, job.selection.nodeids
+    workers = job.cores if suite.workers is None else suite.workers
     with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         options = ["-k", keyword] if keyword else []
@@ -73,7 +58,7 @@ def run_pytest(
             *("--maxfail=0", "--continue-on-collection-errors", "--tb=short", "--color=no"),
             *("-o", f"cache_dir={folder / 'cache'}"),
         ]
-        command, cwd, variables = _invocation(matrix, suite, environment, folder, workers)
+        command, cwd, variables = _invocation(job, environment, folder, workers)
         options += ["-p", "xdist"] if variables.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD") else []
         tidy = partial(_shorten, _long_paths(environment, cwd), log.redact)
         watch = _Watch(folder, max(suite.timeout, _SHORTEST_IMPORT_LIMIT) + _STALL_GRACE, say)
@@ -102,8 +87,9 @@ def run_pytest(
 
 
 def _invocation(
-    matrix: Matrix, suite: Suite, environment: Environment, folder: Path, workers: int
+    job: JobSpec, environment: Environment, folder: Path, workers: int
 ) -> tuple[list[str | Path], Path, dict[str, str]]:
+    suite = job.suite
     threads = {"OMP_NUM_THREADS": str(max(1, usable_cores() // workers))} if workers > 1 else {}
     if suite.kind == "pytest":
         # `python -m` puts the checkout on the path, where it would hide a project installed as a wheel.
@@ -113,10 +99,10 @@ def _invocation(
     temporary = environment.compiled / "tmp"  # AOTInductor keeps its precompiled headers here
     temporary.mkdir(parents=True, exist_ok=True)
     settings = {
-        "PINBUMP_TIER": matrix.tier,
-        "PINBUMP_MODELS": os.pathsep.join(str(environment.workdir / path) for path in matrix.models),
-        "PINBUMP_SHIMS": os.pathsep.join(str(environment.workdir / path) for path in matrix.shims),
-        "PINBUMP_EXECUTORCH": "1" if matrix.installs_executorch else "",
+        "PINBUMP_TIER": job.builtin.tier,
+        "PINBUMP_MODELS": os.pathsep.join(str(environment.workdir / path) for path in job.builtin.models),
+        "PINBUMP_SHIMS": os.pathsep.join(str(environment.workdir / path) for path in job.builtin.shims),
+        "PINBUMP_EXECUTORCH": "1" if job.builtin.executorch else "",
         "PYTEST_ADDOPTS": "",
         "PYTEST_PLUGINS": "",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
@@ -166,10 +152,11 @@ def _ending(
             else f"the job passed its limit of {suite.job_timeout:g} s"
         )
         return State.TIMED_OUT, Fault.said(why, finished.tail)
-    if crash := process.describe_crash(finished.status) or journal.crash_at_exit:
-        return State.CRASHED, Fault(
-            own_failure(crash, finished.tail, crash=True), in_project="SIGKILL" not in crash
-        )
+    if crash := crash_of(finished.status):
+        return State.CRASHED, Fault(crash_failure(crash, finished.tail), in_project=not crash.from_outside)
+    if journal.crash_at_exit:
+        failure = crash_failure(journal.crash_at_exit, finished.tail, " as Python was exiting")
+        return State.CRASHED, Fault(failure, in_project=True)
     if not journal.finished and ("while loading conftest" in finished.tail or "Traceback" in finished.tail):
         return State.SETUP_FAILED, Fault.said(last_error(finished.tail), finished.tail, in_project=True)
     failed = any(test.outcome is Outcome.FAILED for test in journal.results())

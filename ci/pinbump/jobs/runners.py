@@ -16,11 +16,25 @@ from pinbump.jobs.disk import unless_disk_was_full
 from pinbump.jobs.leftovers import Leftovers
 from pinbump.jobs.pytest_job import run_pytest
 from pinbump.model.results import Fault, JobResult, State
-from pinbump.model.settings import COMPANIONS_JOB, Matrix, Suite
+from pinbump.model.settings import COMPANIONS_JOB, Suite
+from pinbump.model.specs import JobSpec
 from pinbump.util import process
 from pinbump.util.platforms import find_compiler
 
 NO_COMPILER = "the aoti suite needs a C++ compiler. Install one, name it in CXX, or leave the suite out"
+
+
+_RUNNER_NEEDS = ("pytest", "pytest-xdist")
+_BUILTIN_NEEDS = {"export": ("numpy",), "aoti": ("numpy", "setuptools"), "tosa": ("numpy", "tosa-tools")}
+
+
+def packages_for(suites: Sequence[Suite]) -> tuple[str, ...]:
+    """What a cell needs in order to run these. A command may well be pytest too."""
+    needs = list(_RUNNER_NEEDS)
+    for suite in suites:
+        if suite.kind == "builtin":
+            needs += _BUILTIN_NEEDS[suite.name]
+    return tuple(dict.fromkeys(needs))
 
 
 def lacks_compiler(suite: Suite, cell_env: Mapping[str, str]) -> bool:
@@ -34,41 +48,30 @@ def companions_of(environment: Environment) -> list[str]:
 
 
 def run_job(
-    matrix: Matrix,
-    name: str,
-    environment: Environment,
-    log: process.Log,
-    *,
-    keyword: str = "",
-    select: Sequence[str] | None = None,
-    workers: int | None = None,
-    say: Callable[[str], None] = lambda doing: None,
+    job: JobSpec, environment: Environment, log: process.Log, say: Callable[[str], None]
 ) -> JobResult:
-    """`select` narrows a pytest suite to some node ids. Other kinds can only run whole.
-
-    `workers` is this job's share of the machine, for a suite that leaves the number to pinbump.
-    """
+    """Only pytest can run part of a suite. The other kinds ignore the selection's node ids."""
     started = time.monotonic()
-    suite = next((suite for suite in matrix.suites if suite.name == name), None)
-    if name == COMPANIONS_JOB:
-        job = _import_companions(environment, log)
-    elif suite is None or (suite.kind == "command" and keyword):
-        job = JobResult(name, State.DESELECTED)
+    suite = job.suite
+    if suite.kind == "imports":
+        result = _import_companions(environment, log)
+    elif suite.kind == "command" and job.selection.keyword:
+        result = JobResult(suite.name, State.DESELECTED)
     elif lacks_compiler(suite, environment.cell_env):
-        job = JobResult(name, State.SETUP_FAILED, fault=Fault.said(NO_COMPILER))
+        result = JobResult(suite.name, State.SETUP_FAILED, fault=Fault.said(NO_COMPILER))
     else:
-        shared = suite.kind != "builtin" and environment.workdir == matrix.project.resolve()
-        leftovers = Leftovers(environment, name) if shared and matrix.checkout == "auto" else None
+        shared = suite.kind != "builtin" and environment.workdir == job.cell.project.resolve()
+        leftovers = Leftovers(environment, suite.name) if shared and job.cell.checkout == "auto" else None
         prepare_bytecode(environment.venv)
         with _empty_compile_caches(environment) as cold:
             if suite.kind == "command":
-                job = run_command(suite, cold, log)
+                result = run_command(suite, cold, log)
             else:
-                suite = replace(suite, workers=workers) if suite.workers is None else suite
-                job = run_pytest(matrix, suite, cold, log, keyword=keyword, select=select, say=say)
-        job = leftovers.check(job) if leftovers else job
-    job = unless_disk_was_full(job, environment)
-    return replace(job, seconds=max(0.01, round(time.monotonic() - started, 2)))
+                result = run_pytest(job, cold, log, say)
+        if leftovers:
+            result = leftovers.check(result)
+    result = unless_disk_was_full(result, environment)
+    return replace(result, seconds=max(0.01, round(time.monotonic() - started, 2)))
 
 
 @contextlib.contextmanager

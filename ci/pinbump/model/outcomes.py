@@ -19,6 +19,13 @@ class Outcome(str, Enum):
     SKIPPED = "skipped"
 
 
+class FailureKind(str, Enum):
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    CRASH = "crash"  # the process died of a fault of its own
+    KILLED = "killed"  # it was ended from outside, often for lack of memory
+
+
 @dataclass(frozen=True, slots=True)
 class Failure:
     """One failure or error, split as JUnit splits it."""
@@ -26,8 +33,13 @@ class Failure:
     message: str
     text: str = ""
     type: str = ""
-    crash: bool = False  # the process died; no rerun can excuse this
+    kind: FailureKind = FailureKind.ERROR
     subtest: str = ""
+
+    @property
+    def crash(self) -> bool:
+        """The process died. No rerun can excuse that."""
+        return self.kind in (FailureKind.CRASH, FailureKind.KILLED)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,10 +2,16 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import ClassVar
 
+from pinbump.model import migrations
 from pinbump.model.cells import Cell, check_name
-from pinbump.model.outcomes import RUNNER_TYPE, Failure, TestResult
+from pinbump.model.outcomes import RUNNER_TYPE, Failure, FailureKind, TestResult
 from pinbump.model.settings import Policy
+from pinbump.model.specs import Selection
+from pinbump.util.crashes import Crash
+
+RUN_FILE, RESULT_FILE = "run.json", "result.json"
 
 
 class State(str, Enum):
@@ -29,6 +35,9 @@ class State(str, Enum):
         return self.value.replace("_", " ")
 
 
+LEFT_OUT = (State.DESELECTED, State.NOT_RUN_HERE)
+
+
 @dataclass(frozen=True)
 class Fault:
     """Why a job did not complete, or its cell could not be set up."""
@@ -42,9 +51,9 @@ class Fault:
         return cls(own_failure(message, text), in_project)
 
 
-def own_failure(message: str, text: str = "", *, crash: bool = False) -> Failure:
+def own_failure(message: str, text: str = "", kind: FailureKind = FailureKind.ERROR) -> Failure:
     """A failure in pinbump's words. Its cause is its message; the text is only context."""
-    return Failure(message, text, type=RUNNER_TYPE, crash=crash)
+    return Failure(message, text, RUNNER_TYPE, kind)
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,7 @@ class JobResult:
     junit_files: int = 0
     reused_from: str = ""  # when it really ran, if that was in an earlier run
     unconfirmed: bool = False  # a candidate's job, until its reruns and the check of a reused baseline
+    selection: Selection = field(default_factory=Selection)
 
     def __post_init__(self) -> None:
         check_name(self.suite)
@@ -86,11 +96,14 @@ class Revision:
 class Run:
     """Everything that a report needs to know beyond the results."""
 
+    MIGRATIONS: ClassVar = (migrations.run_from_format_1,)
+
     started: str
     cells: tuple[Cell, ...]
     suites: tuple[str, ...]
     deselected_cells: tuple[str, ...] = ()
-    filters: tuple[str, ...] = ()
+    filters: tuple[str, ...] = ()  # as they were typed, for the report
+    narrowed: bool = False  # a filter left out some tests of the suites that ran
     require_all: bool = False
     policy: Policy = field(default_factory=Policy)
     revision: Revision = field(default_factory=Revision)
@@ -122,6 +135,8 @@ class Installed:
 class CellResult:
     """One self-contained file: any set of these can be merged into a report."""
 
+    MIGRATIONS: ClassVar = (migrations.result_from_format_1,)
+
     cell: Cell
     run: Run
     jobs: tuple[JobResult, ...]
@@ -131,3 +146,8 @@ class CellResult:
 
     def job(self, suite: str) -> JobResult | None:
         return next((job for job in self.jobs if job.suite == suite), None)
+
+
+def crash_failure(crash: Crash, text: str, detail: str = "") -> Failure:
+    kind = FailureKind.KILLED if crash.from_outside else FailureKind.CRASH
+    return own_failure(f"{crash}{detail}", text, kind)

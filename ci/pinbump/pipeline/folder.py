@@ -13,14 +13,14 @@ import filelock
 
 from pinbump.environment.lock import LOCK_FILE, Lock
 from pinbump.jobs.junit import render_junit
-from pinbump.model.results import CellResult, JobResult, Run
+from pinbump.model.results import RESULT_FILE, RUN_FILE, CellResult, JobResult, Run
 from pinbump.model.triage import Triage
 from pinbump.report.html import render_html
 from pinbump.report.markdown import render_markdown
 from pinbump.util import storage
 from pinbump.util.errors import InputError
 
-RUN_FILE, RESULT_FILE, TRIAGE_FILE = "run.json", "result.json", "triage.json"
+TRIAGE_FILE = "triage.json"
 RESUME_FILE = "resume.json"
 REPORTS, LATEST = "reports", "latest"
 _REPORT_FILES = (TRIAGE_FILE, "triage.md", "triage.html")
@@ -105,6 +105,9 @@ class RunFolder:
         with contextlib.suppress(storage.UnreadableFile):
             return storage.read_json(self.cell(cell_id) / RESULT_FILE, CellResult)
         return None
+
+    def write_log(self, cell_id: str, name: str, line: str) -> None:
+        storage.write_text(self.log(cell_id, name), f"{line}\n")
 
     def write_junit(self, cell_id: str, job: JobResult) -> None:
         storage.write_text(

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pinbump.model.results import CellResult, JobResult, Revision, Run, State
-from pinbump.pipeline.folder import RESULT_FILE, RUN_FILE, RunFolder
-from pinbump.triage.judge import LEFT_OUT
+from pinbump.model.results import LEFT_OUT, RESULT_FILE, RUN_FILE, CellResult, JobResult, Revision, Run, State
+from pinbump.pipeline.folder import RunFolder
 from pinbump.triage.matrix_run import stand_in
 from pinbump.util import storage
 from pinbump.util.errors import InputError
@@ -109,6 +108,7 @@ def _merge_runs(runs: list[Run]) -> Run:
         suites=tuple(dict.fromkeys(suite for run in runs for suite in run.suites)),
         deselected_cells=tuple(cell_id for cell_id in cells if cell_id not in selected),
         filters=tuple(dict.fromkeys(each for run in runs for each in run.filters)),
+        narrowed=any(run.narrowed for run in runs),
         require_all=any(run.require_all for run in runs),
         notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
     )

@@ -1,14 +1,15 @@
 """--resume: what a run notes down so that it can be continued, and what of it is then kept."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
-from pinbump import __version__
 from pinbump.model.results import CellResult, JobResult, State
-from pinbump.pipeline.folder import REPORTS, RESUME_FILE, RunFolder
+from pinbump.model.specs import Snapshot, fingerprint
+from pinbump.pipeline.folder import RESUME_FILE, RunFolder
 from pinbump.pipeline.scope import Request, Scope, load_scope, shown_path
-from pinbump.pipeline.snapshot import Snapshot
+from pinbump.pipeline.stages import RunContext, resolve_wheels
 from pinbump.util import storage
 from pinbump.util.errors import InputError
 from pinbump.wheels.resolve import Plan, Resolved
@@ -22,54 +23,68 @@ class Checkpoint:
     wheels: dict[str, Resolved] = field(default_factory=dict)  # so that `latest` stays what it was
 
     @classmethod
-    def of(cls, request: Request, scope: Scope, folder: RunFolder) -> "Checkpoint":
+    def of(cls, request: Request, context: RunContext) -> "Checkpoint":
         # Resolved, since reports/latest moves on.
         from_run = request.from_run and Path(shown_path(request.from_run.resolve()))
         request = replace(request, matrix=Request.matrix, from_run=from_run)
-        return cls(request, _settings(scope), _code(scope, folder))
-
-    def with_wheels(self, plan: Plan) -> "Checkpoint":
-        return replace(self, wheels={c: w for c, w in plan.cells.items() if isinstance(w, Resolved)})
-
-    def after_run(self, scope: Scope, folder: RunFolder) -> "Checkpoint":
-        return replace(self, code=self.code.after_run(_code(scope, folder)))
+        return cls(request, _settings(context.scope), context.code(context.scope.cells[-1]))
 
     def write(self, folder: RunFolder) -> None:
         storage.write_text(folder.path / RESUME_FILE, storage.to_json(self, compact=True))
 
 
+@contextlib.contextmanager
+def write_checkpoint(context: RunContext, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
+    """Before the run, in case it is killed, and after it, without the files that the run itself changed."""
+    checkpoint.write(context.folder)
+    yield checkpoint
+    with contextlib.suppress(OSError, storage.UnreadableFile):
+        stored = storage.read_json(context.folder.path / RESUME_FILE, Checkpoint)
+        code = stored.code.after_run(context.machine.read_code(context.scope.matrix))
+        replace(stored, code=code).write(context.folder)
+
+
+def resolve_resumably(context: RunContext, checkpoint: Checkpoint | None) -> Plan:
+    """The wheels that the checkpoint has are kept. The rest are resolved, and added to it."""
+    cells = context.scope.cells
+    if not checkpoint:
+        return resolve_wheels(context, cells)
+    is_whole = all(cell.id in checkpoint.wheels for cell in cells)
+    plan = Plan() if is_whole else resolve_wheels(context, cells)
+    plan.cells.update(checkpoint.wheels)
+    wheels = {cell_id: answer for cell_id, answer in plan.cells.items() if isinstance(answer, Resolved)}
+    replace(checkpoint, wheels=wheels).write(context.folder)
+    return plan
+
+
 def _settings(scope: Scope) -> str:
-    matrix = scope.matrix
-    tested = (matrix.cells, matrix.cell_env, matrix.install, matrix.suites, matrix.tier, matrix.models)
-    return storage.short_hash(
-        repr((__version__, tested, matrix.shims, matrix.checkout, scope.run.revision.merge_base))
-    )
-
-
-def _code(scope: Scope, folder: RunFolder) -> Snapshot:
-    return Snapshot.of(scope.matrix, (folder.path, scope.matrix.project / REPORTS))
+    return fingerprint([scope.job(cell, suite) for cell in scope.cells for suite in scope.selections])
 
 
 def reopen(asked: Request, folder: RunFolder) -> tuple[Scope, Checkpoint]:
-    """Results of other code or other settings would be mixed with new ones, so such a run is refused."""
     name = shown_path(folder.path)
     if not (folder.path / RESUME_FILE).is_file():
         raise InputError(f"--resume: {name} holds no run to resume. Name its folder, or leave --resume out.")
     checkpoint, run = storage.read_json(folder.path / RESUME_FILE, Checkpoint), folder.read_run()
     request = replace(checkpoint.request, matrix=asked.matrix)
-    for option in (each for each in fields(Request) if each.name != "from_run"):
+    for option in fields(Request):
         given, first = getattr(asked, option.name), getattr(request, option.name)
-        if given and given != first:
+        if option.name != "from_run" and given and given != first:
             raise InputError(f"--resume: {name} was started with other options. Give the same ones, or none.")
     scope = load_scope(request)
-    if _settings(scope) != checkpoint.settings:
-        changed = "the matrix or pinbump"
-    else:
-        changed = checkpoint.code.first_change(_code(scope, folder))
-    if changed:
-        raise InputError(f"--resume: {changed} has changed since {name} ran. Start a new run.")
     notes = tuple(dict.fromkeys((*run.notes, "This run was resumed")))
     return replace(scope, run=replace(scope.run, started=run.started, notes=notes)), checkpoint
+
+
+def check_unchanged(context: RunContext, checkpoint: Checkpoint) -> None:
+    """Results of other code or other settings must not be mixed with new ones."""
+    if _settings(context.scope) != checkpoint.settings:
+        changed = "the matrix or pinbump"
+    else:
+        changed = checkpoint.code.first_change(context.code(context.scope.cells[-1]))
+    if changed:
+        name = shown_path(context.folder.path)
+        raise InputError(f"--resume: {changed} has changed since {name} ran. Start a new run.")
 
 
 def finished_parts(scope: Scope, folder: RunFolder) -> Mapping[str, CellResult]:
@@ -85,19 +100,27 @@ def finished_parts(scope: Scope, folder: RunFolder) -> Mapping[str, CellResult]:
 
 
 def _doubted(result: CellResult, kept: Mapping[str, CellResult], scope: Scope) -> CellResult:
-    """The machine or its variables may have changed, so a pair with work left gets the checks of a reuse."""
+    """The machine or its variables may have changed since the run stopped.
+
+    So if either side of a suite still has work to do, the baseline's kept result is rechecked like a
+    reused one, and the candidate's failures are confirmed again.
+    """
     cell = result.cell
     partners = [cell.baseline] if cell.baseline else [c.id for c in scope.cells if c.baseline == cell.id]
 
-    def doubt(job: JobResult) -> JobResult:
-        others = (kept[each].job(job.suite) if each in kept else None for each in partners)
-        if not job.seconds or all(o and o.state is not State.PENDING and not o.unconfirmed for o in others):
-            return job
-        if cell.baseline:
-            return replace(job, unconfirmed=True, reruns=())
-        return replace(job, reused_from=job.reused_from or result.updated)
+    def is_through(cell_id: str, suite: str) -> bool:
+        job = kept[cell_id].job(suite) if cell_id in kept else None
+        return job is not None and job.state is not State.PENDING and not job.unconfirmed
 
-    return replace(result, jobs=tuple(map(doubt, result.jobs)))
+    jobs = []
+    for job in result.jobs:
+        if not job.seconds or all(is_through(partner, job.suite) for partner in partners):
+            jobs.append(job)
+        elif cell.baseline:
+            jobs.append(replace(job, unconfirmed=True, reruns=()))
+        else:
+            jobs.append(replace(job, reused_from=job.reused_from or result.updated))
+    return replace(result, jobs=tuple(jobs))
 
 
 def _stands(job: JobResult) -> bool:

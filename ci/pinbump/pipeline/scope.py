@@ -8,13 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pinbump.environment.lock import Lock
+from pinbump.environment.snapshot import revision_of
+from pinbump.jobs.runners import packages_for
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
 from pinbump.model.results import Run
-from pinbump.model.settings import Matrix
+from pinbump.model.settings import COMPANIONS_JOB, COMPANIONS_SUITE, Matrix
+from pinbump.model.specs import BuiltinSettings, CellSpec, JobSpec, Selection
 from pinbump.pipeline.folder import RunFolder, now
 from pinbump.pipeline.merge_base import Base, load_base, rebased
-from pinbump.pipeline.snapshot import revision_of
 from pinbump.util.errors import InputError
 from pinbump.util.text import suggest
 
@@ -39,8 +41,7 @@ class Request:
 class Scope:
     matrix: Matrix
     run: Run
-    suites: tuple[str, ...]  # the selected ones
-    keyword: str = ""
+    selections: dict[str, Selection]  # for each suite that is to run
     base: Base | None = None
     fresh: bool = False
     # With --from, each cell's lock, and nothing is resolved.
@@ -61,6 +62,29 @@ class Scope:
         if self.base and cell.role == "baseline":
             return replace(self.base.matrix, cell_env=self.matrix.cell_env)
         return self.matrix
+
+    def spec(self, cell: Cell) -> CellSpec:
+        matrix = self.matrix_of(cell)
+        needs = packages_for(matrix.suites)
+        return CellSpec(
+            cell, matrix.project, matrix.cell_env[cell.id], matrix.install, needs, matrix.checkout
+        )
+
+    def job(self, cell: Cell, name: str) -> JobSpec | None:
+        """None if the suite is not selected, or if the cell runs a merge base that lacks it."""
+        matrix = self.matrix_of(cell)
+        builtin = BuiltinSettings(matrix.tier, matrix.models, matrix.shims, matrix.installs_executorch)
+        for suite in (COMPANIONS_SUITE, *matrix.suites):
+            if suite.name == name and name in self.selections:
+                return JobSpec(self.spec(cell), suite, self.selections[name], builtin=builtin)
+        return None
+
+    def by_target(self) -> list[list[Cell]]:
+        """Each baseline, followed by its candidates."""
+        groups: dict[str, list[Cell]] = {}
+        for cell in self.cells:
+            groups.setdefault(cell.baseline or cell.id, []).append(cell)
+        return list(groups.values())
 
 
 def load_scope(request: Request) -> Scope:
@@ -103,6 +127,7 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
         suites=names,
         deselected_cells=tuple(cell.id for cell in matrix.cells if cell.id not in selected),
         filters=(*filters, *([f"-k {shlex.quote(request.keyword)}"] if request.keyword else [])),
+        narrowed=bool(request.keyword),
         require_all=request.require_all,
         policy=matrix.policy,
         revision=revision_of(matrix.project, base.commit if base else ""),
@@ -110,14 +135,10 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
         profile=matrix.profile,
         notes=base.notes if base else (),
     )
-    return Scope(
-        matrix,
-        run,
-        tuple(request.suites) or names,
-        request.keyword,
-        base,
-        request.fresh or bool(request.from_run),
-    )
+    selections = dict.fromkeys(request.suites or names, Selection(request.keyword))
+    if not request.suites:
+        selections = {COMPANIONS_JOB: Selection(), **selections}
+    return Scope(matrix, run, selections, base, request.fresh or bool(request.from_run))
 
 
 def select_cells(matrix: Matrix, patterns: Sequence[str]) -> set[str]:

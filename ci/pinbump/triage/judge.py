@@ -7,7 +7,7 @@ from datetime import date
 
 from pinbump.causes import cause_of, short_trace
 from pinbump.model.outcomes import Outcome
-from pinbump.model.results import JobResult, State
+from pinbump.model.results import LEFT_OUT, JobResult, State
 from pinbump.model.settings import Policy
 from pinbump.model.triage import Category, Group, ListedTest, Problem, Square, Verdict, worst
 from pinbump.triage.classify import Finding, Pair, classify
@@ -15,8 +15,6 @@ from pinbump.triage.known import Excuses
 from pinbump.triage.observations import differences
 from pinbump.util.storage import short_hash
 from pinbump.util.text import one_line
-
-LEFT_OUT = (State.DESELECTED, State.NOT_RUN_HERE)
 
 
 def square_of(job: JobResult, effect: Verdict | None = None) -> Square:

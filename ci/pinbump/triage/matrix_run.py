@@ -6,11 +6,11 @@ from dataclasses import replace
 from datetime import date
 
 from pinbump.model.cells import Cell
-from pinbump.model.results import CellResult, Fault, JobResult, Run, State
+from pinbump.model.results import LEFT_OUT, CellResult, Fault, JobResult, Run, State
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.triage import Problem, Row, Square, Triage, Verdict, worst
 from pinbump.triage.classify import Finding, Pair
-from pinbump.triage.judge import LEFT_OUT, Judge, square_of
+from pinbump.triage.judge import Judge, square_of
 from pinbump.triage.observations import differences
 from pinbump.triage.sentence import sentence
 from pinbump.util.text import count
@@ -76,9 +76,7 @@ def triage_run(run: Run, found: Mapping[str, CellResult], today: date, folder: s
         *(Verdict.REGRESSION for difference in observations if difference.blocks),
     )
     states = [job.state for result in results.values() for job in result.jobs]
-    partial = any(each.startswith("-k") for each in run.filters) or (
-        bool(run.filters) and State.DESELECTED in states
-    )
+    partial = run.narrowed or (bool(run.filters) and State.DESELECTED in states)
     coverage = _coverage(results, partial)
     return Triage(
         verdict=verdict,

@@ -24,54 +24,33 @@ LOG_LIMIT = 32 << 20
 TAIL_LIMIT = 64 << 10
 _POLL_SECONDS = 0.2
 _TICKS_PER_CENSUS = 5  # listing descendants reads every process of the machine
-_SIGNAL_MEANINGS = {
-    "SIGABRT": "aborted",
-    "SIGBUS": "bus error",
-    "SIGFPE": "arithmetic fault",
-    "SIGILL": "illegal instruction",
-    "SIGKILL": "killed, often for lack of memory",
-    "SIGSEGV": "segmentation fault",
-    "SIGTERM": "terminated",
-    "SIGTRAP": "trap",
-}
-_WINDOWS_FAULTS = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC000001D: "SIGILL", 0xC0000409: "SIGABRT"}
 
 
+_POOL_THREAD = "pinbump-pool"
 _stop = threading.Event()
 
 
 @contextlib.contextmanager
-def threads(*sizes: int) -> Iterator[list[ThreadPoolExecutor]]:
-    """Pools whose work ends with the block. Only the main thread hears Ctrl-C, and this passes it on."""
-    pools = [ThreadPoolExecutor(size) for size in sizes]
+def threads(size: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool that ends with the block. An exception, such as Ctrl-C, stops every child process."""
+    pool = ThreadPoolExecutor(size, _POOL_THREAD)
     try:
-        yield pools
-    finally:
+        yield pool
+    except BaseException:
         _stop.set()
+        raise
+    finally:
         try:
-            for pool in pools:
-                pool.shutdown(wait=False, cancel_futures=True)
-            for pool in pools:
-                pool.shutdown()
+            pool.shutdown(cancel_futures=True)
         finally:
-            _stop.clear()
+            if not threading.current_thread().name.startswith(_POOL_THREAD):  # the outermost pool
+                _stop.clear()
 
 
 def result_of(work: "Future[T]") -> T:
     while not wait([work], timeout=1).done:  # with a timeout, so that Windows hears Ctrl-C
         pass
     return work.result()
-
-
-def describe_crash(status: int) -> str:
-    """Name the signal behind an exit status, as Python (-11), a shell (139) or Windows gives it."""
-    name = _WINDOWS_FAULTS.get(status & 0xFFFFFFFF, "")
-    if not name and (status < 0 or status > 128):
-        with contextlib.suppress(ValueError):
-            name = signal.Signals(-status if status < 0 else status - 128).name
-    if name in _SIGNAL_MEANINGS:
-        return f"crashed with {name} ({_SIGNAL_MEANINGS[name]})"
-    return f"crashed with {name}" if name and status < 0 else ""
 
 
 @dataclass(frozen=True)

@@ -55,10 +55,15 @@ def _adapter(kind: Any) -> "pydantic.TypeAdapter[Any]":
     return pydantic.TypeAdapter(kind)
 
 
+def format_of(kind: type) -> int:
+    """A stored class starts at format 1, and lists one function in MIGRATIONS for each later format."""
+    return FORMAT + len(getattr(kind, "MIGRATIONS", ()))
+
+
 def to_json(value: object, *, compact: bool = False) -> str:
     """A dataclass as a JSON object that leads with its format number."""
     fields = _adapter(cast(type, type(value))).dump_python(value, mode="json", exclude_defaults=compact)
-    return json.dumps({"format": FORMAT, **fields}, indent=None if compact else 1) + "\n"
+    return json.dumps({"format": format_of(type(value)), **fields}, indent=None if compact else 1) + "\n"
 
 
 def read_json(path: Path, kind: type[T]) -> T:
@@ -71,8 +76,13 @@ def read_json(path: Path, kind: type[T]) -> T:
     found = fields.get("format") if isinstance(fields, dict) else None
     if type(found) is not int:
         raise UnreadableFile(f"{path} has no `format` number, so pinbump did not write it")
-    if found > FORMAT:
-        raise NewerFormat(f"{path} is in format {found}; this pinbump reads up to {FORMAT}. Upgrade pinbump")
+    if found > (newest := format_of(kind)):
+        raise NewerFormat(f"{path} is in format {found}; this pinbump reads up to {newest}. Upgrade pinbump")
+    try:
+        for migrate in getattr(kind, "MIGRATIONS", ())[found - 1 :]:
+            migrate(fields)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UnreadableFile(f"{path} is damaged: it is not as format {found} has it ({error!r})") from error
     try:
         return cast(T, _adapter(cast(type, kind)).validate_python(fields))
     except pydantic.ValidationError as error:

@@ -5,9 +5,9 @@ from datetime import date, timedelta
 
 import pytest
 
-from pinbump.bisect import trials as steps
 from pinbump.environment.build import cell_folder
 from pinbump.matrix.load import load_matrix
+from pinbump.pipeline.local_machine import LocalMachine
 from support.project import script
 from support.wheels import WheelFile, torch, wheel
 
@@ -148,15 +148,15 @@ def test_an_interrupted_bisection_resumes_with_the_steps_that_still_hold(
 ):
     project.write({"lib.py": ""})
     serve(project, FINE, FINE, fails("new"))
-    run_job = steps.run_job
+    run_job = LocalMachine.run
 
-    def interrupted(matrix, suite, environment, *arguments, **options):
+    def interrupted(machine, job, environment):
         if "2.12.0" in environment.cell.id:
             raise KeyboardInterrupt
-        return run_job(matrix, suite, environment, *arguments, **options)
+        return run_job(machine, job, environment)
 
     with monkeypatch.context() as patch:
-        patch.setattr(steps, "run_job", interrupted)
+        patch.setattr(LocalMachine, "run", interrupted)
         assert project.pinbump("bisect", "--bad", "2.13.0").status == 130
     project.write({"lib.py": "edited = True"} if change == "code" else {"left-by-a-test.log": ""})
     if change == "wheel":

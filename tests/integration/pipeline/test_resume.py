@@ -8,7 +8,7 @@ import pytest
 
 from support.processes import is_gone, start_pinbump, wait_until
 from support.project import BASELINE, CANDIDATE, script
-from support.wheels import PY, torch, wheel
+from support.wheels import PY, torch
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
@@ -75,10 +75,9 @@ def test_an_interrupt_stops_every_child_and_reports_what_had_finished(project, n
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_resume_keeps_the_wheels_the_filters_and_a_crash(project, index, number):
     project.serve_releases()
-    index.add("release", wheel("torchvision", "0.1+cpu"))
     crash = job("crash", "if name == 'crash-12': os.abort()")
     suites = {"crash": crash, "slow": job("slow"), "unwanted": job("unwanted")}
-    project.matrix(suites=suites, candidates=["2.12.0", "latest"], companions="torchvision", reruns=0)
+    project.matrix(suites=suites, candidates=["2.12.0", "latest"], reruns=0)
     project.commit()
     stop_at(project, "slow-12", number, "--suite", "crash", "--suite", "slow")
     index.add("release", torch("2.13.0+cpu"))
@@ -88,7 +87,6 @@ def test_resume_keeps_the_wheels_the_filters_and_a_crash(project, index, number)
     assert ran(project) == ["slow-12", "crash-11", "crash-12", "slow-12"], done
     for cell in (CANDIDATE, f"release-latest-cpu-{PY}"):
         assert [(job["suite"], job["state"]) for job in done.result(cell)["jobs"]] == [
-            ("companions", "completed"),
             ("crash", "crashed"),
             ("slow", "completed"),
             ("unwanted", "deselected"),

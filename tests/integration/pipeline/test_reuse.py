@@ -8,9 +8,10 @@ import pytest
 
 from pinbump.environment.built import Environment
 from pinbump.environment.lock import Lock
-from pinbump.matrix.load import load_matrix
 from pinbump.model.results import JobResult, State
-from pinbump.pipeline.reuse import KeptResults
+from pinbump.pipeline import reuse
+from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.stages import RunContext
 from support.project import BASELINE, script
 from support.wheels import wheel
 
@@ -75,7 +76,7 @@ CHANGES = {
     "a variable": lambda project, patch: patch.setenv("TORCH_LOGS", "all"),
     "the compiler": lambda project, patch: os.utime(os.environ["CXX"], (1, 1)),
     "the machine": lambda project, patch: patch.setattr("os.cpu_count", lambda: 999),
-    "pinbump": lambda project, patch: patch.setattr("pinbump.pipeline.reuse.__version__", "99"),
+    "pinbump": lambda project, patch: patch.setattr("pinbump.model.specs.__version__", "99"),
     "its age": lambda project, patch: patch.setattr("pinbump.pipeline.reuse.MAX_AGE", timedelta(0)),
 }
 
@@ -88,13 +89,13 @@ def test_every_part_of_the_key(project, monkeypatch, tmp_path, change):
     project.matrix()
     project.commit()
 
-    def kept(keyword=""):
-        matrix = load_matrix(project.root / "matrix.yaml")
-        cell = matrix.cell(BASELINE)
-        environment = Environment(cell, tmp_path / "cell", project.root, Lock(()), matrix.cell_env[BASELINE])
-        return KeptResults(matrix, environment, keyword, ())
+    def job_in_a_new_run(keyword=""):
+        context = RunContext.open(load_scope(Request(keyword=keyword)), tmp_path / "out")
+        job = context.job(context.scope.matrix.cell(BASELINE), "smoke")
+        environment = Environment(job.cell.cell, tmp_path / "cell", project.root, Lock(()), job.cell.env)
+        return context.machine, job, environment
 
-    kept().keep(JobResult("smoke", State.COMPLETED))
+    reuse.keep(*job_in_a_new_run(), JobResult("smoke", State.COMPLETED))
     CHANGES[change](project, monkeypatch)
-    assert bool(kept().recall("smoke")) is (change in ("nothing", "an incidental variable"))
-    assert not kept("narrower").recall("smoke")
+    assert bool(reuse.recall(*job_in_a_new_run())) is (change in ("nothing", "an incidental variable"))
+    assert not reuse.recall(*job_in_a_new_run("narrower"))

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pinbump.jobs.junit import UnreadableJUnit, read_junit, render_junit
-from pinbump.model.outcomes import Failure, Outcome, TestResult
+from pinbump.model.outcomes import Failure, FailureKind, Outcome, TestResult
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 FAILURE = '<failure message="m">t</failure>'
@@ -198,7 +198,13 @@ def results(draw: st.DrawFn) -> TestResult:
     outcome = draw(st.sampled_from(Outcome))
     crash = st.booleans() if outcome is Outcome.FAILED else st.just(False)
     least, most = {Outcome.FAILED: (1, 2), Outcome.FLAKY: (0, 2)}.get(outcome, (0, 0))
-    failures = st.lists(st.builds(Failure, texts, texts, texts, crash), min_size=least, max_size=most)
+    failures = st.lists(
+        st.builds(
+            Failure, texts, texts, texts, crash.map({True: FailureKind.CRASH, False: FailureKind.ERROR}.get)
+        ),
+        min_size=least,
+        max_size=most,
+    )
     return TestResult(
         draw(texts),
         draw(texts),

@@ -9,7 +9,9 @@ from pinbump.bisect.question import Question, ask
 from pinbump.bisect.trials import Trials
 from pinbump.cli.commands.common import request_of
 from pinbump.pipeline.folder import REPORTS, RunFolder
-from pinbump.pipeline.scope import shown_path
+from pinbump.pipeline.local_machine import reader_for
+from pinbump.pipeline.scope import Request, scope_of, shown_path
+from pinbump.pipeline.stages import RunContext
 from pinbump.report.terminal import inert
 from pinbump.util import storage
 from pinbump.util.errors import Exit, PinbumpError
@@ -26,10 +28,11 @@ def main(args: Namespace) -> Exit:
         storage.write_text(folder / ".gitignore", "*\n")
     for name in (ANSWER_FILE, BUG_REPORT_FILE):
         (folder / name).unlink(missing_ok=True)
-    steps = Trials(question, folder)
+    context = RunContext.open(scope_of(question.matrix, Request()), folder)
+    trials = Trials(question, context, reader_for(question.matrix))
     try:
-        with steps.progress.shown():
-            answer = Bisection(question, steps).run()
+        with context.progress.shown():
+            answer = Bisection(question, trials).run()
     except KeyboardInterrupt:
         print("The finished steps are kept. Run the same command again to resume.", file=sys.stderr)
         raise
@@ -39,7 +42,7 @@ def main(args: Namespace) -> Exit:
     if answer.problem:
         raise PinbumpError(f"{inert(answer.problem).rstrip('.')}. The logs are in {shown_path(folder)}.")
     options = [*_matrix_options(question), "--from", shown_path(folder)]
-    reports = steps.redact("\n".join(bug_report(answer, found, options) for found in answer.breaks))
+    reports = context.machine.redact("\n".join(bug_report(answer, found, options) for found in answer.breaks))
     storage.write_text(folder / BUG_REPORT_FILE, reports)
     if not args.json:
         print(inert("\n".join([*summary(answer), "", reports])), end="")

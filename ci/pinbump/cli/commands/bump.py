@@ -16,8 +16,10 @@ from pinbump.cli.commands.common import conclude, request_of
 from pinbump.model.triage import Verdict
 from pinbump.pins import Edits, apply, plan_edits
 from pinbump.pipeline.folder import REPORTS, RunFolder
-from pinbump.pipeline.runs import reader_for, run_matrix
+from pinbump.pipeline.local_machine import reader_for
+from pinbump.pipeline.runs import run_matrix
 from pinbump.pipeline.scope import Request, Scope, scope_of, shown_path
+from pinbump.pipeline.stages import RunContext
 from pinbump.report.terminal import inert, show_triage
 from pinbump.util import storage
 from pinbump.util.errors import Exit, InputError
@@ -105,7 +107,7 @@ def _validate(
         show_triage(evidence.triage)
         print()
         return evidence, args.out
-    outcome = run_matrix(scope, args.out)
+    outcome = run_matrix(RunContext.open(scope, args.out))
     conclude(outcome.triage, outcome.folder)
     print()
     if outcome.interrupted:

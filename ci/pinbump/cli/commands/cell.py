@@ -6,6 +6,7 @@ from pinbump.cli.commands.common import request_of
 from pinbump.model.results import State
 from pinbump.pipeline.runs import run_cell
 from pinbump.pipeline.scope import load_scope, shown_path
+from pinbump.pipeline.stages import RunContext
 from pinbump.report.words import square_words
 from pinbump.triage.judge import square_of
 from pinbump.util.errors import Exit
@@ -14,11 +15,13 @@ from pinbump.util.errors import Exit
 def main(args: Namespace) -> Exit:
     """One cell has no verdict. Its status says whether its tests all ran, and all passed."""
     scope = load_scope(request_of(args))
-    result, folder = run_cell(scope, scope.cell_named(args.cell_id), args.out)
+    cell = scope.cell_named(args.cell_id)
+    context = RunContext.open(scope, args.out)
+    result = run_cell(context, cell)
     squares = [square_of(job) for job in result.jobs]
     for square in squares:
         print(f"{square.suite}: {square_words(square)}")
-    print(f"Results: {shown_path(folder.cell(result.cell.id))}")
+    print(f"Results: {shown_path(context.folder.cell(result.cell.id))}")
     selected = [square for square in squares if square.state is not State.DESELECTED]
     if any(square.failed for square in selected):
         return Exit.REGRESSION

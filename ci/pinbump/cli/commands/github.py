@@ -18,13 +18,14 @@ from pinbump.github.executions import last_executions
 from pinbump.github.gather import Gathering, with_deleted_tests
 from pinbump.github.planning import plan_jobs
 from pinbump.github.runner import current_run, install_pythons
-from pinbump.model.results import Run, State
+from pinbump.model.results import RUN_FILE, Run, State
 from pinbump.model.triage import Triage
 from pinbump.pipeline.earlier_runs import find_earlier
-from pinbump.pipeline.folder import RUN_FILE, TRIAGE_FILE, RunFolder, now
+from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, now
 from pinbump.pipeline.merge import Merged
 from pinbump.pipeline.runs import run_cell, run_matrix, write_report
 from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.stages import RunContext
 from pinbump.report.markdown import render_markdown
 from pinbump.report.terminal import show_triage
 from pinbump.util import storage
@@ -67,7 +68,7 @@ def _cell(args: Namespace) -> int:
         scope = load_scope(Request(matrix, from_run=args.plan))
         cell = scope.cell_named(args.cell_id)
         install_pythons([cell])
-        result, _ = run_cell(scope, cell, args.out)
+        result = run_cell(RunContext.open(scope, args.out), cell)
     if result.installed and args.cache_bytes and (lock := scope.locks[cell.id]):
         folder = os.environ.get("UV_CACHE_DIR")
         runner.set_outputs(
@@ -81,7 +82,7 @@ def _run(args: Namespace) -> int:
     with runner.shielded():
         scope = load_scope(_request(args, require_all=False))
         install_pythons(scope.cells)
-        outcome = run_matrix(scope, args.out)
+        outcome = run_matrix(RunContext.open(scope, args.out))
     status = _show(outcome.triage, Path())
     return Exit.INTERRUPTED if outcome.interrupted else status
 

@@ -6,18 +6,23 @@ from argparse import Namespace
 from pathlib import Path
 
 from pinbump.cli.commands.common import conclude, request_of
-from pinbump.pipeline.folder import LATEST, REPORTS
+from pinbump.pipeline.folder import LATEST, REPORTS, RunFolder
+from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
 from pinbump.pipeline.scope import Request, load_scope, shown_path
+from pinbump.pipeline.stages import RunContext
 from pinbump.util.errors import Exit, InputError
 
 
 def main(args: Namespace) -> Exit:
     request = request_of(args)
     if args.resume is None:
-        outcome = run_matrix(load_scope(request), args.out, args.history, request)
+        outcome = run_matrix(RunContext.open(load_scope(request), args.out), args.history, request)
     else:
-        outcome = resume_matrix(request, _to_resume(args), args.history)
+        folder = RunFolder(_to_resume(args).resolve())
+        with folder.exclusive():
+            scope, checkpoint = reopen(request, folder)
+            outcome = resume_matrix(RunContext.open(scope, folder.path), checkpoint, args.history)
     status = conclude(outcome.triage, outcome.folder)
     if not outcome.interrupted:
         return status

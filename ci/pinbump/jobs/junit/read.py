@@ -17,6 +17,7 @@ from pinbump.model.outcomes import (
     OBSERVATION_PREFIX,
     OUTPUT_TYPE,
     Failure,
+    FailureKind,
     Observed,
     Outcome,
     TestKey,
@@ -276,7 +277,9 @@ class _Reader:
     def _status(self, key: TestKey, attributes: dict[str, str], depth: int) -> None:
         for word in (attributes.get("status", "").lower(), attributes.get("result", "").lower()):
             if word in _FAILED_STATUS and not self._details(key).tagged(_FINAL):
-                self._fail(key, "failure", Failure(f"status: {word}", crash=word == "crashed"), depth)
+                self._fail(
+                    key, "failure", Failure(f"status: {word}", kind=_kind(crash=word == "crashed")), depth
+                )
             elif word in _SKIPPED_STATUS and self._details(key).skip_reason is None:
                 self._details(key).skip_reason = word
 
@@ -290,7 +293,7 @@ class _Reader:
         elif tag not in ("skipped", "property"):
             kind = attributes.get("type", "")
             crash = bool(_CRASH.match(message or text.lstrip()) or _CRASH.match(kind))
-            failure = Failure(message, text, kind, "crash" in attributes if self.ours else crash)
+            failure = Failure(message, text, kind, _kind(crash="crash" in attributes if self.ours else crash))
             self._fail(self.cases[-1] if self.cases else self._suite_as_test(), tag, failure, parent)
         elif self.cases and tag == "skipped":
             self._details(self.cases[-1]).skip_reason = message or text.strip()
@@ -317,11 +320,15 @@ class _Reader:
             failure = failures[at]
             if output and not failure.type:
                 crash = failure.crash or bool(_CRASH_IN_OUTPUT.search(output[-4096:]))
-                failures[at] = replace(failure, text=output, type=OUTPUT_TYPE, crash=crash)
+                failures[at] = replace(failure, text=output, type=OUTPUT_TYPE, kind=_kind(crash=crash))
             elif output:
                 failures[at] = replace(failure, text=output)
             elif _BAZEL_FAILURE.match(failure.message):
                 self.wordless.setdefault(depth - 1, []).append((failures, at))
+
+
+def _kind(*, crash: bool) -> FailureKind:
+    return FailureKind.CRASH if crash else FailureKind.ERROR
 
 
 def _tail(text: str) -> str:

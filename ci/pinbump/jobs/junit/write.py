@@ -1,4 +1,4 @@
-"""Writing JUnit XML that reads back as the same results."""
+"""Writing JUnit XML, for other tools. It does not say which subtest a failure belongs to."""
 
 import json
 import re
@@ -28,7 +28,7 @@ def _tag(tag: str, body: str = "", /, **attributes: object) -> str:
 
 
 def render_junit(suite: str, tests: Iterable[TestResult]) -> str:
-    """A JUnit document, to be saved as UTF-8, that `read_junit` reads back as the same results."""
+    """A JUnit document, to be saved as UTF-8."""
     tests = tuple(tests)
     body = _tag(
         "testsuite",

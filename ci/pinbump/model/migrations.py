@@ -1,0 +1,40 @@
+"""Bringing the JSON of an older format up to the next. Each function changes its argument in place."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def run_from_format_1(run: Json) -> None:
+    """Format 1 recorded -k only as it was typed."""
+    run["narrowed"] = bool(_keyword_of(run))
+
+
+def result_from_format_1(result: Json) -> None:
+    """Format 1 gave a job no selection, and a failure no kind."""
+    run_from_format_1(result["run"])
+    for job in result["jobs"]:
+        job["selection"] = {"keyword": _keyword_of(result["run"])}
+        for failure in _failures_of(job):
+            if failure.pop("crash", False):
+                failure["kind"] = "killed" if "SIGKILL" in failure["message"] else "crash"
+            elif failure.get("type") == "pinbump" and failure["message"].startswith("timed out"):
+                failure["kind"] = "timeout"
+
+
+def _keyword_of(run: Json) -> str:
+    for typed in run.get("filters", ()):
+        option, value = shlex.split(typed)
+        if option == "-k":
+            return value
+    return ""
+
+
+def _failures_of(job: Json) -> Iterator[Json]:
+    if job.get("fault"):
+        yield job["fault"]["failure"]
+    for attempt in (job, *job.get("reruns", ())):
+        for test in attempt.get("tests", ()):
+            yield from test.get("failures", ())

@@ -1,0 +1,92 @@
+"""What a cell is built from and what a job runs, with the one fingerprint of both."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pinbump import __version__
+from pinbump.model.cells import Cell
+from pinbump.model.settings import InstallStep, Suite
+from pinbump.util.storage import short_hash
+
+
+def fingerprint(*values: object) -> str:
+    """Decides reuse, resuming and what a bisection remembers.
+
+    It covers every field of a spec, so a new field needs no further step. `repr=False` leaves one out.
+    """
+    return short_hash(repr((__version__, values)))
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The size and time of each file of the project's code."""
+
+    files: dict[str, list[int]] = field(default_factory=dict)  # by their paths from the project's folder
+
+    def first_change(self, now: "Snapshot") -> str:
+        """A file that differs. A run leaves files behind, so of the new ones only Python counts."""
+        changed = [name for name, stamp in self.files.items() if now.files.get(name) != stamp]
+        added = [name for name in now.files.keys() - self.files.keys() if name.endswith(".py")]
+        return min([*changed, *added], default="")
+
+    def after_run(self, now: "Snapshot") -> "Snapshot":
+        """What changed during the run is its own output or a log of it, and may go on changing."""
+        steady = {}
+        for name, stamp in now.files.items():
+            if self.files.get(name) == stamp or name.endswith(".py"):
+                steady[name] = stamp
+        return Snapshot(steady)
+
+
+@dataclass(frozen=True)
+class CellSpec:
+    """All that goes into a cell's environment. It is never stored, since `env` may hold secrets."""
+
+    cell: Cell
+    project: Path  # the folder that its code comes from
+    env: dict[str, str] = field(default_factory=dict)
+    install: tuple[InstallStep, ...] = ()
+    needs: tuple[str, ...] = ()  # the packages that its suites need
+    checkout: str = "auto"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which tests of a suite a job runs. By default, all."""
+
+    keyword: str = ""  # an expression for pytest's -k
+    nodeids: tuple[str, ...] | None = None  # only these, in this order and in one process
+
+    @property
+    def is_whole(self) -> bool:
+        return self == Selection()
+
+
+@dataclass(frozen=True)
+class BuiltinSettings:
+    """What the matrix tells the built-in suites."""
+
+    tier: str = "default"
+    models: tuple[str, ...] = ()
+    shims: tuple[str, ...] = ()
+    executorch: bool = False
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """One selection of one suite, in one cell, on one state of the code."""
+
+    cell: CellSpec
+    suite: Suite
+    selection: Selection = Selection()
+    code: Snapshot = field(default_factory=Snapshot)
+    builtin: BuiltinSettings = BuiltinSettings()
+    cores: int = field(default=1, repr=False)  # its share of the machine, for `workers: auto`
+    is_rerun: bool = field(default=False, repr=False)
+
+    def rerun_of(self, nodeids: tuple[str, ...] | None) -> "JobSpec":
+        return replace(self, selection=replace(self.selection, nodeids=nodeids), is_rerun=True)
+
+    def without_code(self) -> "JobSpec":
+        """For those who compare the code file by file, with `Snapshot.first_change`."""
+        return replace(self, code=Snapshot())

@@ -1,0 +1,144 @@
+"""This machine: real indexes, uv environments and child processes."""
+
+import contextlib
+import os
+import platform
+import re
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from datetime import date, datetime, timezone
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from pinbump.environment.build import Builder, cell_folder, claim, torch_stamp
+from pinbump.environment.built import IN_CELL, Environment
+from pinbump.environment.failure import SetupFailed
+from pinbump.environment.lock import Lock
+from pinbump.environment.snapshot import read_snapshot
+from pinbump.environment.uv import Uv
+from pinbump.jobs.runners import run_job
+from pinbump.jobs.spaces import without_spaces
+from pinbump.matrix.install_steps import urls_in
+from pinbump.model.cells import Cell
+from pinbump.model.results import JobResult
+from pinbump.model.settings import Matrix
+from pinbump.model.specs import CellSpec, JobSpec, Snapshot
+from pinbump.pipeline.folder import REPORTS, RunFolder
+from pinbump.report.progress import Progress
+from pinbump.util import storage
+from pinbump.util.platforms import find_compiler, lacking_here, usable_cores
+from pinbump.util.process import Log
+from pinbump.wheels.access import find_access
+from pinbump.wheels.family import Wheel
+from pinbump.wheels.index_reader import IndexReader
+from pinbump.wheels.resolve import Plan, resolve
+
+_WORKER_MEMORY = 3 << 30
+_MOST_WORKERS = 8  # each pays for importing torch
+# These differ from one shell or CI job to the next, and say nothing of what is tested.
+_INCIDENTAL = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|INVOCATION_ID|JOURNAL_STREAM|XDG_SESSION_ID"
+    r"|(SSH|TMUX|TERM|NOX|GITHUB|RUNNER|ACTIONS)(_.*)?"
+)
+
+
+def today() -> date:
+    return datetime.now(timezone.utc).date()
+
+
+def reader_for(matrix: Matrix) -> IndexReader:
+    access = find_access(matrix.indexes, matrix.project)
+    return IndexReader(replace(access, logins=urls_in(matrix.install, matrix.project)))
+
+
+class LocalMachine:
+    """A `Machine` whose logs go to a run's folder."""
+
+    def __init__(self, matrix: Matrix, folder: RunFolder, progress: Progress) -> None:
+        self.reader = reader_for(matrix)
+        self._folder, self._progress = folder, progress
+        self._redactor = self.reader.access.redactor()
+
+    def redact(self, text: str) -> str:
+        return self._redactor(text)
+
+    def lacking(self, cell: Cell) -> str:
+        return lacking_here(cell.accelerator, cell.os)
+
+    def check_python(self, spec: CellSpec) -> None:
+        Uv(self.reader, self._log(spec, "setup"), spec.project).find_python(spec.cell.python)
+
+    def cores(self, cell: Cell) -> int:
+        if cell.accelerator != "cpu":
+            return 1
+        return max(1, min(usable_cores(), psutil.virtual_memory().available // _WORKER_MEMORY, _MOST_WORKERS))
+
+    def read_code(self, matrix: Matrix) -> Snapshot:
+        return read_snapshot(matrix, self._outputs(matrix.project))
+
+    def resolve(self, matrix: Matrix, cell_ids: Collection[str]) -> Plan:
+        return resolve(matrix, self.reader, today(), cell_ids)
+
+    @contextlib.contextmanager
+    def claim(self, specs: Sequence[CellSpec]) -> Iterator[None]:
+        with contextlib.ExitStack() as claims:
+            # Always in one order, so that two runs cannot deadlock.
+            for spec in sorted(specs, key=lambda spec: spec.cell.id):
+                waiting = partial(
+                    self._progress.doing, spec.cell.id, "waiting for another run to finish with it"
+                )
+                claims.enter_context(claim(cell_folder(spec.project, spec.cell), waiting))
+            yield
+
+    def lock(self, spec: CellSpec, wheels: tuple[Wheel, ...], baseline: Lock | None) -> Lock:
+        return self.builder(spec).lock(wheels, baseline.versions if baseline else {})
+
+    def build(self, spec: CellSpec, lock: Lock) -> Environment:
+        return self.builder(spec).build(lock)
+
+    def run(self, job: JobSpec, environment: Environment) -> JobResult:
+        name = job.suite.name
+        label = f"{job.cell.cell.id}: {name}"
+        doing = partial(self._progress.doing, label, "confirming" if job.is_rerun else "running")
+        log = self._log(job.cell, f"{name}.reruns" if job.is_rerun else name)
+        stamp = torch_stamp(environment)
+        doing()
+        try:
+            result = run_job(job, environment, log, lambda done: doing(detail=done))
+        finally:
+            self._progress.finished(label)
+        if torch_stamp(environment) != stamp:
+            raise SetupFailed(f"the suite {name} reinstalled torch, so nothing since can be trusted")
+        return without_spaces(result, known_folders(job.cell))
+
+    def conditions(self, job: JobSpec, environment: Environment) -> object:
+        variables = environment.variables(job.suite.env)
+        telling = sorted(each for each in variables.items() if not _INCIDENTAL.fullmatch(each[0]))
+        programs = sorted(IN_CELL.rglob("*.py"))
+        if compiler := find_compiler(variables):
+            programs.append(compiler.resolve())
+        stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in programs]
+        return (telling, stamps, platform.uname()[:5], os.cpu_count())
+
+    def builder(self, spec: CellSpec) -> Builder:
+        def warn(warning: str) -> None:
+            self._progress.say(f"warning: {spec.cell.id}: {warning}")
+
+        doing = partial(self._progress.doing, spec.cell.id)
+        return Builder(spec, self.reader, self._log(spec, "setup"), self._outputs(spec.project), doing, warn)
+
+    def _outputs(self, project: Path) -> tuple[Path, ...]:
+        return (self._folder.path, project / REPORTS)
+
+    def _log(self, spec: CellSpec, name: str) -> Log:
+        return Log(self._folder.log(spec.cell.id, name), self._redactor)
+
+
+def known_folders(spec: CellSpec) -> list[Path]:
+    """Those that may turn up in a failure's text."""
+    named = (os.environ.get("UV_CACHE_DIR", ""), tempfile.gettempdir())
+    own = (spec.project, storage.cache_folder(), cell_folder(spec.project, spec.cell), Path.home())
+    return [*own, *map(Path, named)]
