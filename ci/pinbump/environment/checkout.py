@@ -11,15 +11,14 @@ import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import tomli
 
 from pinbump.environment.layout import discovers_packages
 from pinbump.environment.lock import relative_path
 from pinbump.matrix.install_steps import flatten, local_path, requirement_name
 from pinbump.model.settings import InstallStep, Matrix
 from pinbump.util import git, storage
+from pinbump.util.decoding import decode
+from pinbump.util.pyproject import read_pyproject, table_at
 
 _BUILD_OUTPUT = re.compile(
     r"(^|/)(build|dist|\.git|\.nox|\.tox|\.venv|__pycache__|[^/]+\.egg-info)(/|$)|\.(so|pyd|o)$"
@@ -27,19 +26,13 @@ _BUILD_OUTPUT = re.compile(
 _BUILD_TABLE = re.compile(r"(?ms)^\[build-system\].*?(?=^\[|\Z)")
 
 
-def _pyproject(folder: Path) -> dict[str, Any]:
-    try:
-        return tomli.loads((folder / "pyproject.toml").read_text("utf-8-sig"))
-    except (OSError, ValueError):
-        return {}  # uv explains a malformed file
-
-
 def build_requirements(folder: Path) -> list[str]:
-    return [str(line) for line in _pyproject(folder).get("build-system", {}).get("requires", [])]
+    pyproject = read_pyproject(folder, ignore_errors=True)  # uv explains a malformed file
+    return [str(line) for line in table_at(pyproject, "build-system").get("requires", [])]
 
 
 def computes_requirements(folder: Path) -> bool:
-    project = _pyproject(folder).get("project")
+    project = table_at(read_pyproject(folder, ignore_errors=True), "project")
     return not project or any(field.endswith("dependencies") for field in project.get("dynamic", []))
 
 
@@ -122,7 +115,7 @@ def _loosen(pyproject: Path, pins: list[str]) -> None:
             text = re.sub(f"([\"']){re.escape(pin)}\\1", f'"{requirement_name(pin)}"', text)
         return text
 
-    before = pyproject.read_text("utf-8-sig")
+    before = decode(pyproject.read_bytes())
     if (after := _BUILD_TABLE.sub(bare, before)) != before:
         storage.write_text(pyproject, after)
 

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import tomli
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
@@ -14,6 +13,7 @@ from pinbump.environment.layout import discovers_packages
 from pinbump.pins import Survey
 from pinbump.util.errors import InputError
 from pinbump.util.platforms import running_python
+from pinbump.util.pyproject import read_pyproject
 
 _COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
 _ASIDE = re.compile(r"(^|/)(docs?|examples?|tutorials?|demos?|benchmarks?)/")
@@ -29,7 +29,7 @@ _REQUIREMENT_FILES = (
 def starter_matrix(project: Path, survey: Survey) -> tuple[str, list[str]]:
     """The file's text, and what its reader must still decide."""
     baseline, channel, advice = _baseline(survey)
-    pyproject = _pyproject(project)
+    pyproject = read_pyproject(project)
     lines = [
         "# Is it safe to move this project's PyTorch pin? `pinbump run` answers.",
         baseline,
@@ -99,15 +99,6 @@ def _python(pyproject: dict[str, Any]) -> str:
     minors = sorted(range(10, 30), key=lambda minor: abs(minor - own))
     nearest = next((m for m in minors if f"3.{m}" in taken or f"3.{m}.99" in taken), own)
     return "" if nearest == own else f"3.{nearest}"
-
-
-def _pyproject(project: Path) -> dict[str, Any]:
-    try:
-        return tomli.loads((project / "pyproject.toml").read_text("utf-8-sig"))
-    except FileNotFoundError:
-        return {}
-    except ValueError as error:
-        raise InputError(f"{project / 'pyproject.toml'}: {error}. Mend it first.") from None
 
 
 def _install_steps(project: Path, pyproject: dict[str, Any]) -> list[str]:

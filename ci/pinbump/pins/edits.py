@@ -56,7 +56,7 @@ class Edits:
         lines: list[str] = []
         for file in self.files:
             source = self.sources[file]
-            mark = "\ufeff" if source.mark and source.encoding == "utf-8" else ""
+            mark = "\ufeff" if source.encoding.mark and source.encoding.name == "utf-8" else ""
             old, new = (
                 re.findall(r"[^\n]*\n|[^\n]+", mark + text) for text in (source.text, self.new_text(file))
             )

@@ -1,30 +1,19 @@
 """A text file, decoded so that encoding it again gives the same bytes."""
 
-import codecs
 import io
 import os
 import re
 import stat
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from pinbump.util.decoding import Encoding, detect_encoding
+
 SIZE_LIMIT = 8 << 20
 _SNIFF = 4096
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-_UNMARKED = (
-    (re.compile(rb"(?:[\t-~]\0){4}"), "utf-16-le"),
-    (re.compile(rb"(?:\0[\t-~]){4}"), "utf-16-be"),
-)
 _CONTINUES = ("\\", " `", " ^")  # sh, PowerShell, cmd
 _FILLERS = ("", "then", "(", "{")  # they say less about a block than the line above them
 _LONGEST_COMMAND = 60  # lines
@@ -34,11 +23,10 @@ _LONGEST_COMMAND = 60  # lines
 class TextFile:
     file: str
     text: str
-    encoding: str = "utf-8"
-    mark: bytes = b""
+    encoding: Encoding = field(default_factory=Encoding)
 
     def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(self.encoding, _errors(self.encoding))
+        return self.encoding.encode(text)
 
     @cached_property
     def view(self) -> str:
@@ -99,25 +87,18 @@ def read_text_file(root: Path, file: str) -> TextFile | None:
         return None
     with io.FileIO(path) as stream:
         head = stream.read(_SNIFF)
-        mark, encoding = _encoding_of(head)
-        if not encoding:
+        encoding = detect_encoding(head)
+        if not _is_text(head, encoding):
             return None
         data = head + stream.read() if len(head) < status.st_size else head
     try:
-        return TextFile(file, data[len(mark) :].decode(encoding, _errors(encoding)), encoding, mark)
+        return TextFile(file, encoding.decode(data), encoding)
     except UnicodeDecodeError:
         return None
 
 
-def _encoding_of(head: bytes) -> tuple[bytes, str]:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return mark, encoding
-    if b"\0" not in head:
-        return b"", "utf-8"
-    return b"", next((encoding for start, encoding in _UNMARKED if start.match(head)), "")
-
-
-def _errors(encoding: str) -> str:
-    # Pins are ASCII, so the bytes of Latin-1 and its kin only need to survive.
-    return "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+def _is_text(head: bytes, encoding: Encoding) -> bool:
+    if encoding.mark or b"\0" not in head:
+        return True
+    # Zeros with no mark mean a binary file, unless they are the other halves of ASCII characters.
+    return encoding.name != "utf-8" and bool(re.match(r"[\t-~]{4}", head.decode(encoding.name, "replace")))

@@ -22,6 +22,7 @@ from pinbump.model.outcomes import (
     TestKey,
     TestResult,
 )
+from pinbump.util.decoding import Encoding, detect_encoding
 
 KEPT_CHARS = 256 * 1024  # of a giant text, at each end
 MAX_TAG_BYTES = 32 * 1024 * 1024  # expat holds a whole tag in memory, attributes included
@@ -51,17 +52,6 @@ _CRASH_IN_OUTPUT = re.compile(r"Segmentation fault|core dumped|^terminate called
 _BAZEL_FAILURE = re.compile(r"exited with error code|timed out")
 # ctest fails the run for these, but writes them as skips.
 _CTEST_FAILURES = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
-_SIGNATURES = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (b"<\0\0\0", "utf-32-le"),
-    (b"\0\0\0<", "utf-32-be"),
-    (b"<\0", "utf-16-le"),
-    (b"\0<", "utf-16-be"),
-)
 
 
 class UnreadableJUnit(Exception):
@@ -84,8 +74,9 @@ def read_junit(path: Path) -> tuple[TestResult, ...]:
 def _decoded(stream: BinaryIO) -> Iterator[str]:
     """The file's text in pieces. Decoded here because expat knows only four encodings."""
     chunk = stream.read(_CHUNK)
-    encoding = next((name for mark, name in _SIGNATURES if chunk.startswith(mark)), "")
-    if not encoding:
+    detected = detect_encoding(chunk)
+    chunk, encoding = chunk.removeprefix(detected.mark), detected.name
+    if detected == Encoding("utf-8"):  # legible as ASCII, so the file may name its encoding
         declared = re.match(rb"""\s*<\?xml[^>]{0,99}?encoding\s*=\s*["']([\w.-]+)""", chunk)
         encoding = declared[1].decode() if declared else "utf-8"
         if encoding.lower().startswith(("utf-16", "utf-32")):  # it was legible as ASCII, so that is untrue
