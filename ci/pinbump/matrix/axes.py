@@ -1,6 +1,7 @@
 """The values that make up a cell: pins, companions, accelerators, Pythons and systems."""
 
 import re
+from dataclasses import replace
 from pathlib import PurePath
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -8,12 +9,13 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from pinbump.matrix.forms import WORD, Fields, Form, Table, choice, list_schema
 from pinbump.model.cells import CHANNEL_ALIASES, CHANNELS, LATEST, Companion, Pin
-from pinbump.util.platforms import ACCELERATOR, SYSTEMS
+from pinbump.util import platforms
 from pinbump.util.text import one_line
 from pinbump.util.yaml_nodes import Node
 
-PIN_KEYS = ("channel", "torch", "wheel", "name", "companions", "env")
+FROM_REPOSITORY = "repo"
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,79}")
 SYSTEM_ALIASES = {
     **dict.fromkeys(("linux", "ubuntu", "linux-x86-64", "linux-amd64", "linux-x64"), "linux-x86_64"),
@@ -33,15 +35,11 @@ _OPERATOR_WORDS = {
 }
 
 
-def read_channel(node: Node) -> str:
-    return node.choice(CHANNELS, CHANNEL_ALIASES)
-
-
-def read_accelerator(node: Node) -> str:
+def _read_accelerator(node: Node) -> str:
     word = node.text().lower()
     word = re.sub(r"^cu(?:da)?[ _-]?(\d+)\.?(\d)$", r"cu\1\2", word)
     word = re.sub(r"^rocm[ _-]", "rocm", word)
-    if not ACCELERATOR.fullmatch(word):
+    if not platforms.ACCELERATOR.fullmatch(word):
         raise node.error(
             f"`{one_line(node.text())}` is not an accelerator. Write cpu, xpu, "
             "a CUDA version such as cu130, or a ROCm version such as rocm7.2."
@@ -49,19 +47,15 @@ def read_accelerator(node: Node) -> str:
     return word
 
 
-def read_python(node: Node) -> str:
+def _read_python(node: Node) -> str:
     found = re.fullmatch(r"(?:python|py|cp|v)?3\.?([1-9]\d?t?)", node.text().lower())
     if not found or found[1] == "1":
         raise node.error(f"`{one_line(node.text())}` is not a Python version. Write major and minor: 3.11.")
     return f"3.{found[1]}"
 
 
-def read_system(node: Node) -> str:
-    return node.choice(SYSTEMS, SYSTEM_ALIASES)
-
-
 def normal_version(typed: str) -> str:
-    """`latest`, an exact version or a range, in one spelling. Raises ValueError with the mend."""
+    """`latest`, an exact version or a range, in one spelling. Raises ValueError that says what to write."""
     text = typed.lower().replace(" ", "")
     if text == LATEST:
         return text
@@ -83,11 +77,42 @@ def normal_version(typed: str) -> str:
     )
 
 
-def read_version(node: Node) -> str:
+def _read_version(node: Node) -> str:
     try:
         return normal_version(node.text())
     except ValueError as error:
         raise node.error(str(error)) from None
+
+
+def _read_version_or_repo(node: Node) -> str:
+    if node.text().lower() == FROM_REPOSITORY:
+        return FROM_REPOSITORY
+    return _read_version(node)
+
+
+def _read_label(node: Node) -> str:
+    name = node.text().lower()
+    if not NAME.fullmatch(name) or name.startswith("baseline"):
+        raise node.error("`name` uses a-z, 0-9, `.`, `_` and `-`, and does not start with baseline.")
+    return name
+
+
+CHANNEL = choice(CHANNELS, CHANNEL_ALIASES)
+SYSTEM = choice(platforms.SYSTEMS, SYSTEM_ALIASES)
+PYTHON = Form(_read_python, {"type": ["string", "number"], "examples": ["3.12", "3.13t"]})
+VERSION = Form(
+    _read_version, {"type": ["string", "number"], "examples": ["latest", "2.12.0", ">=2.12,<2.14"]}
+)
+VERSION_OR_REPO = Form(_read_version_or_repo, VERSION.schema)
+LABEL = Form(_read_label, WORD.schema)
+ACCELERATOR = Form(
+    _read_accelerator,
+    {
+        "type": "string",
+        "pattern": r"^(cpu|xpu|cu(da)?[ _-]?\d{2,}\.?\d|rocm[ _-]?\d+(\.\d+)+)$",
+        "examples": ["cpu", "cu130", "rocm7.2", "xpu"],
+    },
+)
 
 
 def exact_version(wanted: str) -> Version | None:
@@ -107,71 +132,63 @@ def _slug(text: str) -> str:
     return re.sub(r"[^a-z0-9._]+", "-", text.lower()).strip("-.")[:60]
 
 
-def read_pin(node: Node, fields: dict[str, Node], companions: tuple[Companion, ...]) -> Pin:
-    if "companions" in fields:
-        companions = read_companions(fields["companions"])
-    channel = read_channel(fields["channel"]) if "channel" in fields else ""
+def one_pin(table: Table) -> Form:
+    def read(node: Node) -> Fields:
+        if node.is_list:
+            raise node.error(
+                f"{node.name} is one pin, such as {{channel: release, torch: 2.11.0}}, not a list."
+            )
+        return table.read(node)
+
+    return Form(read, table.schema)
+
+
+def build_pin(fields: Fields, companions: tuple[Companion, ...]) -> Pin:
+    """`companions` are the top-level ones, which the pin's own replace."""
+    if "wheel" in fields and "torch" in fields:
+        raise fields.node.error("give `torch` or `wheel`, not both: the wheel has its own version.")
     if "wheel" in fields:
-        if "torch" in fields:
-            raise node.error("give `torch` or `wheel`, not both: the wheel has its own version.")
-        wheel = fields["wheel"].text()
-        version = re.match(r"torch-([^-]+)-", PurePath(wheel).name)
-        label = "-".join(filter(None, ("wheel", _slug(version[1]) if version else "")))
-        return Pin(read_label(fields, label), channel or "pypi", LATEST, wheel, companions)
-    if "torch" not in fields:
-        raise node.error(f"{node.name} needs `torch` (a version, a range or latest) or `wheel`.")
-    torch = read_version(fields["torch"])
-    channel = channel or default_channel(torch)
-    return Pin(read_label(fields, pin_label(channel, torch)), channel, torch, "", companions)
-
-
-def read_label(fields: dict[str, Node], default: str) -> str:
-    if "name" not in fields:
-        return default
-    name = fields["name"].text().lower()
-    if not NAME.fullmatch(name) or name.startswith("baseline"):
-        raise fields["name"].error(
-            "`name` uses a-z, 0-9, `.`, `_` and `-`, and does not start with baseline."
+        pin = Pin(_wheel_label(fields["wheel"]), "pypi", LATEST, companions=companions)
+    elif "torch" in fields:
+        channel = fields.get("channel", default_channel(fields["torch"]))
+        pin = Pin(pin_label(channel, fields["torch"]), channel, fields["torch"], companions=companions)
+    else:
+        raise fields.node.error(
+            f"{fields.node.name} needs `torch` (a version, a range or latest) or `wheel`."
         )
-    return name
+    return replace(pin, label=fields.get("name", pin.label), **fields.without("name", "env"))
 
 
-def read_companions(node: Node) -> tuple[Companion, ...]:
-    companions: dict[str, Companion] = {}
-    for item in node.items():
-        companion = _read_companion(item)
-        if companion.name == "torch":
-            raise item.error("torch is not its own companion. Remove it from `companions`.")
-        if companion.name in companions:
-            raise item.error(f"{companion.name} is listed twice. Keep one.")
-        companions[companion.name] = companion
-    return tuple(companions.values())
+def _wheel_label(wheel: str) -> str:
+    found = re.match(r"torch-([^-]+)-", PurePath(wheel).name)
+    if found and _slug(found[1]):
+        return f"wheel-{_slug(found[1])}"
+    return "wheel"
 
 
-def _read_companion(node: Node) -> Companion:
-    fields = node.fields(("name", "version", "channel", "wheel")) if node.is_mapping else {"name": node}
-    if "name" not in fields:
-        raise node.error("a companion needs a `name`, as in {name: torchao, channel: nightly}.")
+def companion_list(table: Table) -> Form:
+    def read(node: Node) -> tuple[Companion, ...]:
+        companions: dict[str, Companion] = {}
+        for item in node.items():
+            companion = _build_companion(table.read(item))
+            if companion.name == "torch":
+                raise item.error("torch is not its own companion. Remove it from `companions`.")
+            if companion.name in companions:
+                raise item.error(f"{companion.name} is listed twice. Keep one.")
+            companions[companion.name] = companion
+        return tuple(companions.values())
+
+    return Form(read, list_schema(table.schema))
+
+
+def _build_companion(fields: Fields) -> Companion:
     try:
-        requirement = Requirement(fields["name"].text())
+        requirement = Requirement(fields["name"])
         if requirement.url or requirement.marker or requirement.extras:
             raise InvalidRequirement
         version = normal_version(str(requirement.specifier) or LATEST)
     except ValueError:
-        raise node.error(
+        raise fields.node.error(
             "a companion is a package name, such as torchvision or torchvision==0.26.0."
         ) from None
-    return Companion(
-        canonicalize_name(requirement.name),
-        read_version(fields["version"]) if "version" in fields else version,
-        read_channel(fields["channel"]) if "channel" in fields else "",
-        fields["wheel"].text() if "wheel" in fields else "",
-    )
-
-
-def read_env(node: Node | None) -> dict[str, str]:
-    variables = node.entries() if node else {}
-    for name, value in variables.items():
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise value.error(f"{value.name} is not a variable's name. Use letters, digits and `_`.")
-    return {name: value.text(may_be_empty=True) for name, value in variables.items()}
+    return replace(Companion(canonicalize_name(requirement.name), version), **fields.without("name"))

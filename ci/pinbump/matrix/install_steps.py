@@ -11,6 +11,7 @@ import dependency_groups
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from pinbump.matrix.forms import TEXT, Form
 from pinbump.model.settings import InstallStep
 from pinbump.util.decoding import decode
 from pinbump.util.pyproject import PYPROJECT, MalformedToml, read_toml
@@ -169,6 +170,9 @@ def read_step(node: Node) -> InstallStep:
     return InstallStep(
         tuple(lines), "--no-deps" in flags, "--no-build-isolation" not in flags, tuple(settings)
     )
+
+
+STEP = Form(read_step, TEXT.schema)
 
 
 def _refusal(option: str) -> str:

@@ -4,7 +4,17 @@ import re
 from dataclasses import replace
 from pathlib import PurePosixPath, PureWindowsPath
 
-from pinbump.matrix.axes import read_env
+from pinbump.matrix.forms import (
+    TEXT,
+    WHOLE_NUMBER,
+    WORD,
+    Fields,
+    Form,
+    Table,
+    choice,
+    list_schema,
+    named_schema,
+)
 from pinbump.matrix.install_steps import split_words
 from pinbump.model.settings import BUILTIN_SUITES, COMPANIONS_JOB, Suite
 from pinbump.util.text import suggest
@@ -13,6 +23,7 @@ from pinbump.util.yaml_nodes import Node
 _KINDS = ("builtin", "pytest", "command")
 _SHELL_WORDS = {"&&", "||", "|", ";", ">", ">>", "2>&1"}
 _COMMAND_TIMEOUT = 3600
+_BUILTIN_NAME = choice(BUILTIN_SUITES)
 
 
 def default_suites(installs_executorch: bool) -> tuple[Suite, ...]:
@@ -20,11 +31,19 @@ def default_suites(installs_executorch: bool) -> tuple[Suite, ...]:
     return tuple(Suite(name, "builtin", workers=None) for name in names)
 
 
-def read_suites(node: Node) -> tuple[Suite, ...]:
+def suite_list(table: Table) -> Form:
+    """Suites by name, or a list of built-in ones."""
+    one_kind = {"oneOf": [{"required": [kind]} for kind in _KINDS]}
+    suite = {"anyOf": [table.schema | one_kind, {"const": "builtin"}]}
+    schema = {"anyOf": [named_schema(suite), list_schema(_BUILTIN_NAME.schema)]}
+    return Form(lambda node: _read_suites(node, table), schema)
+
+
+def _read_suites(node: Node, table: Table) -> tuple[Suite, ...]:
     if node.is_mapping:
-        suites = [_read_suite(name, entry) for name, entry in node.entries().items()]
+        suites = [_read_suite(name, entry, table) for name, entry in node.entries().items()]
     else:
-        suites = [Suite(item.choice(BUILTIN_SUITES), "builtin", workers=None) for item in node.items()]
+        suites = [Suite(_BUILTIN_NAME.read(item), "builtin", workers=None) for item in node.items()]
     if not suites:
         raise node.error("`suites` is empty, so nothing would be tested. List one, or remove the key.")
     if len({suite.name.lower() for suite in suites}) < len(suites):
@@ -32,11 +51,9 @@ def read_suites(node: Node) -> tuple[Suite, ...]:
     return tuple(suites)
 
 
-def _read_suite(name: str, node: Node) -> Suite:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,59}", name) or name.lower() in (
-        COMPANIONS_JOB,
-        "setup",
-    ):
+def _read_suite(name: str, node: Node, table: Table) -> Suite:
+    is_taken = name.lower() in (COMPANIONS_JOB, "setup")
+    if is_taken or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,59}", name):
         raise node.error(
             f"{node.name} cannot name a suite. Use letters, digits, `.`, `_` and `-`; "
             f"`{COMPANIONS_JOB}` and `setup` are taken."
@@ -45,27 +62,32 @@ def _read_suite(name: str, node: Node) -> Suite:
         if node.is_list or node.text().lower() != "builtin":
             raise node.error(f"the suite {node.name} is `builtin`, {{pytest: PATH}} or {{command: [...]}}.")
         return _builtin(name, node)
-    fields = node.fields((*_KINDS, "junit", "timeout", "job_timeout", "workers", "env"))
+    return _build_suite(name, table.read(node))
+
+
+def _build_suite(name: str, fields: Fields) -> Suite:
+    node = fields.node
     kinds = [kind for kind in _KINDS if kind in fields]
-    if len(kinds) != 1 or (kinds == ["builtin"] and not fields["builtin"].boolean()):
+    if len(kinds) != 1 or not fields.get("builtin", True):
         raise node.error(f"the suite {node.name} needs one of `pytest`, `command` and `builtin: true`.")
-    if kinds == ["command"]:
-        suite = _command(name, fields)
-    elif "junit" in fields:
-        raise fields["junit"].error(
+    if "workers" in fields and "command" in fields:
+        raise fields.nodes["workers"].error(
+            "`workers` belongs to a pytest suite. Pass the command its own option."
+        )
+    if "junit" in fields and "command" not in fields:
+        raise fields.nodes["junit"].error(
             "`junit` belongs to a `command` suite. pytest's results are read directly."
         )
+    if "command" in fields:
+        suite = Suite(name, "command", fields["command"], timeout=_COMMAND_TIMEOUT)
+    elif "pytest" in fields:
+        suite = Suite(name, "pytest", fields["pytest"])
     else:
-        suite = (
-            Suite(name, "pytest", _words(fields["pytest"])) if "pytest" in fields else _builtin(name, node)
-        )
-    if workers := fields.get("workers"):
-        suite = replace(suite, workers=None if workers.text().lower() == "auto" else workers.whole_number())
-    timeout = fields["timeout"].seconds() if "timeout" in fields else suite.timeout
-    job_timeout = (
-        fields["job_timeout"].seconds() if "job_timeout" in fields else max(suite.job_timeout, timeout)
-    )
-    return replace(suite, timeout=timeout, job_timeout=job_timeout, env=read_env(fields.get("env")))
+        suite = _builtin(name, node)
+    suite = replace(suite, **fields.without(*_KINDS))
+    if "job_timeout" in fields:
+        return suite
+    return replace(suite, job_timeout=max(suite.job_timeout, suite.timeout))
 
 
 def _builtin(name: str, node: Node) -> Suite:
@@ -74,32 +96,40 @@ def _builtin(name: str, node: Node) -> Suite:
     return Suite(name.lower(), "builtin", workers=None)
 
 
-def _command(name: str, fields: dict[str, Node]) -> Suite:
-    if "workers" in fields:
-        raise fields["workers"].error("`workers` belongs to a pytest suite. Pass the command its own option.")
-    words = read_command(fields["command"])
-    junit = fields["junit"].text() if "junit" in fields else ""
-    if PureWindowsPath(junit).anchor or ".." in PurePosixPath(junit.replace("\\", "/")).parts:
-        raise fields["junit"].error("`junit` is a path inside the project, such as build/out.xml.")
-    return Suite(name, "command", words, junit, timeout=_COMMAND_TIMEOUT)
+def _read_junit_path(node: Node) -> str:
+    path = node.text()
+    if PureWindowsPath(path).anchor or ".." in PurePosixPath(path.replace("\\", "/")).parts:
+        raise node.error("`junit` is a path inside the project, such as build/out.xml.")
+    return path
 
 
-def read_command(node: Node) -> tuple[str, ...]:
-    words = _words(node)
+def _read_workers(node: Node) -> int | None:
+    return None if node.text().lower() == "auto" else node.whole_number()
+
+
+def _read_command(node: Node) -> tuple[str, ...]:
+    words = _read_words(node)
     if not node.is_list and _SHELL_WORDS.intersection(words):
         raise node.error('a command runs with no shell. For one, write [bash, -c, "..."].')
     return words
 
 
-def _words(node: Node) -> tuple[str, ...]:
-    try:
-        words = (
-            [item.text(may_be_empty=True) for item in node.items()]
-            if node.is_list
-            else split_words(node.text())
-        )
-    except ValueError as error:
-        raise node.error(f"{node.name} cannot be split into words: {error}. Write it as a list.") from None
+def _read_words(node: Node) -> tuple[str, ...]:
+    if node.is_list:
+        words = [item.text(may_be_empty=True) for item in node.items()]
+    else:
+        try:
+            words = split_words(node.text())
+        except ValueError as error:
+            raise node.error(
+                f"{node.name} cannot be split into words: {error}. Write it as a list."
+            ) from None
     if not words or not words[0]:
         raise node.error(f"{node.name} is empty. Say what to run.")
     return tuple(words)
+
+
+WORDS = Form(_read_words, list_schema(WORD.schema))
+COMMAND = Form(_read_command, WORDS.schema)
+JUNIT_PATH = Form(_read_junit_path, TEXT.schema)
+WORKERS = Form(_read_workers, {"anyOf": [WHOLE_NUMBER.schema, {"const": "auto"}]})

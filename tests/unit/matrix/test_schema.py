@@ -1,5 +1,6 @@
-"""The published schema and the parser must know the same keys and words."""
+"""The parser and the published schema, which both come from matrix/keys.py."""
 
+import dataclasses
 import json
 import re
 
@@ -7,10 +8,12 @@ import jsonschema
 import pytest
 import yaml
 
+from pinbump.matrix import keys
+from pinbump.matrix.expansion import CELL_KEYS
+from pinbump.matrix.keys import matrix_schema
 from pinbump.matrix.load import load_matrix
-from pinbump.matrix.schema import matrix_schema
+from pinbump.model.settings import Matrix, Suite
 from pinbump.util.errors import InputError
-from pinbump.util.yaml_nodes import Node
 from support.project import REPOSITORY
 
 VALIDATOR = jsonschema.Draft7Validator(matrix_schema())
@@ -50,41 +53,36 @@ def as_an_editor_reads(text):
     return json.loads(json.dumps(yaml.safe_load(text), default=str))
 
 
-def parts(schema):
-    if isinstance(schema, dict):
-        yield schema
-    for inner in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
-        yield from parts(inner)
-
-
 def test_the_published_file_is_current(project):
     """To renew it: pinbump schema > docs/matrix.schema.json"""
     jsonschema.Draft7Validator.check_schema(matrix_schema())
     assert project.pinbump("schema").stdout == (REPOSITORY / "docs/matrix.schema.json").read_text("utf-8")
 
 
-def test_the_parser_and_the_schema_have_the_same_keys_and_words(tmp_path, monkeypatch):
-    keys, words = set(), set()
-    fields, choice = Node.fields, Node.choice
-
-    def noting_fields(node, allowed, aliases=None):
-        keys.add(frozenset(allowed))
-        return fields(node, allowed, aliases)
-
-    def noting_choice(node, choices, aliases=None):
-        words.add(frozenset([*choices, *(aliases or ())]))
-        return choice(node, choices, aliases)
-
-    monkeypatch.setattr(Node, "fields", noting_fields)
-    monkeypatch.setattr(Node, "choice", noting_choice)
+def test_both_take_a_file_that_uses_every_form(tmp_path):
     (tmp_path / "matrix.yaml").write_text(EVERYTHING)
-    load_matrix(tmp_path / "matrix.yaml")
     VALIDATOR.validate(as_an_editor_reads(EVERYTHING))
-    schemas = list(parts(matrix_schema()))
-    assert keys == {frozenset(each["properties"]) for each in schemas if "properties" in each}
-    assert {each for each in words if "true" not in each} == {
-        frozenset(each["enum"]) for each in schemas if "enum" in each
-    }
+    matrix = load_matrix(tmp_path / "matrix.yaml")
+    assert matrix.suites[1:] == (
+        Suite("aoti", "builtin", timeout=600, workers=None),
+        Suite("unit", "pytest", (".", "-q"), job_timeout=90, workers=2, env={"D": "true"}),
+        Suite("cpp", "command", ("ctest",), "out.xml", timeout=3600),
+    )
+    assert matrix.policy.flaky_blocks
+    assert matrix.reruns == 0
+    assert matrix.after_bump == (("make",), ("python", "sync.py"))
+    assert matrix.runners == (("cpu", ("ubuntu-latest",)), ("cu126", ("self-hosted", "gpu")))
+
+
+@pytest.mark.parametrize(
+    ("table", "model", "used_otherwise"),
+    [
+        (keys.PROFILE, Matrix, {*CELL_KEYS, "known", "blocking"}),
+        (keys.SUITE, Suite, {"builtin", "pytest", "command"}),
+    ],
+)
+def test_every_key_has_a_field_to_go_to(table, model, used_otherwise):
+    assert set(table.keys) - used_otherwise <= {field.name for field in dataclasses.fields(model)}
 
 
 def test_every_matrix_in_the_docs_fits():
@@ -111,6 +109,7 @@ def test_every_matrix_in_the_docs_fits():
         "known: {test: a, link: 'https://tracker.example/1'}",
         "companions: {channel: nightly}",
         "profiles: {a: {profiles: {}}}",
+        "profiles: {a: {tier: most}}",
     ],
 )
 def test_both_refuse_a_mistake(tmp_path, mistake):

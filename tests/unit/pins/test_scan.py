@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from pinbump.cli.commands import pins as command
-from pinbump.matrix.pin_settings import settings_in
+from pinbump.matrix.load import settings_in
 from pinbump.pins import scan
 from pinbump.util.errors import Exit, InputError
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from pinbump.matrix.pin_settings import settings_in
+from pinbump.matrix.load import settings_in
 from pinbump.pins import Drift, Mention, Survey, scan
 from pinbump.util.errors import Exit
 from pinbump.util.text import count, printable

@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 
-from pinbump.matrix.schema import matrix_schema
+from pinbump.matrix.keys import matrix_schema
 from pinbump.util.errors import Exit
 
 

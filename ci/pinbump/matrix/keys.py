@@ -1,0 +1,196 @@
+"""Every key of matrix.yaml. The parser and the JSON Schema both come from these tables. To add a key:
+
+1. Add a `Key(name, form, description, default)` to its table in matrix/keys.py. The forms are in forms.py.
+2. Add a field of the same name to `Matrix` (or `Suite`, `Known`, ...) in model/settings.py.
+3. Run `pinbump schema > docs/matrix.schema.json`, and describe the key in docs/matrix.md.
+"""
+
+from pinbump.matrix import axes, install_steps, suites, values
+from pinbump.matrix.forms import (
+    BOOLEAN,
+    SECONDS,
+    TEXT,
+    WHOLE_NUMBER,
+    WORD,
+    Form,
+    Key,
+    Schema,
+    Table,
+    choice,
+    list_of,
+    mapping,
+    named_schema,
+    object_schema,
+    one_or_more,
+    record,
+)
+from pinbump.model.settings import Indexes, PinPattern, PinSettings
+from pinbump.util.yaml_nodes import Node
+
+COMPANION = Table(
+    Key(
+        "name",
+        TEXT,
+        "The package",
+        if_missing="a companion needs a `name`, as in {name: torchao, channel: nightly}.",
+    ),
+    Key("version", axes.VERSION, "Default: the one that fits each cell's torch"),
+    Key("channel", axes.CHANNEL, "Default: torch's"),
+    Key("wheel", TEXT, "The path or glob of a local wheel"),
+    short="name",
+)
+_COMPANIONS = axes.companion_list(COMPANION)
+
+PIN = Table(
+    Key("channel", axes.CHANNEL, "Where torch comes from"),
+    Key("torch", axes.VERSION, "A version, a range or latest", aliases=("version",)),
+    Key("wheel", TEXT, "In place of torch: the path or glob of a local wheel"),
+    Key("name", axes.LABEL, "Replaces the channel and version in the cell's id"),
+    Key("companions", _COMPANIONS, "Replaces the top-level list for this pin"),
+    Key("env", values.ENV, "Variables for these cells"),
+    short="torch",
+)
+
+# Here and in INCLUDE, a later key replaces an earlier one of the same name.
+BASELINE = Table(
+    *PIN.keys.values(),
+    Key("torch", axes.VERSION_OR_REPO, "A version, a range, latest or repo", aliases=("version",)),
+    short="torch",
+)
+
+EXCLUDE = Table(
+    Key(
+        "accelerator", one_or_more(axes.ACCELERATOR), "Cells on these accelerators", aliases=("accelerators",)
+    ),
+    Key("python", one_or_more(axes.PYTHON), "Cells on these Pythons", aliases=("pythons",)),
+    Key("os", one_or_more(axes.SYSTEM), "Cells on these systems"),
+    Key("channel", one_or_more(axes.CHANNEL), "Candidates of these channels"),
+    Key("torch", one_or_more(axes.VERSION), "Candidates with these versions"),
+    Key("name", one_or_more(values.LOWER_CASE), "Candidates with these names"),
+)
+
+INCLUDE = Table(*PIN.keys.values(), *EXCLUDE.keys.values())
+
+SUITE = Table(
+    Key("builtin", Form(Node.boolean, {"const": True}), "This suite is export, aoti or tosa"),
+    Key("pytest", suites.WORDS, "Paths and options for pytest"),
+    Key("command", suites.COMMAND, "A program and its arguments, run with no shell"),
+    Key("junit", suites.JUNIT_PATH, "The file or glob that the command writes"),
+    Key("timeout", SECONDS, "For one test, or for the whole command"),
+    Key("job_timeout", SECONDS, "For the whole suite"),
+    Key("workers", suites.WORKERS, "xdist workers"),
+    Key("env", values.ENV, "Variables for this suite"),
+)
+
+INDEXES = Table(
+    Key("pytorch", values.INDEX_URL, "The root of a mirror of PyTorch's index"),
+    Key("pypi", values.INDEX_URL, "A simple index in place of PyPI"),
+    Key("timeout", SECONDS, "How long an index may be silent", Indexes.timeout),
+)
+
+KNOWN = Table(
+    Key("test", TEXT, "A glob of test names"),
+    Key("cause", WORD, "Part of a cause"),
+    Key("cell", TEXT, "A glob of cell ids"),
+    Key(
+        "link",
+        values.LINK,
+        "The bug report",
+        aliases=("url",),
+        if_missing="a `known` entry needs `link`: the address of its bug report.",
+    ),
+    Key(
+        "expires",
+        values.DATE,
+        "The last day on which it excuses",
+        aliases=("until",),
+        if_missing="a `known` entry needs `expires`: a date such as 2027-01-31.",
+    ),
+    Key("reason", TEXT, "Shown in the report"),
+)
+
+BLOCKING = Table(
+    Key("flaky", BOOLEAN, "A flaky test is a regression", False),
+    Key("observations", list_of(TEXT), "Globs of the observations that must not differ", ()),
+)
+
+PIN_PATTERN = Table(
+    Key(
+        "regex",
+        values.PIN_REGEX,
+        "Its group `version`, or else its first, is the pin",
+        aliases=("pattern",),
+        if_missing="a pattern needs a `regex`, as in {regex: 'PT=([0-9.]+)', package: torch}.",
+    ),
+    Key("package", values.PACKAGE, "The package that it pins", PinPattern.package),
+    Key("files", list_of(values.GLOB), "Globs of the files to search", PinPattern.files, aliases=("file",)),
+    short="regex",
+)
+
+PIN_SETTINGS = Table(
+    Key(
+        "patterns",
+        list_of(record(PinPattern, PIN_PATTERN)),
+        "More ways in which a pin is written",
+        aliases=("pattern",),
+    ),
+    Key("ignore", list_of(values.GLOB), "Globs of the files that hold no pin", aliases=("exclude",)),
+)
+
+# The top level of the file. A profile takes the same keys.
+PROFILE = Table(
+    Key(
+        "baseline",
+        axes.one_pin(BASELINE),
+        "Today's pin. `repo` reads it from the repository",
+        if_missing="`baseline` is missing. Add a line such as `baseline: {channel: release, torch: 2.11.0}`.",
+    ),
+    Key(
+        "candidates",
+        list_of(axes.one_pin(PIN)),
+        "The pins that you might move to",
+        aliases=("candidate",),
+        if_missing="`candidates` is missing. Add a line such as `candidates: [{torch: latest}]`.",
+    ),
+    Key("accelerators", one_or_more(axes.ACCELERATOR), "Default: cpu", ("cpu",), aliases=("accelerator",)),
+    Key("python", one_or_more(axes.PYTHON), "Default: the running interpreter", aliases=("pythons",)),
+    Key("os", one_or_more(axes.SYSTEM), "Default: any machine will do", ("",)),
+    Key("companions", _COMPANIONS, "Packages of torch's index, matched to torch", ()),
+    Key("exclude", list_of(mapping(EXCLUDE)), "Removes the candidate cells that match every key", ()),
+    Key("include", list_of(mapping(INCLUDE)), "Adds cells, or gives them variables", ()),
+    Key("env", values.ENV, "Variables for every cell"),
+    Key("install", list_of(install_steps.STEP), "Arguments of `pip install`, in order. torch stays put", ()),
+    Key(
+        "suites", suites.suite_list(SUITE), "Default: export and aoti, and tosa when executorch is installed"
+    ),
+    Key("indexes", record(Indexes, INDEXES), "Mirrors", Indexes()),
+    Key("known", list_of(mapping(KNOWN, values.build_known)), "Accepted failures and outages", ()),
+    Key("blocking", mapping(BLOCKING), "What blocks a bump beyond new failures"),
+    Key("reruns", WHOLE_NUMBER, "How many failures of one cause are confirmed", 5),
+    Key("tier", choice(("default", "full")), "How much of the built-in suites runs", "default"),
+    Key("models", list_of(TEXT), "Files of your own models, for the built-in suites", ()),
+    Key("shims", list_of(TEXT), "Libraries or sources that hold your runtime's AOTInductor shims", ()),
+    Key("checkout", choice(("auto", "copy", "shared")), "Whether cells share the checkout", "auto"),
+    Key("pins", record(PinSettings, PIN_SETTINGS), "How `pinbump pins` reads the repository", PinSettings()),
+    Key("after_bump", list_of(suites.COMMAND), "Commands that follow `pinbump bump --write`", ()),
+    Key("runners", values.RUNNERS, "GitHub runner labels, by accelerator, OS or cell id", ()),
+)
+
+_PROFILE_SCHEMA = object_schema({name: {"$ref": f"#/properties/{name}"} for name in PROFILE.keys})
+
+DOCUMENT = Table(
+    *PROFILE.keys.values(),
+    Key(
+        "profiles",
+        Form(Node.entries, named_schema(_PROFILE_SCHEMA)),
+        "Each replaces the top-level keys that it names",
+    ),
+)
+
+
+def matrix_schema() -> Schema:
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "pinbump's matrix.yaml",
+        **DOCUMENT.schema,
+    }
