@@ -59,6 +59,7 @@ class TestResult:
     cold: bool = False  # it paid for heavy imports, so its time says little
     observations: dict[str, Observed] = field(default_factory=dict)
     skipped_subtests: int = 0
+    passed_subtests: int = 0
 
     @property
     def key(self) -> TestKey:

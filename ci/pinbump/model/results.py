@@ -79,6 +79,7 @@ class JobResult:
     junit_files: int = 0
     reused_from: str = ""  # when it really ran, if that was in an earlier run
     unconfirmed: bool = False  # a candidate's job, until its reruns and the check of a reused baseline
+    proves_nothing: str = ""  # why its passing tests do not count, where the runner can tell
     selection: Selection = field(default_factory=Selection)
 
     def __post_init__(self) -> None:
