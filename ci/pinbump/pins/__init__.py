@@ -1,6 +1,7 @@
-"""Finding a repository's torch pins and editing them where they are. No network.
+"""Finding the mentions of a repository's torch pin, and editing them where they are. No network.
 
-files → text_file → syntaxes, surroundings → dates, indexes, variants → drift → Survey → moves → Edits
+files → text_file → syntaxes, surroundings → dates, variants, ranges, indexes → drift → Survey
+Survey → moves, left_alone, leftovers → Edits
 """
 
 from pinbump.pins.edits import Edits, apply

@@ -26,7 +26,7 @@ def join_dates(mentions: list[Mention]) -> list[Mention]:
 
 
 def dates_of(mention: Mention, dates: list[Mention]) -> list[Mention]:
-    """The definitions of the date that a pin appends: those of its own file, or else any."""
+    """The definitions of the date that a mention appends: those of its own file, or else any."""
     named = [date for date in dates if mention.date_variable and date.variable == mention.date_variable]
     return [date for date in named if date.file == mention.file] or named
 

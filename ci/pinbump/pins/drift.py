@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from pinbump.pins.dates import day
 from pinbump.pins.indexes import Commands
 from pinbump.pins.mentions import Drift, Mention, Notice, agree, leading_version
+from pinbump.pins.ranges import excludes
 from pinbump.pins.text_file import TextFile
 
 _EXTRA_INDEX = re.compile(r"--extra-index(?:-url)?\b|PIP_EXTRA_INDEX_URL\b")
@@ -61,32 +60,21 @@ def _wrong_indexes(live: list[Mention], version: str, commands: Commands) -> lis
     ]
 
 
-def excludes(bound: Mention, version: str) -> bool:
-    # Poetry's ^2.6 and ~2.6 mean ~=2.6 and ~=2.6.0; below 1.0 its ^ is as narrow as its ~.
-    text = re.sub(r"^(?:~|\^(?=0))(\d+\.\d+)(\.\d+)?$", lambda f: f"~={f[1]}{f[2] or '.0'}", bound.value)
-    text = re.sub(r"^\^((\d+)[\d.]*)$", r">=\1,==\2.*", text)
-    try:
-        return not SpecifierSet(text).contains(version, prereleases=True)
-    except InvalidSpecifier:
-        return False
-
-
 def find_warnings(
     mentions: list[Mention], sources: Mapping[str, TextFile], commands: Commands
 ) -> Iterator[Notice]:
     live = [mention for mention in mentions if mention.live]
-    today = {
-        package: leading_version(p for p in live if p.package == package)
-        for package in {p.package for p in live}
-    }
+    today = {}
+    for package in {mention.package for mention in live}:
+        today[package] = leading_version(mention for mention in live if mention.package == package)
     for mention in mentions:
-        if not (version := today.get(mention.package)):
+        version = today.get(mention.package)
+        if not version or mention.is_set_apart:
             continue
-        is_stale = (
-            not version.endswith(day(mention))
-            if mention.kind == "date"
-            else mention.version and not agree(mention.version, version)
-        )
+        if mention.kind == "date":
+            is_stale = not version.endswith(day(mention))
+        else:
+            is_stale = bool(mention.version) and not agree(mention.version, version)
         contrast = f"{mention.package} {mention.value}, but the pin is {version}"
         if mention.role == "comment" and is_stale:
             yield Notice("stale-comment", mention.file, mention.line, f"a comment names {contrast}.")

@@ -1,16 +1,19 @@
 """Which files belong to the project."""
 
 import os
-import subprocess
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+from pinbump.util import git
+
 _FOREIGN_FOLDERS = frozenset(
     {".git", ".hg", ".svn", ".nox", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"}
     | {"__pycache__", "node_modules", "site-packages", "dist-packages"}
-    | {"third_party", "third-party", "thirdparty", "3rdparty", "vendor", "vendored", "_vendor"}
+)
+_VENDORED_FOLDERS = frozenset(
+    {"third_party", "third-party", "thirdparty", "3rdparty", "vendor", "vendored", "_vendor"}
 )
 # A folder that holds one of these is another repository, an environment, a build, or a run of pinbump.
 _FOREIGN_MARKS = (
@@ -19,15 +22,16 @@ _FOREIGN_MARKS = (
 )
 
 
-def project_files(root: Path, ignore: tuple[str, ...]) -> list[str]:
+def project_files(root: Path, ignore: tuple[str, ...], *, vendored: bool = False) -> list[str]:
     """Sorted paths from the root: what git tracks or would track, or else every file."""
+    foreign = _FOREIGN_FOLDERS if vendored else _FOREIGN_FOLDERS | _VENDORED_FOLDERS
 
     @cache
     def is_own(folder: str) -> bool:
         if not folder:
             return True
         parent, _, name = folder.rpartition("/")
-        if not is_own(parent) or name in _FOREIGN_FOLDERS or folder == "reports":
+        if not is_own(parent) or name in foreign or folder == "reports":
             return False
         path = os.path.join(root, folder)  # noqa: PTH118 - pathlib would triple the cost of the walk
         return not os.path.islink(path) and not any(  # noqa: PTH114
@@ -46,14 +50,9 @@ def project_files(root: Path, ignore: tuple[str, ...]) -> list[str]:
 
 def _git_files(root: Path) -> set[str]:
     # A repository's own config can name a monitor program, which ls-files would start.
-    command = ["git", "-c", "core.fsmonitor=", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    # Inside a hook these point at the repository that runs the hook, whatever the root is.
-    env = {key: value for key, value in os.environ.items() if key not in ("GIT_DIR", "GIT_INDEX_FILE")}
-    try:
-        listing = subprocess.run(command, cwd=root, env=env, capture_output=True, check=True, timeout=60)
-    except (OSError, subprocess.SubprocessError):
-        return set()
-    return {os.fsdecode(name) for name in listing.stdout.split(b"\0") if name}
+    options = ("--cached", "--others", "--exclude-standard")
+    listing = git.ask(root, "-c", "core.fsmonitor=", "ls-files", "-z", *options) or ""
+    return set(listing.split("\0")) - {""}
 
 
 def covers(globs: tuple[str, ...], file: str) -> bool:

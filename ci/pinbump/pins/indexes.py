@@ -1,4 +1,4 @@
-"""Which pin an index URL serves. One that serves none, such as a job on the latest nightly, is not moved."""
+"""Which mention an index URL serves. One that serves none, such as a job on the latest nightly, is not moved."""
 
 import re
 from collections.abc import Mapping
@@ -23,18 +23,18 @@ class Command:
     text: str
     packages: frozenset[str]  # of the torch family, pinned or not
     mentions: tuple[Mention, ...]  # what it installs, as far as that can be told
-    is_guess: bool  # it names no package, and the pins are those of its file
+    is_guess: bool  # it names no package, and the mentions are those of its file
 
 
 class Commands:
     def __init__(self, mentions: list[Mention], sources: Mapping[str, TextFile]) -> None:
         self._sources = sources
         self._contexts = {file: Surroundings(source) for file, source in sources.items()}
-        self._pins: dict[str, list[Mention]] = {}
+        self._installed: dict[str, list[Mention]] = {}
         for mention in mentions:
-            is_installed = mention.kind in ("version", "series", "reference")
+            is_installed = mention.kind in ("version", "series", "compatible", "reference")
             if mention.role in ("live", "variant") and is_installed:
-                self._pins.setdefault(mention.file, []).append(mention)
+                self._installed.setdefault(mention.file, []).append(mention)
 
     def context(self, file: str) -> Surroundings:
         return self._contexts[file]
@@ -44,7 +44,7 @@ class Commands:
         text = " ".join(map(self._contexts[file].code, lines))
         words = _URL.sub(" ", text)
         packages = frozenset(map(package_named, _PACKAGE_WORD.findall(words)))
-        in_file = self._pins.get(file, [])
+        in_file = self._installed.get(file, [])
         mentions = [mention for mention in in_file if mention.line in lines] or self._required_by(words)
         is_guess = not mentions and not packages
         if is_guess:
@@ -69,14 +69,14 @@ class Commands:
         return next(part for part in parts if line in part)
 
     def _required_by(self, command: str) -> list[Mention]:
-        """The pins of the files that `-r` and `-c` name, as in `-r "$ROOT/requirements/ci.txt"`."""
+        """The mentions in the files that `-r` and `-c` name, as in `-r "$ROOT/requirements/ci.txt"`."""
         named = re.findall(r"\s(?:-r|-c|--requirement|--constraint)[ =](\S+)", command)
         endings = ["/" + name.strip("\"'") for name in named]
         paths = [
-            max((file for file in self._pins if ending.endswith(f"/{file}")), key=len, default="")
+            max((file for file in self._installed if ending.endswith(f"/{file}")), key=len, default="")
             for ending in endings
         ]
-        return [mention for file in paths for mention in self._pins.get(file, ())]
+        return [mention for file in paths for mention in self._installed.get(file, ())]
 
 
 def bind_references(mentions: list[Mention]) -> list[Mention]:

@@ -1,4 +1,4 @@
-"""The pins of a pinbump matrix: its top-level baseline, and nothing else."""
+"""The mentions in a pinbump matrix: its top-level baseline, and nothing else."""
 
 import re
 from dataclasses import replace
@@ -39,7 +39,7 @@ def read_baseline(source: TextFile) -> list[Mention]:
         mentions += _missing_channel(source, baseline, version)
     for companion in fields["companions"].items() if "companions" in fields else ():
         mentions += _companion(source, companion)
-    return mentions
+    return [replace(mention, is_baseline=True) for mention in mentions]
 
 
 def _keys(node: Node) -> dict[str, Node]:

@@ -11,6 +11,8 @@ from packaging.version import Version
 MentionKind = Literal[
     "version",  # 2.12.0
     "series",  # 2.12.*
+    "compatible",  # ~=2.12.0
+    "image",  # the 2.12.0 of the tag 2.12.0-cuda13.0-cudnn9-devel
     "tag",  # v2.12.0
     "branch",  # release/2.12
     "commit",
@@ -19,6 +21,8 @@ MentionKind = Literal[
     "index",  # the channel's part of a PyTorch index URL
     "channel",  # the channel's name, in a matrix or a constant
     "range",  # >=2.6
+    "toolkit",  # conda's pytorch-cuda=12.4
+    "submodule",
 ]
 MentionRole = Literal[
     "live",  # decides what is installed: compared for drift, and moved by a bump
@@ -46,6 +50,9 @@ class Mention:
     date_suffix: str = ""  # the text after `end` that appends a date, such as .{NIGHTLY_VERSION}
     date_variable: str = ""
     is_whole_file: bool = False
+    is_baseline: bool = False  # of a pinbump matrix
+    is_set_apart: bool = False  # its place holds this version on purpose, whatever the pin is
+    is_requirement_check: bool = False  # a condition that refuses every other version, and so is the pin
     spelling: str = "{}"  # how a new value is written here
     obstacle: str = ""  # why a bump cannot rewrite it
     note: str = ""  # why it has its role
@@ -69,7 +76,7 @@ class Mention:
 
 @dataclass(frozen=True)
 class Drift:
-    """Live pins of one package that cannot all be right."""
+    """Live mentions of one package that cannot all be right."""
 
     package: str
     about: Literal["version", "commit", "channel"]
@@ -100,7 +107,7 @@ def agree(one: str, other: str) -> bool:
 
 
 def leading_version(mentions: Iterable[Mention]) -> str:
-    """The version that most of these pins name, the newest on a tie, and an exact one before a series."""
+    """The version that most of these mentions name, the newest on a tie, and an exact one before a series."""
     votes = Counter(mention.version for mention in mentions if mention.version)
     return max(
         votes,

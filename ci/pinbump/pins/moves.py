@@ -1,4 +1,4 @@
-"""Deciding what a bump does to each pin."""
+"""Deciding what a bump does to each mention."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,9 +8,10 @@ from packaging.version import InvalidVersion, Version
 
 from pinbump.model.cells import CHANNELS
 from pinbump.pins.dates import dates_of, day
-from pinbump.pins.drift import excludes
 from pinbump.pins.edits import Change, Edits, LeftAlone
-from pinbump.pins.mentions import Mention, agree, leading_version, series
+from pinbump.pins.left_alone import loses_index, why_not_live
+from pinbump.pins.leftovers import find_leftovers
+from pinbump.pins.mentions import Mention, leading_version, series
 from pinbump.pins.survey import Survey
 from pinbump.util.errors import InputError
 from pinbump.util.text import one_line, suggest
@@ -48,24 +49,35 @@ def plan_edits(survey: Survey, move: Move) -> Edits:
     for mention in survey.mentions:
         for decision in planner.decide(mention):
             if isinstance(decision, _Leave):
-                key = (mention.file, 0 if mention.role == "lock" else mention.line, decision.reason)
-                left.setdefault(key, LeftAlone(mention.package, mention.file, mention.line, decision.reason))
+                entry = LeftAlone(mention.package, mention.file, mention.line, decision.reason)
+                left.setdefault(_listing_key(mention, decision.reason), entry)
                 continue
             end = mention.end + (len(mention.date_suffix) if decision.drops_suffix else 0)
             old = survey.sources[mention.file].text[mention.start : end]
             # In `"torch==2.9.0." + DATE` the suffix holds the string's closing quote.
             quote = "".join(re.findall("[\"']", mention.date_suffix)) if decision.drops_suffix else ""
-            if (new := mention.spelling.format(decision.text) + quote) != old:
+            new = mention.spelling.format(decision.text) + quote
+            if new != old:
                 changes.append(Change(mention.package, mention.file, mention.line, old, new, mention.start))
     for notice in survey.warnings:
         if notice.kind == "unreadable":
             left[notice.file, 0, ""] = LeftAlone(
                 "torch", notice.file, notice.line, notice.message.rstrip(".")
             )
-    return Edits(survey.root, tuple(changes), tuple(left.values()), survey.sources)
+    listed = list(left.values())
+    listed += find_leftovers(survey, targets_of(move), changes, list(listed))
+    return Edits(survey.root, tuple(changes), tuple(listed), survey.sources)
 
 
-def _targets(move: Move) -> dict[str, Version]:
+def _listing_key(mention: Mention, reason: str) -> tuple[str, int, str]:
+    """A lock is listed once, and so is a line of text that names several packages."""
+    if mention.role == "lock":
+        return mention.file, 0, ""
+    return mention.file, mention.line, "" if mention.role in ("comment", "prose") else reason
+
+
+def targets_of(move: Move) -> dict[str, Version]:
+    """The new version of each package. Raises InputError if the move makes no sense."""
     if move.channel not in CHANNELS:
         raise InputError(f"`{one_line(move.channel)}` is not a channel. {suggest(move.channel, CHANNELS)}")
     if move.commit and not re.fullmatch(r"[0-9a-fA-F]{7,40}", move.commit):
@@ -88,9 +100,10 @@ def _targets(move: Move) -> dict[str, Version]:
 
 class _Planner:
     def __init__(self, survey: Survey, move: Move) -> None:
-        self._survey, self._move, self._targets = survey, move, _targets(move)
+        self._survey, self._move, self._targets = survey, move, targets_of(move)
         self._dates = [mention for mention in survey.mentions if mention.kind == "date" and mention.live]
         self._today = {package: leading_version(survey.live(package)) for package in self._targets}
+        self._old_versions = {package: survey.versions_today(package) for package in self._targets}
         self._files_with_index = {
             mention.file
             for mention in survey.mentions
@@ -105,10 +118,13 @@ class _Planner:
 
     def decide(self, mention: Mention) -> Iterator[_Decision]:
         target = self._targets.get(mention.package)
-        if target is None:
+        if mention.kind == "submodule":
+            reason = mention.obstacle
+        elif target is None:
             reason = self._about_unmoved(mention) if mention.live else ""
         elif not mention.live:
-            reason = self._about_inactive(mention, target)
+            today = self._old_versions[mention.package]
+            reason = why_not_live(mention, self._survey, today, target, self._move.channel)
         elif mention.obstacle and mention.kind != "index":
             reason = "" if mention.version == str(target) else mention.obstacle
         else:
@@ -129,6 +145,18 @@ class _Planner:
                 yield _Leave(f"a wildcard cannot name the nightly {target}")
             case "series":
                 yield _Write(series(str(target)) + (".*" if mention.value.endswith("*") else ""))
+            case "compatible" if target.is_prerelease:
+                yield _Leave(f"a `~=` range cannot name the prerelease {target}")
+            case "compatible":
+                has_patch = mention.value.count(".") == 2
+                yield _Write(f"{series(str(target))}.{target.micro}" if has_patch else series(str(target)))
+            case "image" if self._move.channel in ("test", "nightly"):
+                yield _Leave(f"torch {target} has no released image yet: choose the new tag by hand")
+            case "image" if mention.version != str(target):
+                yield _Write(str(target))
+                yield _Leave(
+                    "the image's tag is moved, but no registry was asked: check that the image exists"
+                )
             case "reference" if mention.date_suffix and not self._keeps_date(mention, target):
                 if dates_of(mention, self._dates):
                     yield _Write(mention.value, drops_suffix=True)
@@ -162,7 +190,7 @@ class _Planner:
         return _Write(series(str(target)) if is_short else str(target), drops_suffix=True)
 
     def _keeps_date(self, mention: Mention, target: Version) -> bool:
-        """Whether the date that the pin appends will be the right one after the bump."""
+        """Whether the date that the mention appends will be the right one after the bump."""
         dates = dates_of(mention, self._dates)
         return bool(dates) and all(self._new_day(date) == str(target.dev) for date in dates)
 
@@ -182,7 +210,7 @@ class _Planner:
         )
 
     def _source(self, mention: Mention, target: Version) -> Iterator[_Decision]:
-        """A pin that is checked out and built, not installed from an index."""
+        """A version that is checked out and built, not installed from an index."""
         commit = self._move.commit.lower() if mention.package == "torch" else ""
         today = self._today[mention.package]
         if commit and (mention.kind == "commit" or target.is_devrelease):
@@ -235,48 +263,9 @@ class _Planner:
                 return (
                     f"it shares {date.variable}, so its date becomes {self._new_day(date)}: check that wheel"
                 )
-        lost = (
-            f"{mention.package} stays at {mention.version}, but torch's index moves: check that it is there"
-        )
-        reasons = (
-            self._move.undecided.get(mention.package),
-            lost if mention.is_exact and self._loses_index(mention) else "",
-        )
+        reasons = [self._move.undecided.get(mention.package, "")]
+        if mention.is_exact and loses_index(mention, self._survey, self._move.channel):
+            reasons.append(
+                f"{mention.package} stays at {mention.version}, but torch's index moves: check that it is there"
+            )
         return "; ".join(filter(None, reasons))
-
-    def _loses_index(self, mention: Mention) -> bool:
-        """Whether a companion shares an index with torch that moves to or from nightly without it."""
-        indexes = [
-            other for other in self._survey.mentions if other.kind == "index" and other.file == mention.file
-        ]
-        owners = {index.package for index in indexes if index.live}
-        was_nightly, is_nightly = ".dev" in self._today["torch"], self._move.channel == "nightly"
-        parts_ways = mention.is_nightly == was_nightly and was_nightly != is_nightly
-        return parts_ways and "torch" in owners and mention.package not in owners
-
-    def _about_inactive(self, mention: Mention, target: Version) -> str:
-        today = self._today[mention.package]
-        is_behind = bool(mention.version) and not agree(mention.version, str(target))
-        named_today = is_behind and bool(today) and agree(mention.version, today)
-        match mention.role:
-            case "lock" if is_behind:
-                return "a lock file: regenerate it"
-            case "bound" if excludes(mention, str(target)):
-                return f"{mention.package}{mention.value} excludes {target}: widen it"
-            case "comment" if named_today:
-                return f"a comment names the old pin, {mention.value}"
-            case "prose" if named_today and mention.note != "test data":
-                return f"the text names the old pin, {mention.value}"
-            case "variant" if named_today:
-                return f"{mention.value} is the old pin, but here it is set apart: {mention.note}"
-            case "unused" if mention.kind == "date" and target.is_devrelease:
-                return "no version appends this date, so the nightly's is written into the version itself"
-            case "unused" if mention.kind == "index" and self._was_channel(mention.value):
-                return f"this index is the {mention.value} channel, but {mention.note}"
-        return ""
-
-    def _was_channel(self, channel: str) -> bool:
-        """Whether the bump moves torch's own indexes off this channel."""
-        used = {mention.value for mention in self._survey.live("torch") if mention.kind == "index"}
-        used = used or ({"nightly"} if ".dev" in self._today["torch"] else {"release", "test"})
-        return channel in used and channel != self._move.channel.replace("pypi", "release")

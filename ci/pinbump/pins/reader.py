@@ -1,4 +1,4 @@
-"""The pins of one file, before they are weighed against the rest of the repository."""
+"""The mentions in one file, before they are weighed against the rest of the repository."""
 
 import re
 from collections.abc import Iterator
@@ -33,27 +33,30 @@ def read_mentions(source: TextFile, patterns: tuple[PinPattern, ...] = ()) -> li
     context = Surroundings(source)
     mentions = {mention.start: mention for mention in _custom(source, patterns)}
     for mention in _built_in(source, context):
-        if mention.start not in mentions and (placed := _placed(mention, context)):
+        if mention.start in mentions:
+            continue
+        placed = _placed(mention, context)
+        if placed:
             mentions[mention.start] = placed
     found = sorted(mentions.values(), key=lambda mention: mention.start)
-    if found and context.is_lock:  # one entry for each version is enough to say "regenerate this"
-        return list(
-            {
-                (mention.package, mention.version): mention for mention in reversed(found) if mention.version
-            }.values()
-        )[::-1]
-    return found
+    if not found or not context.is_lock:
+        return found
+    first_of_each: dict[tuple[str, str], Mention] = {}  # a lock repeats a version for every wheel
+    for mention in found:
+        if mention.version:
+            first_of_each.setdefault((mention.package, mention.version), mention)
+    return list(first_of_each.values())
 
 
 def make_mention(
     source: TextFile, package: str, span: tuple[int, int], kind: MentionKind | None = None
 ) -> Mention | None:
-    """The pin whose value is at `span`, unless that text is none of the kinds of value."""
+    """The mention whose value is at `span`, unless that text is none of the kinds of value."""
     value = source.view[span[0] : span[1]]
     if not (kind := kind or kind_of(value)):
         return None
     version = ""
-    if kind in ("version", "tag") and not value.endswith("*"):
+    if kind in ("version", "image", "tag") and not value.endswith("*"):
         version = str(Version(value))
     elif kind in ("series", "branch"):
         version = f"{value.rpartition('/')[2].removesuffix('.*')}.*"
@@ -66,12 +69,10 @@ def _placed(mention: Mention, context: Surroundings) -> Mention | None:
     role, note = context.role_at(mention.start)
     if role != "live":
         return None if mention.kind == "reference" else replace(mention, role=role, note=note)
+    if mention.kind == "range" and context.declares_bounds:
+        return replace(mention, role="bound")
     if mention.kind == "range":
-        return (
-            replace(mention, role="bound")
-            if context.declares_bounds
-            else replace(mention, role="prose", note="a check")
-        )
+        return replace(mention, role="prose", note="a check")
     return mention
 
 
@@ -169,6 +170,7 @@ def _matched(
             date_suffix=suffix,
             date_variable=variable_in(suffix),
             obstacle=syntax.obstacle,
+            is_requirement_check=syntax.is_requirement_check,
         )
 
 

@@ -83,7 +83,7 @@ class Surroundings:
         return bool(_LOCK_NAME.search(name))
 
     def role_at(self, offset: int) -> tuple[MentionRole, str]:
-        """The role of a pin that starts here, with the reason when the role alone does not tell."""
+        """The role of a mention that starts here, with the reason when the role alone does not tell."""
         before, after = self._line_around(offset)
         if self.is_test_data:
             return "prose", "test data"

@@ -1,9 +1,11 @@
-"""Scanning a repository for its pins."""
+"""Scanning a repository for the mentions of its pin."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from packaging.version import Version
 
 from pinbump.model.settings import PinSettings
 from pinbump.pins.dates import join_dates
@@ -11,10 +13,12 @@ from pinbump.pins.drift import attribute_branches, find_drift, find_warnings
 from pinbump.pins.files import project_files
 from pinbump.pins.indexes import Commands, bind_indexes, bind_references
 from pinbump.pins.matrix_file import is_matrix, read_baseline
-from pinbump.pins.mentions import Drift, Mention, Notice, leading_version
+from pinbump.pins.mentions import Drift, Mention, Notice, agree, leading_version
+from pinbump.pins.ranges import promote_compatible_ranges
 from pinbump.pins.reader import read_mentions
+from pinbump.pins.submodules import read_submodules
 from pinbump.pins.text_file import TextFile, read_text_file
-from pinbump.pins.variants import mark_variants
+from pinbump.pins.variants import is_tested_in_ci, mark_variants
 from pinbump.util.errors import InputError
 from pinbump.util.text import printable
 
@@ -28,13 +32,14 @@ class Survey:
     drift: tuple[Drift, ...]
     warnings: tuple[Notice, ...]
     files_read: int
-    sources: Mapping[str, TextFile] = field(repr=False)  # the files that hold a pin, as they were
+    sources: Mapping[str, TextFile] = field(repr=False)  # the files that hold a mention, as they were
+    ignore: tuple[str, ...] = ()
 
     def live(self, package: str) -> list[Mention]:
         return [mention for mention in self.mentions if mention.live and mention.package == package]
 
     def current(self, package: str = "torch") -> tuple[str, str] | None:
-        """Today's exact version and its channel. None if there are only ranges, branches and commits."""
+        """Today's exact version and its channel, from the live mentions or else from a lock."""
         for drift in self.drift:
             if (drift.package, drift.about) == (package, "version"):
                 places = "".join(
@@ -45,23 +50,65 @@ class Survey:
                     "Make them agree, or list the odd files under `pins: {ignore: [...]}` in matrix.yaml."
                 )
         version = leading_version(mention for mention in self.live(package) if mention.is_exact)
-        return (version, self._channel(package, version)) if version else None
+        version = version or self.locked(package) or self._newest_set_apart(package)
+        return (version, self.channel(package, version)) if version else None
 
-    def _channel(self, package: str, version: str) -> str:
+    def _newest_set_apart(self, package: str) -> str:
+        """What a project that has only tox factors, or the like, is tested on."""
+        if self.live(package):
+            return ""
+        versions = []
+        for mention in self.mentions:
+            if mention.package == package and mention.is_set_apart and mention.is_exact:
+                versions.append(mention.version)
+        return max(versions, key=Version, default="")
+
+    def locked(self, package: str) -> str:
+        """The newest version in the lock nearest the root, of those that the live mentions allow."""
+        allowed = leading_version(self.live(package))
+        locked = []
+        for mention in self.mentions:
+            is_own_lock = mention.role == "lock" and mention.package == package and not mention.is_set_apart
+            if is_own_lock and mention.is_exact and (not allowed or agree(mention.version, allowed)):
+                locked.append(mention)
+        if not locked:
+            return ""
+        return max(locked, key=lambda each: (-each.file.count("/"), Version(each.version))).version
+
+    def versions_today(self, package: str) -> set[str]:
+        """Every version that a bump leaves behind: the pin, any that drifted, and a newer one that CI tests."""
+        versions = {mention.version for mention in self.live(package)} | {self.locked(package)}
+        versions.discard("")
+        exact = {version for version in versions if not version.endswith("*")}
+        versions = exact | {each for each in versions if not any(agree(each, other) for other in exact)}
+        tested = [each for each in self.mentions if each.package == package and is_tested_in_ci(each)]
+        newest = max((mention.version for mention in tested), key=_order, default="")
+        if newest and all(_order(version) < _order(newest) for version in versions):
+            versions.add(newest)
+        return versions
+
+    @property
+    def is_on_nightly(self) -> bool:
+        return ".dev" in leading_version(self.live("torch"))
+
+    def channel(self, package: str, version: str) -> str:
         if ".dev" in version:
             return "nightly"
         own = self.live(package)
         # A companion that names no index of its own is installed beside torch.
         for mentions in (own, self.live("torch")):
             for kind in ("channel", "index"):
-                if votes := Counter(
-                    mention.value
-                    for mention in mentions
-                    if mention.kind == kind and mention.value != "nightly"
-                ):
+                votes = Counter(mention.value for mention in mentions if mention.kind == kind)
+                del votes["nightly"]
+                if votes:
                     return votes.most_common(1)[0][0]
+        own = own or [each for each in self.mentions if each.role == "lock" and each.package == package]
         has_local_tag = any(self.sources[mention.file].text.startswith("+", mention.end) for mention in own)
         return "release" if has_local_tag else "pypi"
+
+
+def _order(version: str) -> Version:
+    return Version(version.removesuffix(".*"))
 
 
 def scan(root: Path, settings: PinSettings = _NO_SETTINGS) -> Survey:
@@ -73,9 +120,10 @@ def scan(root: Path, settings: PinSettings = _NO_SETTINGS) -> Survey:
     files_read = 0
     for file in project_files(root, settings.ignore):
         try:
-            if not (source := read_text_file(root, file)):
+            source = read_text_file(root, file)
+            if not source:
                 continue
-            found = read_baseline(source) if is_matrix(source) else read_mentions(source, settings.patterns)
+            found = _mentions_in(source, settings)
         except (FileNotFoundError, NotADirectoryError):  # git still lists a deleted file
             continue
         except (OSError, InputError) as error:
@@ -86,7 +134,9 @@ def scan(root: Path, settings: PinSettings = _NO_SETTINGS) -> Survey:
         if found or "--extra-index" in source.text:
             mentions += found
             sources[file] = source
-    mentions = bind_references(attribute_branches(mark_variants(join_dates(mentions), sources)))
+    mentions = mark_variants(join_dates(mentions), sources)
+    mentions = promote_compatible_ranges(mentions)
+    mentions = bind_references(attribute_branches(mentions))
     commands = Commands(mentions, sources)
     mentions = bind_indexes(mentions, commands)
     warnings = sorted(
@@ -99,4 +149,13 @@ def scan(root: Path, settings: PinSettings = _NO_SETTINGS) -> Survey:
         tuple(warnings),
         files_read,
         sources,
+        settings.ignore,
     )
+
+
+def _mentions_in(source: TextFile, settings: PinSettings) -> list[Mention]:
+    if is_matrix(source):
+        return read_baseline(source)
+    if source.file == ".gitmodules":
+        return read_submodules(source)
+    return read_mentions(source, settings.patterns)

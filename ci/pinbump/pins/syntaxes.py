@@ -1,4 +1,4 @@
-"""The ways in which a pin is written. A new syntax is one more entry in SYNTAXES."""
+"""The ways in which a pin is written. A line is tried against SYNTAXES only if it passes HINTS, below."""
 
 import re
 from dataclasses import dataclass
@@ -21,20 +21,23 @@ _VALUE = VALUE.pattern
 _Q = r"""(?:\\?["'])?"""
 _GAP = r"[ \t\xa0]{0,40}"
 _REQUIRED = rf"(?:(?<![\w./-])|(?<=:-))(?P<package>{PACKAGE})(?:{_GAP}\[[\w, -]{{0,80}}\])?{_GAP}\(?"
+_CONDA = rf"(?<![\w./-])(?P<package>(?-i:{PACKAGE}|libtorch))(?:-[cg]pu)?"
 _NAME = r"(?<![\w.-])(?:-D|--)?(?P<name>[A-Za-z_][\w.-]{0,80})"
 _BOUND = rf"(?:[<>]=?|[~!]=){_GAP}{_VERSION}"
 _RANGE = rf"(?P<value>{_BOUND}(?:{_GAP},{_GAP}{_BOUND}){{0,9}})"
 _REPOSITORY = rf"(?<![\w.-])pytorch/(?P<repository>{PACKAGE}|{'|'.join(COMPANIONS)})(?:\.git)?"
-_ASSIGN = rf"{_Q}\]?(?:{_GAP}:{_GAP}(?:str|Final|Final\[str\]))?{_GAP}(?::-|[:?]?=|:){_GAP}(?:&\w+ +)?f?{_Q}"
+_TYPE = r"(?:&(?:'static )?str|str|string|Final|Final\[str\])"
+_ASSIGN = rf"{_Q}\]?(?:{_GAP}:{_GAP}{_TYPE})?{_GAP}(?::-|[:?]?=|:){_GAP}(?:&\w+ +)?f?{_Q}"
 _FALLBACK = rf"(?:\$\{{\w+:?[-=]{_Q}|\$\{{\{{[\w. -]{{1,80}}\|\| *')?"
 _CLONE = r"(?:--branch|-b)[ =]"
+_CONDA_BUILD = "the conda build after it changes with the version"
 
 
 @dataclass(frozen=True)
 class Syntax:
     """A pattern whose groups say what it found.
 
-    One of `package`, `name` (a variable) and `repository` says whose pin it is. `value` is the pin, or
+    One of `package`, `name` (a variable) and `repository` says whose version it is. `value` is the version, or
     `values` a list of them. `suffix` appends a nightly date that is kept elsewhere.
     """
 
@@ -42,6 +45,7 @@ class Syntax:
     kind: MentionKind | None = None  # None: the shape of the value tells
     lines: int = 1  # how many a match may span
     obstacle: str = ""
+    is_requirement_check: bool = False
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -70,9 +74,28 @@ SYNTAXES = (
         "range",
     ),
     # conda, with a build: pytorch=2.5.1=py3.11_cuda12.4_0
+    Syntax(_pattern(rf"{_CONDA}==?{_VALUE}=\w"), obstacle=_CONDA_BUILD),
     Syntax(
-        _pattern(rf"{_REQUIRED}={_VALUE}=\w"), obstacle="the conda build after it changes with the version"
+        _pattern(rf"- +(?:[\w-]+::)?{_CONDA} +=*{_VALUE} +(?:py|cpu|cuda)[\w.*]* *(?:#|\n|$)"),
+        obstacle=_CONDA_BUILD,
     ),
+    # conda: pytorch-gpu=2.5.1   - pytorch 2.5.*   "pytorch 2.5.*"   pytorch[version=2.5.1]
+    Syntax(_pattern(rf"{_CONDA}(?<=pu){_GAP}==?{_GAP}{_Q}{_VALUE}")),
+    Syntax(_pattern(rf"(?<!\S)- +(?:[\w-]+::)?{_CONDA} +{_VALUE}(?: +\*\S*)? *(?:#|\n|$)")),
+    Syntax(_pattern(rf"""install [^\n]{{0,200}}?["'](?:[\w-]+::)?{_CONDA} +{_VALUE}["']""")),
+    Syntax(_pattern(rf"{_CONDA}\[[^\]\n]{{0,80}}?version *= *{_Q}=*{_VALUE}")),
+    Syntax(
+        _pattern(r"(?<![\w./-])(?P<package>pytorch)-cuda *[= ]=? *(?P<value>\d+\.\d+)"),
+        "toolkit",
+        obstacle="this chooses conda's CUDA build: check that the new torch has one for it",
+    ),
+    # FROM pytorch/pytorch:2.12.0-cuda13.0-cudnn9-runtime
+    Syntax(
+        _pattern(rf"\bpytorch/(?P<package>pytorch):(?P<value>{_VERSION})"),
+        obstacle="an image's tag also names CUDA and cuDNN versions, so choose the new tag by hand",
+    ),
+    # ARG PYTORCH_TAG=2.12.0-cuda13.0-cudnn9-devel
+    Syntax(_pattern(rf"{_NAME}{_ASSIGN}{_FALLBACK}(?P<value>\d+\.\d+\.\d+)-cuda\d"), "image"),
     # TORCH_VERSION = "2.12.0"   pytorch-version: 2.12.0   ${TORCH_REF:-release/2.12}   pytorch=2.5
     Syntax(_pattern(rf"{_NAME}{_ASSIGN}{_FALLBACK}{_VALUE}")),
     # ENV TORCH_VERSION 2.12.0   set(TORCH_VERSION 2.12.0)   --torch-version 2.12.0
@@ -85,6 +108,7 @@ SYNTAXES = (
             rf"""\(NOT +"?(?:\$\{{)?{_NAME}\}}?"? +VERSION_EQUAL +{_Q}{_VALUE}"?\)\s+message\(FATAL_ERROR"""
         ),
         lines=2,
+        is_requirement_check=True,
     ),
     # A workflow's input, whose `default:` is a few lines below its name.
     Syntax(
@@ -94,7 +118,7 @@ SYNTAXES = (
     # torch: ["2.11.0", "2.12.0"], or the same as a block
     Syntax(
         _pattern(
-            rf"{_NAME}{_Q} *[:=] *(?P<values>\[[^\]]{{1,900}}\]|\n(?: *(?:- *{_Q}[\w.+]+{_Q} *)?(?:#.*)?\n)+)"
+            rf"{_NAME}{_Q} *[:=] *'?(?P<values>\[[^\]]{{1,900}}\]|\n(?: *(?:- *{_Q}[\w.+]+{_Q} *)?(?:#.*)?\n)+)"
         ),
         lines=30,
     ),
@@ -108,11 +132,6 @@ SYNTAXES = (
             rf"{_REPOSITORY}{_Q} *\n(?: +(?:path|token|submodules):.*\n)? *(?:ref:|GIT_TAG) +{_Q}{_VALUE}"
         ),
         lines=3,
-    ),
-    # FROM pytorch/pytorch:2.12.0-cuda13.0-cudnn9-runtime
-    Syntax(
-        _pattern(rf"\bpytorch/(?P<package>pytorch):(?P<value>{_VERSION})"),
-        obstacle="an image's tag also names CUDA and cuDNN versions, so choose the new tag by hand",
     ),
     # torch-2.12.0%2Bcpu-cp311-….whl
     Syntax(

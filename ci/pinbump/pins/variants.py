@@ -1,4 +1,4 @@
-"""Telling a second version that is there on purpose from one that was forgotten."""
+"""Telling a version that is there on purpose from one that was forgotten."""
 
 import re
 from collections.abc import Mapping
@@ -6,10 +6,13 @@ from dataclasses import replace
 
 from pinbump.pins.mentions import Mention, agree, leading_version
 from pinbump.pins.names import other_version_word
+from pinbump.pins.places import condition_line, labels, named_on_purpose
 from pinbump.pins.text_file import TextFile
 
-_PLATFORMS = "rocm|amd|xpu|intel|ipex|gaudi|hpu|habana|neuron|tpu|xla|npu|ascend|jetson|s390x|ppc64le"
+_PLATFORMS = "rocm|amd|xpu|intel|ipex|tpu|xla|npu|ascend|s390x|ppc64le"
 _OWN_PLATFORM = re.compile(rf"(?<![a-z0-9])({_PLATFORMS})(?![a-z0-9])")
+# These vendors ship a torch of their own, on their own schedule.
+_OWN_TORCH = re.compile(r"(?<![a-z0-9])(gaudi|hpu|habana|neuron|jetson)(?![a-z0-9])")
 _OWN_PROJECT = re.compile(r"(?:^|/)(examples?|tutorials?|demos?|samples?)/")
 _MATRIX_KEY = re.compile(r"""[\s-]*["']?(?:matrix|strategy|parallel|axes)["']? *:""")
 _BRANCH = re.compile(
@@ -22,56 +25,78 @@ _INLINE_CONDITION = re.compile(
     r"|^\s*[\w.-]+ *= *\["  # an extra
 )
 _GROUP = re.compile(r"\s*[\w.-]+ *= *\[\s*$")
-_HEADING = re.compile(r"\s*(?:def )?[\w.-]+(?:\(.*\))? *(?::|= *\[|\{)\s*$")
 _IN_LIST, _IN_MATRIX = "one of a list of versions", "one of a CI matrix"
 _BESIDE = range(-3, 12)  # how many lines below its torch a companion is written
 
 
 def mark_variants(mentions: list[Mention], sources: Mapping[str, TextFile]) -> list[Mention]:
-    """Torch goes first, since its companions and its channel follow the torch pin that they stand beside."""
+    """Torch goes first, since its companions and its channel follow the torch that they stand beside."""
+    live_torch = [mention for mention in mentions if mention.live and mention.package == "torch"]
+    today = leading_version(live_torch)
+    has_main_torch = any(each.version and not _OWN_TORCH.search(each.file.lower()) for each in live_torch)
+    mentions = [_set_apart(each, sources[each.file], today, has_main_torch) for each in mentions]
+
     marked: dict[Mention, Mention] = {}
     torch: dict[str, list[Mention]] = {}
     for package in sorted({mention.package for mention in mentions}):
-        own = [
-            mention
-            for mention in mentions
-            if mention.live and mention.package == package and (mention.version or mention.kind == "commit")
-        ]
-        reasons = _reasons(own, torch, sources)
-        marked |= {
-            mention: replace(mention, role="variant", note=reason)
-            for mention, reason in reasons.items()
-            if reason
-        }
+        own = [each for each in mentions if each.package == package and _names_a_build(each)]
+        for mention, reason in _reasons([each for each in own if each.live], torch, sources).items():
+            if reason:
+                marked[mention] = replace(mention, role="variant", note=reason)
         if package == "torch":
             torch = _by_file([marked.get(mention, mention) for mention in own])
     for mention in mentions:
-        if mention.live and mention.kind == "channel" and (reason := _follows(mention, torch)):
-            marked[mention] = replace(mention, role="variant", note=reason)
+        if mention.live and mention.kind == "channel":
+            reason = _follows(mention, torch)
+            if reason:
+                marked[mention] = replace(mention, role="variant", note=reason)
     return [marked.get(mention, mention) for mention in mentions]
+
+
+def is_tested_in_ci(mention: Mention) -> bool:
+    return mention.note in (_IN_LIST, _IN_MATRIX) and bool(mention.version)
+
+
+def _names_a_build(mention: Mention) -> bool:
+    is_installed = mention.live or mention.is_set_apart
+    return is_installed and (bool(mention.version) or mention.kind == "commit")
+
+
+def _set_apart(mention: Mention, source: TextFile, today: str, has_main_torch: bool) -> Mention:
+    """Some places hold their version on purpose, even while it is also today's pin."""
+    if mention.role not in ("live", "bound", "lock") or mention.kind in ("index", "reference", "date"):
+        return mention
+    names = [mention.file.lower()] if mention.role == "lock" else labels(mention, source)
+    torch = mention.version if mention.package == "torch" and mention.version else today
+    reason = named_on_purpose(names, torch)
+    vendor = _OWN_TORCH.search(mention.file.lower())
+    if vendor and has_main_torch:
+        reason = f"the torch that ships for {vendor[1]}"
+    if not reason and mention.live and not mention.is_requirement_check:
+        line = condition_line(mention, source, today)
+        if line:
+            reason = f"it belongs with the condition on torch's version in line {line}"
+    if not reason:
+        return mention
+    return replace(mention, role="variant" if mention.live else mention.role, note=reason, is_set_apart=True)
 
 
 def _reasons(
     own: list[Mention], torch: Mapping[str, list[Mention]], sources: Mapping[str, TextFile]
 ) -> dict[Mention, str]:
-    """For each live pin of one package, why it is a variant; empty if it is not."""
+    """For each live mention of one package, why it is a variant; empty if it is not."""
     by_file = _by_file(own)
-    reasons = {
-        mention: _always_apart(mention, by_file[mention.file], sources[mention.file])
-        or _follows(mention, torch)
-        for mention in own
-    }
-    tested = {
-        mention.version
-        for mention, reason in reasons.items()
-        if reason in (_IN_LIST, _IN_MATRIX) and mention.version
-    }
+    reasons = {}
+    tested = set()
+    for mention in own:
+        reason = _one_of_several(mention, by_file[mention.file], sources[mention.file])
+        reasons[mention] = reason or _follows(mention, torch)
+        if reasons[mention] in (_IN_LIST, _IN_MATRIX) and mention.version:
+            tested.add(mention.version)
+
     rest = [mention for mention in own if not reasons[mention]]
     by_file = _by_file(rest)
-    excuses = {
-        mention: _may_differ(mention, by_file[mention.file], sources[mention.file], tested)
-        for mention in rest
-    }
+    excuses = {each: _may_differ(each, by_file[each.file], sources[each.file], tested) for each in rest}
     firm = [mention for mention in rest if not excuses[mention]]
     leading = leading_version(firm) or leading_version(rest)
     commits = {mention.value[:7] for mention in firm if mention.kind == "commit"}
@@ -80,7 +105,8 @@ def _reasons(
             differs = not agree(mention.version, leading)
         else:
             differs = bool(firm) and mention.value[:7] not in commits
-        reasons[mention] = excuses[mention] if differs else ""
+        if differs:
+            reasons[mention] = excuses[mention]
     return reasons
 
 
@@ -92,15 +118,21 @@ def _by_file(mentions: list[Mention]) -> dict[str, list[Mention]]:
 
 
 def _follows(mention: Mention, torch: Mapping[str, list[Mention]]) -> str:
-    beside = [other for other in torch.get(mention.file, []) if mention.line - other.line in _BESIDE]
-    nearest = min(
-        beside, key=lambda other: (other.line > mention.line, abs(other.line - mention.line)), default=None
-    )
-    return nearest.note if nearest and not nearest.live else ""
+    """The note of the nearest torch, if that one is a variant."""
+    beside = []
+    for other in torch.get(mention.file, []):
+        # A companion under the same name or condition has been set apart in its own right.
+        if mention.line - other.line in _BESIDE and (not other.is_set_apart or other.line == mention.line):
+            beside.append(other)
+    if not beside:
+        return ""
+    nearest = min(beside, key=lambda other: (other.line > mention.line, abs(other.line - mention.line)))
+    return "" if nearest.live else nearest.note
 
 
-def _always_apart(mention: Mention, in_file: list[Mention], source: TextFile) -> str:
-    if word := other_version_word(mention.variable):
+def _one_of_several(mention: Mention, in_file: list[Mention], source: TextFile) -> str:
+    word = other_version_word(mention.variable)
+    if word:
         return f"its name says `{word}`"
     others = [other for other in in_file if _differ(mention, other)]
     if mention.variable and any(_share_a_list(mention, other, source) for other in others):
@@ -111,20 +143,24 @@ def _always_apart(mention: Mention, in_file: list[Mention], source: TextFile) ->
 
 
 def _may_differ(mention: Mention, in_file: list[Mention], source: TextFile, tested: set[str]) -> str:
-    """Why this pin need not match the others. While it does match, it is live and moves with them."""
+    """Why this mention need not match the others. While it does match, it is live and moves with them."""
     path, line = mention.file.lower(), source.lines[mention.line - 1]
-    if found := _OWN_PLATFORM.search(path):
-        return f"the pin for {found[1]}"
-    if found := _OWN_PROJECT.search(path):
-        return f"under {found[1]}/"
-    parents = list(source.parents(mention.line))
-    if word := next(filter(None, map(other_version_word, (path, *filter(_HEADING.match, parents)))), ""):
-        return f"its place says `{word}`"
+    platform = _OWN_PLATFORM.search(path) or _OWN_TORCH.search(path)
+    if platform:
+        return f"the pin for {platform[1]}"
+    project = _OWN_PROJECT.search(path)
+    if project:
+        return f"under {project[1]}/"
+    for label in labels(mention, source):
+        word = other_version_word(label)
+        if word:
+            return f"its place says `{word}`"
     if _in_ci_matrix(mention, source):
         return _IN_MATRIX
     if line.startswith("ARG ") and mention.version and any(agree(mention.version, other) for other in tested):
         return "the default of an argument, and one of a CI matrix"
     if any(_differ(mention, other) for other in in_file):
+        parents = list(source.parents(mention.line))
         in_group = path.endswith(".toml") and any(map(_GROUP.match, parents))
         if in_group or _INLINE_CONDITION.search(line) or any(map(_BRANCH.match, parents)):
             return "one of several alternatives in its file"

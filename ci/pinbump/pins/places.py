@@ -1,0 +1,134 @@
+"""What a mention's place says about it: the names above it, and any condition that it stands under."""
+
+import re
+
+from pinbump.pins.mentions import Mention, agree, series
+from pinbump.pins.text_file import TextFile
+
+_HEADING = re.compile(r"""\s*(?:def )?["']?([\w.-]+)["']?(?:\(.*\))? *(?::|= *\[|:? *\{)\s*$""")
+_SECTION = re.compile(r"\[+([^\]]+)\]+\s*(?:#.*)?$")
+# A tox factor or a one-line group, in front of the requirement.
+_LEADING_LABEL = re.compile(r"""\s*["']?([\w{},!.-]+)["']? *(?:: |= *\[)""")
+_LOWER_BOUND = re.compile(r"(?<![a-z])(min|minimum|mindeps|oldest|lowest|lower|floor)(?![a-z])")
+TORCH_WORD = re.compile(r"(?i)(?<!execu)torch|(?<![a-z])pt(?![a-z])")
+
+_LITERAL = r"""["'(\[ ]*v?(?P<major>\d+)(?:\.|, ?)(?P<minor>\d+)"""
+_SUBJECT = r"""(?P<subject>[\w.:$%{-]+)[\]"'}%) ]*"""
+_OPERATOR = (
+    r"(?:[=!<>]=+|=~|[<>]|-(?:eq|ne|ge|gt|le|lt|like|match)\b|in\b|(?:VERSION_|STR)\w+|\.startswith|,)"
+)
+_KEYWORD = re.compile(r"(?i)(?<![\w-])(?:if|elif|elseif|ifeq|ifneq|when|unless)(?![\w-])|\$\{\{|\[\[? ")
+_COMPARISON = re.compile(rf"(?<![\w.:$%{{-]){_SUBJECT}{_OPERATOR}(?: *\w+\()?{_LITERAL}", re.IGNORECASE)
+_SHELL_TEST = re.compile(rf"""(?:\[|\btest) +"?(?=\$){_SUBJECT}= {_LITERAL}""")
+_REQUIREMENT = re.compile(r"[\w-]+ ?[=!<>]=? ?\d")
+# An arm of `case` or `switch`, or an entry of a table that is looked up by version.
+_ARM = re.compile(rf"""\s*(?:case )?{_LITERAL}[\w.*|"' ]*[):{{]""")
+_STEP_REACH = 6  # lines between a workflow step's `if:` and its other keys
+
+
+def labels(mention: Mention, source: TextFile) -> list[str]:
+    """The names that a mention stands under, in lower case: its factor or group, headings and file."""
+    found = []
+    before = source.view[source.line_start(mention.line) : mention.start]
+    leading = _LEADING_LABEL.match(before)
+    if leading:
+        found.append(leading[1])
+    for parent in source.parents(mention.line):
+        heading = _HEADING.match(parent)
+        if heading:
+            found.append(heading[1])
+    if mention.file.endswith((".toml", ".ini", ".cfg")):
+        found.append(_section_above(mention.line, source))
+    return [label.lower() for label in (*found, mention.file)]
+
+
+def _section_above(line: int, source: TextFile) -> str:
+    for number in range(line - 1, 0, -1):
+        section = _SECTION.match(source.lines[number - 1])
+        if section:
+            return section[1]
+    return ""
+
+
+def named_on_purpose(names: list[str], torch: str) -> str:
+    """Why these names tie what stands under them to this version of torch, if they do."""
+    for name in names:
+        lower_bound = _LOWER_BOUND.search(name)
+        if lower_bound:
+            return f"a lower bound, as `{lower_bound[1]}` in `{name}` says"
+        if torch and _spells(name, torch):
+            return f"`{name}` is named after this version"
+    return ""
+
+
+def _spells(name: str, version: str) -> bool:
+    """As torch211, pt2.11 and t2_11_0 spell 2.11.0. The digits of py27 or cu113 are not torch's."""
+    major, minor = series(version).split(".")
+    prefix = r"(?:torch[._-]?v?|(?<![a-z])p?t[._-]?)(?:\{[\d.,]*?)?"
+    return bool(re.search(rf"{prefix}{major}[._-]?{minor}(?:[._-]?\d)?(?!\d)", name))
+
+
+def condition_line(mention: Mention, source: TextFile, torch: str) -> int:
+    """The line that makes this mention depend on torch's version, or 0. It may be the mention's own."""
+    enclosing = [mention.line, *_parent_numbers(source, mention.line)]
+    for position, number in enumerate(enclosing):
+        line = source.lines[number - 1]
+        above = [source.lines[outer - 1] for outer in enclosing[position + 1 : position + 2]]
+        if _compares_torch(line, torch) or _is_arm(line, above, torch):
+            return number
+        step = _step_condition(number, source)
+        if step and _compares_torch(source.lines[step - 1], torch):
+            return step
+    return 0
+
+
+def _compares_torch(line: str, torch: str) -> bool:
+    code = line.partition(" #")[0][:1000]
+    comparisons = list(_SHELL_TEST.finditer(code))
+    keyword = _KEYWORD.search(code)
+    if keyword:
+        comparisons += _COMPARISON.finditer(code, keyword.end())
+    for found in comparisons:
+        if _REQUIREMENT.match(found[0]) or found[0].endswith(f", {found['major']}.{found['minor']}"):
+            continue  # `if pip install torch==2.11.0`, or an item of a list
+        if TORCH_WORD.search(found["subject"]) or _is_series_of(found, torch):
+            return True
+    return False
+
+
+def _is_arm(line: str, above: list[str], torch: str) -> bool:
+    arm = _ARM.match(line)
+    if not arm:
+        return False
+    return _is_series_of(arm, torch) or any(map(TORCH_WORD.search, above))
+
+
+def _is_series_of(literal: re.Match[str], torch: str) -> bool:
+    return bool(torch) and agree(f"{literal['major'][:9]}.{literal['minor'][:9]}.*", torch)
+
+
+def _step_condition(line: int, source: TextFile) -> int:
+    """In YAML, the `if:` that stands beside this key in one step or job."""
+    if not source.file.endswith((".yml", ".yaml")):
+        return 0
+    indent = _indent(source, line)
+    for number in range(line, max(0, line - _STEP_REACH), -1):
+        text = source.lines[number - 1]
+        if _indent(source, number) == indent and text[indent:].startswith("if:"):
+            return number
+        starts_step = _indent(source, number) == indent and "-" in text[:indent]
+        if starts_step or _indent(source, number) < indent:
+            break
+    return 0
+
+
+def _indent(source: TextFile, line: int) -> int:
+    text = source.lines[line - 1]
+    return len(text) - len(text.lstrip(" \t-"))
+
+
+def _parent_numbers(source: TextFile, line: int) -> list[int]:
+    numbers = []
+    while line := source._parent_lines[line - 1]:
+        numbers.append(line)
+    return numbers
