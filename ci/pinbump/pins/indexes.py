@@ -1,4 +1,4 @@
-"""Which mention an index URL serves. One that serves none, such as a job on the latest nightly, is not moved."""
+"""Which mention an index URL serves. A URL that serves none, as in a job on the latest nightly, stays."""
 
 import re
 from collections.abc import Mapping

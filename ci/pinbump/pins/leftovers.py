@@ -95,7 +95,7 @@ def _holds_torch(text: str) -> bool:
 def _settled_spans(
     survey: Survey, file: str, targets: Mapping[str, Version], changes: Sequence[Change]
 ) -> list[range]:
-    """What is rewritten, and the versions of packages that stay, such as torchaudio 2.11.0 beside torch 2.12."""
+    """What is rewritten, and the versions of packages that stay, such as torchaudio 2.11.0."""
     if file not in survey.sources:
         return []
     spans = [range(each.start, each.start + len(each.old)) for each in changes if each.file == file]

@@ -265,7 +265,6 @@ class _Planner:
                 )
         reasons = [self._move.undecided.get(mention.package, "")]
         if mention.is_exact and loses_index(mention, self._survey, self._move.channel):
-            reasons.append(
-                f"{mention.package} stays at {mention.version}, but torch's index moves: check that it is there"
-            )
+            stays = f"{mention.package} stays at {mention.version}"
+            reasons.append(f"{stays}, but torch's index moves: check that it is there")
         return "; ".join(filter(None, reasons))

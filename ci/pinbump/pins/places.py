@@ -70,7 +70,7 @@ def _spells(name: str, version: str) -> bool:
 
 def condition_line(mention: Mention, source: TextFile, torch: str) -> int:
     """The line that makes this mention depend on torch's version, or 0. It may be the mention's own."""
-    enclosing = [mention.line, *_parent_numbers(source, mention.line)]
+    enclosing = [mention.line, *source.parent_numbers(mention.line)]
     for position, number in enumerate(enclosing):
         line = source.lines[number - 1]
         above = [source.lines[outer - 1] for outer in enclosing[position + 1 : position + 2]]
@@ -111,24 +111,12 @@ def _step_condition(line: int, source: TextFile) -> int:
     """In YAML, the `if:` that stands beside this key in one step or job."""
     if not source.file.endswith((".yml", ".yaml")):
         return 0
-    indent = _indent(source, line)
+    indent = source.indent(line)
     for number in range(line, max(0, line - _STEP_REACH), -1):
         text = source.lines[number - 1]
-        if _indent(source, number) == indent and text[indent:].startswith("if:"):
+        if source.indent(number) == indent and text[indent:].startswith("if:"):
             return number
-        starts_step = _indent(source, number) == indent and "-" in text[:indent]
-        if starts_step or _indent(source, number) < indent:
+        starts_step = source.indent(number) == indent and "-" in text[:indent]
+        if starts_step or source.indent(number) < indent:
             break
     return 0
-
-
-def _indent(source: TextFile, line: int) -> int:
-    text = source.lines[line - 1]
-    return len(text) - len(text.lstrip(" \t-"))
-
-
-def _parent_numbers(source: TextFile, line: int) -> list[int]:
-    numbers = []
-    while line := source._parent_lines[line - 1]:
-        numbers.append(line)
-    return numbers

@@ -22,7 +22,7 @@ def excludes(bound: Mention, version: str) -> bool:
 
 
 def promote_compatible_ranges(mentions: list[Mention]) -> list[Mention]:
-    """A `~=` range is live if it holds its package to today's series, or if nothing else pins that package."""
+    """A `~=` range is live if it holds its package to today's series, or if nothing else pins it."""
     promoted: dict[Mention, Mention] = {}
     for package in {mention.package for mention in mentions if mention.role == "bound"}:
         own = [mention for mention in mentions if mention.package == package]

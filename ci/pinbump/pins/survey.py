@@ -76,7 +76,7 @@ class Survey:
         return max(locked, key=lambda each: (-each.file.count("/"), Version(each.version))).version
 
     def versions_today(self, package: str) -> set[str]:
-        """Every version that a bump leaves behind: the pin, any that drifted, and a newer one that CI tests."""
+        """What a bump leaves behind: the pin, any version that drifted, and a newer one that CI tests."""
         versions = {mention.version for mention in self.live(package)} | {self.locked(package)}
         versions.discard("")
         exact = {version for version in versions if not version.endswith("*")}

@@ -22,6 +22,7 @@ _Q = r"""(?:\\?["'])?"""
 _GAP = r"[ \t\xa0]{0,40}"
 _REQUIRED = rf"(?:(?<![\w./-])|(?<=:-))(?P<package>{PACKAGE})(?:{_GAP}\[[\w, -]{{0,80}}\])?{_GAP}\(?"
 _CONDA = rf"(?<![\w./-])(?P<package>(?-i:{PACKAGE}|libtorch))(?:-[cg]pu)?"
+_CONDA_ITEM = rf"(?<!\S)- +(?:[\w-]+::)?{_CONDA} +=*"
 _NAME = r"(?<![\w.-])(?:-D|--)?(?P<name>[A-Za-z_][\w.-]{0,80})"
 _BOUND = rf"(?:[<>]=?|[~!]=){_GAP}{_VERSION}"
 _RANGE = rf"(?P<value>{_BOUND}(?:{_GAP},{_GAP}{_BOUND}){{0,9}})"
@@ -37,8 +38,8 @@ _CONDA_BUILD = "the conda build after it changes with the version"
 class Syntax:
     """A pattern whose groups say what it found.
 
-    One of `package`, `name` (a variable) and `repository` says whose version it is. `value` is the version, or
-    `values` a list of them. `suffix` appends a nightly date that is kept elsewhere.
+    One of `package`, `name` (a variable) and `repository` says whose version it is. `value` is the
+    version, or `values` a list of them. `suffix` appends a nightly date that is kept elsewhere.
     """
 
     pattern: re.Pattern[str]
@@ -76,12 +77,12 @@ SYNTAXES = (
     # conda, with a build: pytorch=2.5.1=py3.11_cuda12.4_0
     Syntax(_pattern(rf"{_CONDA}==?{_VALUE}=\w"), obstacle=_CONDA_BUILD),
     Syntax(
-        _pattern(rf"- +(?:[\w-]+::)?{_CONDA} +=*{_VALUE} +(?:py|cpu|cuda)[\w.*]* *(?:#|\n|$)"),
+        _pattern(rf"{_CONDA_ITEM}{_VALUE} +(?:py|cpu|cuda)[\w.*]* *(?:#|$)"),
         obstacle=_CONDA_BUILD,
     ),
     # conda: pytorch-gpu=2.5.1   - pytorch 2.5.*   "pytorch 2.5.*"   pytorch[version=2.5.1]
     Syntax(_pattern(rf"{_CONDA}(?<=pu){_GAP}==?{_GAP}{_Q}{_VALUE}")),
-    Syntax(_pattern(rf"(?<!\S)- +(?:[\w-]+::)?{_CONDA} +{_VALUE}(?: +\*\S*)? *(?:#|\n|$)")),
+    Syntax(_pattern(rf"{_CONDA_ITEM}{_VALUE}(?: +\*\S*)? *(?:#|$)")),
     Syntax(_pattern(rf"""install [^\n]{{0,200}}?["'](?:[\w-]+::)?{_CONDA} +{_VALUE}["']""")),
     Syntax(_pattern(rf"{_CONDA}\[[^\]\n]{{0,80}}?version *= *{_Q}=*{_VALUE}")),
     Syntax(

@@ -48,16 +48,25 @@ class TextFile:
         return self._line_starts[line - 1]
 
     def parents(self, line: int) -> Iterator[str]:
+        for number in self.parent_numbers(line):
+            yield self.lines[number - 1]
+
+    def parent_numbers(self, line: int) -> Iterator[int]:
         """The lines that enclose this one, by indentation, from the nearest outwards."""
         while line := self._parent_lines[line - 1]:
-            yield self.lines[line - 1]
+            yield line
+
+    def indent(self, line: int) -> int:
+        """The dash of a YAML list counts as indentation."""
+        text = self.lines[line - 1]
+        return len(text) - len(text.lstrip(" \t-"))
 
     @cached_property
     def _parent_lines(self) -> list[int]:
         parents: list[int] = []
         enclosing = [(-1, 0)]  # indent and line
         for number, line in enumerate(self.lines, 1):
-            indent = len(line) - len(line.lstrip(" \t-"))
+            indent = self.indent(number)
             parents.append(next(parent for depth, parent in reversed(enclosing) if depth < indent))
             if line.strip() not in _FILLERS and not line.lstrip().startswith("#"):
                 while enclosing[-1][0] >= indent:
