@@ -1,24 +1,37 @@
 """The little that pinbump asks of git. A project outside git works too, except with --base."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
-from pinbump.util.errors import InputError
+from pinbump.util import storage
+from pinbump.util.errors import InputError, PinbumpError
+from pinbump.util.text import one_line
 
 # Set inside git hooks, these would aim every command at the user's own repository.
-_LOCATION_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+LOCATION_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+
+
+def run(folder: Path, *arguments: str | Path) -> bytes:
+    """Exactly what git prints. If it fails, the error has git's own words."""
+    env = {name: value for name, value in os.environ.items() if name not in LOCATION_VARIABLES}
+    # A repository's own config can name a monitor program, which git would start.
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=", *arguments]
+    try:
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, check=False)
+    except OSError as error:
+        raise PinbumpError(f"git cannot be run: {error}") from error
+    if done.returncode:
+        raise PinbumpError(f"git failed: {one_line(done.stderr.decode(errors='replace'), 1000)}")
+    return done.stdout
 
 
 def ask(folder: Path, *arguments: str | Path) -> str | None:
     """What git prints, or None if it fails or is not installed."""
-    env = {name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES}
     try:
-        done = subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
+        return os.fsdecode(run(folder, *arguments)).removesuffix("\n")
+    except PinbumpError:
         return None
-    return os.fsdecode(done.stdout).removesuffix("\n")
 
 
 def root_of(folder: Path) -> Path | None:
@@ -50,7 +63,7 @@ def share_history(root: Path, target: Path) -> bool:
 
 def check_out(root: Path, commit: str, target: Path) -> None:
     """A copy of the repository at one commit, with the submodules that are present here."""
-    shutil.rmtree(target, ignore_errors=True)
+    storage.remove(target)
     if not share_history(root, target) or ask(target, "checkout", "-q", "--detach", commit) is None:
         raise InputError(f"--base: git cannot check out {commit[:10]} of {root}. Fetch that commit first.")
     for entry in listed_files(target, "--stage"):

@@ -1,8 +1,12 @@
 """Files that are either whole or absent, and the versioned JSON that pinbump keeps."""
 
+import contextlib
 import hashlib
 import json
 import os
+import shutil
+import stat
+import sys
 import uuid
 from functools import cache
 from pathlib import Path
@@ -46,6 +50,60 @@ def write_text(path: Path, text: str) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove(path: Path) -> None:
+    """Remove a file, a link or a whole folder, as far as that can be done. No link is followed."""
+    with contextlib.suppress(OSError):
+        path.unlink()
+    shutil.rmtree(path, ignore_errors=True)
+    if os.path.lexists(path):
+        # git's files are read-only, which stops their removal on Windows. So does a read-only folder anywhere.
+        _make_writable(path)
+        with contextlib.suppress(OSError):
+            path.unlink()
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _make_writable(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        if is_link(path):
+            return
+        if path.is_dir():
+            path.chmod(stat.S_IRWXU)
+            for child in path.iterdir():
+                _make_writable(child)
+        elif sys.platform == "win32":
+            path.chmod(stat.S_IWRITE)
+
+
+def link(path: Path, target: str | Path) -> None:
+    """Make a symbolic link. Windows grants few users that, and the rest get the nearest thing."""
+    real = path.parent / target
+    try:
+        path.symlink_to(target, target_is_directory=os.path.isdir(real))  # noqa: PTH112
+    except OSError:
+        if sys.platform != "win32":
+            raise
+        import _winapi
+
+        if real.is_dir():
+            _winapi.CreateJunction(str(real.resolve()), str(path))
+        elif real.drive == path.drive:
+            path.hardlink_to(real)
+        else:
+            shutil.copy2(real, path)
+
+
+def is_link(path: str | Path) -> bool:
+    """A symbolic link, or a junction of Windows."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    if sys.platform == "win32" and status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT:
+        return True
+    return stat.S_ISLNK(status.st_mode)
 
 
 @cache

@@ -1,0 +1,75 @@
+"""The one walker of a checkout, and which of its folders are no part of the project."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+
+from pinbump.util import git, storage
+
+REPORTS = "reports"
+_TOOL_FOLDERS = frozenset(
+    {".git", ".hg", ".svn", ".nox", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"}
+)
+# A folder that holds all the names of one of these is an environment, a build, or a run of pinbump.
+_MARKS = (
+    ("pyvenv.cfg",),
+    ("conda-meta",),
+    ("CMakeCache.txt", "CMakeFiles"),
+    ("run.json", "cells"),
+    ("triage.json", "triage.md"),
+    ("bisect.json", "bisect.md"),
+)
+
+
+def walk(root: Path, enter: Callable[[str], bool]) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Everything under `root`, by its path from there, and each folder before what it holds.
+
+    `enter` is asked about each folder and each link to one, after the caller has seen its entry.
+    """
+    pending = [("", str(root))]
+    while pending:
+        prefix, folder = pending.pop()
+        try:
+            with os.scandir(folder) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except OSError:  # unreadable, or gone since it was listed
+            continue
+        for entry in entries:
+            name = prefix + entry.name
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+            yield name, entry
+            if is_folder and enter(name):
+                pending.append((f"{name}/", entry.path))
+
+
+def is_generated(folder: Path) -> bool:
+    """Whether a tool made this folder for itself."""
+    if folder.name in _TOOL_FOLDERS or folder == storage.cache_folder():
+        return True
+    if folder == Path(os.environ.get("UV_CACHE_DIR", "")).absolute() and "UV_CACHE_DIR" in os.environ:
+        return True
+    return any(all(os.path.lexists(f"{folder}/{name}") for name in mark) for mark in _MARKS)
+
+
+def holds_reports(folder: Path) -> bool:
+    """A project may have a package of that name."""
+    return folder.name == REPORTS and not os.path.exists(folder / "__init__.py")
+
+
+def source_files(root: Path) -> list[str]:
+    """The project's own files, sorted: those that git tracks or would track, or else all."""
+
+    @cache
+    def is_own(folder: str) -> bool:
+        if not folder:
+            return True
+        parent, path = folder.rpartition("/")[0], root / folder
+        if not is_own(parent) or (not parent and holds_reports(path)):
+            return False
+        return not storage.is_link(path) and not is_generated(path)
+
+    names = git.listed_files(root, "--cached", "--others", "--exclude-standard")
+    if not names:
+        names = [name for name, entry in walk(root, is_own) if not entry.is_dir(follow_symlinks=False)]
+    return sorted({name for name in names if is_own(name.rpartition("/")[0])})
