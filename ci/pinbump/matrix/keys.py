@@ -172,6 +172,7 @@ PROFILE = Table(
     Key("shims", list_of(TEXT), "Libraries or sources that hold your runtime's AOTInductor shims", ()),
     Key("checkout", choice(("auto", "copy", "shared")), "Whether cells share the checkout", "auto"),
     Key("pins", record(PinSettings, PIN_SETTINGS), "How `pinbump pins` reads the repository", PinSettings()),
+    Key("sync", list_of(suites.COMMAND), "Commands whose edits join a bump before it is tested", ()),
     Key("after_bump", list_of(suites.COMMAND), "Commands that follow `pinbump bump --write`", ()),
     Key("runners", values.RUNNERS, "GitHub runner labels, by accelerator, OS or cell id", ()),
 )

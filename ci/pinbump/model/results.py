@@ -91,6 +91,7 @@ class Revision:
     commit: str = ""
     uncommitted: str = ""  # a digest of the edits and untracked source files, if there are any
     merge_base: str = ""
+    synced: str = ""  # a digest of what a bump's `sync` commands changed for its candidates
 
 
 @dataclass(frozen=True)

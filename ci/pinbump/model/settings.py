@@ -96,6 +96,7 @@ class Matrix:
     shims: tuple[str, ...]
     installs_executorch: bool
     pins: PinSettings
+    sync: tuple[tuple[str, ...], ...]
     after_bump: tuple[tuple[str, ...], ...]
     runners: tuple[tuple[str, tuple[str, ...]], ...]  # a pattern, and the labels of its runner
 

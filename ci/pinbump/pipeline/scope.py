@@ -46,6 +46,7 @@ class Scope:
     fresh: bool = False
     # With --from, each cell's lock, and nothing is resolved.
     locks: dict[str, Lock | None] = field(default_factory=dict)
+    staged: Path | None = None  # the project's folder in a copy that has a bump's edits, for the candidates
 
     @property
     def cells(self) -> list[Cell]:
@@ -61,6 +62,8 @@ class Scope:
         """Whose code, install steps and suites the cell runs."""
         if self.base and cell.role == "baseline":
             return replace(self.base.matrix, cell_env=self.matrix.cell_env)
+        if self.staged and cell.role == "candidate":
+            return replace(self.matrix, path=self.staged / self.matrix.path.name)
         return self.matrix
 
     def spec(self, cell: Cell) -> CellSpec:
