@@ -1,10 +1,10 @@
 """Finding the mentions of a repository's torch pin, and editing them where they are. No network.
 
 files → text_file → syntaxes, surroundings → dates, variants, ranges, indexes → drift → Survey
-Survey → moves, left_alone, leftovers → Edits
+Survey → moves, others, left_alone, leftovers → Edits → rewrites
 """
 
-from pinbump.pins.edits import Edits, apply
+from pinbump.pins.edits import Edits
 from pinbump.pins.mentions import Drift, Mention
 from pinbump.pins.moves import Move, plan_edits
 from pinbump.pins.survey import Survey, scan
@@ -15,7 +15,6 @@ __all__ = [
     "Mention",
     "Move",
     "Survey",
-    "apply",
     "plan_edits",
     "scan",
 ]

@@ -96,9 +96,9 @@ def _settled_spans(
     survey: Survey, file: str, targets: Mapping[str, Version], changes: Sequence[Change]
 ) -> list[range]:
     """What is rewritten, and the versions of packages that stay, such as torchaudio 2.11.0."""
-    if file not in survey.sources:
-        return []
     spans = [range(each.start, each.start + len(each.old)) for each in changes if each.file == file]
+    if file not in survey.sources:
+        return spans
     for mention in survey.mentions:
         stays = mention.package not in targets and mention.file == file
         if stays and mention.version and survey.live(mention.package):

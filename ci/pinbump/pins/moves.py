@@ -12,6 +12,7 @@ from pinbump.pins.edits import Change, Edits, LeftAlone
 from pinbump.pins.left_alone import loses_index, why_not_live
 from pinbump.pins.leftovers import find_leftovers
 from pinbump.pins.mentions import Mention, leading_version, series
+from pinbump.pins.others import move_others
 from pinbump.pins.survey import Survey
 from pinbump.util.errors import InputError
 from pinbump.util.text import one_line, suggest
@@ -26,6 +27,7 @@ class Move:
     companions: Mapping[str, str] = field(default_factory=dict)  # those that must move, to these versions
     commit: str = ""  # torch's, for the places that pin its source
     undecided: Mapping[str, str] = field(default_factory=dict)  # companions to list, each with the reason
+    others: Mapping[str, str] = field(default_factory=dict)  # packages outside torch's family that move too
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,11 @@ def plan_edits(survey: Survey, move: Move) -> Edits:
             left[notice.file, 0, ""] = LeftAlone(
                 "torch", notice.file, notice.line, notice.message.rstrip(".")
             )
-    listed = list(left.values())
+    others = move_others(survey, move.others, move.companions)
+    changes += others.changes
+    listed = [*left.values(), *others.left_alone]
     listed += find_leftovers(survey, targets_of(move), changes, list(listed))
-    return Edits(survey.root, tuple(changes), tuple(listed), survey.sources)
+    return Edits(survey.root, tuple(changes), tuple(listed), {**survey.sources, **others.sources})
 
 
 def _listing_key(mention: Mention, reason: str) -> tuple[str, int, str]:

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinbump.pins import Move, apply, plan_edits, scan
+from pinbump.pins import Move, plan_edits, scan
+from pinbump.pins.rewrites import diff_of, write_all
 from pinbump.util.errors import InputError, PinbumpError
 
 OLD_SHA, NEW_SHA = "a1" * 20, "b2" * 20
@@ -44,7 +45,7 @@ def read(root):
 
 def bump(root, move):
     edits = plan_edits(scan(root), move)
-    apply(edits)
+    write_all(edits.root, edits.rewrites())
     return {f"{left.file}:{left.line}": left.reason for left in edits.left_alone}
 
 
@@ -230,7 +231,7 @@ def test_nothing_is_written_if_a_file_changed_since_the_scan(tmp_path):
     edits = plan_edits(scan(tmp_path), RELEASE)
     write(tmp_path, {"b.txt": "numpy\n"})
     with pytest.raises(PinbumpError, match=r"b\.txt has changed"):
-        apply(edits)
+        write_all(edits.root, edits.rewrites())
     assert read(tmp_path) == TWO_FILES | {"b.txt": "numpy\n"}
 
 
@@ -249,7 +250,7 @@ def test_a_fault_halfway_is_undone(tmp_path, monkeypatch, fault, raised):
 
     monkeypatch.setattr(Path, "replace", failing)
     with pytest.raises(raised):
-        apply(edits)
+        write_all(edits.root, edits.rewrites())
     assert read(tmp_path) == TWO_FILES
 
 
@@ -267,7 +268,7 @@ def test_modes_and_links_stay(tmp_path):
 def test_git_applies_the_diff(tmp_path):
     files = {"a b.txt": "\ufefftorch==2.12.0\r\nnumpy\r\n", "c/d.sh": "# \f\npip install torch==2.12.0"}
     write(tmp_path, files)
-    diff = plan_edits(scan(tmp_path), RELEASE).diff()
+    diff = diff_of(plan_edits(scan(tmp_path), RELEASE).rewrites())
     subprocess.run(
         ["git", "-c", "core.autocrlf=false", "apply"], input=diff.encode(), cwd=tmp_path, check=True
     )

@@ -1,0 +1,212 @@
+"""Whether the bumped requirements resolve with no override, and if not, which of them is in the way."""
+
+import re
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from pinbump.bump.mirrors import through_mirror
+from pinbump.bump.requirement_sets import RequirementSet
+from pinbump.environment.uv import Uv
+from pinbump.matrix.install_steps import as_requirement, requirement_name
+from pinbump.pins import Move
+from pinbump.pins.names import package_named
+from pinbump.util.errors import PinbumpError
+from pinbump.util.platforms import SYSTEMS
+from pinbump.util.process import Finished
+from pinbump.util.text import one_line, without_credentials
+from pinbump.wheels.targets import WheelTarget
+
+_INDEX_OPTIONS = ("-i ", "--extra-index-url ", "-f ")
+
+
+@dataclass
+class Resolution:
+    """What resolving has shown so far, each as a sentence."""
+
+    obstacles: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class SetResolver:
+    """Resolves one set for one target, beside the new torch and the companions that move with it."""
+
+    uv: Uv
+    scratch: Path
+    move: Move
+    target: WheelTarget
+    wanted: RequirementSet
+
+    def check(self, known_lines: Collection[str], found: Resolution) -> None:
+        """`known_lines` were there before the change, so what is wrong with them on any torch is old news."""
+        lines = self._requirements()
+        if self._is_for_another_torch(lines):
+            return
+        while True:
+            whole = self._resolve(lines)
+            if whole.ok:
+                return
+            # uv explains one conflict at a time, so its culprits are set aside and the rest is tried again.
+            culprits = self._culprits(lines, whole)
+            if not culprits:
+                break
+            for line in culprits:
+                self._explain(line, known_lines, found)
+                lines.remove(line)
+        rest = {line for line in lines if requirement_name(line) not in self._moving}
+        if rest <= set(known_lines) and not self._resolve(lines, with_torch=False).ok:
+            found.unchecked.append(f"{self.wanted.name} does not resolve here on any torch: {_words(whole)}")
+        else:
+            found.obstacles.append(f"{self.wanted.name} does not resolve: {_words(whole)}")
+
+    @property
+    def _moving(self) -> dict[str, str]:
+        return {"torch": self.move.torch, **self.move.companions}
+
+    def _requirements(self) -> list[str]:
+        """A local tag is dropped: builds are checked apart, and this target need not have that one."""
+        lines = []
+        for line in self.wanted.lines:
+            requirement = as_requirement(line)
+            if requirement and not self.target.needs(requirement):
+                continue
+            if requirement and package_named(requirement.name):
+                if not requirement.url:
+                    lines.append(_without_local_tag(line))
+            elif not line.startswith("-") or line.startswith("-e "):
+                lines.append(line)
+        return list(dict.fromkeys(lines))
+
+    def _is_for_another_torch(self, lines: Iterable[str]) -> bool:
+        """As a group of lower bounds is, whose own pin of torch the bump has left alone."""
+        for requirement in filter(None, map(as_requirement, lines)):
+            is_pin = any(each.operator in ("==", "===", "~=") for each in requirement.specifier)
+            if requirement.name.lower() == "torch" and is_pin and self._excludes_target(requirement):
+                return True
+        return False
+
+    def _excludes_target(self, requirement: Requirement) -> bool:
+        version = self._moving.get(requirement.name.lower())
+        return version is not None and not requirement.specifier.contains(version, prereleases=True)
+
+    def _culprits(self, lines: Sequence[str], failure: Finished) -> list[str]:
+        """The lines that uv names, and that fail all by themselves. A path or a URL could go by any name."""
+        if not self._resolve([]).ok:
+            return []
+        named = set(re.findall(r"[a-z0-9][a-z0-9-]*", failure.tail.lower()))
+        suspects = [line for line in lines if requirement_name(line) in {"", *named}]
+        return [line for line in suspects if not self._resolve([line]).ok]
+
+    def _explain(self, line: str, known_lines: Collection[str], found: Resolution) -> None:
+        subject = f"{self.wanted.name}: {one_line(line)}"
+        requirement = as_requirement(line)
+        if requirement and self._excludes_target(requirement):
+            found.obstacles.append(f"{subject} excludes {self._moving[requirement.name.lower()]}. Widen it.")
+            return
+        on_any_torch = self._resolve([line], with_torch=False)
+        if not on_any_torch.ok:
+            is_old = line in known_lines or not requirement or package_named(requirement.name)
+            sentences = found.unchecked if is_old else found.obstacles
+            sentences.append(f"{subject} does not resolve here on any torch: {_words(on_any_torch)}")
+            return
+        sentence = f"{subject} cannot be installed with torch {self.move.torch}."
+        if requirement and not requirement.url:
+            sentence += f" {self._remedy(requirement, on_any_torch)}"
+        found.obstacles.append(f"{sentence} uv says: {_words(self._resolve([line]))}")
+
+    def _remedy(self, requirement: Requirement, today: Finished) -> str:
+        name = requirement_name(str(requirement))
+        extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+        later = f"{name}{extras}>{_version_in(today, name) or 0}"
+        first = _version_in(self._resolve([later], lowest=name), name)
+        if not first:
+            return f"No later release of {name} fits."
+        return f"Its first release that fits is {first}: bump again with --with {name}=={first}."
+
+    def _resolve(self, lines: Sequence[str], *, with_torch: bool = True, lowest: str = "") -> Finished:
+        """With `lowest`, that package gets its oldest version that fits, whatever constrains it today."""
+        constraints = []
+        for line in self.wanted.lines:
+            name = requirement_name(line.removeprefix("-c "))
+            if line.startswith("-c ") and name and name != lowest:
+                constraints.append(_without_local_tag(line[3:]) if package_named(name) else line[3:])
+        files = {"--constraints": constraints, "--overrides": list(self.wanted.overrides)}
+        if with_torch:
+            lines = [*lines, f"torch=={self.move.torch}"]
+            constraints += [f"{name}=={version}" for name, version in self.move.companions.items()]
+        else:
+            files["--excludes"] = list(self._moving)
+        arguments = ["pip", "compile", str(self._file("requirements", [*self._indexes(), *lines]))]
+        for option, contents in files.items():
+            if contents:  # as a URI: uv splits the value at spaces
+                arguments += [option, self._file(option.lstrip("-"), contents).as_uri()]
+        if lowest:
+            arguments.append("--resolution=lowest-direct")
+        if self.move.channel == "nightly" or "--pre" in self.wanted.lines:
+            arguments.append("--prerelease=allow")
+        if any(line.startswith("file:") for line in lines):
+            arguments.append("--refresh")  # uv does not see a change in a file that setup.py reads
+        finished = self.uv.attempt([*arguments, *self._options()])
+        self._raise_on_outage(finished)
+        return finished
+
+    def _options(self) -> list[str]:
+        return [
+            *("--no-header", "--no-annotate", "--no-sources"),
+            "--index-strategy=unsafe-best-match",  # as pip does: any index may serve any package
+            f"--index-url={self.uv.reader.access.pypi}",
+            f"--python={sys.executable}",
+            f"--python-version={self.target.full_python}",
+            f"--python-platform={SYSTEMS[self.target.system].uv_platform}",
+        ]
+
+    def _indexes(self) -> list[str]:
+        """The set's own, beside PyPI and the channel whose wheels were tested."""
+        access = self.uv.reader.access
+        lines = []
+        if self.move.channel != "pypi":
+            lines.append(f"--extra-index-url {access.index_url(self.move.channel, self.target.accelerator)}")
+        for line in self.wanted.lines:
+            if line.startswith(_INDEX_OPTIONS):
+                lines.append(through_mirror(re.sub("^-i ", "--extra-index-url ", line), access.pytorch))
+        return list(dict.fromkeys(lines))
+
+    def _file(self, name: str, lines: Sequence[str]) -> Path:
+        path = self.scratch / f"{name}.txt"
+        path.write_text("\n".join(lines), "utf-8")
+        return path
+
+    def _raise_on_outage(self, finished: Finished) -> None:
+        """An index of the matrix that does not answer says nothing of the requirements."""
+        failed = re.search(r"Failed to fetch:? `?(\w+://[^\s`]+)", finished.tail)
+        access = self.uv.reader.access
+        indexes = (without_credentials(access.pypi), without_credentials(access.pytorch))
+        if not finished.ok and failed and without_credentials(failed[1]).startswith(indexes):
+            raise PinbumpError(
+                f"{self.wanted.name} cannot be resolved now: {_words(finished)} Nothing was written."
+            )
+
+
+def _without_local_tag(line: str) -> str:
+    return re.sub(r"(?<=\d)\+[\w.]+", "", line)
+
+
+def _version_in(resolved: Finished, name: str) -> str:
+    found = re.search(rf"(?m)^{re.escape(name)}==(\S+)", resolved.tail)
+    return Version(found[1]).public if found and resolved.ok else ""
+
+
+def _words(failure: Finished) -> str:
+    return one_line(uv_words(failure.tail), 500)
+
+
+def uv_words(output: str) -> str:
+    """uv's explanation, without its drawing and its hints."""
+    flat = " ".join(re.sub("[│├╰─▶×]", " ", output).split())  # noqa: RUF001
+    start = re.search(r"Because .*", flat) or re.search(r"(?:error: |Failed to ).*", flat)
+    return (start[0] if start else flat).partition(" hint: ")[0]
