@@ -38,6 +38,11 @@ def fill(index: Index) -> None:
                     index.add(channel, *files, accelerator=accelerator)
 
 
+def _cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def main() -> None:
     with Index() as index, tempfile.TemporaryDirectory() as folder:
         fill(index)
@@ -56,6 +61,7 @@ def main() -> None:
         }
         Path(folder, "matrix.yaml").write_text(json.dumps(matrix))
         seconds = []
+        cpu_before = _cpu_seconds()
         for number in range(RUNS):
             index.requests.clear()
             cold = os.environ | {"PINBUMP_CACHE_DIR": f"{folder}/cache-{number}"}
@@ -69,6 +75,7 @@ def main() -> None:
         print(f"most fetches of one page: {max(pages.values())}")
         spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
         print(f"median {statistics.median(seconds):.2f} s ({spread}, {RUNS} runs)")
+        print(f"{(_cpu_seconds() - cpu_before) / RUNS:.2f} CPU seconds a run")
 
 
 if __name__ == "__main__":
