@@ -1,4 +1,5 @@
 import base64
+import hashlib
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -49,9 +50,19 @@ class Index:
             more = attributes
             if metadata and wheel.metadata:
                 (host or self).files[f"{path}.metadata"] = wheel.metadata
-                more += ' data-core-metadata="true"'
+                digest = f"sha256={hashlib.sha256(wheel.metadata).hexdigest()}"
+                more += f' data-dist-info-metadata="{digest}" data-core-metadata="{digest}"'
             anchor = f'<a href="{href}" {more}>{wheel.filename}</a><br/>'
             self.pages.setdefault(f"{folder}/{wheel.name}/", {})[wheel.filename] = anchor
+
+    def unlist(self, channel, *wheels, accelerator="cpu"):
+        """As happens to a nightly after sixty newer ones: the link goes, and the file stays."""
+        for wheel in wheels:
+            del self.pages[f"{page_folder(channel, accelerator)}/{wheel.name}/"][wheel.filename]
+
+    def html(self, path):
+        lines = ["<!DOCTYPE html>", "<html>", "<body>", *self.pages[path].values(), "</body>", "</html>"]
+        return "\n".join([*lines, "<!--TIMESTAMP 1787351524-->"]).encode()
 
     def asked(self, pattern):
         return [path for path, _ in self.requests if re.search(pattern, path)]
@@ -93,8 +104,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.headers.get("User-Agent", "").startswith("Python-urllib"):
             return self.reply(403)
         if path in index.pages:
-            body = "\n".join(["<!DOCTYPE html><html><body>", *index.pages[path].values(), "</body></html>"])
-            return self.reply(200, body.encode(), Content_Type="text/html")
+            return self.reply(200, index.html(path), Content_Type="text/html")
         if path in index.files:
             return self._file(index.files[path], index.ranges)
         return self.reply(403 if path.startswith("/whl") else 404)

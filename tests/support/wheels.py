@@ -2,6 +2,7 @@ import base64
 import hashlib
 import io
 import sys
+import tarfile
 import zipfile
 from dataclasses import dataclass
 from functools import cache
@@ -134,3 +135,20 @@ def source_tree(name, build="", build_requires=(), requires=()):
 def sdist(name, **options):
     files = {f"{name}-1.0/{path}": text for path, text in source_tree(name, **options).items()}
     return WheelFile(name, f"{name}-1.0.zip", pack(files))
+
+
+def rocm_sdist(version, requires):
+    """Like AMD's `rocm`: a .tar.gz with no metadata file beside it, whose extras bring the libraries."""
+    metadata = ["Metadata-Version: 2.1", "Name: rocm", f"Version: {version}"]
+    metadata += [f"Requires-Dist: {requirement}" for requirement in requires]
+    files = source_tree("rocm", requires=requires, build_requires=["iniconfig"])
+    files["backend.py"] = BACKEND.replace("1.0.dist", f"{version}.dist").replace("-1.0-", f"-{version}-")
+    files["backend.py"] = files["backend.py"].replace('"Version: 1.0"', f'"Version: {version}"')
+    files["PKG-INFO"] = "\n".join(metadata) + "\n"
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for path, text in files.items():
+            member = tarfile.TarInfo(f"rocm-{version}/{path}")
+            member.size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return WheelFile("rocm", f"rocm-{version}.tar.gz", buffer.getvalue())

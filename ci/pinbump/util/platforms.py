@@ -53,8 +53,24 @@ def vendor_of(accelerator: str) -> str:
     return "cuda" if accelerator.startswith("cu") else accelerator
 
 
+def system_named(name: str) -> System:
+    """One of SYSTEMS, or else this machine: an Intel Mac or Windows on Arm, say, which no matrix can name."""
+    if name in SYSTEMS:
+        return SYSTEMS[name]
+    pattern = "|".join(map(re.escape, installable_platforms()))
+    return System(pattern, "", ("cpu",), platform.system(), sys.platform, platform.machine())
+
+
+@cache
+def installable_platforms() -> tuple[str, ...]:
+    """The platform tags of the wheels that this machine can install, by its C library or macOS version."""
+    from packaging import tags  # `nox -l` does not need it
+
+    return tuple(tags.platform_tags())
+
+
 def is_possible(accelerator: str, system: str) -> bool:
-    return system in SYSTEMS and vendor_of(accelerator) in SYSTEMS[system].vendors
+    return vendor_of(accelerator) in system_named(system).vendors
 
 
 def running_python() -> str:
@@ -96,7 +112,11 @@ def lacking_here(accelerator: str, system: str) -> str:
     if system and system != running_system():
         return f"this machine is {running_system()}, not {system}"
     vendor = vendor_of(accelerator)
-    return "" if has_device(vendor) else f"this machine has no {vendor.upper()} device"
+    if not has_device(vendor):
+        return f"this machine has no {vendor.upper()} device (if it has one, set PINBUMP_DEVICES={vendor})"
+    if not is_possible(accelerator, running_system()):
+        return f"PyTorch builds no {vendor.upper()} wheels for {running_system()}"
+    return ""
 
 
 def find_compiler(env: Mapping[str, str]) -> Path | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit, urlunsplit
+from urllib.request import url2pathname
 
 import platformdirs
 
@@ -17,6 +18,10 @@ from pinbump.util.errors import InputError
 from pinbump.util.pyproject import read_pyproject, read_toml, table_at
 from pinbump.util.text import Redactor
 
+NEEDS_INDEX_HTML = (
+    "uv reads a folder in place of PyPI only if each package's folder has an index.html. "
+    "Add those, or serve the folder with `python -m http.server`"
+)
 _CHANNEL_PATHS = {"release": "", "test": "/test", "nightly": "/nightly"}
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 
@@ -66,7 +71,16 @@ def find_access(indexes: Indexes, project: Path) -> Access:
         raise InputError(
             "an index or proxy setting of pip or uv is malformed. Check their variables and files."
         ) from None
+    if lacks_index_html(f"{access.pypi}/pytest"):  # every cell installs pytest
+        raise InputError(f"{access.pypi}/pytest: {NEEDS_INDEX_HTML}.")
     return access
+
+
+def lacks_index_html(url: str) -> bool:
+    if not url.startswith("file:"):
+        return False
+    folder = Path(url2pathname(urlsplit(url).path))
+    return folder.is_dir() and not (folder / "index.html").is_file()
 
 
 def _read_access(indexes: Indexes, project: Path, env: Mapping[str, str]) -> Access:
@@ -128,7 +142,9 @@ def _pip_settings(env: Mapping[str, str]) -> dict[str, str]:
         parser.read(files, encoding="utf-8-sig")
     except (configparser.Error, UnicodeError) as error:
         file = getattr(error, "source", "a pip configuration file")
-        raise InputError(f"{file} cannot be parsed, and it may name your mirror. Mend it.") from None
+        raise InputError(
+            f"{file} cannot be parsed, and it may name your mirror. Fix that file first."
+        ) from None
     settings = {
         key: value
         for section in ("global", "install")

@@ -6,8 +6,8 @@ from typing import Literal
 
 from pinbump.model.settings import Matrix
 from pinbump.wheels.http import Outage
-from pinbump.wheels.index_reader import IndexReader
-from pinbump.wheels.resolve import in_parallel, nightly_date
+from pinbump.wheels.index_reader import IndexReader, in_parallel
+from pinbump.wheels.nightlies import nightly_date
 from pinbump.wheels.targets import WheelTarget
 
 Built = Literal["all", "some", "none", "outage"]

@@ -14,12 +14,12 @@ from packaging.version import Version
 from pinbump.matrix.axes import exact_version
 from pinbump.model.cells import LATEST, Companion, Pin
 from pinbump.util.platforms import vendor_of
+from pinbump.wheels import nightlies
+from pinbump.wheels.dependencies import Dependencies, Member, MissingDependency
 from pinbump.wheels.index_reader import IndexReader
 from pinbump.wheels.pages import Link, link_to
-from pinbump.wheels.targets import WheelTarget, best_of, fits
+from pinbump.wheels.targets import WheelTarget, best_of, fits, pythons_with
 
-# torch's dependencies that PyPI lacks, or holds in another build.
-_CHANNEL_BOUND = re.compile(r"(pytorch-)?triton(-.+)?|rocm-sdk-.+")
 _CUDA_RUNTIMES = re.compile(r"cuda-toolkit|nvidia-cuda-runtime(-cu\d+)?")
 # Companions are searched from the newest down. These end the search, as metadata costs a request each.
 _TOO_OLD_LIMIT = 5
@@ -32,6 +32,8 @@ class Lacking(Exception):
 
 @dataclass(frozen=True)
 class Wheel:
+    """A file of the family. A dependency that its channel has only as an sdist is one too."""
+
     name: str
     version: str
     url: str
@@ -40,6 +42,9 @@ class Wheel:
     has_metadata: bool = False
     companion: bool = False
     declares_torch: bool = True
+    extras: tuple[str, ...] = ()
+    tags: str = ""
+    listed: bool = True
 
 
 def wanted_versions(wanted: str, channel: str, builds: Mapping[Version, Link]) -> list[Version]:
@@ -56,7 +61,9 @@ def wanted_versions(wanted: str, channel: str, builds: Mapping[Version, Link]) -
         candidate = channel == "test" and not version.is_devrelease
         return specifiers.contains(version, prereleases=candidate or bool(specifiers.prereleases))
 
-    return [version for version, link in builds.items() if not link.yanked and takes(version)]
+    return [
+        version for version, link in builds.items() if not (link.yanked or link.obsolete) and takes(version)
+    ]
 
 
 @dataclass(frozen=True)
@@ -71,45 +78,76 @@ class Family:
     def wheels(self, version: Version | None, preferred: Mapping[str, str]) -> tuple[Wheel, ...]:
         """`preferred` holds the baseline's versions, which companions keep where they can."""
         torch = self._torch(version)
-        chosen = [(torch, "" if self.pin.wheel else self.pin.channel)]
-        chosen += [self._companion(companion, torch.version, preferred) for companion in self.pin.companions]
-        for link, channel in chosen:  # grows as it goes
-            if channel != "pypi" and (channel or self.pin.channel != "pypi"):
-                taken = {link.name for link, _ in chosen}
-                chosen += self._channel_bound(link, channel or self.pin.channel, taken)
-        companions = {companion.name for companion in self.pin.companions}
-        return tuple(
-            Wheel(
-                link.name,
-                str(link.version),
-                link.url,
-                link.sha256,
-                channel,
-                link.has_metadata,
-                companion=link.name in companions,
-                declares_torch=link.name not in companions or self._torch_wanted_by(link) is not None,
-            )
-            for link, channel in chosen
+        members = [Member(torch, "" if self.pin.wheel else self.pin.channel)]
+        members += [self._companion(companion, torch, preferred) for companion in self.pin.companions]
+        try:
+            members = Dependencies(self.reader, self.target, self.pin.channel).add_to(members)
+        except MissingDependency as missing:
+            name = canonicalize_name(missing.requirement.name)
+            absent = self._absent(f"{name}{missing.requirement.specifier}", missing.channel, name)
+            parent = missing.needed_by
+            raise Lacking(f"{absent}, which {parent.name} {parent.version.public} needs") from None
+        return tuple(map(self._as_wheel, members))
+
+    def _as_wheel(self, member: Member) -> Wheel:
+        link = member.link
+        is_companion = any(companion.name == link.name for companion in self.pin.companions)
+        return Wheel(
+            link.name,
+            str(link.version),
+            link.url,
+            link.sha256,
+            member.channel,
+            link.has_metadata,
+            companion=is_companion,
+            declares_torch=not is_companion or self._torch_wanted_by(link) is not None,
+            extras=tuple(sorted(member.extras)),
+            tags=link.tags,
+            listed=link.listed,
         )
 
     def _torch(self, version: Version | None) -> Link:
         if self.pin.wheel:
             return self._local("torch", self.pin.wheel)
-        link = self.reader.builds(self.pin.channel, "torch", self.target).get(version) if version else None
+        channel = self.pin.channel
+        link = self._builds(channel, "torch", self.pin.torch).get(version) if version else None
         if not link:
-            raise Lacking(self._absent(f"torch {version or self.pin.torch}", self.pin.channel, "torch"))
-        if self.pin.channel == "pypi" and self.target.accelerator != "cpu":
+            absent = self._absent(f"torch {version or self.pin.torch}", channel, "torch")
+            raise Lacking(absent + self._what_there_is(channel, "torch", str(version or self.pin.torch)))
+        if channel == "pypi" and self.target.accelerator != "cpu":
             self._check_pypi_build(link)
         return link
 
+    def _builds(self, channel: str, name: str, wanted: str) -> Mapping[Version, Link]:
+        """What the page lists, and the wanted nightly if it is only too old for that."""
+        builds = self.reader.builds(channel, name, self.target)
+        exact = exact_version(wanted)
+        if channel != "nightly" or not exact or exact in builds:
+            return builds
+        expired = nightlies.find_expired(self.reader, name, exact, self.target)
+        return {**builds, exact: expired} if expired else builds
+
     def _absent(self, what: str, channel: str, name: str) -> str:
         page = self.reader.page(channel, self.target.accelerator, name)
-        answer = (
-            f" (HTTP {page.missing_status}: no such page, or no right to read it)"
-            if page.missing_status
-            else ""
-        )
-        return f"no {what} wheel for {self.target} at {page.url}{answer}"
+        absent = f"no {what} wheel for {self.target} at {page.url}"
+        if page.missing_status:
+            return f"{absent} (HTTP {page.missing_status}: no such page, or no right to read it)"
+        return absent
+
+    def _what_there_is(self, channel: str, name: str, wanted: str) -> str:
+        """A hint to follow `_absent`, if the page gives one."""
+        page = self.reader.page(channel, self.target.accelerator, name)
+        exact = exact_version(wanted)
+        if channel == "nightly" and exact and nightlies.has_expired(exact, page):
+            return (
+                "; it is older than the nightlies that the index lists, and is not at its old address. "
+                "Pin a listed one (`pinbump bump VERSION --no-validate --write` moves the project's pin), "
+                "or repeat an earlier run with --from"
+            )
+        listed = {link.public: link for link in page.links}
+        versions = wanted_versions(wanted, channel, listed)
+        pythons = pythons_with(page, channel, self.target, max(versions)) if versions else []
+        return f"; {max(versions)} is built for Python {', '.join(pythons)}" if pythons else ""
 
     def _check_pypi_build(self, torch: Link) -> None:
         runtimes = (r for r in self._needs(torch) if _CUDA_RUNTIMES.fullmatch(canonicalize_name(r.name)))
@@ -126,9 +164,8 @@ class Family:
         path = self.project / Path(pattern).expanduser()
         matches = glob.glob(str(Path(pattern).expanduser()), root_dir=self.project)  # noqa: PTH207
         files = [path] if path.is_file() else [self.project / match for match in matches]
-        links = [
-            link for file in files if (link := link_to(file.resolve().as_uri(), "", {})) and link.name == name
-        ]
+        found = [link_to(file.resolve().as_uri(), "", {}) for file in files]
+        links = [link for link in found if link and link.tags and link.name == name]
         if not (fitting := [link for link in links if fits(link, self.target)]):
             raise Lacking(f"no {name} wheel for {self.target} at {pattern}")
         if len(versions := {str(link.version) for link in fitting}) > 1:
@@ -136,9 +173,7 @@ class Family:
         return best_of(fitting, self.target)
 
     def _needs(self, link: Link) -> list[Requirement]:
-        return list(
-            filter(self.target.needs, self.reader.requirements(link.url, link.sha256, link.has_metadata))
-        )
+        return self.target.needed(self.reader.requirements_of(link))
 
     def _torch_wanted_by(self, link: Link) -> SpecifierSet | None:
         ranges = [
@@ -148,23 +183,31 @@ class Family:
         ]
         return SpecifierSet(",".join(ranges)) if ranges else None
 
-    def _companion(
-        self, companion: Companion, torch: Version, preferred: Mapping[str, str]
-    ) -> tuple[Link, str]:
+    def _companion(self, companion: Companion, torch: Link, preferred: Mapping[str, str]) -> Member:
+        name = companion.name
         if companion.wheel:
-            return self._local(companion.name, companion.wheel), ""
+            return Member(self._local(name, companion.wheel), "")
         channel = companion.channel or self.pin.channel
-        builds = self.reader.builds(channel, companion.name, self.target)
+        builds = self._builds(channel, name, companion.version)
         versions = wanted_versions(companion.version, channel, builds)
         if not versions:
-            what = companion.name if companion.version == LATEST else f"{companion.name} {companion.version}"
-            raise Lacking(self._absent(what, channel, companion.name))
-        if (kept := preferred.get(companion.name)) and (public := Version(Version(kept).public)) in versions:
-            wants = self._torch_wanted_by(builds[public])
-            if wants is None or wants.contains(torch, prereleases=True):
-                return builds[public], channel
-        if link := self._newest_that_fits((builds[version] for version in versions), torch):
-            return link, channel
+            what = name if companion.version == LATEST else f"{name} {companion.version}"
+            hint = self._what_there_is(channel, name, companion.version)
+            raise Lacking(self._absent(what, channel, name) + hint)
+        kept = Version(Version(preferred[name]).public) if name in preferred else None
+        if kept and kept in versions:
+            wants = self._torch_wanted_by(builds[kept])
+            if wants is None or wants.contains(torch.version, prereleases=True):
+                return Member(builds[kept], channel)
+        link = self._newest_that_fits((builds[version] for version in versions), torch.version)
+        if not link and channel == "nightly":
+            # The companions of an old nightly have left the page too.
+            beside = nightlies.expired_beside(self.reader, name, torch.version, self.target)
+            expired = {each.public: each for each in beside}
+            versions_there = wanted_versions(companion.version, channel, expired)
+            link = self._newest_that_fits((expired[version] for version in versions_there), torch.version)
+        if link:
+            return Member(link, channel)
         newest = builds[versions[0]]
         raise Lacking(
             f"no {companion.name} for {self.target} at {newest.page} fits torch {torch.public}: "
@@ -187,27 +230,6 @@ class Family:
             if too_old >= (1 if silent else _TOO_OLD_LIMIT) or len(silent) >= _SILENT_LIMIT:
                 break
         return silent[0] if silent else None
-
-    def _channel_bound(self, link: Link, channel: str, taken: set[str]) -> list[tuple[Link, str]]:
-        found = []
-        for requirement in self._needs(link):
-            name = canonicalize_name(requirement.name)
-            only_there = bool(re.fullmatch(r"==[^,]*(\+|\.dev)[^,]*", str(requirement.specifier)))
-            if name in taken or not (only_there or _CHANNEL_BOUND.fullmatch(name)):
-                continue
-            page = self.reader.page(channel, self.target.accelerator, name)
-            links = [each for each in page.links if fits(each, self.target)]
-            if versions := list(requirement.specifier.filter(each.version for each in links)):
-                # "==3.7.0" also admits the 3.7.0+git… of a nightly, which is another build.
-                version = max(versions, key=lambda v: (only_there or not v.local, v))
-                found.append(
-                    (best_of([each for each in links if each.version == version], self.target), channel)
-                )
-                taken.add(name)
-            elif only_there:
-                absent = self._absent(f"{name}{requirement.specifier}", channel, name)
-                raise Lacking(f"{absent}, which {link.name} {link.version.public} needs")
-        return found
 
 
 def _is_exact(specifiers: SpecifierSet) -> bool:

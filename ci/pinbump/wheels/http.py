@@ -87,6 +87,12 @@ class Http:
                         raise Outage(url, self._explain(error)) from error
         return Reply(response.status_code, without_credentials(response.url), response.headers)
 
+    def exists(self, url: str) -> bool:
+        if url.startswith("file:"):
+            return path_of(url).is_file()
+        with self._open(url, {"Range": "bytes=0-0"}) as response:
+            return response.ok
+
     def _open(self, url: str, headers: Mapping[str, str]) -> requests.Response:
         parts = urlsplit(url)
         trusted = {re.sub(r"^\w+://", "", host) for host in self._access.trusted_hosts}
@@ -145,7 +151,8 @@ def _read_local(url: str, write: Callable[[bytes], object]) -> Reply:
         path /= "index.html"
     try:
         if path.is_dir():
-            write("".join(f'<a href="{escape(quote(file.name))}">' for file in path.iterdir()).encode())
+            anchors = "".join(f'<a href="{escape(quote(file.name))}"></a>' for file in path.iterdir())
+            write(f"<html>{anchors}</html>".encode())
         else:
             with path.open("rb") as file:
                 while chunk := file.read(1 << 20):

@@ -2,30 +2,43 @@
 
 import contextlib
 import email
+import hashlib
 import io
 import re
+import tarfile
 import tempfile
 import threading
 import zipfile
 import zlib
 from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any, TypeVar, cast
+from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
 from pinbump.util import storage
 from pinbump.util.text import without_credentials
-from pinbump.wheels.access import Access
-from pinbump.wheels.http import Http, Outage, Reply, file_sha256, path_of
-from pinbump.wheels.pages import Link, Page, parse_page
+from pinbump.wheels.access import NEEDS_INDEX_HTML, Access, lacks_index_html
+from pinbump.wheels.http import CONNECTIONS, Http, Outage, Reply, file_sha256, path_of
+from pinbump.wheels.pages import CutShort, Link, Page, is_wheel_url, parse_page
 from pinbump.wheels.targets import WheelTarget, builds
 
 T = TypeVar("T")
+R = TypeVar("R")
 _ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.9", "Cache-Control": "max-age=0"}
 _RAW = {"Accept-Encoding": "identity"}
 _BLOCK = 1 << 18
+_PAGE_TRIES = 2
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    pool = ThreadPoolExecutor(CONNECTIONS)
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 class IndexReader:
@@ -50,29 +63,46 @@ class IndexReader:
 
     def page(self, channel: str, accelerator: str, name: str) -> Page:
         url = without_credentials(f"{self.access.index_url(channel, accelerator)}/{name}/")
+        if channel == "pypi" and lacks_index_html(url):
+            raise Outage(url, NEEDS_INDEX_HTML)
         return self._once(url, lambda: self._fetch_page(url, name))
 
     def _fetch_page(self, url: str, name: str) -> Page:
-        reply = self.http.get(url, _ACCEPT)
-        if reply.missing:
-            return Page(url, missing_status=reply.status)
-        try:
-            return parse_page(reply.body, reply.url, name, reply.headers.get("Content-Type", ""))
-        except ValueError as error:
-            raise Outage(url, "the answer is not a project page") from error
+        for _ in range(_PAGE_TRIES):
+            reply = self.http.get(url, _ACCEPT)
+            if reply.missing:
+                return Page(url, missing_status=reply.status)
+            try:
+                return parse_page(reply.body, reply.url, name, reply.headers.get("Content-Type", ""))
+            except CutShort:
+                continue
+            except ValueError as error:
+                raise Outage(url, "the answer is not a project page") from error
+        raise Outage(url, "the page is cut short: it ends before </html>")
+
+    def exists(self, url: str) -> bool:
+        return self._once(("exists", url), lambda: self.http.exists(url))
 
     def builds(self, channel: str, name: str, target: WheelTarget) -> dict[Version, Link]:
         page = self.page(channel, target.accelerator, name)
         return self._once((channel, name, target), lambda: builds(page, channel, target))
 
-    def requirements(self, url: str, sha256: str, has_metadata: bool) -> tuple[Requirement, ...]:
-        """What a wheel requires. Its hash, where the index gives one, lets the answer be kept on disk."""
+    def requirements_of(self, link: Link) -> tuple[Requirement, ...]:
+        return self.requirements(link.url, link.sha256, link.has_metadata, link.metadata_sha256)
+
+    def requirements(
+        self, url: str, sha256: str, has_metadata: bool, metadata_sha256: str = ""
+    ) -> tuple[Requirement, ...]:
+        """What a wheel or sdist requires. Where the index gives its hash, the answer is kept on disk."""
 
         def read() -> tuple[Requirement, ...]:
             kept = storage.cache_folder() / "metadata" / sha256
             if sha256 and kept.is_file():
                 return parse_requirements(kept.read_text("utf-8").splitlines())
-            lines = email.message_from_bytes(self._metadata(url, has_metadata)).get_all("Requires-Dist", [])
+            metadata = self._metadata_file(url, metadata_sha256) if has_metadata else b""
+            lines = email.message_from_bytes(metadata or self._metadata_inside(url)).get_all(
+                "Requires-Dist", []
+            )
             requirements = parse_requirements(map(str, lines))
             if sha256:
                 storage.write_text(kept, "\n".join(map(str, requirements)))
@@ -80,21 +110,30 @@ class IndexReader:
 
         return self._once(("metadata", url), read)
 
-    def _metadata(self, url: str, has_metadata: bool) -> bytes:
-        if has_metadata and not (reply := self.http.get(f"{url}.metadata")).missing:
-            if not re.search(rb"(?mi)^Name:", reply.body):
-                raise Outage(reply.url, "the answer is not a metadata file")
-            return reply.body
-        try:
-            with self._open_wheel(url) as file, zipfile.ZipFile(file) as wheel:
-                return wheel.read(
-                    next(n for n in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
-                )
-        except (zipfile.BadZipFile, zlib.error, StopIteration, OSError) as error:
-            raise Outage(url, "wrong bytes: the file is not a wheel") from error
+    def _metadata_file(self, url: str, sha256: str) -> bytes:
+        """Empty if the file is missing, or is not the one that the page promised: cut short, say."""
+        reply = self.http.get(f"{url}.metadata")
+        if reply.missing or sha256 not in ("", hashlib.sha256(reply.body).hexdigest()):
+            return b""
+        if not re.search(rb"(?mi)^Name:", reply.body):
+            raise Outage(reply.url, "the answer is not a metadata file")
+        return reply.body
 
-    def _open_wheel(self, url: str) -> IO[bytes]:
-        """A wheel for reading a few parts of. It is downloaded only from a server without ranges."""
+    def _metadata_inside(self, url: str) -> bytes:
+        is_wheel = is_wheel_url(url)
+        wanted = re.compile(r"[^/]+\.dist-info/METADATA" if is_wheel else r"[^/]+/PKG-INFO")
+        try:
+            with self._open_archive(url) as file:
+                if urlsplit(url).path.endswith(".tar.gz"):
+                    return _read_from_tar(file, wanted)
+                with zipfile.ZipFile(file) as archive:
+                    return archive.read(next(filter(wanted.fullmatch, archive.namelist())))
+        except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, StopIteration, OSError) as error:
+            kind = "a wheel" if is_wheel else "an sdist"
+            raise Outage(url, f"wrong bytes: the file is not {kind}") from error
+
+    def _open_archive(self, url: str) -> IO[bytes]:
+        """A file for reading a few parts of. It is downloaded only from a server without ranges."""
         if url.startswith("file:"):
             return path_of(url).open("rb")
         with contextlib.ExitStack() as stack:
@@ -122,13 +161,22 @@ class IndexReader:
             reply = _present(self.http.download(url, file, _RAW | ({"If-None-Match": etag} if etag else {})))
             if reply.status == 304:
                 return known
-            if not zipfile.is_zipfile(file) and url.endswith(".whl"):
+            if not zipfile.is_zipfile(file) and is_wheel_url(url):
                 raise Outage(url, "wrong bytes: the file is not a wheel")
             file.seek(0)
             digest = file_sha256(file)
         if (etag := reply.headers.get("ETag", "")).startswith('"'):
             storage.write_text(memo, f"{etag} {digest}")
         return digest
+
+
+def _read_from_tar(file: IO[bytes], wanted: re.Pattern[str]) -> bytes:
+    file.seek(0)
+    with tarfile.open(fileobj=file) as archive:
+        for member in archive:
+            if member.isfile() and wanted.fullmatch(member.name):
+                return cast(IO[bytes], archive.extractfile(member)).read()
+    raise tarfile.ReadError("no metadata")
 
 
 def _present(reply: Reply) -> Reply:

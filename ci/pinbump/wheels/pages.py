@@ -1,11 +1,14 @@
-"""Project pages of a simple index, in HTML or JSON, as wheels."""
+"""Project pages of a simple index, in HTML or JSON, as links to wheels and sdists.
+
+pypi-simple reads both. It is imported late, since most commands read no page and it is slow to import.
+"""
 
 import json
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from html.parser import HTMLParser
-from urllib.parse import unquote, urldefrag, urljoin
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -13,15 +16,18 @@ from packaging.version import InvalidVersion, Version
 from pinbump.util.text import without_credentials
 
 _WHEEL_NAME = re.compile(r"([^-]+)-([^-]+)(?:-(\d+)[^-]*)?-([^-]+-[^-]+-[^-]+)\.whl")
+_SDIST_NAME = re.compile(r"(.+)-([^-]+)\.(?:tar\.gz|zip)")
+_SHA256 = re.compile(r"sha256=[0-9a-fA-F]{64}")
+_Anchor = tuple[str, Mapping[str, object]]  # an address, and the attributes that go with it in HTML
 
 
 @dataclass(frozen=True, slots=True)
 class Link:
-    """A wheel as a page lists it."""
+    """A file as a page lists it."""
 
     name: str
     version: Version
-    tags: str
+    tags: str  # empty for an sdist
     build: int
     page: str
     href: str
@@ -29,6 +35,14 @@ class Link:
     requires_python: str = ""
     yanked: bool = False
     has_metadata: bool = False
+    metadata_sha256: str = ""
+    obsolete: bool = False  # like a yanked file, it is taken only if it is asked for exactly
+    listed: bool = True
+
+    @property
+    def public(self) -> Version:
+        """The version without its local tag."""
+        return _public(self.version)
 
     @property
     def url(self) -> str:
@@ -38,8 +52,13 @@ class Link:
 @dataclass(frozen=True)
 class Page:
     url: str
-    links: tuple[Link, ...] = ()
+    links: tuple[Link, ...] = ()  # to wheels
+    sdists: tuple[Link, ...] = ()
     missing_status: int = 0
+
+
+class CutShort(ValueError):
+    """The page stops before its end. Pages list old versions first, so `latest` would be an old one."""
 
 
 @cache
@@ -50,64 +69,94 @@ def _version(text: str) -> Version | None:
         return None
 
 
-def link_to(href: str, page: str, attributes: dict[str, str | None]) -> Link | None:
-    """The wheel behind an anchor, or None for anything else."""
+@cache
+def _public(version: Version) -> Version:
+    return Version(version.public)
+
+
+def is_wheel_url(url: str) -> bool:
+    return urlsplit(url).path.endswith(".whl")
+
+
+def link_to(href: str, page: str, attributes: Mapping[str, object]) -> Link | None:
+    """The wheel or sdist behind an anchor, or None for anything else."""
     path, _, fragment = href.partition("#")
-    found = _WHEEL_NAME.fullmatch(unquote(path.partition("?")[0].rpartition("/")[2]))
-    if not found or not (version := _version(found[2])):
+    filename = unquote(path.partition("?")[0].rpartition("/")[2])
+    wheel = _WHEEL_NAME.fullmatch(filename)
+    found = wheel or _SDIST_NAME.fullmatch(filename)
+    version = _version(found[2]) if found else None
+    if not found or not version:
         return None
     metadata = attributes.get("data-core-metadata", attributes.get("data-dist-info-metadata", "false"))
     return Link(
         name=canonicalize_name(found[1]),
         version=version,
-        tags=found[4],
-        build=int(found[3] or 0),
+        tags=wheel[4] if wheel else "",
+        build=int(wheel[3] or 0) if wheel else 0,
         page=page,
         href=href,
-        sha256=fragment[7:].lower() if re.fullmatch(r"sha256=[0-9a-fA-F]{64}", fragment) else "",
-        requires_python=attributes.get("data-requires-python") or "",
+        sha256=_sha256_in(fragment),
+        requires_python=str(attributes.get("data-requires-python", "")),
         yanked="data-yanked" in attributes,
         has_metadata=metadata != "false",
+        metadata_sha256=_sha256_in(str(metadata)),
     )
 
 
-class _Anchors(HTMLParser):
-    def __init__(self, url: str) -> None:
-        super().__init__()
-        self.base = url
-        self.found: list[dict[str, str | None]] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a":
-            self.found.append(dict(attrs))
-        elif tag == "base":
-            self.base = urljoin(self.base, dict(attrs).get("href") or "")
+def _sha256_in(text: str) -> str:
+    return text.removeprefix("sha256=").lower() if _SHA256.fullmatch(text) else ""
 
 
-def _json_anchors(body: bytes) -> list[dict[str, str | None]]:
-    try:
-        return [
-            {
-                "href": f"{file['url'].partition('#')[0]}#sha256={file.get('hashes', {}).get('sha256', '')}",
-                "data-requires-python": str(file.get("requires-python") or ""),
-                "data-core-metadata": "true" if file.get("core-metadata") else "false",
-                **({"data-yanked": ""} if file.get("yanked") else {}),
-            }
-            for file in json.loads(body)["files"]
-        ]
-    except (KeyError, TypeError, AttributeError) as error:
-        raise ValueError("not a project page") from error
+def _is_whole(html: str) -> bool:
+    """A proxy or a half-written mirror can cut a page and still give its length correctly."""
+    html = html.lower()
+    if "</html" in html or "</body" in html:
+        return True
+    if "<html" in html or "<body" in html:
+        return False
+    # A bare list of links has no end to look for, so only a broken tag shows.
+    return "<a" in html and html.rfind("<") < html.rfind(">")
+
+
+def _html_anchors(body: bytes) -> Iterator[_Anchor]:
+    from pypi_simple import parse_links_stream  # four times as quick as its ProjectPage.from_html
+
+    html = body.decode("utf-8", "replace")
+    if not _is_whole(html):
+        raise CutShort
+    for anchor in parse_links_stream([html]):
+        yield anchor.url, anchor.attrs
+
+
+def _json_anchors(body: bytes, name: str) -> Iterator[_Anchor]:
+    from pypi_simple import ProjectPage
+
+    document = {"name": name, "meta": {"api-version": "1.0"}, **json.loads(body)}
+    for file in ProjectPage.from_json_data(document).packages:
+        attributes = {"data-requires-python": file.requires_python or ""}
+        if file.has_metadata:
+            attributes["data-core-metadata"] = f"sha256={(file.metadata_digests or {}).get('sha256', '')}"
+        if file.is_yanked:
+            attributes["data-yanked"] = ""
+        yield f"{file.url.partition('#')[0]}#sha256={file.digests.get('sha256', '')}", attributes
 
 
 def parse_page(body: bytes, url: str, name: str, content_type: str = "") -> Page:
     """Raises ValueError for what is no project page."""
-    parser = _Anchors(url)
-    if "json" in content_type:
-        parser.found = _json_anchors(body)
-    else:
-        try:
-            parser.feed(body.decode("utf-8", "replace"))
-        except AssertionError as error:  # html.parser's answer to a stray `<![`
-            raise ValueError("not a project page") from error
-    links = (link_to(anchor.get("href") or "", parser.base, anchor) for anchor in parser.found)
-    return Page(url, tuple(link for link in links if link and link.name == name))
+    from pypi_simple import UnsupportedRepoVersionError
+
+    try:
+        anchors = list(_json_anchors(body, name) if "json" in content_type else _html_anchors(body))
+    except (AssertionError, TypeError, UnsupportedRepoVersionError) as error:
+        # The first is html.parser's answer to a stray `<![`.
+        raise ValueError("not a project page") from error
+    wheels, sdists = [], []
+    for href, attributes in anchors:
+        link = link_to(href, url, attributes)
+        if not link or link.name != name:
+            continue
+        if link.tags:
+            wheels.append(link)
+        else:
+            sdists.append(link)
+    return Page(url, tuple(wheels), tuple(sdists))

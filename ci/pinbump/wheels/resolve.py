@@ -3,24 +3,22 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime
-from typing import TypeVar
+from datetime import date
 
 from packaging.version import Version
 
 from pinbump.matrix.axes import exact_version
 from pinbump.model.cells import CHANNELS, LATEST, Cell, Pin
 from pinbump.model.settings import Matrix
+from pinbump.util.platforms import installable_platforms, lacking_here
 from pinbump.wheels.family import Family, Lacking, Wheel, wanted_versions
-from pinbump.wheels.http import CONNECTIONS, Outage
-from pinbump.wheels.index_reader import IndexReader
-from pinbump.wheels.targets import WheelTarget
+from pinbump.wheels.http import Outage
+from pinbump.wheels.index_reader import IndexReader, in_parallel
+from pinbump.wheels.nightlies import nightly_date
+from pinbump.wheels.targets import WheelTarget, installs_here
 
-T = TypeVar("T")
-R = TypeVar("R")
 STALE_DAYS = 3
 _NEIGHBOURS_TRIED = 8
 
@@ -60,21 +58,6 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
 
 
-def nightly_date(version: Version) -> date | None:
-    try:
-        return datetime.strptime(str(version.dev), "%Y%m%d").date() if len(str(version.dev)) == 8 else None
-    except ValueError:
-        return None
-
-
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    pool = ThreadPoolExecutor(CONNECTIONS)
-    try:
-        return list(pool.map(work, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
 def resolve(
     matrix: Matrix, reader: IndexReader, today: date, selected: Collection[str] | None = None
 ) -> Plan:
@@ -90,6 +73,21 @@ def resolve(
     for cells in wanted:
         resolver.resolve_pin(cells)
     return resolver.plan
+
+
+def _refusal_of_this_machine(cell: Cell, answer: Resolved) -> Unavailable | None:
+    if lacking_here(cell.accelerator, cell.os):
+        return None  # it is meant for another machine, of which nothing is known
+    for wheel in answer.wheels:
+        if not installs_here(wheel.tags):
+            needs = wheel.tags.rpartition("-")[2]
+            # linux_x86_64 comes first, and says nothing of the C library.
+            has = min(installable_platforms(), key=lambda tag: tag.startswith("linux_"))
+            return Unavailable(
+                f"this machine cannot install {wheel.name} {wheel.version}: the wheel needs {needs}, "
+                f"and the machine offers {has}. Use a newer system or a container"
+            )
+    return None
 
 
 @dataclass
@@ -121,7 +119,21 @@ class _Resolver:
                 answers = self._with_alternatives(cells, exact, answers)
         else:
             answers = self._newest_complete(cells)
-        self.plan.cells.update(zip((cell.id for cell in cells), answers, strict=True))
+        for cell, answer in zip(cells, answers, strict=True):
+            if isinstance(answer, Resolved):
+                self._warn_if_unlisted(answer)
+                # Only now, so that an old machine does not settle for an older `latest`.
+                answer = _refusal_of_this_machine(cell, answer) or answer
+            self.plan.cells[cell.id] = answer
+
+    def _warn_if_unlisted(self, answer: Resolved) -> None:
+        for wheel in answer.wheels:
+            warning = (
+                f"{wheel.name} {Version(wheel.version).public} is too old for the index to list, and was "
+                "found at its old address. Move the pin before the file is removed"
+            )
+            if not wheel.listed and warning not in self.plan.warnings:
+                self.plan.warnings.append(warning)
 
     def _try(self, cells: Sequence[Cell], version: Version | None) -> list[Resolved | Unavailable]:
         return in_parallel(lambda cell: self._try_cell(cell, version), cells)
@@ -184,10 +196,8 @@ class _Resolver:
             self.reader.page(pin.channel, accelerator, "torch")
             for accelerator in {c.accelerator for c in cells}
         )
-        links = {link.version: link for page in pages for link in page.links}
-        return set(
-            wanted_versions(pin.torch, pin.channel, {Version(v.public): link for v, link in links.items()})
-        )
+        links = {link.public: link for page in pages for link in page.links}
+        return set(wanted_versions(pin.torch, pin.channel, links))
 
     def _warn_if_stale(self, pin: Pin, version: Version) -> None:
         built = nightly_date(version)

@@ -1,8 +1,10 @@
 """Which wheels and requirements apply to a cell, worked out without being on its machine."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from functools import cache
+from urllib.parse import urlsplit
 
 from packaging import tags
 from packaging.requirements import Requirement
@@ -10,7 +12,13 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from pinbump.model.cells import Cell
-from pinbump.util.platforms import DEFAULT_SYSTEM, SYSTEMS, is_possible, running_system
+from pinbump.util.platforms import (
+    DEFAULT_SYSTEM,
+    installable_platforms,
+    is_possible,
+    running_system,
+    system_named,
+)
 from pinbump.wheels.pages import Link, Page
 
 
@@ -34,7 +42,7 @@ class WheelTarget:
         return f"{self.python.rstrip('t')}.99"
 
     def needs(self, requirement: Requirement, extra: str = "") -> bool:
-        system = SYSTEMS[self.system]
+        system = system_named(self.system)
         environment = {
             "extra": extra,
             "implementation_name": "cpython",
@@ -47,6 +55,18 @@ class WheelTarget:
             "sys_platform": system.sys_platform,
         }
         return requirement.marker is None or requirement.marker.evaluate(environment)
+
+    def needed(self, requirements: Iterable[Requirement], extras: Collection[str] = ()) -> list[Requirement]:
+        """Those of a package's requirements that apply here, when it is installed with these extras."""
+        needed = []
+        for requirement in requirements:
+            if self.needs(requirement):
+                needed.append(requirement)
+            elif any(self.needs(requirement, extra) for extra in extras):
+                plain = Requirement(str(requirement))
+                plain.marker = None  # outside its package, `extra == ...` is never true
+                needed.append(plain)
+        return needed
 
 
 @cache
@@ -61,6 +81,12 @@ def _interpreter_ranks(python: str) -> dict[tuple[str, str], int]:
 
 
 @cache
+def _is_for_system(wheel_tags: str, system: str) -> bool:
+    pattern = system_named(system).wheel_platform
+    return any(re.fullmatch(pattern, tag.platform) for tag in tags.parse_tag(wheel_tags))
+
+
+@cache
 def _rank(wheel_tags: str, python: str, system: str) -> tuple[int, ...] | None:
     """Higher for the wheel that an installer would prefer; None if it does not fit."""
     interpreters = _interpreter_ranks(python)
@@ -68,7 +94,7 @@ def _rank(wheel_tags: str, python: str, system: str) -> tuple[int, ...] | None:
         (interpreters[tag.interpreter, tag.abi], *_platform_rank(tag.platform))
         for tag in tags.parse_tag(wheel_tags)
         if (tag.interpreter, tag.abi) in interpreters
-        and (tag.platform == "any" or re.fullmatch(SYSTEMS[system].wheel_platform, tag.platform))
+        and (tag.platform == "any" or re.fullmatch(system_named(system).wheel_platform, tag.platform))
     ]
     return max(ranks, default=None)
 
@@ -88,33 +114,89 @@ def _admits(requires_python: str, python: str) -> bool:
 
 
 def fits(link: Link, target: WheelTarget) -> bool:
-    fitting_tags = _rank(link.tags, target.python, target.system) is not None
+    """An sdist fits any system."""
+    fitting_tags = not link.tags or _rank(link.tags, target.python, target.system) is not None
     return fitting_tags and _admits(link.requires_python, target.full_python)
 
 
+def installs_here(wheel_tags: str) -> bool:
+    """Whether this machine's C library or macOS is new enough for a wheel of its system."""
+    if not wheel_tags:
+        return True
+    return any(tag.platform in ("any", *installable_platforms()) for tag in tags.parse_tag(wheel_tags))
+
+
 def best_of(links: list[Link], target: WheelTarget) -> Link:
+    """Among the files of one version."""
+    links = [link for link in links if link.tags] or links
+    if len(links) > 1 and target.system == running_system():
+        links = [link for link in links if installs_here(link.tags)] or links
+    if len(links) == 1 or not links[0].tags:
+        return links[0]
     return max(links, key=lambda link: (_rank(link.tags, target.python, target.system) or (), link.build))
 
 
 def builds(page: Page, channel: str, target: WheelTarget) -> dict[Version, Link]:
-    """The page's wheel for this target at each public version, newest first.
-
-    Pages list foreign wheels too, so the local tag decides which accelerator a wheel is for.
-    """
-    fitting = [link for link in page.links if fits(link, target)]
-    untagged = [link for link in fitting if not link.version.local]
-    chosen = [link for link in fitting if link.version.local == target.accelerator]
-    if channel == "pypi":
-        chosen = untagged
-    elif target.system.startswith("macos"):
-        chosen = untagged or chosen
-    elif not chosen:
-        # Some companions are pure Python, or tag only their accelerator builds.
-        on_cpu = target.accelerator == "cpu"
-        chosen = [
-            link for link in untagged if link.name != "torch" and (on_cpu or link.tags.endswith("-any"))
-        ]
+    """The page's wheel for this target at each public version, newest first."""
     by_version: dict[Version, list[Link]] = {}
-    for link in chosen:
-        by_version.setdefault(Version(link.version.public), []).append(link)
-    return {version: best_of(by_version[version], target) for version in sorted(by_version, reverse=True)}
+    for link in page.links:
+        by_version.setdefault(link.public, []).append(link)
+    built = [link.public for link in page.links if not _is_plain_python(link)]
+    first_built = min(built, default=None)
+    found = {}
+    for version in sorted(by_version, reverse=True):
+        links = _own_builds(by_version[version], channel, target)
+        if not links:
+            continue
+        found[version] = best_of(links, target)
+        # torchvision 0.2.0 is from before it had compiled code. It fits every Python, and no torch of today.
+        if first_built and version < first_built:
+            found[version] = replace(found[version], obsolete=True)
+    return found
+
+
+def _is_plain_python(link: Link) -> bool:
+    return link.tags.endswith("-any") and not link.version.local
+
+
+def _own_builds(links: list[Link], channel: str, target: WheelTarget) -> list[Link]:
+    """Those wheels of one version that are for this target. Pages list other accelerators' wheels too."""
+    fitting = [link for link in links if fits(link, target)]
+    tagged = [link for link in fitting if link.version.local == target.accelerator]
+    untagged = [link for link in fitting if not link.version.local]
+    if channel == "pypi":
+        return untagged
+    if target.system.startswith("macos"):
+        return untagged or tagged
+    if tagged or not untagged:
+        return tagged
+    # If this version is tagged for another Python, its untagged builds are some other accelerator's.
+    is_tagged = any(
+        link.version.local == target.accelerator and _is_for_system(link.tags, target.system)
+        for link in links
+    )
+    return [link for link in untagged if _serves_untagged(link, target, is_tagged)]
+
+
+def _serves_untagged(link: Link, target: WheelTarget, version_is_tagged: bool) -> bool:
+    if _is_plain_python(link):
+        return link.name != "torch"
+    if version_is_tagged:
+        return False
+    on_arm = target.system == "linux-aarch64"  # where wheels long had no local tag
+    if target.accelerator == "cpu":
+        return on_arm or link.name != "torch"
+    return on_arm and target.accelerator in urlsplit(link.url).path.split("/")
+
+
+def pythons_with(page: Page, channel: str, target: WheelTarget, version: Version) -> list[str]:
+    """The Pythons for which the page has this version, on the target's accelerator and system."""
+    links = [link for link in page.links if link.public == version]
+    named = set()
+    for link in links:
+        for tag in tags.parse_tag(link.tags):
+            found = re.fullmatch(r"cp3(\d+)", tag.interpreter)
+            if found:
+                named.add((int(found[1]), "t" if tag.abi == f"{tag.interpreter}t" else ""))
+    pythons = [f"3.{minor}{threading}" for minor, threading in sorted(named)]
+    return [python for python in pythons if _own_builds(links, channel, replace(target, python=python))]
