@@ -1,5 +1,6 @@
 # /// script
 # dependencies = [
+#   "cxxfilt>=0.3",
 #   "dependency-groups>=1.3",
 #   "filelock>=3.16",
 #   "jinja2>=3.1",
@@ -9,6 +10,7 @@
 #   "platformdirs>=4",
 #   "psutil>=6",
 #   "pydantic>=2.9",
+#   "pyelftools>=0.32",
 #   "pypi-simple>=1.8",
 #   "pyyaml>=6",
 #   "requests>=2.32",

@@ -42,9 +42,31 @@ class Failure:
         return self.kind in (FailureKind.CRASH, FailureKind.KILLED)
 
 
+class Advisory(str, Enum):
+    """Why a check's finding does not block, unless `blocking` names this."""
+
+    EXAMPLES = "examples"
+    DEPENDENCIES = "dependencies"
+    DEPRECATED = "deprecated"
+    LIKELY = "likely"
+    GUARDED = "guarded"
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Place:
+    file: str  # from the project's folder, or for an installed package, from site-packages
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
 @dataclass(frozen=True, slots=True)
 class TestResult:
-    """One test of one job. A collection error has no classname, and the dotted module as its name."""
+    """One test of one job. A collection error has no classname, and the dotted module as its name.
+
+    For a check it is one name, header or library. If that passed with a failure, it works but is in doubt.
+    """
 
     __test__ = False
 
@@ -59,6 +81,8 @@ class TestResult:
     cold: bool = False  # it paid for heavy imports, so its time says little
     observations: dict[str, Observed] = field(default_factory=dict)
     skipped_subtests: int = 0
+    places: tuple[Place, ...] = ()  # where the source uses what a check found fault with
+    advisory: Advisory | None = None
     passed_subtests: int = 0
 
     @property

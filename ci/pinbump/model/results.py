@@ -81,6 +81,7 @@ class JobResult:
     unconfirmed: bool = False  # a candidate's job, until its reruns and the check of a reused baseline
     proves_nothing: str = ""  # why its passing tests do not count, where the runner can tell
     selection: Selection = field(default_factory=Selection)
+    notes: tuple[str, ...] = ()  # for the report; they do not change the verdict
 
     def __post_init__(self) -> None:
         check_name(self.suite)

@@ -26,13 +26,16 @@ class InstallStep:
 @dataclass(frozen=True)
 class Suite:
     name: str
-    kind: Literal["builtin", "pytest", "command", "imports"]
+    kind: Literal["builtin", "pytest", "command", "imports", "check"]
     arguments: tuple[str, ...] = ()
     junit: str = ""
     timeout: float = 600  # for one test; a command is one test
     job_timeout: float = 6 * 3600
     workers: int | None = 1  # None: as many as the machine suits
     env: dict[str, str] = field(default_factory=dict)
+    ignore: tuple[
+        str, ...
+    ] = ()  # the files that a check passes over. Its one argument says which check it is
 
 
 COMPANIONS_SUITE = Suite(COMPANIONS_JOB, "imports")
