@@ -1,0 +1,1 @@
+"""Checks: inspections of a cell that run none of the project's code."""

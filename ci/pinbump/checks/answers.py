@@ -1,0 +1,93 @@
+"""Asking a cell's torch about names. incell/pinbump_api.py answers."""
+
+import contextlib
+import json
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pinbump.environment.audit import metadata_folders
+from pinbump.environment.built import IN_CELL, Environment
+from pinbump.environment.bytecode import prepare_bytecode
+from pinbump.environment.probe import IMPORT_TIME_LIMIT
+from pinbump.jobs.command_job import failure_of
+from pinbump.model.outcomes import Failure, FailureKind
+from pinbump.model.results import own_failure
+from pinbump.model.specs import fingerprint
+from pinbump.util import process, storage
+
+Questions = dict[str, list[str]]  # the forms in which each name is used
+_MOST_CRASHES = 5
+_NOT_TORCHS_FAULT = (FailureKind.TIMEOUT, FailureKind.KILLED)
+
+
+@dataclass(frozen=True)
+class Answer:
+    error: str = ""  # why the name does not resolve
+    found: str = ""  # the part of it that does
+    sure: bool = True  # false if installing another package could mend it
+    assignable: bool = False
+    elsewhere: str = ""
+    unknown: str = ""  # why nothing can be said
+    deprecated: str = ""
+    calls: dict[str, str] = field(default_factory=dict)  # why each is refused, or nothing
+
+
+class Unanswered(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def ask(questions: Questions, environment: Environment, project: Path, log: process.Log) -> dict[str, Answer]:
+    """The last answers are kept whole, since one import can change what another name resolves to."""
+    questions = dict(sorted(questions.items()))
+    code = [file.read_bytes() for file in sorted(IN_CELL.glob("pinbump_api*.py"))]
+    installed = [(folder.name, folder.stat().st_mtime_ns) for folder in metadata_folders(environment.venv)]
+    key = fingerprint(questions, code, installed, environment.cell.role, environment.cell_env)
+    cache = environment.compiled / "api.json"
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        answers = {name: Answer(**fields) for name, fields in json.loads(cache.read_bytes())[key].items()}
+        log.write("# this torch has answered for the same names before")
+        return answers
+
+    prepare_bytecode(environment.venv)
+    answered: dict[str, dict[str, Any]] = {}
+    for crashes in range(_MOST_CRASHES):
+        rest = {name: forms for name, forms in questions.items() if name not in answered}
+        answered_now, failure = _run_resolver(rest, environment, project, log)
+        answered |= answered_now or {}
+        unanswered = [name for name in rest if name not in answered]
+        if answered_now is None or (unanswered and (not failure or failure.kind in _NOT_TORCHS_FAULT)):
+            break
+        if not unanswered:
+            if not crashes and not failure:
+                storage.write_text(cache, json.dumps({key: answered}))
+            return {name: Answer(**fields) for name, fields in answered.items()}
+        # Names are answered in order, so the first without an answer ended the process.
+        assert failure
+        answered[unanswered[0]] = {"error": f"looking it up ended Python: {failure.message}"}
+    raise Unanswered(failure or own_failure("torch left some names unanswered"))
+
+
+def _run_resolver(
+    questions: Questions, environment: Environment, project: Path, log: process.Log
+) -> tuple[dict[str, dict[str, Any]] | None, Failure | None]:
+    """The answers are None if torch itself did not import."""
+    request = {
+        "project": [str(project), str(environment.workdir)],
+        "suggest": environment.cell.role == "candidate",
+        "names": questions,
+    }
+    # Neither the path, the working folder nor a backend's entry point may lead to the project's code.
+    variables = environment.variables({"PYTHONPATH": "", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"})
+    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as folder:
+        asked, answers = Path(folder, "questions.json"), Path(folder, "answers.jsonl")
+        asked.write_text(json.dumps(request), "utf-8")
+        command: list[str | Path] = [environment.python, "-m", "pinbump_api", asked, answers]
+        finished = process.run(command, cwd=Path(folder), env=variables, log=log, timeout=IMPORT_TIME_LIMIT)
+        failure = failure_of(finished, IMPORT_TIME_LIMIT)
+        if not answers.is_file():
+            return None, failure
+        whole_lines = log.redact(answers.read_text("utf-8")).split("\n")[:-1]
+        return dict(map(json.loads, whole_lines)), failure

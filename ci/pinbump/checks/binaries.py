@@ -1,0 +1,123 @@
+"""What a shared library needs and provides. Only ELF is read."""
+
+import contextlib
+import re
+import struct
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.dynamic import DynamicSection
+from elftools.elf.elffile import ELFFile
+from elftools.elf.gnuversions import GNUVerSymSection
+from elftools.elf.hash import GNUHashSection
+from elftools.elf.sections import SymbolTableSection
+
+LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dylib|pyd|dll)$")
+_TORCH_LIBRARY = re.compile(r"lib(torch(_(cpu|cuda|hip|xpu|python)\w*)?|c10(_\w+)?|caffe2\w*|shm)\.so")
+# A function, variable, vtable or type in one of torch's namespaces, or a function of its C interfaces.
+_TORCH_SYMBOL = (
+    r"_Z(?:T[VIST]|G[VR]Z?|T[HW]|Z)?NK?[RO]?(?:2at|3c10|4c10d|5torch|6caffe2)\d|aoti_torch_|THP[A-Z]"
+)
+_TORCH_SYMBOL_IN_TABLE = re.compile(rf"\0(?:{_TORCH_SYMBOL})".encode())
+
+
+class UnreadableLibrary(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Needs:
+    libraries: tuple[str, ...]
+    symbols: tuple[str, ...]  # without weak ones, and those tied to a version of a system library
+
+
+def is_torch_library(name: str) -> bool:
+    return bool(_TORCH_LIBRARY.match(name))
+
+
+def is_torch_symbol(symbol: str) -> bool:
+    return bool(re.match(_TORCH_SYMBOL, symbol))
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[ELFFile]:
+    try:
+        with path.open("rb") as stream:
+            if stream.read(4) != b"\x7fELF":
+                raise UnreadableLibrary("only ELF libraries are read")
+            yield ELFFile(stream)
+    except (ELFError, OSError, ValueError, OverflowError, AssertionError, struct.error) as error:
+        raise UnreadableLibrary("it is damaged") from error
+
+
+def _needed_libraries(elf: ELFFile) -> tuple[str, ...]:
+    section = elf.get_section_by_name(".dynamic")
+    if not isinstance(section, DynamicSection):
+        return ()
+    return tuple(str(vars(tag)["needed"]) for tag in section.iter_tags("DT_NEEDED"))
+
+
+def _names_table(elf: ELFFile) -> bytes:
+    section = elf.get_section_by_name(".dynstr")
+    return section.data() if section else b""
+
+
+def libraries_needed_by(path: Path) -> tuple[str, ...]:
+    with _opened(path) as elf:
+        return _needed_libraries(elf)
+
+
+def needs_of(path: Path) -> Needs | None:
+    """None if the library has nothing to do with torch. Reading symbols is slow, so that is asked first."""
+    with _opened(path) as elf:
+        libraries = _needed_libraries(elf)
+        linked = any(map(is_torch_library, libraries))
+        table = elf.get_section_by_name(".dynsym")
+        if not isinstance(table, SymbolTableSection):
+            return None
+        if not linked and not _TORCH_SYMBOL_IN_TABLE.search(_names_table(elf)):
+            return None
+        versions = elf.get_section_by_name(".gnu.version")
+        symbols = []
+        for index, symbol in enumerate(table.iter_symbols()):
+            if symbol["st_shndx"] != "SHN_UNDEF" or symbol["st_info"]["bind"] != "STB_GLOBAL":
+                continue
+            # The two indexes that mean "no version" have names, and the others are numbers.
+            has_version = isinstance(versions, GNUVerSymSection) and isinstance(
+                versions.get_symbol(index)["ndx"], int
+            )
+            if not has_version or is_torch_symbol(symbol.name):
+                symbols.append(symbol.name)
+    return Needs(libraries, tuple(symbols)) if linked or any(map(is_torch_symbol, symbols)) else None
+
+
+def provided_by(path: Path, wanted: Collection[str], *, thorough: bool) -> set[str]:
+    """Those of the symbols that the library defines.
+
+    The hash table answers at once, but pyelftools can lose its place in it, and not every library has one.
+    """
+    with _opened(path) as elf:
+        hashes, table = elf.get_section_by_name(".gnu.hash"), elf.get_section_by_name(".dynsym")
+        if not isinstance(table, SymbolTableSection):
+            return set()
+        if thorough:
+            names = _names_table(elf)
+            if not any(f"{symbol}\0".encode() in names for symbol in wanted):
+                return set()
+            found = [symbol for symbol in table.iter_symbols() if symbol.name in wanted]
+        elif isinstance(hashes, GNUHashSection):
+            found = list(filter(None, map(hashes.get_symbol, wanted)))
+        else:
+            return set()
+        return {symbol.name for symbol in found if symbol["st_shndx"] != "SHN_UNDEF"}
+
+
+def demangled(symbol: str) -> str:
+    import cxxfilt  # it searches for the C++ runtime when it is imported
+
+    try:
+        return str(cxxfilt.demangle(symbol))
+    except cxxfilt.Error:
+        return symbol

@@ -1,0 +1,162 @@
+"""Runs inside a cell, and looks up names in its torch. It calls none of them.
+
+It reads {"project": [folder], "suggest": bool, "names": {name: [form]}} and writes a line for each name.
+A name is `module:attribute.attribute`. A form is empty, an assignment, or the arguments of a call.
+"""
+
+import gc
+import importlib
+import inspect
+import json
+import os
+import sys
+import warnings
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pinbump_api_calls as calls
+from pinbump_api_moves import Moves
+
+
+class Unresolved(Exception):
+    """`found` is the part of the name that exists. `sure` is false if another package could mend it."""
+
+    def __init__(self, message: str, found: str = "", *, sure: bool = True) -> None:
+        super().__init__(message)
+        self.found, self.sure = found, sure
+
+
+class KeepProjectOut:
+    """torch imports some packages if they are installed, and the project may be one of them."""
+
+    def __init__(self, folders: list[str]) -> None:
+        self.folders = [Path(folder).resolve() for folder in folders]
+        self.allowed = [Path(folder).resolve() for folder in (sys.prefix, sys.base_prefix)]
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if path is not None:
+            return None
+        for finder in sys.meta_path:
+            spec = (
+                finder.find_spec(name, None) if finder is not self and hasattr(finder, "find_spec") else None
+            )
+            if spec:
+                if spec.has_location and self._is_projects(Path(str(spec.origin)).resolve()):
+                    raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+                return spec
+        return None
+
+    def _is_projects(self, file: Path) -> bool:
+        inside = any(map(file.is_relative_to, self.folders))
+        return inside and not any(map(file.is_relative_to, self.allowed))
+
+
+class Resolver:
+    def __init__(self) -> None:
+        self._broken: dict[str, Unresolved] = {}  # a second import would fail in some other way
+        self._warned: dict[str, str] = {}  # a module warns only when it is first imported
+
+    def module(self, name: str) -> Any:
+        parent = name.rpartition(".")[0]
+        if parent and name not in sys.modules:
+            self.module(parent)
+        if name not in self._broken:
+            try:
+                if name.endswith(".__main__"):
+                    raise Unresolved(f"{name} is a program, and was not imported", sure=False)
+                return importlib.import_module(name)
+            except Unresolved as error:
+                self._broken[name] = error
+            except (Exception, SystemExit) as error:
+                self._broken[name] = _import_failure(name, error)
+        raise self._broken[name]
+
+    def find(self, name: str) -> Any:
+        path, _, attributes = name.partition(":")
+        found = self.module(path)
+        for attribute in filter(None, attributes.split(".")):
+            try:
+                found = getattr(found, attribute)
+            except AttributeError:
+                if not isinstance(found, ModuleType) or "__path__" not in vars(found):
+                    raise Unresolved(f"{path}.{attribute} does not exist", path) from None
+                # Some other file of the project may have imported this submodule.
+                found = self.module(f"{found.__name__}.{attribute}")
+            path = f"{path}.{attribute}"
+        return found
+
+    def answer(self, name: str, forms: list[str]) -> dict[str, Any]:
+        dotted = name.replace(":", ".").rstrip(".")
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                target = self.find(name)
+            except Unresolved as error:
+                answer = {"error": str(error), "found": error.found, "sure": error.sure}
+                return answer | {"assignable": self._is_assignable(name)}
+            except Exception as error:  # a property that needs a device, say
+                return {"unknown": f"{type(error).__name__}: {error}"}
+        self._remember(dotted, [str(warning.message) for warning in caught])
+        warned = [text for prefix, text in self._warned.items() if f"{dotted}.".startswith(f"{prefix}.")]
+        return {
+            "deprecated": warned[0] if warned else calls.deprecation_of(target),
+            "calls": calls.bind_each(target, [form for form in forms if form.startswith("(")]),
+        }
+
+    def _remember(self, dotted: str, messages: list[str]) -> None:
+        """A warning belongs to the longest part of the name that it spells out."""
+        for message in messages:
+            prefix = dotted
+            while "." in prefix and prefix not in message:
+                prefix = prefix.rpartition(".")[0]
+            if "." in prefix and f"{prefix}." not in message and "deprecated" in message.lower():
+                self._warned.setdefault(prefix, message)
+
+    def _is_assignable(self, name: str) -> bool:
+        """Most objects take a new attribute. torch's configuration modules and compiled classes refuse."""
+        module, _, attributes = name.partition(":")
+        try:
+            owner = self.find(f"{module}:{attributes.rpartition('.')[0]}")
+        except Exception:
+            return False
+        is_config = any(kind.__name__ == "ConfigModule" for kind in inspect.getmro(type(owner)))
+        return hasattr(owner, "__dict__") and not is_config
+
+
+def _import_failure(name: str, error: BaseException) -> Unresolved:
+    absent = error.name if isinstance(error, ModuleNotFoundError) else None
+    if absent == name:
+        return Unresolved(f"{name} does not exist", name.rpartition(".")[0])
+    if absent and absent.partition(".")[0] != name.partition(".")[0]:
+        return Unresolved(f"{name} needs {absent}, which is not installed", sure=False)
+    first_line = str(error).strip().partition("\n")[0]
+    return Unresolved(f"{name} does not import: {type(error).__name__}: {first_line}")
+
+
+def main(questions_file: str, answers_file: str) -> None:
+    gc.disable()  # importing torch makes a million objects that stay
+    questions = json.loads(Path(questions_file).read_bytes())
+    sys.argv[1:] = []  # torch's test helpers parse it
+    sys.meta_path.insert(0, KeepProjectOut(questions["project"]))
+    resolver = Resolver()
+    resolver.module("torch")
+    with Path(answers_file).open("a", encoding="utf-8", buffering=1) as answers:
+        missing = []
+        for name, forms in questions["names"].items():
+            answer = resolver.answer(name, forms)
+            answers.write(json.dumps([name, answer]) + "\n")
+            if "error" in answer:
+                missing.append(name)
+        # A later import may have registered an operator or set an attribute.
+        moves = Moves()
+        for name in missing:
+            answer = resolver.answer(name, questions["names"][name])
+            if answer.get("found") and questions["suggest"]:
+                answer["elsewhere"] = moves.elsewhere(name.replace(":", ".").rstrip("."), answer["found"])
+            answers.write(json.dumps([name, answer]) + "\n")
+    os._exit(0)  # tearing torch down takes a second
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
