@@ -106,7 +106,7 @@ def _error_of(use: Use, answer: Answer) -> str | None:
         return refusal and f"{name}{use.form} is refused: {refusal}"
     if use.form == ASSIGNMENT and answer.assignable:
         return ""
-    return f"{answer.error}; there is {answer.elsewhere}" if answer.elsewhere else answer.error
+    return f"{answer.error}; this torch has {answer.elsewhere}" if answer.elsewhere else answer.error
 
 
 def _is_reached(use: Use, answers: dict[str, Answer]) -> bool:

@@ -22,7 +22,7 @@ from pinbump.util import storage
 
 PROJECT = "project"
 _SHOWCASE = re.compile(r"(^|/)(docs?|examples?|tutorials?|demos?|samples?)/")
-_TESTS = re.compile(r"(^|/)tests?/")
+_TESTS = re.compile(r"(^|/)(tests?/|test_[^/]*$)")
 _DEFINITION = re.compile(rb"def (\w+)")
 _TESTS_TORCH = re.compile(rb"version|Version|VERSION|hasattr|find_spec|TORCH_|is_torch|signature")
 

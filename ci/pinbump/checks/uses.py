@@ -42,6 +42,7 @@ class UseFinder:
         for body, names, guard, bases in self._functions:
             self._names, self._guard, self._bases = names, guard, bases
             self._block(body)
+        self._visitors.clear()  # they refer back to this object, which would keep the tree alive
 
     def _visit(self, node: Any) -> None:
         kind = type(node)
