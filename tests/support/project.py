@@ -73,6 +73,7 @@ class Project:
             "baseline": {"channel": "release", "torch": "2.11.0"},
             "candidates": [{"channel": "release", "torch": "2.12.0"}],
             "suites": {"smoke": script("import torch")},
+            "checks": [],
             "indexes": {"pytorch": f"{self.index.url}/whl", "pypi": f"{self.index.url}/simple"},
         }
         (self.root / "matrix.yaml").write_text(yaml.safe_dump(defaults | keys, sort_keys=False), "utf-8")

@@ -23,7 +23,7 @@ _NOT_TORCHS_FAULT = (FailureKind.TIMEOUT, FailureKind.KILLED)
 
 
 @dataclass(frozen=True)
-class Answer:
+class Lookup:
     error: str = ""  # why the name does not resolve
     found: str = ""  # the part of it that does
     sure: bool = True  # false if installing another package could mend it
@@ -39,7 +39,7 @@ class Unanswered(Exception):
         self.failure = failure
 
 
-def ask(questions: Questions, environment: Environment, project: Path, log: process.Log) -> dict[str, Answer]:
+def ask(questions: Questions, environment: Environment, project: Path, log: process.Log) -> dict[str, Lookup]:
     """The last answers are kept whole, since one import can change what another name resolves to."""
     questions = dict(sorted(questions.items()))
     code = [file.read_bytes() for file in sorted(IN_CELL.glob("pinbump_api*.py"))]
@@ -47,7 +47,7 @@ def ask(questions: Questions, environment: Environment, project: Path, log: proc
     key = fingerprint(questions, code, installed, environment.cell.role, environment.cell_env)
     cache = environment.compiled / "api.json"
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        answers = {name: Answer(**fields) for name, fields in json.loads(cache.read_bytes())[key].items()}
+        answers = {name: Lookup(**fields) for name, fields in json.loads(cache.read_bytes())[key].items()}
         log.write("# this torch has answered for the same names before")
         return answers
 
@@ -63,7 +63,7 @@ def ask(questions: Questions, environment: Environment, project: Path, log: proc
         if not unanswered:
             if not crashes and not failure:
                 storage.write_text(cache, json.dumps({key: answered}))
-            return {name: Answer(**fields) for name, fields in answered.items()}
+            return {name: Lookup(**fields) for name, fields in answered.items()}
         # Names are answered in order, so the first without an answer ended the process.
         assert failure
         answered[unanswered[0]] = {"error": f"looking it up ended Python: {failure.message}"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pinbump.checks.answers import Answer, Questions
+from pinbump.checks.answers import Lookup, Questions
 from pinbump.checks.sources import PROJECT, SourceFile
 from pinbump.checks.uses import ASSIGNMENT, Use
 from pinbump.model.outcomes import Advisory, Outcome, Place, TestResult
@@ -64,7 +64,7 @@ def questions_of(files: Sequence[SourceFile], methods: dict[str, list[Place]]) -
     return {name: sorted(each) for name, each in forms.items()}
 
 
-def judge_uses(files: Sequence[SourceFile], answers: dict[str, Answer]) -> list[TestResult]:
+def judge_uses(files: Sequence[SourceFile], answers: dict[str, Lookup]) -> list[TestResult]:
     subjects: dict[_Subject, _Evidence] = defaultdict(_Evidence)
     supplied = _supplied_by_project(files)
     for file in files:
@@ -96,7 +96,7 @@ def _supplied_by_project(files: Sequence[SourceFile]) -> set[str]:
     return {dotted(use.name) for use in uses if use.form == ASSIGNMENT and use.name in use.instead_of}
 
 
-def _error_of(use: Use, answer: Answer) -> str | None:
+def _error_of(use: Use, answer: Lookup) -> str | None:
     """An empty string if the use works, and None if nothing can be said."""
     name = dotted(use.name)
     if answer.unknown:
@@ -109,7 +109,7 @@ def _error_of(use: Use, answer: Answer) -> str | None:
     return f"{answer.error}; this torch has {answer.elsewhere}" if answer.elsewhere else answer.error
 
 
-def _is_reached(use: Use, answers: dict[str, Answer]) -> bool:
+def _is_reached(use: Use, answers: dict[str, Lookup]) -> bool:
     if any(answers[name].error for name in use.needs):
         return False
     return not use.instead_of or any(answers[name].error for name in use.instead_of)
@@ -131,7 +131,7 @@ def _results(subjects: dict[_Subject, _Evidence]) -> Iterator[TestResult]:
             yield TestResult(*key, Outcome.PASSED)
 
 
-def judge_methods(methods: dict[str, list[Place]], answers: dict[str, Answer]) -> list[TestResult]:
+def judge_methods(methods: dict[str, list[Place]], answers: dict[str, Lookup]) -> list[TestResult]:
     results = []
     for name, places in methods.items():
         key = ("methods", dotted(name))

@@ -5,7 +5,7 @@
 3. Run `pinbump schema > docs/matrix.schema.json`, and describe the key in docs/matrix.md.
 """
 
-from pinbump.matrix import axes, install_steps, suites, values
+from pinbump.matrix import axes, checks, install_steps, suites, values
 from pinbump.matrix.forms import (
     BOOLEAN,
     SECONDS,
@@ -112,6 +112,7 @@ KNOWN = Table(
 BLOCKING = Table(
     Key("flaky", BOOLEAN, "A flaky test is a regression", False),
     Key("observations", list_of(TEXT), "Globs of the observations that must not differ", ()),
+    Key("checks", checks.ADVISORIES, "Kinds of the checks' findings that are otherwise only listed", ()),
 )
 
 PIN_PATTERN = Table(
@@ -163,6 +164,7 @@ PROFILE = Table(
     Key(
         "suites", suites.suite_list(SUITE), "Default: export and aoti, and tosa when executorch is installed"
     ),
+    Key("checks", checks.CHECK_LIST, "Default: api and abi. [] turns them off", checks.check_suites()),
     Key("indexes", record(Indexes, INDEXES), "Mirrors", Indexes()),
     Key("known", list_of(mapping(KNOWN, values.build_known)), "Accepted failures and outages", ()),
     Key("blocking", mapping(BLOCKING), "What blocks a bump beyond new failures"),

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 
 from pinbump.matrix import install_steps as steps
 from pinbump.matrix import keys
+from pinbump.matrix.checks import beside
 from pinbump.matrix.expansion import CELL_KEYS, Expansion, expand
 from pinbump.matrix.forms import Fields
 from pinbump.matrix.suites import default_suites
@@ -96,15 +97,17 @@ def _build_matrix(top: Fields, expansion: Expansion, path: Path, profile: str) -
     installs_executorch = any(_is_executorch(line, path.parent) for line in lines) or any(
         companion.name == "executorch" for cell in cells for companion in cell.pin.companions
     )
+    suites = top.get("suites", default_suites(installs_executorch))
     return Matrix(
         path=path,
         profile=profile,
         cells=cells,
         cell_env={cell.id: expansion.env_of(cell) for cell in cells},
-        suites=top.get("suites", default_suites(installs_executorch)),
+        suites=suites,
+        checks=beside(top["checks"], suites),
         policy=_build_policy(top),
         installs_executorch=installs_executorch,
-        **top.without(*CELL_KEYS, "suites", "known", "blocking"),
+        **top.without(*CELL_KEYS, "suites", "checks", "known", "blocking"),
     )
 
 
@@ -113,7 +116,10 @@ def _build_policy(top: Fields) -> Policy:
         return Policy(top["known"])
     blocking = top["blocking"]
     return Policy(
-        top["known"], flaky_blocks=blocking["flaky"], blocking_observations=blocking["observations"]
+        top["known"],
+        flaky_blocks=blocking["flaky"],
+        blocking_observations=blocking["observations"],
+        blocking_advisories=blocking["checks"],
     )
 
 

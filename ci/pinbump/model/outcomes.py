@@ -65,7 +65,7 @@ class Place:
 class TestResult:
     """One test of one job. A collection error has no classname, and the dotted module as its name.
 
-    For a check it is one name, header or library. If that passed with a failure, it works but is in doubt.
+    For a check it is one name, header or library.
     """
 
     __test__ = False
@@ -83,6 +83,7 @@ class TestResult:
     skipped_subtests: int = 0
     places: tuple[Place, ...] = ()  # where the source uses what a check found fault with
     advisory: Advisory | None = None
+    explains: tuple[str, ...] = ()  # a library that does not link may explain failures in these packages
     passed_subtests: int = 0
 
     @property

@@ -112,6 +112,7 @@ class Run:
     matrix_file: str = "matrix.yaml"
     profile: str = ""
     notes: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()  # those of `suites` that are checks
 
     def __post_init__(self) -> None:
         baselines = {cell.id for cell in self.cells if cell.role == "baseline"}

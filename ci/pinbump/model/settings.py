@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from pinbump.model.cells import Cell
+from pinbump.model.outcomes import Advisory
 
 BUILTIN_SUITES = ("export", "aoti", "tosa")
+CHECKS = ("api", "abi")
 COMPANIONS_JOB = "companions"
 
 
@@ -27,15 +29,13 @@ class InstallStep:
 class Suite:
     name: str
     kind: Literal["builtin", "pytest", "command", "imports", "check"]
-    arguments: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()  # for a check, which of CHECKS it is
     junit: str = ""
     timeout: float = 600  # for one test; a command is one test
     job_timeout: float = 6 * 3600
     workers: int | None = 1  # None: as many as the machine suits
     env: dict[str, str] = field(default_factory=dict)
-    ignore: tuple[
-        str, ...
-    ] = ()  # the files that a check passes over. Its one argument says which check it is
+    ignore: tuple[str, ...] = ()  # globs of what a check passes over
 
 
 COMPANIONS_SUITE = Suite(COMPANIONS_JOB, "imports")
@@ -60,6 +60,7 @@ class Policy:
     known: tuple[Known, ...] = ()
     flaky_blocks: bool = False
     blocking_observations: tuple[str, ...] = ()
+    blocking_advisories: tuple[Advisory, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class Matrix:
     cell_env: dict[str, dict[str, str]]  # apart from Cell, which is stored: values may be secret
     install: tuple[InstallStep, ...]
     suites: tuple[Suite, ...]
+    checks: tuple[Suite, ...]
     indexes: Indexes
     policy: Policy
     reruns: int

@@ -81,6 +81,7 @@ class JobSpec:
     selection: Selection = Selection()
     code: Snapshot = field(default_factory=Snapshot)
     builtin: BuiltinSettings = BuiltinSettings()
+    change: Path | None = None  # with --base, the code whose uses a baseline's check must answer for too
     cores: int = field(default=1, repr=False)  # its share of the machine, for `workers: auto`
     is_rerun: bool = field(default=False, repr=False)
 

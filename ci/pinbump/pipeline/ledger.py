@@ -51,7 +51,7 @@ class Ledger:
 
     def finish(self, cell_id: str, job: JobResult) -> None:
         self.record(cell_id, job)
-        if job.state is not State.DESELECTED:
+        if job.state is not State.DESELECTED and job.suite not in self.run.checks:
             self._folder.write_junit(cell_id, job)
         cost = "reused" if job.reused_from else f"{job.seconds:.0f} s"
         self._progress.say(f"{cell_id}: {job.suite}: {square_words(square_of(job))} ({cost})")

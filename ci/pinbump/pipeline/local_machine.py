@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from pinbump.checks.runner import run_check
 from pinbump.environment.build import Builder, cell_folder, claim, torch_stamp
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.environment.failure import SetupFailed
@@ -107,7 +108,10 @@ class LocalMachine:
         stamp = torch_stamp(environment)
         doing()
         try:
-            result = run_job(job, environment, log, lambda done: doing(detail=done))
+            if job.suite.kind == "check":
+                result = run_check(job, environment, log)
+            else:
+                result = run_job(job, environment, log, lambda done: doing(detail=done))
         finally:
             self._progress.finished(label)
         if torch_stamp(environment) != stamp:

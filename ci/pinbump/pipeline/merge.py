@@ -106,6 +106,7 @@ def _merge_runs(runs: list[Run]) -> Run:
         started=runs[0].started,
         cells=tuple(cells.values()),
         suites=tuple(dict.fromkeys(suite for run in runs for suite in run.suites)),
+        checks=tuple(dict.fromkeys(check for run in runs for check in run.checks)),
         deselected_cells=tuple(cell_id for cell_id in cells if cell_id not in selected),
         filters=tuple(dict.fromkeys(each for run in runs for each in run.filters)),
         narrowed=any(run.narrowed for run in runs),

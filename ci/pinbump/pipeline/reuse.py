@@ -38,7 +38,8 @@ def keep(machine: Machine, job: JobSpec, environment: Environment, result: JobRe
     path = _path(job, environment)
     path.unlink(missing_ok=True)
     # A device and its driver are no part of the key, so only the CPU's results are kept.
-    if result.state is State.COMPLETED and job.cell.cell.accelerator == "cpu" and job.suite.kind != "imports":
+    runs_tests = job.suite.kind not in ("imports", "check")
+    if result.state is State.COMPLETED and job.cell.cell.accelerator == "cpu" and runs_tests:
         kept = _Kept(_key(machine, job, environment), replace(result, reused_from=now()))
         storage.write_text(path, storage.to_json(kept, compact=True))
 

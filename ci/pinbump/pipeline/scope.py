@@ -74,6 +74,10 @@ class Scope:
         """None if the suite is not selected, or if the cell runs a merge base that lacks it."""
         matrix = self.matrix_of(cell)
         builtin = BuiltinSettings(matrix.tier, matrix.models, matrix.shims, matrix.installs_executorch)
+        for check in self.matrix.checks:
+            if check.name == name and name in self.selections:
+                change = None if matrix is self.matrix else self.matrix.project
+                return JobSpec(self.spec(cell), check, change=change)
         for suite in (COMPANIONS_SUITE, *matrix.suites):
             if suite.name == name and name in self.selections:
                 return JobSpec(self.spec(cell), suite, self.selections[name], builtin=builtin)
@@ -112,7 +116,8 @@ def load_scope(request: Request) -> Scope:
 
 
 def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scope:
-    names = tuple(suite.name for suite in matrix.suites)
+    checks = tuple(check.name for check in matrix.checks)
+    names = (*checks, *(suite.name for suite in matrix.suites))
     for name in request.suites:
         if name not in names:
             raise InputError(f"{request.matrix} has no suite `{name}`. {suggest(name, names)}")
@@ -125,6 +130,7 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
         started=now(),
         cells=matrix.cells,
         suites=names,
+        checks=checks,
         deselected_cells=tuple(cell.id for cell in matrix.cells if cell.id not in selected),
         filters=(*filters, *([f"-k {shlex.quote(request.keyword)}"] if request.keyword else [])),
         narrowed=bool(request.keyword),
@@ -135,7 +141,8 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
         profile=matrix.profile,
         notes=base.notes if base else (),
     )
-    selections = dict.fromkeys(request.suites or names, Selection(request.keyword))
+    unnamed = [name for name in names if not request.keyword or name not in checks]
+    selections = dict.fromkeys(request.suites or unnamed, Selection(request.keyword))
     if not request.suites:
         selections = {COMPANIONS_JOB: Selection(), **selections}
     return Scope(matrix, run, selections, base, request.fresh or bool(request.from_run))
