@@ -9,8 +9,8 @@ from support.project import REPOSITORY
 
 PACKAGE = REPOSITORY / "ci" / "pinbump"
 ORDER = (
-    *("util", "model", "causes", "pins", "matrix", "wheels", "environment", "jobs", "triage", "report"),
-    *("pipeline", "init", "bump", "bisect", "github", "cli", "sessions", "__main__"),
+    *("util", "model", "causes", "pins", "matrix", "wheels", "environment", "jobs", "explain", "triage"),
+    *("report", "pipeline", "init", "bump", "bisect", "github", "cli", "sessions", "__main__"),
 )
 PURE = ("causes", "triage")
 EDGES = (

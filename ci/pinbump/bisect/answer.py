@@ -1,16 +1,15 @@
 """What a bisection found. bisect.json is this, and the reports are drawn from it."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from pinbump.bisect.search import breaks
 from pinbump.bisect.symptoms import Judgement, Symptom
 from pinbump.causes import short_trace
+from pinbump.explain.links import compare_link
+from pinbump.model.explanation import TorchBuild
 from pinbump.model.results import Installed
 from pinbump.triage.matrix_run import package_differences
-
-_COMPARE = "https://github.com/pytorch/pytorch/compare"
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,10 @@ class Trial:
     sha256: str = ""
     commit: str = ""
     resumed: bool = False  # its result is that of an interrupted bisection
+
+    @property
+    def build(self) -> TorchBuild:
+        return TorchBuild(self.version, self.channel, self.commit, self.sha256)
 
 
 @dataclass(frozen=True)
@@ -89,22 +92,14 @@ def answer_of(versions: Sequence[str], tried: Mapping[int, Tried], problem: str 
 def _break(before: Tried, after: Tried, between: Sequence[str]) -> Break:
     old, new = (each.installed.packages if each.installed else {} for each in (before, after))
     changed = package_differences(old, new) if old and new else {}
-    ends = [_ref(each.step) for each in (before, after)]
     return Break(
         before.step.version,
         after.step.version,
         tuple(between),
-        f"{_COMPARE}/{'...'.join(ends)}" if all(ends) else "",
+        compare_link(before.step.build, after.step.build),
         _causes(after.judgement.symptoms - before.judgement.symptoms),
         {name: versions for name, versions in changed.items() if name != "torch"},
     )
-
-
-def _ref(step: Trial) -> str:
-    """A wheel in which the project did not build was never asked for its commit. A release has a tag."""
-    if re.fullmatch(r"[0-9a-f]{7,40}", step.commit):
-        return step.commit
-    return f"v{step.version}" if step.channel in ("release", "pypi") else ""
 
 
 def _causes(symptoms: Collection[Symptom]) -> tuple[BreakCause, ...]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from pinbump.causes.boilerplate import without_boilerplate
+from pinbump.causes.frames import frames_in
 from pinbump.causes.output import DIAGNOSTIC, TRAILER
 from pinbump.causes.paths import without_folders
 from pinbump.causes.terminal import plain, squeezed
@@ -77,8 +78,11 @@ def _cut(line: str, limit: int) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "\u2026"
 
 
-def short_trace(failure: Failure, lines: int = 20) -> str:
-    """At most `lines` lines: the errors, the test's own frame, and then the frames nearest the error."""
+def short_trace(failure: Failure, lines: int = 20, keep: Sequence[tuple[str, int]] = ()) -> str:
+    """At most `lines` lines: the errors, the frames to keep, the test's own, and those nearest the error.
+
+    `keep` names frames by file and line. The last frame before torch is kept in any case.
+    """
     text = plain(failure.text if failure.text.strip() else failure.message)
     text = _without_source_context(text)
     shown = [
@@ -89,7 +93,7 @@ def short_trace(failure: Failure, lines: int = 20) -> str:
     if len(shown) <= lines:
         return "\n".join(shown)
     chosen: set[int] = set()
-    for at in _by_use(shown):
+    for at in _by_use(shown, keep):
         if len(_with_gaps(shown, chosen | {at})) > lines:
             break
         chosen.add(at)
@@ -103,7 +107,19 @@ def _without_source_context(text: str) -> str:
     return "\n".join(line for line in text.splitlines() if not _SOURCE_CONTEXT.match(line))
 
 
-def _by_use(lines: list[str]) -> list[int]:
+def _kept_rows(lines: list[str], keep: Sequence[tuple[str, int]]) -> list[int]:
+    frames = frames_in(lines)
+    rows: list[int] = []
+    for file, line in keep:
+        # The project's `src/net/a.py` is printed as `site-packages/net/a.py` once it is installed.
+        name = file.rpartition("/")[2]
+        named = [each for each in frames if each.line == line and each.path.rpartition("/")[2] == name]
+        rows += named[0].rows if named else ()
+    outside = [frame for frame in frames if not frame.in_torch and not frame.in_python]
+    return [*rows, *outside[0].rows] if outside else rows
+
+
+def _by_use(lines: list[str], keep: Sequence[tuple[str, int]]) -> list[int]:
     """Line numbers, the most useful first."""
     everything = range(len(lines))
     if any("(most recent call first)" in line for line in lines[:20]):  # a stack dump
@@ -122,7 +138,7 @@ def _by_use(lines: list[str]) -> list[int]:
     near = [at + step for step in (1, -1, -2) for at in starts]
     last = starts[0] if starts else len(lines)
     around = [*range(last, last + 8), *range(last, -1, -1)]
-    order = [*starts, *inner, *own, *near, *links[-1:], *around, *everything]
+    order = [*starts, *inner, *_kept_rows(lines, keep), *own, *near, *links[-1:], *around, *everything]
     return [at for at in dict.fromkeys(order) if at in everything]
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
+from pinbump.model.explanation import Explanation
 from pinbump.model.results import Installed, Revision, State
 from pinbump.model.settings import Known
 from pinbump.util.errors import Exit
@@ -65,7 +66,7 @@ class ListedTest:
 
 
 @dataclass(frozen=True)
-class Group:
+class Group(Explanation):
     """Tests that share a cause and a section of the report."""
 
     id: str
@@ -92,7 +93,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Problem(Explanation):
     """Something wrong with whole jobs, or with the run."""
 
     effect: Verdict

@@ -13,7 +13,8 @@ import jinja2
 from markupsafe import Markup
 
 from pinbump.model.triage import Category, Group, Triage, Verdict, worst
-from pinbump.report import words
+from pinbump.report import why, words
+from pinbump.report.bug_report import bug_report_of
 from pinbump.util.text import count, printable
 
 _MARKS = {Verdict.PASS: "✓", Verdict.REGRESSION: "✕", Verdict.INCONCLUSIVE: "?"}
@@ -43,6 +44,8 @@ class _Cause:
     effect: Verdict | None
     tests: list[_Test]
     messages: list[tuple[str, str]]  # (side, text)
+    repeats: bool  # the cause above has the same suspect
+    bug_report: str
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,10 @@ def _sections(triage: Triage) -> Iterator[_Section]:
                 _blocking(group.effect),
                 list(_tests(triage, group)),
                 _messages(group),
+                repeats,
+                bug_report_of(triage, group),
             )
-            for place, group in enumerate(groups, 1)
+            for place, (group, repeats) in enumerate(why.with_repeats(groups), 1)
         ]
         if causes:
             effect = _blocking(*(cause.effect for cause in causes if cause.effect))
@@ -199,6 +204,7 @@ def _page() -> jinja2.Template:
         OPEN_ENTRIES=_OPEN_ENTRIES,
         blocking=_blocking,
         count=count,
+        why=why,
         words=words,
     )
     own = {"policy": Markup(policy), "style": Markup(style), "script": Markup(script)}

@@ -10,11 +10,13 @@ from pinbump.report.outline import (
     Grid,
     Heading,
     Line,
+    Link,
     Paragraph,
     Quoted,
     Verbatim,
     outline,
 )
+from pinbump.report.why import is_pytorch_link
 from pinbump.util.text import one_line, printable
 
 _MARKS = {Verdict.PASS: "✅ ", Verdict.REGRESSION: "❌ ", Verdict.INCONCLUSIVE: "⚠️ ", None: ""}
@@ -48,13 +50,23 @@ def code_span(text: str) -> str:
     return f"{fence}{pad}{text}{pad}{fence}" if text else ""
 
 
-def code_block(text: str) -> str:
+def code_block(text: str, language: str = "text") -> str:
     text = printable(text).strip("\n")
-    return f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"
+    return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
+
+
+def link(markup: str, address: str) -> str:
+    return f"[{markup}]({address})" if is_pytorch_link(address) else markup
 
 
 def _line(line: Line) -> str:
-    return "".join(code_span(part) if isinstance(part, Quoted) else part for part in line)
+    return "".join(map(_part, line))
+
+
+def _part(part: str | Link) -> str:
+    if isinstance(part, Link):
+        return link(_part(part.text), part.address)
+    return code_span(part) if isinstance(part, Quoted) else part
 
 
 def _row(cells: list[str]) -> str:
@@ -70,8 +82,8 @@ def _block(block: Block) -> str:
             return _line(line)
         case Bullets(lines):
             return "\n".join(f"- {_line(line)}" for line in lines)
-        case Verbatim(text):
-            return code_block(text)
+        case Verbatim(text, language):
+            return code_block(text, language)
         case Grid(header, rows):
             body = ([_MARKS[effect] + _line([text]) for text, effect in row] for row in rows)
             return "\n".join(map(_row, ([_line([name]) for name in header], ["---"] * len(header), *body)))

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from pinbump.model.explanation import Explanation
 from pinbump.model.triage import Category, Group, Problem, Triage, Verdict, worst
-from pinbump.report import words
+from pinbump.report import why, words
 from pinbump.util.text import count
 
 
@@ -12,7 +13,13 @@ class Quoted(str):
     """Text that pinbump did not write. It must be shown as it is, and never take effect."""
 
 
-Line = Sequence[str]
+@dataclass(frozen=True)
+class Link:
+    text: str
+    address: str
+
+
+Line = Sequence[str | Link]
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Bullets:
 @dataclass(frozen=True)
 class Verbatim:
     text: str
+    language: str = "text"
 
 
 @dataclass(frozen=True)
@@ -135,13 +143,13 @@ def _section(triage: Triage, section: Category, detail: Detail) -> Iterator[Bloc
     effect = worst(*(group.effect for group in groups))
     tests = count(sum(len(group.tests) for group in groups), "test")
     yield Heading(2, [f"{words.SECTIONS[section]} ({tests})"], None if effect is Verdict.PASS else effect)
-    for group in groups[: detail.causes]:
-        yield from _group(triage, group, detail)
+    for group, repeats in why.with_repeats(groups[: detail.causes]):
+        yield from _group(triage, group, detail, repeats)
     if len(groups) > detail.causes:
         yield Paragraph([f"{count(len(groups) - detail.causes, 'more cause')} in triage.html."])
 
 
-def _group(triage: Triage, group: Group, detail: Detail) -> Iterator[Block]:
+def _group(triage: Triage, group: Group, detail: Detail, repeats: bool) -> Iterator[Block]:
     yield Heading(3, [Quoted(group.headline)])
     first, *more = words.group_facts(group)
     facts = [
@@ -160,11 +168,50 @@ def _group(triage: Triage, group: Group, detail: Detail) -> Iterator[Block]:
     yield _bullets([_test_line(*key, where, group, detail) for key, where in cells.items()], detail.items)
     if group.section is Category.NEW and group.baseline_headline:
         yield Paragraph(["On the baseline: ", Quoted(group.baseline_headline)])
+    yield from _explanation(group, detail, repeats)
     if group.section in detail.traces and group.section is not Category.FIXED:
         if group.trace:
             yield Verbatim(group.trace)
         if group.repro:
             yield Verbatim(group.repro)
+        if group.comparison:
+            yield Paragraph(["A bug report to paste: ", Quoted(words.bug_report_file(group))])
+
+
+def _explanation(found: Explanation, detail: Detail, repeats: bool = False) -> Iterator[Block]:
+    if origin := found.origin:
+        whose = "In a dependency: " if origin.package else "In your code: "
+        source = [": ", Quoted(origin.source)] if origin.source else []
+        yield Paragraph([whose, Quoted(why.place_of(origin)), *source])
+    callers: list[Line] = [
+        ["also through ", Quoted(why.place_of(each)), " (a dependency)" if each.package else " (your code)"]
+        for each in why.other_callers(found)
+    ]
+    if callers and detail.traces:
+        yield Bullets(callers)
+    if found.suspects:
+        yield from _suspects(found, detail, repeats)
+    elif found.comparison:
+        yield Paragraph([why.no_suspect_words(found)])
+    if found.leads and detail.traces:
+        yield Paragraph(["Leads:"])
+        yield _bullets(
+            [[Quoted(lead.subject), ": ", Quoted(lead.change)] for lead in found.leads], detail.items
+        )
+    if found.comparison and why.is_pytorch_link(found.comparison.link) and detail.traces and not repeats:
+        yield Paragraph([Link("All commits between the two torches", found.comparison.link)])
+
+
+def _suspects(found: Explanation, detail: Detail, repeats: bool) -> Iterator[Block]:
+    first, *others = found.suspects
+    label = "Suspect, as above" if repeats else "Suspect"
+    place = Link(Quoted(why.place_of(first)), first.link)
+    yield Paragraph([f"{label} ({first.change.words}): ", Quoted(first.function), " at ", place])
+    if detail.traces and not repeats:
+        yield Verbatim(first.diff, "diff")
+        if others:
+            names = [f"{each.function} at {why.place_of(each)}" for each in others]
+            yield Paragraph(["Less likely: ", *_quoted_list(names, detail.items)])
 
 
 def _test_line(label: str, note: str, cells: list[str], group: Group, detail: Detail) -> Line:
@@ -185,6 +232,7 @@ def _problems(problems: Sequence[Problem], detail: Detail) -> Iterator[Block]:
         yield Paragraph(
             [*line, *([" for ", *_quoted_list(problem.suites, detail.items)] if problem.suites else [])]
         )
+        yield from _explanation(problem, detail)
         if problem.trace and Category.NEW in detail.traces:
             yield Verbatim(problem.trace)
 

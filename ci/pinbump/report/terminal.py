@@ -11,10 +11,23 @@ from rich.table import Table
 from rich.text import Text
 
 from pinbump.model.triage import Category, Triage, Verdict
-from pinbump.report.outline import Block, Bullets, Detail, Grid, Heading, Line, Paragraph, Verbatim, outline
+from pinbump.report.outline import (
+    Block,
+    Bullets,
+    Detail,
+    Grid,
+    Heading,
+    Line,
+    Link,
+    Paragraph,
+    Verbatim,
+    outline,
+)
+from pinbump.report.why import is_pytorch_link
 from pinbump.util.text import one_line, printable
 
 _STYLES = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
+_DIFF_STYLES = {"+": "green", "-": "red"}
 _DETAIL = Detail(causes=15, items=6, traces=(Category.NEW, Category.UNCLASSIFIED), environments=False)
 
 
@@ -48,9 +61,12 @@ def show_blocks(blocks: Iterable[Block]) -> None:
                 text = Text(_line(line), style=f"bold {_STYLES[effect]}{' underline' if level == 2 else ''}")
                 screen.print(*(() if level == 1 else ("",)), text, sep="\n")
             case Paragraph(line):
-                screen.print(Text(_line(line)))
+                screen.print(Text(_line(line)), soft_wrap=True)  # a link must stay whole
             case Bullets(lines):
                 screen.print(Text("\n".join(f"  - {_line(line)}" for line in lines)))
+            case Verbatim(diff, "diff"):
+                for row in inert(diff).splitlines():
+                    screen.print(Text(f"    {row}", style=_DIFF_STYLES.get(row[:1], "dim")), soft_wrap=True)
             case Verbatim(verbatim):
                 quoted = "\n".join(f"    {line}" for line in inert(verbatim).splitlines())
                 screen.print(Text(quoted, style="dim"), soft_wrap=True)
@@ -59,7 +75,13 @@ def show_blocks(blocks: Iterable[Block]) -> None:
 
 
 def _line(line: Line) -> str:
-    return inert("".join(part.replace("\n", " ") for part in line))
+    return inert("".join(_part(part).replace("\n", " ") for part in line))
+
+
+def _part(part: str | Link) -> str:
+    if not isinstance(part, Link):
+        return part
+    return f"{part.text}: {part.address}" if is_pytorch_link(part.address) else part.text
 
 
 def _table(grid: Grid, drawn: bool) -> Table:

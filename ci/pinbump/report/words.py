@@ -4,6 +4,7 @@ from pinbump.model.results import State
 from pinbump.model.triage import Category, Group, KnownUse, Row, Square, Triage
 from pinbump.util.text import count
 
+BUG_REPORTS = "bug-reports"
 SECTIONS = {
     Category.NEW: "New failures",
     Category.UNCLASSIFIED: "Unclassified failures",
@@ -49,6 +50,10 @@ def group_facts(group: Group) -> list[str]:
     facts += [f"only on {group.only_on}"] if group.only_on else []
     facts += [f"first seen {group.first_seen[:10]}"] if group.first_seen else []
     return facts + ([f"last passed on torch {group.last_passed}"] if group.last_passed else [])
+
+
+def bug_report_file(group: Group) -> str:
+    return f"{BUG_REPORTS}/{group.id}.md"
 
 
 def known_words(use: KnownUse) -> str:

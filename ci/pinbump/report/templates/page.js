@@ -8,7 +8,7 @@ const OPEN_MATCHES = 10;
 function readEntry(node) {
   const list = node.querySelector(".rows");
   const rows = all(list, "[data-category]").map((row) => ({ node: row, text: row.textContent.toLowerCase() }));
-  const text = all(node, "summary h3, .facts, pre").map((part) => part.textContent);
+  const text = all(node, "summary h3, .facts, .messages pre, .why").map((part) => part.textContent);
   return { node, list, rows, text: text.join("\n").toLowerCase(), wasOpen: node.open };
 }
 

@@ -1,0 +1,119 @@
+"""An explained cause in each report, and its bug report."""
+
+from dataclasses import replace
+
+import pytest
+from test_html import CPU, DTYPE, REPRO, Page, poisoned, sample
+
+from pinbump.model.explanation import Caller, Comparison, Lead, Novelty, Suspect, TorchBuild
+from pinbump.report.bug_report import bug_report_of, bug_reports
+from pinbump.report.markdown import render_markdown
+from pinbump.report.terminal import show_triage
+
+LINE = "https://github.com/pytorch/pytorch/blob/bbb/torch/meta.py#L7"
+COMPARE = "https://github.com/pytorch/pytorch/compare/aaa...bbb"
+SIDES = Comparison(
+    *(TorchBuild("2.11.0", "pypi", "aaa"), TorchBuild("2.12.0+cpu", "test", "bbb")),
+    *(CPU, "cpu", "cpu, Python 3.11, Linux x86_64", COMPARE, 19),
+)
+ORIGIN = Caller("src/net.py", 12, "lower", "return lowering.run(x)")
+SUSPECT = Suspect("torch/meta.py", "meta_bmm", 7, Novelty.NEW_STATEMENT, "+ check(a == b)", LINE)
+FOUND = {
+    "origin": ORIGIN,
+    "callers": (Caller("lowering/a.py", 3, "run", "bmm(x)", "lowering"), ORIGIN),
+    "suspects": (SUSPECT, replace(SUSPECT, function="dispatch", diff="- old()")),
+    "comparison": SIDES,
+}
+
+
+def explained(causes=1, **fields):
+    triage = sample()
+    groups = [replace(group, **FOUND | fields) for group in triage.causes[:causes]]
+    return replace(triage, causes=(*groups, *triage.causes[causes:]))
+
+
+@pytest.fixture(params=["markdown", "terminal", "html"])
+def render(request, capsys):
+    def render(triage):
+        if request.param == "markdown":
+            return render_markdown(triage)
+        if request.param == "terminal":
+            show_triage(triage)
+            return capsys.readouterr().out
+        page = Page(triage)
+        return " ".join(
+            [
+                page.text.replace(" ".join(bug_report_of(triage, triage.causes[0]).split()), ""),
+                *page.values("a", "href"),
+            ]
+        )
+
+    return render
+
+
+def test_a_report_names_the_line_and_the_change(render):
+    text = render(explained())
+    for part in ("src/net.py:12", ORIGIN.source, "lowering/a.py:3", "dependency", "meta_bmm", "dispatch"):
+        assert part in text
+    for part in (SUSPECT.diff, LINE, COMPARE, "ug report to paste"):
+        assert part in text
+
+
+def test_a_shared_suspects_diff_is_shown_once():
+    text = render_markdown(explained(causes=2))
+    assert text.count(SUSPECT.diff) == 1
+    assert "Suspect, as above" in text
+
+
+@pytest.mark.parametrize(
+    ("frames", "uncompared", "words"),
+    [
+        (19, 0, "Nothing on the traceback changed in torch (19 frames compared)"),
+        (0, 0, "no frame in torch"),
+        (3, 1, "1 more could not be compared"),
+        (3, 3, "were not compared"),
+    ],
+)
+def test_without_a_suspect_a_report_says_so_and_gives_the_leads(render, frames, uncompared, words):
+    sides = replace(SIDES, frames=frames, uncompared=uncompared)
+    text = render(explained(suspects=(), comparison=sides, leads=(Lead("operators", "added aten.reshape"),)))
+    assert words in text
+    assert "added aten.reshape" in text
+
+
+@pytest.mark.parametrize(
+    "link", ["javascript:hit()", f"{LINE}) ![](x", "https://github.com/pytorch/pytorch/blob/../../x"]
+)
+def test_a_stored_link_leads_only_into_pytorch(render, link):
+    triage = explained(suspects=(replace(SUSPECT, link=link),), comparison=replace(SIDES, link=link))
+    assert link not in render(triage)
+    assert link not in bug_report_of(triage, triage.causes[0])
+
+
+def test_hostile_text_in_an_explanation_stays_text():
+    triage = explained(script="run()", leads=(Lead("a", "b"),))
+    assert {tag for tag, _ in Page(poisoned(triage)).elements} <= {tag for tag, _ in Page(triage).elements}
+
+
+def test_a_bug_report_stands_on_its_own():
+    ((file, text),) = bug_reports(explained()).items()
+    assert file == "bug-reports/a.md"
+    assert text.startswith(f"# Regression between torch 2.11.0 and 2.12.0+cpu: `{DTYPE}`")
+    for part in (
+        "commit `aaa`",
+        "commit `bbb`",
+        COMPARE,
+        "Linux x86_64",
+        "sympy 1.13 → 1.14",
+        LINE,
+        SUSPECT.diff,
+    ):
+        assert part in text
+    assert "pip install torch==2.12.0+cpu --index-url https://download.pytorch.org/whl/test/cpu" in text
+    assert REPRO in text
+
+
+def test_a_bug_report_installs_what_its_script_needs_and_then_torch():
+    (text,) = bug_reports(explained(script="run()\n", requirements=("executorch==1.2.0",))).values()
+    assert "pip install executorch==1.2.0\npip install torch==" in text
+    assert "```python\nrun()\n```" in text
