@@ -1,6 +1,7 @@
 """A name or a signature that torch no longer has. It is on no traceback, so the error's words lead to it."""
 
 import re
+from dataclasses import replace
 
 from pinbump.explain.source import Function, SourceFile
 from pinbump.explain.torches import TorchSource
@@ -20,13 +21,14 @@ def name_leads(text: str, old: TorchSource, new: TorchSource) -> list[Lead]:
     if not old.is_present:
         return []
     try:
-        return [
+        leads = [
             *_removed_names(text, old, new),
             *_removed_methods(text, old, new),
             *_signatures(text, old, new),
         ]
     except (OSError, SyntaxError, ValueError):
         return []
+    return [replace(lead, in_error=True) for lead in leads]
 
 
 def _removed_methods(text: str, old: TorchSource, new: TorchSource) -> list[Lead]:

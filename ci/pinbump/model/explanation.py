@@ -45,6 +45,7 @@ class Lead:
 
     subject: str
     change: str
+    in_error: bool = False  # the error itself names it, so it is next to certain
 
 
 @dataclass(frozen=True)

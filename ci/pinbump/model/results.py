@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from pinbump.model import migrations
 from pinbump.model.cells import Cell, check_name
+from pinbump.model.explanation import Explanation
 from pinbump.model.outcomes import RUNNER_TYPE, Failure, FailureKind, TestResult
 from pinbump.model.settings import Policy
 from pinbump.model.specs import Selection
@@ -81,6 +82,7 @@ class JobResult:
     unconfirmed: bool = False  # a candidate's job, until its reruns and the check of a reused baseline
     proves_nothing: str = ""  # why its passing tests do not count, where the runner can tell
     selection: Selection = field(default_factory=Selection)
+    explanations: dict[str, Explanation] = field(default_factory=dict)  # by the digest of a failure
 
     def __post_init__(self) -> None:
         check_name(self.suite)

@@ -15,8 +15,10 @@ from pinbump.environment.lock import LOCK_FILE, Lock
 from pinbump.jobs.junit import render_junit
 from pinbump.model.results import RESULT_FILE, RUN_FILE, CellResult, JobResult, Run
 from pinbump.model.triage import Triage
+from pinbump.report.bug_report import bug_reports
 from pinbump.report.html import render_html
 from pinbump.report.markdown import render_markdown
+from pinbump.report.words import BUG_REPORTS
 from pinbump.util import storage
 from pinbump.util.errors import InputError
 
@@ -79,6 +81,12 @@ class RunFolder:
     def clear_reports(self) -> None:
         for name in _REPORT_FILES:
             (self.path / name).unlink(missing_ok=True)
+        self._clear_bug_reports()
+
+    def _clear_bug_reports(self) -> None:
+        """Only files that are named as pinbump names them: --out may be a folder of the user's."""
+        for path in self.path.glob(f"{BUG_REPORTS}/{'[0-9a-f]' * 12}.md"):
+            path.unlink()
 
     def clear(self, cell_ids: Iterable[str]) -> None:
         """What an earlier run left here must not be taken for this one's."""
@@ -122,6 +130,9 @@ class RunFolder:
         return Lock.read(path) if path.exists() else None
 
     def write_reports(self, triage: Triage) -> None:
+        self._clear_bug_reports()
+        for name, text in bug_reports(triage).items():
+            storage.write_text(self.path / name, text)
         storage.write_text(self.path / "triage.md", render_markdown(triage))
         storage.write_text(self.path / "triage.html", render_html(triage))
         storage.write_text(self.path / TRIAGE_FILE, storage.to_json(triage))

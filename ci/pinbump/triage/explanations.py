@@ -1,0 +1,104 @@
+"""Give each cause the explanation that its job stored, and put the causes in the order to read them in."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import TypeVar
+
+from pinbump.causes import short_trace
+from pinbump.model.explanation import Explanation, Lead, Novelty
+from pinbump.model.outcomes import Failure
+from pinbump.model.results import JobResult
+from pinbump.model.settings import COMPANIONS_JOB
+from pinbump.model.triage import Category, Group, Problem, Triage
+from pinbump.util.storage import short_hash
+
+Entry = TypeVar("Entry", Group, Problem)
+
+# What the built-in suites record about torch's operators: per test, and for the whole table.
+_OPERATORS, _DECOMPOSITIONS = "operators", "decomposed_operators"
+
+
+def digest_of(failure: Failure) -> str:
+    """Of the text as it is stored, so that it still fits when the rules for causes have changed."""
+    return short_hash(f"{failure.message}\n{failure.text}")
+
+
+def is_explained(job: JobResult, failures: Sequence[Failure]) -> bool:
+    return any(digest_of(failure) in job.explanations for failure in failures if job.explanations)
+
+
+def explained(entry: Entry, job: JobResult, failures: Sequence[Failure]) -> Entry:
+    """With the explanation of one of these failures, and a trace that keeps the frames which it names."""
+    for failure in failures:
+        if found := job.explanations.get(digest_of(failure)):
+            keep = [(frame.file, frame.line) for frame in (*found.suspects[:1], found.origin) if frame]
+            parts = {field.name: getattr(found, field.name) for field in fields(Explanation)}
+            return replace(entry, trace=short_trace(failure, keep=keep), **parts)
+    return entry
+
+
+def with_leads(triage: Triage) -> Triage:
+    """Add the leads that take the whole run to see, and order the causes."""
+    causes = [replace(group, leads=(*group.leads, *_leads(triage, group))) for group in triage.causes]
+    return replace(triage, causes=_in_order(causes))
+
+
+def _leads(triage: Triage, group: Group) -> list[Lead]:
+    """What else differs, for a cause whose traceback shows no change."""
+    if group.suspects or not group.comparison:
+        return []
+    labels = {triage.tests[place].label for place in group.tests}
+    leads = []
+    for difference in triage.observations:
+        if group.comparison.cell not in difference.cells:
+            continue
+        if difference.name == _DECOMPOSITIONS:
+            leads.append(Lead("decompositions", difference.change))
+        elif labels.intersection(difference.tests):
+            leads.append(Lead(difference.name, difference.change))
+    leads.sort(key=lambda lead: lead.subject != _OPERATORS)
+    for row in triage.grid:
+        if row.cell == group.comparison.cell:
+            leads += _package_leads(row.differences)
+    return leads
+
+
+def _package_leads(differences: dict[str, tuple[str, str]]) -> list[Lead]:
+    changes = []
+    for name, (before, now) in differences.items():
+        if name != "torch":
+            changes.append(f"{name} {before or 'absent'} → {now or 'absent'}")
+    return [Lead("packages", ", ".join(changes))] if changes else []
+
+
+def _in_order(causes: Sequence[Group]) -> tuple[Group, ...]:
+    """Causes with one suspect stand together, at the place of the one that is likeliest the real break."""
+    sizes: Counter[object] = Counter()
+    for group in causes:
+        sizes[_family(group)] += len(group.tests)
+    ranked = sorted(causes, key=lambda group: (_distance(group), -sizes[_family(group)]))
+    families: dict[object, list[Group]] = {}
+    for group in ranked:
+        families.setdefault(_family(group), []).append(group)
+    together = [group for family in families.values() for group in family]
+    return tuple(sorted(together, key=lambda group: list(Category).index(group.section)))
+
+
+def _family(group: Group) -> object:
+    if not group.suspects:
+        return (group.section, group.known, group.id)
+    return (group.section, group.known, group.suspects[0].file, group.suspects[0].function)
+
+
+def _distance(group: Group) -> int:
+    """How far a cause is from a change that can be pointed at. An echo of another break is far."""
+    if group.known:
+        return 4
+    if COMPANIONS_JOB in group.suites:
+        return 0  # a package that cannot be imported fails every test that uses it
+    if group.suspects and group.suspects[0].change is not Novelty.CHANGED_FUNCTION:
+        return 1
+    if any(lead.in_error for lead in group.leads):
+        return 1
+    return 2 if group.suspects else 3
