@@ -41,9 +41,7 @@ def main(old: Path, new: Path) -> None:
     seconds = time.process_time() - started
     files = {line.partition(":")[0] for each in failures for line in each.text.split("\n") if ".py:" in line}
     suspected = sum(bool(each.suspects) for each in found)
-    print(
-        f"{len(found)} causes through {len(files)} files, {suspected} with suspects: {seconds:.2f} CPU seconds"
-    )
+    print(f"{len(found)} causes through {len(files)} files, {suspected} with suspects: {seconds:.2f} CPU s")
 
 
 if __name__ == "__main__":

@@ -50,7 +50,9 @@ def explain_job(
     if not before or not now:
         return job
     cell = candidate.cell
-    sides = Comparison(_build(baseline.cell, old), _build(cell, new), cell.id, cell.accelerator, _platform(cell))
+    sides = Comparison(
+        _build(baseline.cell, old), _build(cell, new), cell.id, cell.accelerator, _platform(cell)
+    )
     roots = (now.workdir, context.scope.spec(cell).project)
     explanations = {}
     with _one_at_a_time:

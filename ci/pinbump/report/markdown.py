@@ -9,8 +9,8 @@ from pinbump.report.outline import (
     Detail,
     Grid,
     Heading,
+    Hyperlink,
     Line,
-    Link,
     Paragraph,
     Quoted,
     Verbatim,
@@ -63,8 +63,8 @@ def _line(line: Line) -> str:
     return "".join(map(_part, line))
 
 
-def _part(part: str | Link) -> str:
-    if isinstance(part, Link):
+def _part(part: str | Hyperlink) -> str:
+    if isinstance(part, Hyperlink):
         return link(_part(part.text), part.address)
     return code_span(part) if isinstance(part, Quoted) else part
 

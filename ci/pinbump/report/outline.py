@@ -14,12 +14,12 @@ class Quoted(str):
 
 
 @dataclass(frozen=True)
-class Link:
+class Hyperlink:
     text: str
     address: str
 
 
-Line = Sequence[str | Link]
+Line = Sequence[str | Hyperlink]
 
 
 @dataclass(frozen=True)
@@ -199,13 +199,13 @@ def _explanation(found: Explanation, detail: Detail, repeats: bool = False) -> I
             [[Quoted(lead.subject), ": ", Quoted(lead.change)] for lead in found.leads], detail.items
         )
     if found.comparison and why.is_pytorch_link(found.comparison.link) and detail.traces and not repeats:
-        yield Paragraph([Link("All commits between the two torches", found.comparison.link)])
+        yield Paragraph([Hyperlink("All commits between the two torches", found.comparison.link)])
 
 
 def _suspects(found: Explanation, detail: Detail, repeats: bool) -> Iterator[Block]:
     first, *others = found.suspects
     label = "Suspect, as above" if repeats else "Suspect"
-    place = Link(Quoted(why.place_of(first)), first.link)
+    place = Hyperlink(Quoted(why.place_of(first)), first.link)
     yield Paragraph([f"{label} ({first.change.words}): ", Quoted(first.function), " at ", place])
     if detail.traces and not repeats:
         yield Verbatim(first.diff, "diff")

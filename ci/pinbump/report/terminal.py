@@ -17,8 +17,8 @@ from pinbump.report.outline import (
     Detail,
     Grid,
     Heading,
+    Hyperlink,
     Line,
-    Link,
     Paragraph,
     Verbatim,
     outline,
@@ -78,8 +78,8 @@ def _line(line: Line) -> str:
     return inert("".join(_part(part).replace("\n", " ") for part in line))
 
 
-def _part(part: str | Link) -> str:
-    if not isinstance(part, Link):
+def _part(part: str | Hyperlink) -> str:
+    if not isinstance(part, Hyperlink):
         return part
     return f"{part.text}: {part.address}" if is_pytorch_link(part.address) else part.text
 

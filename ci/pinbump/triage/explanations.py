@@ -31,7 +31,8 @@ def is_explained(job: JobResult, failures: Sequence[Failure]) -> bool:
 def explained(entry: Entry, job: JobResult, failures: Sequence[Failure]) -> Entry:
     """With the explanation of one of these failures, and a trace that keeps the frames which it names."""
     for failure in failures:
-        if found := job.explanations.get(digest_of(failure)):
+        found: Explanation | None = job.explanations.get(digest_of(failure))
+        if found:
             keep = [(frame.file, frame.line) for frame in (*found.suspects[:1], found.origin) if frame]
             parts = {field.name: getattr(found, field.name) for field in fields(Explanation)}
             return replace(entry, trace=short_trace(failure, keep=keep), **parts)

@@ -5,9 +5,9 @@ import shutil
 from importlib.util import find_spec
 
 import pytest
-from test_html import CPU, CRASH, CUDA, DTYPE, REPRO, SHIM, TRUNK, crowded, poisoned, sample
 
 from pinbump.report.html import render_html
+from support.reports import CPU, CRASH, CUDA, DTYPE, REPRO, SHIM, TRUNK, crowded, poisoned, sample
 
 PHONE = {"width": 360, "height": 740}
 

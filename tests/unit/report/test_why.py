@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 import pytest
-from test_html import CPU, DTYPE, REPRO, Page, poisoned, sample
 
 from pinbump.model.explanation import Caller, Comparison, Lead, Novelty, Suspect, TorchBuild
 from pinbump.report.bug_report import bug_report_of, bug_reports
 from pinbump.report.markdown import render_markdown
 from pinbump.report.terminal import show_triage
+from support.reports import CPU, DTYPE, REPRO, Page, poisoned, sample
 
 LINE = "https://github.com/pytorch/pytorch/blob/bbb/torch/meta.py#L7"
 COMPARE = "https://github.com/pytorch/pytorch/compare/aaa...bbb"
