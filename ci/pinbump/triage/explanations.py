@@ -31,9 +31,11 @@ def is_explained(job: JobResult, failures: Sequence[Failure]) -> bool:
 def explained(entry: Entry, job: JobResult, failures: Sequence[Failure]) -> Entry:
     """With the explanation of one of these failures, and a trace that keeps the frames which it names."""
     for failure in failures:
-        found: Explanation | None = job.explanations.get(digest_of(failure))
+        found = job.explanations.get(digest_of(failure))
         if found:
-            keep = [(frame.file, frame.line) for frame in (*found.suspects[:1], found.origin) if frame]
+            keep = [(suspect.file, suspect.line) for suspect in found.suspects[:1]]
+            if found.origin:
+                keep.append((found.origin.file, found.origin.line))
             parts = {field.name: getattr(found, field.name) for field in fields(Explanation)}
             return replace(entry, trace=short_trace(failure, keep=keep), **parts)
     return entry
