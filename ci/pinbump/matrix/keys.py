@@ -78,7 +78,9 @@ SUITE = Table(
     Key("junit", suites.JUNIT_PATH, "The file or glob that the command writes"),
     Key("timeout", SECONDS, "For one test, or for the whole command"),
     Key("job_timeout", SECONDS, "For the whole suite"),
-    Key("workers", suites.WORKERS, "xdist workers"),
+    Key("workers", suites.WORKERS, "Processes that run its tests"),
+    Key("shards", suites.SHARDS, "GitHub jobs that share its tests"),
+    Key("runner", suites.RUNNER, "The labels of its own GitHub runner"),
     Key("env", values.ENV, "Variables for this suite"),
 )
 

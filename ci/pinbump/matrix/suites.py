@@ -23,6 +23,7 @@ from pinbump.util.yaml_nodes import Node
 _KINDS = ("builtin", "pytest", "command")
 _SHELL_WORDS = {"&&", "||", "|", ";", ">", ">>", "2>&1"}
 _COMMAND_TIMEOUT = 3600
+MOST_SHARDS = 256  # the jobs that one GitHub matrix may have
 _BUILTIN_NAME = choice(BUILTIN_SUITES)
 
 
@@ -74,6 +75,10 @@ def _build_suite(name: str, fields: Fields) -> Suite:
         raise fields.nodes["workers"].error(
             "`workers` belongs to a pytest suite. Pass the command its own option."
         )
+    if fields.get("shards", 1) > 1 and "command" in fields:
+        raise fields.nodes["shards"].error(
+            "pinbump cannot split a command into `shards`. Make a suite of each part."
+        )
     if "junit" in fields and "command" not in fields:
         raise fields.nodes["junit"].error(
             "`junit` belongs to a `command` suite. pytest's results are read directly."
@@ -107,6 +112,20 @@ def _read_workers(node: Node) -> int | None:
     return None if node.text().lower() == "auto" else node.whole_number()
 
 
+def _read_shards(node: Node) -> int:
+    shards = node.whole_number()
+    if not 1 <= shards <= MOST_SHARDS:
+        raise node.error(f"`shards` is a number from 1 to {MOST_SHARDS}.")
+    return shards
+
+
+def _read_runner(node: Node) -> tuple[str, ...]:
+    labels = tuple(label.text() for label in node.items())
+    if not labels:
+        raise node.error("`runner` is empty. Give the runner's labels, or remove the key.")
+    return labels
+
+
 def _read_command(node: Node) -> tuple[str, ...]:
     words = _read_words(node)
     if not node.is_list and _SHELL_WORDS.intersection(words):
@@ -132,4 +151,6 @@ def _read_words(node: Node) -> tuple[str, ...]:
 WORDS = Form(_read_words, list_schema(WORD.schema))
 COMMAND = Form(_read_command, WORDS.schema)
 JUNIT_PATH = Form(_read_junit_path, TEXT.schema)
+SHARDS = Form(_read_shards, WHOLE_NUMBER.schema)
+RUNNER = Form(_read_runner, list_schema(TEXT.schema))
 WORKERS = Form(_read_workers, {"anyOf": [WHOLE_NUMBER.schema, {"const": "auto"}]})

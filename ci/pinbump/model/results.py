@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from pinbump.model import migrations
 from pinbump.model.cells import Cell, check_name
-from pinbump.model.outcomes import RUNNER_TYPE, Failure, FailureKind, TestResult
+from pinbump.model.outcomes import RUNNER_TYPE, Failure, FailureKind, TestKey, TestResult
 from pinbump.model.settings import Policy
 from pinbump.model.specs import Selection
 from pinbump.util.crashes import Crash
@@ -29,6 +29,7 @@ class State(str, Enum):
     SETUP_FAILED = "setup_failed"
     TIMED_OUT = "timed_out"
     CRASHED = "crashed"
+    STOPPED_EARLY = "stopped_early"  # a command, at a failure
 
     @property
     def words(self) -> str:
@@ -80,6 +81,8 @@ class JobResult:
     reused_from: str = ""  # when it really ran, if that was in an earlier run
     unconfirmed: bool = False  # a candidate's job, until its reruns and the check of a reused baseline
     proves_nothing: str = ""  # why its passing tests do not count, where the runner can tell
+    not_run: tuple[TestKey, ...] = ()  # collected, and left out by the selection's `unless`
+    split: str = ""  # of a shard: a digest of which shard has each of the suite's tests
     selection: Selection = field(default_factory=Selection)
 
     def __post_init__(self) -> None:

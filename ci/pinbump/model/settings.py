@@ -33,6 +33,9 @@ class Suite:
     job_timeout: float = 6 * 3600
     workers: int | None = 1  # None: as many as the machine suits
     env: dict[str, str] = field(default_factory=dict)
+    # Where GitHub runs it, which changes no result.
+    shards: int = field(default=1, repr=False)
+    runner: tuple[str, ...] = field(default=(), repr=False)
 
 
 COMPANIONS_SUITE = Suite(COMPANIONS_JOB, "imports")

@@ -50,12 +50,33 @@ class CellSpec:
     checkout: str = "auto"
 
 
+_NOT_STORED = {"exclude": True}
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Part `index`, from 1, of a suite that is split into `total` parts."""
+
+    index: int
+    total: int
+    # Seconds by node id, to balance the parts. Every part must be given the same.
+    durations: dict[str, float] = field(default_factory=dict, compare=False, metadata=_NOT_STORED)
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.total}"
+
+
 @dataclass(frozen=True)
 class Selection:
     """Which tests of a suite a job runs. By default, all."""
 
     keyword: str = ""  # an expression for pytest's -k
     nodeids: tuple[str, ...] | None = None  # only these, in this order and in one process
+    collects_all: bool = False  # with `nodeids`, import the other test files too, as a whole job does
+    unless: tuple[str, ...] = ()  # node ids that are collected and not run
+    # Node ids that a built-in suite runs before the others.
+    first: tuple[str, ...] = field(default=(), repr=False, compare=False, metadata=_NOT_STORED)
+    shard: Shard | None = None
 
     @property
     def is_whole(self) -> bool:
