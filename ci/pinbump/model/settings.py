@@ -36,6 +36,9 @@ class Suite:
     workers: int | None = 1  # None: as many as the machine suits
     env: dict[str, str] = field(default_factory=dict)
     ignore: tuple[str, ...] = ()  # globs of what a check passes over
+    # Where GitHub runs it, which changes no result.
+    shards: int = field(default=1, repr=False)
+    runner: tuple[str, ...] = field(default=(), repr=False)
 
 
 COMPANIONS_SUITE = Suite(COMPANIONS_JOB, "imports")
