@@ -5,7 +5,7 @@
 #   "jinja2>=3.1",
 #   "markupsafe>=2",
 #   "nox>=2025.10.16",
-#   "packaging>=24.2",
+#   "packaging>=26.4",
 #   "platformdirs>=4",
 #   "psutil>=6",
 #   "pydantic>=2.9",

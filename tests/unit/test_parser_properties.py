@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from pinbump.environment.lock import Lock
+from pinbump.environment.lock import Lock, held_package
 from pinbump.jobs.journal import Journal
 from pinbump.matrix import install_steps as steps
 from pinbump.matrix.axes import normal_version, pin_label
@@ -24,6 +24,7 @@ from pinbump.util.errors import InputError
 from pinbump.util.text import Redactor
 from pinbump.util.yaml_nodes import parse_document
 from pinbump.wheels.access import find_access
+from pinbump.wheels.family import Wheel
 from pinbump.wheels.pages import parse_page
 from support.project import REPOSITORY
 
@@ -173,10 +174,10 @@ def test_a_damaged_result_is_read_whole_or_refused(tmp_path, data):
 @seeded
 @given(st.integers(0, 700))
 def test_a_lock_that_is_cut_short_is_refused(tmp_path, length):
-    wheels = [{"url": PAGE + WHEEL, "hashes": {"sha256": "0" * 64}}]
-    notes = {"pinbump": {"held": True, "channel": "pypi"}}
-    entries = ({"name": n, "version": "1", "wheels": wheels, "tool": notes} for n in ("torch", "triton"))
-    (lock := Lock(tuple(entries))).write(path := tmp_path / "pylock.toml", tmp_path)
+    wheels = [Wheel(n, "1", f"{PAGE}{n}-1-py3-none-any.whl", channel="pypi") for n in ("torch", "triton")]
+    lock = Lock(tuple(held_package(wheel, "0" * 64, PAGE, tmp_path) for wheel in wheels))
+    lock.write(path := tmp_path / "pylock.toml", tmp_path)
+    assert Lock.read(path) == lock
     path.write_bytes(path.read_bytes()[:length])
     with contextlib.suppress(storage.UnreadableFile):
         assert Lock.read(path) == lock

@@ -87,12 +87,12 @@ def _excused(triage: Triage, candidates: list[str], require_all: bool) -> Iterat
 def _other_companions(locks: Mapping[str, Lock], proposal: Proposal) -> Iterator[str]:
     """One that `install` pulled in is matched to torch, whatever the repository pins."""
     for cell_id, lock in locks.items():
-        for entry in (entry for entry in lock.held if entry["name"] in proposal.decisions):
-            pinned = proposal.decisions[entry["name"]].after.version
+        for entry in (entry for entry in lock.held if entry.name in proposal.decisions):
+            pinned = proposal.decisions[entry.name].after.version
             takes = SpecifierSet(f"=={pinned.removeprefix('==')}")
-            if not takes.contains(Version(entry["version"]), prereleases=True):
+            if not takes.contains(Version(str(entry.version)), prereleases=True):
                 yield (
-                    f"{cell_id} was tested with {entry['name']} {entry['version']}, but its pin would be "
+                    f"{cell_id} was tested with {entry.name} {entry.version}, but its pin would be "
                     f"{pinned}. List it under `companions`"
                 )
 
@@ -143,12 +143,12 @@ class _Wheels:
         planned = self.plan.cells[cell.id]
         if not isinstance(planned, Resolved) or reported not in self.locks:
             return f"{reported} left no lock" if isinstance(planned, Resolved) else str(planned)
-        held = {entry["name"]: entry for entry in self.locks[reported].held}
+        held = {str(entry.name): entry for entry in self.locks[reported].held}
         for wheel in (wheel for wheel in planned.wheels if only in ("", wheel.name)):
             if not (entry := held.get(wheel.name)):
                 return f"{reported} had no {wheel.name}. List it under `companions`, and run it again"
-            if entry["version"] != wheel.version:
-                return f"{reported} had {wheel.name} {entry['version']}, not {wheel.version}"
+            if str(entry.version) != wheel.version:
+                return f"{reported} had {wheel.name} {entry.version}, not {wheel.version}"
             try:
                 if sha256_of(entry) != (wheel.sha256 or self.reader.sha256(wheel.url)):
                     return (

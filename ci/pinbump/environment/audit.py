@@ -43,7 +43,7 @@ class Audit:
         direct = [requirement for requirement in map(as_requirement, lines) if requirement]
         asked = [("`install`", requirement) for requirement in direct if self._target.needs(requirement)]
         asked += self._closure([*direct, *_local_extras(lines, lock, checkout)])
-        held = {entry["name"] for entry in lock.held}
+        held = {entry.name for entry in lock.held}
         for _, folder in local_projects(steps, checkout.project):
             pins = (
                 r for r in parse_requirements(build_requirements(folder)) if canonicalize_name(r.name) in held
@@ -73,7 +73,7 @@ class Audit:
 
 
 def _local_extras(lines: list[str], lock: Lock, checkout: Checkout) -> Iterable[Requirement]:
-    names = {checkout.locate(e["directory"]["path"]): e["name"] for e in lock.entries if "directory" in e}
+    names = {checkout.locate(e.directory.path): e.name for e in lock.entries if e.directory}
     with_extras = (
         (checkout.locate(local_path(line)), line) for line in lines if local_path(line) and line.endswith("]")
     )

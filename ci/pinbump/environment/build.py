@@ -18,7 +18,7 @@ from pinbump.environment.bytecode import bytecode_folder, forget_bytecode, prepa
 from pinbump.environment.checkout import Checkout
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.installing import NIGHTLY_CACHE, Installer
-from pinbump.environment.lock import Lock, files_of, sha256_of
+from pinbump.environment.lock import Lock, downloads_of, sha256_of
 from pinbump.environment.locking import Locker
 from pinbump.environment.probe import probe
 from pinbump.environment.uv import Uv
@@ -86,7 +86,7 @@ def contents_of(venv: Path) -> str:
 
 def torch_stamp(environment: Environment) -> list[tuple[str, int]]:
     """Changes if a test reinstalls any of the torch family."""
-    held = {entry["name"] for entry in environment.lock.held}
+    held = {entry.name for entry in environment.lock.held}
     return [(folder.name, folder.stat().st_mtime_ns) for folder in metadata_folders(environment.venv, held)]
 
 
@@ -138,7 +138,7 @@ class Builder:
                 code = self._refresh_checkout(lock)
                 if not self._checkout.copies or not before or before.code != code:
                     self._installer(scratch).rebuild_local(lock)
-                    forget_bytecode(self._venv, {e["name"] for e in lock.rest if "directory" in e})
+                    forget_bytecode(self._venv, {e.name for e in lock.rest if e.directory})
             self.say("probing torch")
             prepare_bytecode(self._venv)
             environment = Environment(self.cell, self.folder, self._checkout.workdir, lock, self._env)
@@ -151,7 +151,7 @@ class Builder:
                 map(self.log.redact, audit.overridden(self.spec.install, lock, self._checkout))
             )
             installed = Installed(
-                torch["version"],
+                lock.versions["torch"],
                 sha256_of(torch),
                 facts["git_version"],
                 audit.versions,
@@ -176,7 +176,7 @@ class Builder:
 
     def _refresh_checkout(self, lock: Lock) -> str:
         code = self._checkout.refresh(self.outputs)
-        self._checkout.loosen_build_pins(self.spec.install, [entry["name"] for entry in lock.held])
+        self._checkout.loosen_build_pins(self.spec.install, [entry.name for entry in lock.held])
         return code
 
     def _state(self) -> _State | None:
@@ -214,7 +214,7 @@ class Builder:
 
     def _warn_of_disk(self, lock: Lock) -> None:
         """Only a warning, since uv does not say which of the wheels its cache already holds."""
-        sizes = (next(files_of(entry)).get("size", 0) for entry in lock.rest)
+        sizes = (file.size or 0 for entry in lock.rest for file in downloads_of(entry)[:1])
         needed = sum(sizes) * _UNPACKED_FACTOR + _TORCH_BYTES
         if (free := shutil.disk_usage(self.folder.parent).free) < needed:
             self.warn(f"it may need {megabytes(needed)} of disk, and {megabytes(free)} are free")
@@ -234,7 +234,7 @@ class Builder:
         self, lock: Lock, wheels: tuple[Wheel, ...], preferred: Mapping[str, str]
     ) -> tuple[Wheel, ...]:
         """The family again, if the lock shows a package that should have been listed as a companion."""
-        found = {e["name"]: e["version"] for e in lock.rest if e["name"] in _BOUND_TO_TORCH and "wheels" in e}
+        found = {str(e.name): str(e.version) for e in lock.rest if e.name in _BOUND_TO_TORCH and e.wheels}
         if not found:
             return ()
         pin = replace(self.cell.pin, companions=(*self.cell.pin.companions, *map(Companion, found)))

@@ -4,10 +4,12 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.pylock import Package
+
 from pinbump.environment import lock as locks
 from pinbump.environment.checkout import Checkout
 from pinbump.environment.failure import installer_failure
-from pinbump.environment.lock import Lock, LockEntry
+from pinbump.environment.lock import Lock
 from pinbump.environment.locking import build_options
 from pinbump.environment.uv import Uv
 from pinbump.util.storage import short_hash
@@ -24,9 +26,9 @@ class Installer:
     build_folder: Path
 
     def install(self, lock: Lock) -> None:
-        by_index: dict[str, list[LockEntry]] = {}
+        by_index: dict[str, list[Package]] = {}
         for entry in lock.held:
-            by_index.setdefault(entry.get("index", ""), []).append(entry)
+            by_index.setdefault(entry.index or "", []).append(entry)
         for index, entries in by_index.items():
             self._install_held(index, entries)
         if prebuilt := [entry for entry in lock.rest if locks.is_prebuilt(entry)]:
@@ -37,7 +39,7 @@ class Installer:
         self._build(lock, [entry for entry in lock.rest if not locks.is_prebuilt(entry)])
 
     def rebuild_local(self, lock: Lock) -> None:
-        self._build(lock, [entry for entry in lock.rest if "directory" in entry])
+        self._build(lock, [entry for entry in lock.rest if entry.directory])
 
     def _command(self, *arguments: str | Path) -> list[str | Path]:
         return ["pip", "install", "--python", self.python, "--no-deps", *arguments]
@@ -48,7 +50,7 @@ class Installer:
             self.uv.log.write("# uv's cache does not hold all of these, so they are downloaded")
         return held
 
-    def _install_held(self, index: str, entries: list[LockEntry]) -> None:
+    def _install_held(self, index: str, entries: list[Package]) -> None:
         lines = "\n".join(
             f"{self._requirement(entry)} --hash=sha256:{locks.sha256_of(entry)}" for entry in entries
         )
@@ -57,7 +59,7 @@ class Installer:
         self.uv.log.write(f"# {wanted.name}:\n{lines}")
         origin = ["--index-url", self.uv.reader.access.with_credentials(index)] if index else ["--no-index"]
         command = self._command(*origin, "--require-hashes", "-r", wanted)
-        if locks.notes_of(entries[0])["channel"] == "nightly":
+        if locks.notes_of(entries[0]).channel == "nightly":
             command += ["--cache-dir", self._nightly_cache(lines)]
         if self._from_cache(command):
             return
@@ -68,11 +70,9 @@ class Installer:
                 return
             if "Hash mismatch" not in finished.tail and (fresher or "No solution found" not in finished.tail):
                 break
-        files = [next(locks.files_of(entry)) for entry in entries]
-        blamed = [
-            file for entry, file in zip(entries, files, strict=True) if f"`{entry['name']}=" in finished.tail
-        ]
-        where = ", ".join(file.get("url") or file["path"] for file in blamed or files)
+        blamed = [entry for entry in entries if f"`{entry.name}=" in finished.tail]
+        files = [locks.downloads_of(entry)[0] for entry in blamed or entries]
+        where = ", ".join(file.url or file.path or "" for file in files)
         raise installer_failure(f"installing {where}", finished, project_step=False)
 
     def _nightly_cache(self, wheels: str) -> Path:
@@ -82,41 +82,42 @@ class Installer:
             shutil.rmtree(older, ignore_errors=True)
         return wanted
 
-    def _requirement(self, entry: LockEntry) -> str:
-        if "archive" in entry:
-            return f"{entry['name']} @ {self.checkout.locate(entry['archive']['path']).as_uri()}"
+    def _requirement(self, entry: Package) -> str:
+        if entry.archive:
+            return f"{entry.name} @ {self.checkout.locate(entry.archive.path or '').as_uri()}"
         # "==2.12.0" would also admit 2.12.0+cpu.
-        ambiguous = "+" not in entry["version"] and locks.notes_of(entry)["channel"] != "pypi"
-        return f"{entry['name']}{'===' if ambiguous else '=='}{entry['version']}"
+        ambiguous = "+" not in str(entry.version) and locks.notes_of(entry).channel != "pypi"
+        return f"{entry.name}{'===' if ambiguous else '=='}{entry.version}"
 
-    def _build(self, lock: Lock, entries: list[LockEntry]) -> None:
-        batches: dict[tuple[int, bool], list[LockEntry]] = {}
+    def _build(self, lock: Lock, entries: list[Package]) -> None:
+        batches: dict[tuple[int, bool], list[Package]] = {}
         for entry in entries:
-            batches.setdefault((locks.notes_of(entry).get("step", -1), "directory" in entry), []).append(
-                entry
-            )
+            key = (locks.notes_of(entry).step, entry.directory is not None)
+            batches.setdefault(key, []).append(entry)
         for (_, local), batch in sorted(batches.items()):
             notes = locks.notes_of(batch[0])
             options = build_options(self.uv, lock.held, self.checkout, self.scratch)
-            options += [f"--config-settings={setting}" for setting in notes.get("config-settings", [])]
-            options += [] if notes.get("isolated", True) else ["--no-build-isolation"]
+            options += [f"--config-settings={setting}" for setting in notes.config_settings]
+            options += [] if notes.isolated else ["--no-build-isolation"]
             if local:
                 # Reinstalling makes uv build again, and check its cached torch against the index.
-                options += [f"--reinstall-package={entry['name']}" for entry in batch]
-                options += [f"--refresh-package={entry['name']}" for entry in lock.held]
+                options += [f"--reinstall-package={entry.name}" for entry in batch]
+                options += [f"--refresh-package={entry.name}" for entry in lock.held]
             else:
                 # uv's shared cache would hand this cell what was built against another torch.
                 options += ["--cache-dir", self.build_folder / "uv"]
-            names = ", ".join(entry["name"] for entry in batch)
+            names = ", ".join(entry.name for entry in batch)
             self.uv.run(
                 f"installing {names}",
                 self._command("-r", self._partial_lock(batch), *options),
                 project_step=True,
             )
 
-    def _partial_lock(self, entries: list[LockEntry]) -> Path:
-        entries = locks.with_paths(entries, lambda path: self.checkout.locate(path).as_posix())
-        for file in (file for entry in entries for file in locks.files_of(entry) if "url" in file):
-            file["url"] = self.uv.reader.access.with_credentials(file["url"])
-        (part := self.scratch / "pylock.part.toml").write_text(locks.render(entries), "utf-8")
+    def _partial_lock(self, entries: list[Package]) -> Path:
+        def locate(path: str) -> str:
+            return self.checkout.locate(path).as_posix()
+
+        log_in = self.uv.reader.access.with_credentials
+        part = self.scratch / "pylock.part.toml"
+        part.write_text(locks.render(locks.relocated(e, path=locate, url=log_in) for e in entries), "utf-8")
         return part

@@ -1,14 +1,24 @@
 """A cell's packages with their hashes, in the standard pylock.toml format."""
 
-import copy
 import os
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tomli
 import tomli_w
+from packaging.pylock import (
+    Package,
+    PackageArchive,
+    PackageSdist,
+    PackageVcs,
+    PackageWheel,
+    Pylock,
+    PylockValidationError,
+)
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from pinbump.util import storage
 from pinbump.util.text import without_credentials
@@ -16,38 +26,68 @@ from pinbump.wheels.family import Wheel
 from pinbump.wheels.http import path_of
 
 LOCK_FILE = "pylock.toml"
-LockEntry = dict[str, Any]  # one [[packages]] table
+Download = PackageWheel | PackageSdist | PackageArchive
+_Located = TypeVar("_Located", PackageWheel, PackageSdist, PackageArchive, PackageVcs)
 
 
-def notes_of(entry: LockEntry) -> dict[str, Any]:
-    """pinbump's own table: `held` and `channel` for the torch family, build options for a step."""
-    notes: dict[str, Any] = entry.get("tool", {}).get("pinbump", {})
-    return notes
+@dataclass(frozen=True)
+class LockNotes:
+    """A package's [tool.pinbump] table."""
+
+    held: bool = False  # it is of the torch family
+    channel: str = ""  # of a held package; empty for a local wheel
+    companion: bool = False
+    step: int = -1  # the `install` step whose build options follow
+    isolated: bool = True
+    config_settings: tuple[str, ...] = ()
 
 
-def files_of(entry: LockEntry) -> Iterator[dict[str, Any]]:
-    yield from entry.get("wheels", [])
-    yield from (entry[kind] for kind in ("sdist", "archive", "directory", "vcs") if kind in entry)
+def notes_of(package: Package) -> LockNotes:
+    table = (package.tool or {}).get("pinbump", {})
+    return LockNotes(
+        held=bool(table.get("held")),
+        channel=str(table.get("channel", "")),
+        companion=bool(table.get("companion")),
+        step=int(table.get("step", -1)),
+        isolated=bool(table.get("isolated", True)),
+        config_settings=tuple(table.get("config-settings", ())),
+    )
 
 
-def is_prebuilt(entry: LockEntry) -> bool:
-    archive = entry.get("archive", {})
-    return bool(entry.get("wheels")) or (archive.get("url") or archive.get("path", "")).endswith(".whl")
+def with_notes(package: Package, notes: LockNotes) -> Package:
+    table = {}
+    for name, value in asdict(notes).items():
+        if value != getattr(LockNotes, name):
+            table[name.replace("_", "-")] = value
+    return replace(package, tool={"pinbump": table})
 
 
-def held_entry(wheel: Wheel, sha256: str, index: str, project: Path) -> LockEntry:
-    notes = {"held": True, "channel": wheel.channel, "companion": wheel.companion}
-    entry: LockEntry = {"name": wheel.name, "version": wheel.version}
+def downloads_of(package: Package) -> list[Download]:
+    """Empty for a folder or a repository."""
+    others = [package.sdist, package.archive]
+    return [*(package.wheels or ()), *filter(None, others)]
+
+
+def sha256_of(package: Package) -> str:
+    return downloads_of(package)[0].hashes["sha256"]
+
+
+def is_prebuilt(package: Package) -> bool:
+    if package.archive:
+        return (package.archive.url or package.archive.path or "").endswith(".whl")
+    return bool(package.wheels)
+
+
+def held_package(wheel: Wheel, sha256: str, index: str, project: Path) -> Package:
+    package = Package(name=canonicalize_name(wheel.name), version=Version(wheel.version))
     hashes = {"sha256": sha256}
     if wheel.channel:
-        entry |= {"index": without_credentials(index), "wheels": [{"url": wheel.url, "hashes": hashes}]}
+        file = PackageWheel(url=wheel.url, hashes=hashes)
+        package = replace(package, index=without_credentials(index), wheels=[file])
     else:
-        entry["archive"] = {"path": relative_path(path_of(wheel.url), project), "hashes": hashes}
-    return entry | {"tool": {"pinbump": notes}}
-
-
-def sha256_of(entry: LockEntry) -> str:
-    return str(next(files_of(entry))["hashes"]["sha256"])
+        path = relative_path(path_of(wheel.url), project)
+        package = replace(package, archive=PackageArchive(path=path, hashes=hashes))
+    return with_notes(package, LockNotes(held=True, channel=wheel.channel, companion=wheel.companion))
 
 
 def relative_path(path: Path, start: Path) -> str:
@@ -57,73 +97,115 @@ def relative_path(path: Path, start: Path) -> str:
         return path.as_posix()
 
 
-def with_paths(entries: Iterable[LockEntry], convert: Callable[[str], str]) -> list[LockEntry]:
-    converted = copy.deepcopy(list(entries))
-    for file in (file for entry in converted for file in files_of(entry) if "path" in file):
-        file["path"] = convert(file["path"])
-    return converted
+def relocated(
+    package: Package, *, path: Callable[[str], str] = str, url: Callable[[str], str] = str
+) -> Package:
+    """The package with each of its paths and addresses converted."""
+
+    def moved(file: _Located) -> _Located:
+        return replace(file, path=file.path and path(file.path), url=file.url and url(file.url))
+
+    directory = package.directory
+    return replace(
+        package,
+        wheels=[moved(wheel) for wheel in package.wheels or ()] or None,
+        sdist=package.sdist and moved(package.sdist),
+        archive=package.archive and moved(package.archive),
+        vcs=package.vcs and moved(package.vcs),
+        directory=directory and replace(directory, path=path(directory.path)),
+    )
 
 
-def render(entries: Iterable[LockEntry], **more: Any) -> str:
-    return tomli_w.dumps({"lock-version": "1.0", "created-by": "pinbump", "packages": list(entries), **more})
+def render(packages: Iterable[Package], tool: Mapping[str, Any] | None = None) -> str:
+    lock = Pylock(lock_version=Version("1.0"), created_by="pinbump", packages=list(packages), tool=tool)
+    return tomli_w.dumps(lock.to_dict())
+
+
+def parse(document: Mapping[str, Any]) -> Pylock:
+    """Raises PylockValidationError. Unlike the standard, it takes old sdists such as `six-1.0.tar.bz2`."""
+    tables = document.get("packages", [])
+    if isinstance(tables, list):
+        tables = [_without_odd_sdist(table) for table in tables]
+    return Pylock.from_dict({**document, "packages": tables})
+
+
+def _without_odd_sdist(table: Any) -> Any:
+    if not isinstance(table, dict) or "sdist" not in table:
+        return table
+    try:
+        Pylock.from_dict({"lock-version": "1.0", "created-by": "", "packages": [{**table, "wheels": []}]})
+    except PylockValidationError:
+        rest = {key: value for key, value in table.items() if key != "sdist"}
+        return rest if table.get("wheels") else {**rest, "archive": table["sdist"]}
+    return table
 
 
 @dataclass(frozen=True)
 class Lock:
     """Paths in it start at the project's folder, so that it holds on any machine."""
 
-    entries: tuple[LockEntry, ...]
+    entries: tuple[Package, ...]
 
-    def entry(self, name: str) -> LockEntry:
-        return next(entry for entry in self.entries if entry["name"] == name)
-
-    @property
-    def held(self) -> list[LockEntry]:
-        return [entry for entry in self.entries if notes_of(entry).get("held")]
+    def entry(self, name: str) -> Package:
+        return next(package for package in self.entries if package.name == name)
 
     @property
-    def rest(self) -> list[LockEntry]:
-        return [entry for entry in self.entries if not notes_of(entry).get("held")]
+    def held(self) -> list[Package]:
+        return [package for package in self.entries if notes_of(package).held]
+
+    @property
+    def rest(self) -> list[Package]:
+        return [package for package in self.entries if not notes_of(package).held]
 
     @property
     def versions(self) -> dict[str, str]:
-        return {entry["name"]: entry["version"] for entry in self.entries if "version" in entry}
+        return {package.name: str(package.version) for package in self.entries if package.version}
 
     def digests(self) -> dict[str, str]:
         """For each package, what must be equal for an environment to be reused."""
-
-        def identity(entry: LockEntry) -> str:
+        digests: dict[str, str] = {}
+        for package in self.entries:
             # Where a hash pins the bytes, their address does not matter.
-            files = sorted(str(file.get("hashes") or file) for file in files_of(entry))
-            return storage.short_hash(f"{entry.get('version')} {files} {sorted(notes_of(entry).items())}")
-
-        return {entry["name"]: identity(entry) for entry in self.entries}
+            hashes = sorted(str(dict(file.hashes)) for file in downloads_of(package))
+            identity = (package.version, hashes, package.directory, package.vcs, notes_of(package))
+            digests[package.name] = storage.short_hash(repr(identity))
+        return digests
 
     def write(self, path: Path, project: Path) -> None:
         # The standard has paths start at the lock's folder. Noting the project lets `read` undo that.
         home = relative_path(project, path.parent)
-        entries = with_paths(
-            self.entries, lambda inner: inner if Path(inner).is_absolute() else f"{home}/{inner}"
-        )
-        tool = {"pinbump": {"format": storage.FORMAT, "project": home}}
-        storage.write_text(path, render(sorted(entries, key=lambda entry: entry["name"]), tool=tool))
+
+        def from_lock(inner: str) -> str:
+            return inner if Path(inner).is_absolute() else f"{home}/{inner}"
+
+        packages = [relocated(package, path=from_lock) for package in self.entries]
+        packages.sort(key=lambda package: package.name)
+        storage.write_text(path, render(packages, {"pinbump": {"format": storage.FORMAT, "project": home}}))
 
     @classmethod
     def read(cls, path: Path) -> "Lock":
         try:
             document = tomli.loads(path.read_text("utf-8"))
-            notes = notes_of(document)
-            if notes["format"] > storage.FORMAT:
-                raise storage.NewerFormat(f"{path} is in format {notes['format']}. Upgrade pinbump")
-            lock = cls(
-                tuple(with_paths(document["packages"], lambda p: p.removeprefix(f"{notes['project']}/")))
-            )
-            for entry in (lock.entry("torch"), *lock.held):
-                sha256_of(entry), entry["version"], notes_of(entry)["channel"]
+            table = document["tool"]["pinbump"]
+            if table["format"] > storage.FORMAT:
+                raise storage.NewerFormat(f"{path} is in format {table['format']}. Upgrade pinbump")
+
+            def from_project(inner: str) -> str:
+                return inner.removeprefix(f"{table['project']}/")
+
+            lock = cls(tuple(relocated(package, path=from_project) for package in parse(document).packages))
+            lock._check_family()
             return lock
         except OSError as error:
             raise storage.UnreadableFile(f"{path} cannot be read: {error.strerror}") from error
-        except (ValueError, KeyError, TypeError, AttributeError, StopIteration) as error:
+        except (PylockValidationError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise storage.UnreadableFile(
                 f"{path} is not a whole lock written by pinbump ({error!r})"
             ) from error
+
+    def _check_family(self) -> None:
+        if "torch" not in [package.name for package in self.held]:
+            raise ValueError("it holds no torch")
+        for package in self.held:
+            if not package.version or not sha256_of(package):
+                raise ValueError(f"{package.name} has no version or no hash")

@@ -23,9 +23,9 @@ def probe(
 ) -> dict[str, str]:
     """Import torch as the tests will, from their folder and with their variables."""
     for entry in environment.lock.held:
-        if not _same(have := installed.get(entry["name"], "none"), entry["version"]):
+        if not _same(have := installed.get(entry.name, "none"), str(entry.version)):
             raise SetupFailed(
-                f"probe mismatch: {entry['name']} {entry['version']} was planned, {have} is installed"
+                f"probe mismatch: {entry.name} {entry.version} was planned, {have} is installed"
             )
     output = scratch / "probe.json"
     api = _DEVICE_APIS[vendor_of(environment.cell.accelerator)]
@@ -55,12 +55,10 @@ def _mismatch(environment: Environment, facts: dict[str, str]) -> str:
     torch, accelerator = environment.lock.entry("torch"), environment.cell.accelerator
     if not Path(facts["file"]).resolve().is_relative_to(environment.venv.resolve()):
         return f"`import torch` finds {facts['file']}, not the cell's wheel. Check PYTHONPATH"
-    if not _same(facts["version"], torch["version"]):
-        return (
-            f"torch {torch['version']} was planned, but torch.__version__ is {facts['version'] or 'missing'}"
-        )
+    if not _same(facts["version"], str(torch.version)):
+        return f"torch {torch.version} was planned, but torch.__version__ is {facts['version'] or 'missing'}"
     build = _build(facts)
-    any_build_will_do = accelerator == "cpu" and notes_of(torch)["channel"] in ("pypi", "")
+    any_build_will_do = accelerator == "cpu" and notes_of(torch).channel in ("pypi", "")
     # torch.version.hip is HIP's own version, which does not always follow ROCm's.
     matches = f"{build}.".startswith(f"{accelerator}.") or build == vendor_of(accelerator) == "rocm"
     if not matches and not any_build_will_do:

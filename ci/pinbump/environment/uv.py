@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,16 @@ _OTHER_ENVIRONMENTS = ("VIRTUAL_ENV", "PYTHONHOME", "PYTHONPATH")
 _BUILD_TIME_LIMIT = 6 * 3600
 
 
+def _command(arguments: Sequence[str | Path]) -> list[str | Path]:
+    return [uv.find_uv_bin(), "--no-config", *arguments]
+
+
+def run_uv(*arguments: str | Path) -> process.Finished:
+    """For what concerns no cell and chooses no package, such as trimming the cache."""
+    done = subprocess.run(_command(arguments), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    return process.Finished(done.returncode, done.stdout.decode("utf-8", "replace"))
+
+
 @dataclass
 class Uv:
     reader: IndexReader
@@ -33,7 +44,7 @@ class Uv:
     cell_env: dict[str, str] = field(default_factory=dict)
 
     def attempt(self, arguments: Sequence[str | Path]) -> process.Finished:
-        command = [uv.find_uv_bin(), *arguments, "--no-config", "--no-python-downloads"]
+        command = _command([*arguments, "--no-python-downloads"])
         finished = self._run(command)
         # uv ignores Retry-After. Our own client honours it, so let that wait for the index.
         if not finished.ok and (

@@ -4,13 +4,11 @@ torch is left out: a nightly is used once, and a GPU build alone takes gigabytes
 much the same for a baseline and its candidates, so they share an entry.
 """
 
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-import uv
-
 from pinbump.environment.lock import Lock
+from pinbump.environment.uv import run_uv
 from pinbump.model.cells import Cell
 from pinbump.util import storage
 from pinbump.wheels.targets import WheelTarget
@@ -34,8 +32,7 @@ def trim(folder: Path, lock: Lock, limit: int) -> bool:
     """Make uv's cache fit in `limit` bytes, and say whether it is worth saving."""
     # `prune --ci` keeps only what was built from source, which is the slowest to get again.
     for step in (["clean", *_left_out(lock)], ["prune", "--ci"]):
-        command = [uv.find_uv_bin(), "cache", *step, "--cache-dir", str(folder), "--no-config"]
-        if subprocess.run(command, capture_output=True, check=False).returncode:
+        if not run_uv("cache", *step, "--cache-dir", folder).ok:
             return False
         if 0 < sum(file.lstat().st_size for file in folder.rglob("*") if file.is_file()) <= limit:
             return True
@@ -43,5 +40,5 @@ def trim(folder: Path, lock: Lock, limit: int) -> bool:
 
 
 def _left_out(lock: Lock) -> list[str]:
-    device = (entry for entry in lock.rest if entry["name"].startswith(_DEVICE_LIBRARIES))
-    return [entry["name"] for entry in (*lock.held, *device)]
+    device = (entry for entry in lock.rest if entry.name.startswith(_DEVICE_LIBRARIES))
+    return [entry.name for entry in (*lock.held, *device)]

@@ -4,15 +4,13 @@ import contextlib
 import json
 import os
 import re
-import subprocess
 import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import uv
-
+from pinbump.environment.uv import run_uv
 from pinbump.model.cells import Cell
 from pinbump.report.terminal import inert
 from pinbump.util.errors import InputError
@@ -85,9 +83,7 @@ def shielded() -> Iterator[None]:
 def install_pythons(cells: Iterable[Cell]) -> None:
     """A failure is left for the cell to report, as a Python that is not installed."""
     if versions := sorted({cell.python for cell in cells} - {running_python()}):
-        command = [uv.find_uv_bin(), "python", "install", "--no-config", "--no-bin", "--no-registry"]
-        done = subprocess.run([*command, "--", *versions], capture_output=True, check=False)
-        print(done.stderr.decode(errors="replace"), end="")
+        print(run_uv("python", "install", "--no-bin", "--no-registry", "--", *versions).tail, end="")
 
 
 @dataclass(frozen=True)

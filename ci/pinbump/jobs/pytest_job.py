@@ -93,7 +93,7 @@ def _invocation(
     threads = {"OMP_NUM_THREADS": str(max(1, usable_cores() // workers))} if workers > 1 else {}
     if suite.kind == "pytest":
         # `python -m` puts the checkout on the path, where it would hide a project installed as a wheel.
-        built = any("directory" in e and not e["directory"].get("editable") for e in environment.lock.entries)
+        built = any(e.directory and not e.directory.editable for e in environment.lock.entries)
         start = [environment.python.with_name("pytest")] if built else [environment.python, "-m", "pytest"]
         return [*start, *suite.arguments], environment.workdir, threads | environment.variables(suite.env)
     temporary = environment.compiled / "tmp"  # AOTInductor keeps its precompiled headers here

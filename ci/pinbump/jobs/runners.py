@@ -44,7 +44,7 @@ def lacks_compiler(suite: Suite, cell_env: Mapping[str, str]) -> bool:
 
 
 def companions_of(environment: Environment) -> list[str]:
-    return [entry["name"] for entry in environment.lock.held if notes_of(entry).get("companion")]
+    return [entry.name for entry in environment.lock.held if notes_of(entry).companion]
 
 
 def run_job(
