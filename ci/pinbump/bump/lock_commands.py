@@ -1,0 +1,158 @@
+"""Which lock files follow a bump, and the commands with which their own tools move torch and little else."""
+
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pinbump.pins import Mention, Move, Survey
+from pinbump.pins.mentions import agree
+from pinbump.pins.text_file import TextFile
+from pinbump.util.pyproject import PYPROJECT
+
+UV_LOCK, POETRY_LOCK = "uv.lock", "poetry.lock"
+# The only programs that are run on the word of a file's header.
+_HEADER = re.compile(r"(?m)^#\s+((?:uv pip compile|uv export|pip-compile)(?: .*?)?) *$")
+_UPGRADES_ALL = ("-U", "--upgrade")
+_NAMES_OUTPUT = re.compile(r"-o|--output-file")
+_INPUT_FILE = re.compile(r"[^-].*\.(?:in|txt|toml|py|cfg)")
+_HEADER_LENGTH = 4000
+
+
+@dataclass(frozen=True)
+class LockUpdate:
+    file: str
+    folder: str  # where its commands run, from the project's
+    commands: tuple[tuple[str, ...], ...]
+    env: dict[str, str] = field(default_factory=dict)
+    undoes_pyproject: bool = False  # the first command pins torch there, which is undone before the next
+
+    @property
+    def tool(self) -> str:
+        return self.commands[0][0]
+
+    @property
+    def shown(self) -> str:
+        between = f"`, undo its edit to {PYPROJECT}, and run `" if self.undoes_pyproject else " && "
+        where = f" in {self.folder}" if self.folder else ""
+        return f"`{between.join(map(shlex.join, self.commands))}`{where}"
+
+
+def lock_updates(survey: Survey, move: Move) -> list[LockUpdate]:
+    """An export comes after the lock that it is made from."""
+    torches: dict[str, list[Mention]] = {}
+    for mention in survey.mentions:
+        if mention.role == "lock" and mention.package == "torch" and mention.is_exact:
+            torches.setdefault(mention.file, []).append(mention)
+    updates = []
+    for file, locked in torches.items():
+        update = _update(survey, move, locked) if _follows_the_pin(survey, move, locked) else None
+        if update:
+            updates.append(update)
+    return sorted(updates, key=lambda update: Path(update.file).name not in (UV_LOCK, POETRY_LOCK))
+
+
+def _beside(survey: Survey, file: str) -> list[Mention]:
+    """The versions of torch that are named in a lock's folder, other than by locks and the matrix."""
+    folder = posixpath.dirname(file)
+    beside = []
+    for mention in survey.mentions:
+        is_pin = mention.package == "torch" and mention.version and mention.role in ("live", "variant")
+        if is_pin and posixpath.dirname(mention.file) == folder and not mention.is_baseline:
+            beside.append(mention)
+    return beside
+
+
+def _follows_the_pin(survey: Survey, move: Move, locked: list[Mention]) -> bool:
+    """A subproject with a torch of its own, and a lock of lower bounds, do not."""
+    if locked[0].is_set_apart:
+        return False
+    if any(agree(each.version, move.torch) for each in locked) and not move.others:
+        return False
+    beside = _beside(survey, locked[0].file)
+    if any(mention.live for mention in beside):
+        return True
+    if any(not mention.is_set_apart for mention in beside):
+        return False
+    return any(agree(each.version, today) for each in locked for today in survey.versions_today("torch"))
+
+
+def _update(survey: Survey, move: Move, locked: list[Mention]) -> LockUpdate | None:
+    file = locked[0].file
+    source = survey.sources[file]
+    folder, name = posixpath.split(file)
+    versions = {"torch": move.torch}
+    for package, version in {**move.companions, **move.others}.items():
+        if re.search(rf'(?m)^(?:name = ")?{re.escape(package)}["=]', source.view):
+            versions[package] = version
+    if name in (UV_LOCK, POETRY_LOCK) and not (survey.root / folder / PYPROJECT).is_file():
+        return None
+    if name == POETRY_LOCK:
+        return _of_poetry(survey, file, versions)
+    # A lock with several torches keeps an older one for some platform, which an exact version would forbid.
+    operator = "<=" if len(locked) > 1 else "=="
+    upgrades: list[str] = []
+    for package, version in versions.items():
+        upgrades += ["--upgrade-package", f"{package}{operator}{version}"]
+    if name == UV_LOCK:
+        return LockUpdate(file, folder, (("uv", "lock", *upgrades),))
+    return _from_header(survey.root, source, upgrades)
+
+
+def _of_poetry(survey: Survey, file: str, versions: dict[str, str]) -> LockUpdate:
+    """`poetry update` takes the newest version that pyproject.toml allows, so a range needs a detour."""
+    folder = posixpath.dirname(file)
+    pyproject = posixpath.join(folder, PYPROJECT)
+    if any(each.file == pyproject and each.is_exact for each in survey.live("torch")):
+        return LockUpdate(file, folder, (("poetry", "update", "--lock", *versions),))
+    pins = [f"{package}=={version}" for package, version in versions.items()]
+    return LockUpdate(file, folder, (("poetry", "add", "--lock", *pins), ("poetry", "lock")), {}, True)
+
+
+def _from_header(root: Path, source: TextFile, upgrades: list[str]) -> LockUpdate | None:
+    """Compiled requirements begin with the command that made them."""
+    header = _HEADER.search(source.view[:_HEADER_LENGTH])
+    if not header:
+        return None
+    try:
+        words = [word for word in shlex.split(header[1]) if word not in _UPGRADES_ALL]
+    except ValueError:
+        return None
+    words_as_typed = list(words)
+    output = _take_output(words)
+    folder = _starting_folder(root, source.file, output, words)
+    if folder is None:
+        return None
+    if words[1:2] == ["export"]:  # it follows uv.lock, and writes its own arguments as the header
+        command = words_as_typed if output else [*words, "-o", posixpath.relpath(source.file, folder or ".")]
+        return LockUpdate(source.file, folder, (tuple(command),))
+    command = [*words, "--output-file", posixpath.relpath(source.file, folder or "."), *upgrades]
+    if words[0] == "pip-compile" and not re.search(r"(?m)^--(?:extra-)?index-url", source.view):
+        command.append("--no-emit-index-url")
+    keep_header = dict.fromkeys(("UV_CUSTOM_COMPILE_COMMAND", "CUSTOM_COMPILE_COMMAND"), header[1])
+    return LockUpdate(source.file, folder, (tuple(command),), keep_header)
+
+
+def _take_output(words: list[str]) -> str:
+    """Remove the option that names the output, and return its value. The lock itself is all that is written."""
+    for position, word in enumerate(words):
+        option, _, value = word.partition("=")
+        if _NAMES_OUTPUT.fullmatch(option):
+            del words[position]
+            if not value and position < len(words):
+                value = words.pop(position)
+            return value
+    return ""
+
+
+def _starting_folder(root: Path, file: str, output: str, words: list[str]) -> str | None:
+    """The header does not say where its command ran, but its paths must lead to the right files from there."""
+    inputs = [word for word in words if _INPUT_FILE.fullmatch(word)]
+    if words[1:2] == ["export"]:
+        inputs = [UV_LOCK]
+    for parent in Path(file).parents:
+        writes_here = not output or (root / parent / output).resolve() == (root / file).resolve()
+        if writes_here and all((root / parent / name).is_file() for name in inputs):
+            return "/".join(parent.parts)
+    return None

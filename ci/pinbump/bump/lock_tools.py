@@ -1,0 +1,121 @@
+"""Running a project's own tool on one of its lock files, in the bump's copy."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import uv
+
+from pinbump.bump.lock_commands import POETRY_LOCK, UV_LOCK, LockUpdate
+from pinbump.bump.mirrors import Mirrors, through_mirror
+from pinbump.bump.resolving import uv_words
+from pinbump.model.settings import Indexes
+from pinbump.pins import Survey
+from pinbump.pins.mentions import agree
+from pinbump.pins.reader import read_mentions
+from pinbump.pins.text_file import read_text_file
+from pinbump.util import git, process
+from pinbump.util.decoding import decode
+from pinbump.util.pyproject import PYPROJECT
+from pinbump.util.text import one_line
+from pinbump.wheels.access import Access
+
+_TIME_LIMIT = 3600
+# With these set, a tool would leave the lock as it is, move everything, or work on the user's own files.
+_UNWANTED = ("UV_FROZEN", "UV_LOCKED", "UV_UPGRADE", "UV_PROJECT", "UV_WORKING_DIR", *git.LOCATION_VARIABLES)
+_SETTINGS_FILES = (PYPROJECT, "uv.toml")
+_NAMES_AN_INDEX = re.compile(r"(?m)(?:^|\s)(?:-i|--index-url|--default-index)\b")
+
+
+class ToolUnusable(Exception):
+    """The command is left for the user to run."""
+
+
+class UpdateFailed(Exception):
+    """The tool ran, and the lock does not hold the new torch."""
+
+
+def holds_torch(project: Path, file: str, version: str) -> bool:
+    source = read_text_file(project, file) if (project / file).is_file() else None
+    for mention in read_mentions(source) if source else ():
+        if mention.package == "torch" and mention.is_exact and agree(mention.version, version):
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class LockTools:
+    project: Path  # in the copy
+    survey: Survey
+    access: Access
+    log: process.Log
+
+    def update(self, update: LockUpdate, torch: str) -> None:
+        """If this raises, the lock is as it was."""
+        folder, lock = self.project / update.folder, self.project / update.file
+        env = self._env(update)
+        program = shutil.which(update.tool, path=env["PATH"])
+        if not program:
+            raise ToolUnusable(f"{update.tool} is not installed")
+        self._check_mirror(update)
+        with Mirrors(self.access).written_into(self._files_with_indexes(folder), lock):
+            env |= self._default_index(update)
+            for _, *arguments in update.commands:
+                command = [program, *(through_mirror(word, self.access.pytorch) for word in arguments)]
+                finished = self._run(command, folder, env, undo=update.undoes_pyproject)
+                if not finished.ok:
+                    raise UpdateFailed(one_line(uv_words(finished.tail[-2000:]), 700))
+            if not holds_torch(self.project, update.file, torch):
+                raise UpdateFailed(f"it ran, but the lock does not hold torch {torch}")
+
+    def _run(self, command: list[str], folder: Path, env: dict[str, str], *, undo: bool) -> process.Finished:
+        pyproject = (folder / PYPROJECT).read_bytes() if undo else b""
+        try:
+            return process.run(command, cwd=folder, env=env, log=self.log, timeout=_TIME_LIMIT)
+        finally:
+            if undo:
+                (folder / PYPROJECT).write_bytes(pyproject)
+
+    def _env(self, update: LockUpdate) -> dict[str, str]:
+        """The user's own, so that the tool has their logins and settings. Their uv comes before pinbump's."""
+        env = {name: value for name, value in os.environ.items() if name not in _UNWANTED}
+        env["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(uv.find_uv_bin()).parent)])
+        return env | update.env | {"NO_COLOR": "1", "UV_NO_WRAP": "1"}
+
+    def _check_mirror(self, update: LockUpdate) -> None:
+        """Some addresses cannot be swapped for a mirror's without spoiling the lock."""
+        if self.access.pytorch != Indexes.pytorch and "--torch-backend" in " ".join(update.commands[0]):
+            raise ToolUnusable("--torch-backend cannot use the mirror of `indexes.pytorch`")
+        if Path(update.file).name == POETRY_LOCK:  # it holds a hash of pyproject.toml's sources
+            pyproject = _text(self.project / update.folder / PYPROJECT)
+            if Mirrors(self.access).applied_to(pyproject) != pyproject:
+                raise ToolUnusable("Poetry cannot use a mirror in place of the project's sources")
+
+    def _files_with_indexes(self, folder: Path) -> list[Path]:
+        files = [folder / name for name in (*_SETTINGS_FILES, UV_LOCK)]
+        for mention in self.survey.mentions:
+            if mention.kind == "index" and mention.file.endswith((".toml", ".in", ".txt")):
+                files.append(self.project / mention.file)
+        return files
+
+    def _default_index(self, update: LockUpdate) -> dict[str, str]:
+        """Whoever made the lock had some index in place of PyPI. With another, every package would move."""
+        folder = self.project / update.folder
+        if Path(update.file).name == UV_LOCK or "export" in update.commands[0]:
+            settings = "".join(_text(folder / name) for name in _SETTINGS_FILES)
+            registries = set(re.findall(r'registry = "(\w+://[^"]+)"', _text(folder / UV_LOCK)))
+            undeclared = [url for url in registries if url.partition("://")[2].rstrip("/") not in settings]
+            if len(undeclared) == 1:
+                return {"UV_DEFAULT_INDEX": self.access.with_credentials(undeclared[0])}
+        elif Path(update.file).name != POETRY_LOCK:
+            words = update.commands[0]
+            inputs = [_text(folder / word) for word in words if word.endswith((".in", ".txt"))]
+            if not _NAMES_AN_INDEX.search("\n".join([" ".join(words), *inputs])):
+                return dict.fromkeys(("UV_DEFAULT_INDEX", "PIP_INDEX_URL"), self.access.pypi)
+        return {}
+
+
+def _text(path: Path) -> str:
+    return decode(path.read_bytes()) if path.is_file() else ""
