@@ -1,4 +1,6 @@
-"""Moving the pin: choose the wheels, prove them, then write the edits.
+"""Moving the pin: choose the wheels, make the change in a copy, prove it, then write it.
 
-today → proposal (companions) → cells → evidence → describe. commands/bump.py composes them.
+bumping.py composes the steps:
+starting_point → proposal (companions) → preparing → validation (evidence) → remaining, describe
+preparing = builds → stage, commands → requirement_sets, resolving → lock_commands, lock_tools
 """

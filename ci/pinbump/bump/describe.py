@@ -3,15 +3,16 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from pinbump.bump.preparing import PreparedBump
 from pinbump.bump.proposal import Proposal
 from pinbump.model.triage import Triage
-from pinbump.pins import Edits
+from pinbump.pins.rewrites import diff_of
 from pinbump.report.markdown import code_block, code_span, render_markdown
 from pinbump.util.text import count, one_line
 
 DESCRIPTION_FILE = "pull-request.md"
 # GitHub takes 65,536 characters for a description. These share them out.
-_REPORT_LIMIT, _DIFF_LIMIT, _LIST_LIMIT = 35_000, 15_000, 10_000
+_REPORT_LIMIT, _DIFF_LIMIT, _LIST_LIMIT = 33_000, 15_000, 7_000
 
 
 def title(proposal: Proposal) -> str:
@@ -27,20 +28,28 @@ def versions(proposal: Proposal) -> Iterator[str]:
     for name, decision in proposal.decisions.items():
         before = decision.before.version.removeprefix("==")
         yield f"{name} {before} → {decision.after.version}" if decision.moves else f"{name} stays at {before}"
+    for name, version in proposal.move.others.items():
+        yield f"{name} → {version}"
 
 
-def left_alone(proposal: Proposal, edits: Edits) -> list[str]:
-    lines = [f"{each.file}:{each.line}: {each.reason}" for each in edits.left_alone]
-    mentioned = {each.package for each in edits.changes} | {each.package for each in edits.left_alone}
-    for name, decision in proposal.decisions.items():
-        if name not in mentioned and (decision.moves or decision.doubt):
-            moves = f"{name} has to move to {decision.after.version}: change it by hand"
-            lines.append(f"`companions` in the matrix: {decision.doubt or moves}")
-    return [one_line(line) for line in lines]
+def on_terminal(proposal: Proposal, prepared: PreparedBump, remaining: list[str]) -> str:
+    parts = ["\n".join(versions(proposal)), diff_of(prepared.rewrites).rstrip("\n")]
+    for heading, lines in _lists(prepared, remaining).items():
+        parts.append("\n  ".join([f"{heading}:", *lines]))
+    return "\n\n".join(filter(None, parts))
+
+
+def _lists(prepared: PreparedBump, remaining: list[str]) -> dict[str, list[str]]:
+    lists = {"Left unchecked": [one_line(line, 900) for line in prepared.unchecked], "Left alone": remaining}
+    return {heading: lines for heading, lines in lists.items() if lines}
 
 
 def pull_request(
-    proposal: Proposal, edits: Edits, triage: Triage | None, after_bump: Sequence[Sequence[str]]
+    proposal: Proposal,
+    prepared: PreparedBump,
+    remaining: list[str],
+    triage: Triage | None,
+    after_bump: Sequence[Sequence[str]],
 ) -> str:
     """Markdown whose first line is the title."""
     parts = [f"# {title(proposal)}", "\n".join(f"- {line}" for line in versions(proposal))]
@@ -48,14 +57,12 @@ def pull_request(
         parts.append("**Not validated.** The wheels exist, and no test was run on them.")
     elif not triage.complete:
         parts.append("**Validated in part.** Not every test of the matrix was run.")
-    if lines := left_alone(proposal, edits):
-        parts += [
-            "## Left alone",
-            _within("\n".join(f"- [ ] {code_span(line)}" for line in lines), _LIST_LIMIT),
-        ]
+    for heading, lines in _lists(prepared, remaining).items():
+        checklist = "\n".join(f"- [ ] {code_span(line)}" for line in lines)
+        parts += [f"## {heading}", _within(checklist, _LIST_LIMIT)]
     parts += [
-        f"## Edits to {count(len(edits.files), 'file')}",
-        code_block(_within(edits.diff(), _DIFF_LIMIT)),
+        f"## Edits to {count(len(prepared.rewrites), 'file')}",
+        code_block(_within(diff_of(prepared.rewrites), _DIFF_LIMIT)),
     ]
     if after_bump:
         commands = ", ".join(code_span(shlex.join(command)) for command in after_bump)

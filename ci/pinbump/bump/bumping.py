@@ -1,0 +1,187 @@
+"""A bump from start to end: propose → edit → prepare in a copy → validate → write."""
+
+import contextlib
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pinbump.bump import describe, validation
+from pinbump.bump.commands import run_after_bump, say
+from pinbump.bump.describe import DESCRIPTION_FILE
+from pinbump.bump.evidence import Evidence
+from pinbump.bump.preparing import PreparedBump, Preparer
+from pinbump.bump.proposal import Proposal, Proposer, read_moves
+from pinbump.bump.remaining import Remaining
+from pinbump.bump.stage import open_stage
+from pinbump.bump.starting_point import StartingPoint, read_starting_point
+from pinbump.model.triage import Verdict
+from pinbump.pins import plan_edits
+from pinbump.pins.mentions import agree
+from pinbump.pins.rewrites import write_all
+from pinbump.pipeline.folder import REPORTS, RunFolder
+from pinbump.pipeline.local_machine import reader_for
+from pinbump.pipeline.scope import Request, shown_path
+from pinbump.report.terminal import inert
+from pinbump.util import git, storage
+from pinbump.util.errors import Exit, InputError
+from pinbump.util.process import Log
+from pinbump.util.text import count
+from pinbump.wheels.index_reader import IndexReader
+
+WRITTEN_FILE = "written.json"
+
+
+@dataclass(frozen=True)
+class BumpRequest:
+    version: str  # exact, a range or `latest`
+    run: Request = field(default_factory=Request)
+    channel: str = ""
+    commit: str = ""
+    moves: Sequence[str] = ()  # other packages, as NAME==VERSION
+    write: bool = False
+    validate: bool = True
+    report: Path | None = None
+    out: Path | None = None
+
+
+@dataclass(frozen=True)
+class Written:
+    """The files that a bump changed, added or removed, by their paths from the repository's root."""
+
+    files: tuple[str, ...]
+
+
+def run_bump(request: BumpRequest) -> Exit:
+    """Prints what it finds. Raises PinbumpError for bad input, and for a change that would not install."""
+    _check(request)
+    others = read_moves(request.moves)
+    if request.out:
+        _forget_earlier_bump(RunFolder.at(request.out).path)
+    today = read_starting_point(request.run, request.report, validating=request.validate)
+    reader = reader_for(today.matrix)
+    proposal = Proposer(today, reader, request.version, request.channel, request.commit, others).propose(say)
+    if not proposal:
+        return _already_current(today, request)
+    edits = plan_edits(today.survey, proposal.move)
+    preparer = Preparer(today, proposal, edits, reader, checking=request.validate)
+    if not edits.changes and not preparer.locks and _is_unmoved(today, proposal):
+        return _already_current(today, request)
+    return _Bump(request, today, proposal, reader, Remaining(today, proposal, edits)).carry_out(preparer)
+
+
+def _check(request: BumpRequest) -> None:
+    starts_no_run = not request.validate or request.report
+    if starts_no_run and validation.is_narrowed(request.run):
+        raise InputError("--cell, --suite and -k narrow a run, and --no-validate and --report start none.")
+    if request.run.base and not request.validate:
+        raise InputError("--base names the code that the baseline runs, and --no-validate runs none.")
+
+
+def _forget_earlier_bump(folder: Path) -> None:
+    for name in (DESCRIPTION_FILE, WRITTEN_FILE):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _is_pinned_at(today: StartingPoint, version: str) -> bool:
+    pinned = today.survey.versions_pinned("torch")
+    return bool(pinned) and all(agree(each, version) for each in pinned)
+
+
+def _is_unmoved(today: StartingPoint, proposal: Proposal) -> bool:
+    """If the work tree has the new pin and the baseline's code has not, there is still a change to validate."""
+    return _is_pinned_at(today, proposal.new.torch) and today.old.version == today.pinned.version
+
+
+def _already_current(today: StartingPoint, request: BumpRequest) -> Exit:
+    print(f"The pin is already current: torch {today.pinned.version or request.version}.")
+    return Exit.PASS
+
+
+@dataclass(frozen=True)
+class _Bump:
+    request: BumpRequest
+    today: StartingPoint
+    proposal: Proposal
+    reader: IndexReader
+    remaining: Remaining
+
+    def carry_out(self, preparer: Preparer) -> Exit:
+        request, project = self.request, self.today.matrix.project
+        # A wrong filter is refused before any work is done.
+        scope = validation.scope_of_bump(self.today, self.proposal, request.run) if request.validate else None
+        if self.today.note:
+            say(f"{self.today.note}.")
+        evidence, folder = None, request.out
+        outputs = [path.resolve() for path in (project / REPORTS, request.out, request.report) if path]
+        with open_stage(project, outputs) if preparer.needs_stage else contextlib.nullcontext() as stage:
+            prepared = preparer.prepare(stage, self._log())
+            remaining = self.remaining.listed(prepared, stage.project if stage else None)
+            if scope and stage:
+                scope = validation.on_stage(scope, stage.project, prepared.synced)
+                if request.report:
+                    evidence = validation.validate_by_report(request.report, scope, self.proposal, self.reader)
+                else:
+                    evidence, folder = validation.validate_by_run(scope, self.proposal, request.out)
+        is_proved = not evidence or evidence.verdict is Verdict.PASS
+        if is_proved and request.write and prepared.rewrites:
+            return self._write(prepared, evidence, folder or self._own_folder())
+        self._show(prepared, remaining)
+        return self._explain_why_not_written(prepared, evidence)
+
+    def _log(self) -> Log:
+        """Without --out it goes to the cache, since a refusal leaves nothing in the project."""
+        name = f"bump-{storage.short_hash(str(self.today.matrix.project))}.log"
+        path = self.request.out / "bump.log" if self.request.out else storage.cache_folder() / "checkouts" / name
+        path.unlink(missing_ok=True)
+        return Log(path, self.reader.access.redactor())
+
+    def _show(self, prepared: PreparedBump, remaining: list[str]) -> None:
+        text = describe.on_terminal(self.proposal, prepared, remaining)
+        print(inert(self.reader.access.redactor()(text)), end="\n\n")
+
+    def _explain_why_not_written(self, prepared: PreparedBump, evidence: Evidence | None) -> Exit:
+        if evidence and evidence.verdict is not Verdict.PASS:
+            for doubt in evidence.doubts:
+                print(inert(f"Not proved: {doubt}."))
+            is_regression = evidence.verdict is Verdict.REGRESSION
+            hint = " `pinbump bisect` finds the first bad wheel." if is_regression else ""
+            print(f"Verdict: {evidence.verdict.value}. Nothing was written.{hint}")
+            return evidence.verdict.status
+        if not prepared.rewrites and _is_pinned_at(self.today, self.proposal.new.torch):
+            print(f"{_verdict(evidence)}. The pin is already current in the work tree, so nothing was written.")
+        elif not self.request.write:
+            print(f"{_verdict(evidence)}. Nothing was written; --write applies the edits.")
+        else:
+            print(f"{_verdict(evidence)}, but no pin could be edited. Change those above by hand.")
+            return Exit.INCONCLUSIVE
+        return Exit.PASS
+
+    def _write(self, prepared: PreparedBump, evidence: Evidence | None, folder: Path) -> Exit:
+        matrix, redact = self.today.matrix, self.reader.access.redactor()
+        write_all(matrix.project, prepared.rewrites)
+        try:
+            run_after_bump(matrix, self.proposal, Log(folder / "after_bump.log", redact))
+        finally:
+            remaining = self.remaining.listed(prepared, matrix.project)
+            self._show(prepared, remaining)
+            print(f"{_verdict(evidence)}. Wrote {count(len(prepared.rewrites), 'file')}.")
+        prefix = git.ask(matrix.project, "rev-parse", "--show-prefix") or ""
+        written = Written(tuple(posixpath.normpath(prefix + each.file) for each in prepared.rewrites))
+        storage.write_text(folder / WRITTEN_FILE, storage.to_json(written))
+        triage = evidence.triage if evidence else None
+        text = describe.pull_request(self.proposal, prepared, remaining, triage, matrix.after_bump)
+        storage.write_text(folder / DESCRIPTION_FILE, redact(text))
+        say(f"Pull request description: {shown_path(folder / DESCRIPTION_FILE)}")
+        return Exit.PASS
+
+    def _own_folder(self) -> Path:
+        """No run took place, so reports/latest is left as it is."""
+        folder = RunFolder.at(self.today.matrix.project / REPORTS / f"bump-{self.proposal.new.torch}").path
+        storage.write_text(folder / ".gitignore", "*\n")
+        _forget_earlier_bump(folder)
+        return folder
+
+
+def _verdict(evidence: Evidence | None) -> str:
+    return "Verdict: pass" if evidence else "Not validated"

@@ -1,0 +1,79 @@
+"""The copy of the repository in which a bump is made and tested, before the user's files are touched."""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from pinbump.bump.commands import say
+from pinbump.environment.build import claim
+from pinbump.environment.checkout import roots_of
+from pinbump.environment.copies import Copy
+from pinbump.environment.failure import SetupFailed
+from pinbump.environment.git_files import is_gits
+from pinbump.environment.originals import Kind, Originals
+from pinbump.pins.rewrites import Contents, Rewrite, read_contents
+from pinbump.util import git, storage
+from pinbump.util.errors import PinbumpError
+
+
+@dataclass(frozen=True)
+class Stage:
+    original: Path  # the project's own folder
+    copy: Copy
+
+    @property
+    def project(self) -> Path:
+        return self.copy.path / self.original.relative_to(self.copy.original)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[list[str]]:
+        """After the block, the list has the files that it changed, by their paths from the project."""
+        changed: list[str] = []
+        before, ignored = Originals.read(self.copy.path).files, self._ignored()
+        yield changed
+        self.copy.check()
+        after, ignored = Originals.read(self.copy.path).files, ignored | self._ignored()
+        for name in sorted((before.keys() | after.keys()) - ignored):
+            states = (before.get(name), after.get(name))
+            is_file = any(state and state.kind is not Kind.FOLDER for state in states)
+            if is_file and states[0] != states[1] and not is_gits(name):
+                changed.append(Path(os.path.relpath(self.copy.path / name, self.project)).as_posix())
+
+    def _ignored(self) -> set[str]:
+        """What git ignores is never merged, so it is no part of a bump."""
+        if not (self.copy.path / ".git").exists():
+            return set()
+        return set(git.listed_files(self.copy.path, "--others", "--ignored", "--exclude-standard"))
+
+    def contents(self, files: Collection[str]) -> dict[str, Contents | None]:
+        return {file: read_contents(self.project / file) for file in files}
+
+    def rewrites(self, files: Collection[str], planned: list[Rewrite]) -> list[Rewrite]:
+        """What would make these files of the user's like the copy's. `planned` knows how some were read."""
+        scanned = {rewrite.file: rewrite.before for rewrite in planned}
+        rewrites = []
+        for file, after in self.contents(files).items():
+            before = scanned.get(file) or read_contents(self.original / file)
+            if before != after:
+                rewrites.append(Rewrite(file, before, after))
+        return rewrites
+
+
+@contextlib.contextmanager
+def open_stage(project: Path, outputs: Collection[Path]) -> Iterator[Stage]:
+    """A repository's copy is always in one place, so that its environments serve the next bump too."""
+    project = project.resolve()
+    [root] = roots_of(project, [project])
+    home = storage.cache_folder() / "checkouts" / f"{storage.short_hash(str(root))}-bump" / "copy"
+    with claim(home, partial(say, "Waiting for another bump of this repository to finish")):
+        try:
+            originals = Originals.read(root, outputs)
+            originals.keep_spares()
+            copy = Copy(root, home)
+            copy.update(originals, lambda neighbour: neighbour, for_a_build=False)
+            yield Stage(project, copy)
+        except SetupFailed as failed:
+            raise PinbumpError(f"the bump's copy of the project cannot be used: {failed}.") from None

@@ -1,0 +1,56 @@
+"""Old code on the old pin against new code on the new pin: by a run of its own, or by a report of one."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pinbump.bump.bump_matrix import bump_matrix
+from pinbump.bump.commands import say
+from pinbump.bump.evidence import Evidence, of_own_run, of_report
+from pinbump.bump.proposal import Proposal
+from pinbump.bump.starting_point import StartingPoint
+from pinbump.pipeline.runs import run_matrix
+from pinbump.pipeline.scope import Request, Scope, scope_of, shown_path
+from pinbump.pipeline.stages import RunContext
+from pinbump.report.terminal import show_triage
+from pinbump.wheels.index_reader import IndexReader
+
+
+def is_narrowed(request: Request) -> bool:
+    return bool(request.cells or request.suites or request.keyword)
+
+
+def scope_of_bump(today: StartingPoint, proposal: Proposal, request: Request) -> Scope:
+    assert proposal.old  # validating without today's pin has been refused
+    matrix = bump_matrix(today.matrix, proposal.old, proposal.new, today.base.matrix if today.base else None)
+    scope = scope_of(matrix, replace(request, require_all=not is_narrowed(request)), today.base)
+    notes = [today.note] if today.note else []
+    left_out = {cell.target for cell in today.matrix.cells} - {cell.target for cell in matrix.cells}
+    for accelerator, python, system in sorted(left_out):
+        place = f"{accelerator} with Python {python}{system and f' on {system}'}"
+        notes.append(f"Not tested on {place}: the matrix has no {proposal.new.channel} candidate there")
+    return replace(scope, run=replace(scope.run, notes=(*scope.run.notes, *notes)))
+
+
+def on_stage(scope: Scope, staged: Path, synced: str) -> Scope:
+    """The candidates run the copy that has the bump."""
+    revision = replace(scope.run.revision, synced=synced)
+    return replace(scope, staged=staged, run=replace(scope.run, revision=revision))
+
+
+def validate_by_run(scope: Scope, proposal: Proposal, out: Path | None) -> tuple[Evidence, Path]:
+    """The evidence, and the run's folder."""
+    outcome = run_matrix(RunContext.open(scope, out))
+    say("")
+    show_triage(outcome.triage)
+    say(f"\nReport: {shown_path(outcome.folder.path / 'triage.html')} (also .md and .json)")
+    print()
+    if outcome.interrupted:
+        raise KeyboardInterrupt
+    return of_own_run(outcome, scope, proposal), outcome.folder.path
+
+
+def validate_by_report(report: Path, scope: Scope, proposal: Proposal, reader: IndexReader) -> Evidence:
+    evidence = of_report(report, scope, proposal, reader)
+    show_triage(evidence.triage)
+    print()
+    return evidence
