@@ -46,6 +46,14 @@ class Companions:
         silent = f"{shown} declares no torch requirement: check that it works with torch {self.new.torch}"
         return Decision(before, before, doubt="" if wheel.declares_torch else silent)
 
+    def decide_on(self, decision: Decision, version: str) -> Decision:
+        """The user has chosen the version, which must exist and fit."""
+        wanted = replace(decision.after, version=Version(version).public, channel="")
+        chosen = self.decide(wanted)
+        if chosen.moves or not chosen.before.channel:
+            raise Lacking(f"no {wanted.name} {wanted.version} was found that fits torch {self.new.torch}")
+        return Decision(decision.before, chosen.before, moves=wanted.version != decision.before.version)
+
     def _without_metadata(self, pinned: Companion, shown: str) -> Decision:
         """The index drops old nightlies. A companion that follows torch is then taken to need a move."""
         if self._holder(replace(pinned, version=LATEST), pinned.channel or self.new.channel):
@@ -75,9 +83,8 @@ class Companions:
         """The newest version that fits on every target, and whether its metadata names a torch."""
         newest = replace(pinned, version=LATEST)
         # PyPI's wheel serves only for a package that PyTorch's index never had.
-        if home == "pypi" != self.old_channel and not self._holder(
-            newest, pinned.channel or self.new.channel
-        ):
+        only_on_pypi = home == "pypi" and self.old_channel != "pypi"
+        if only_on_pypi and not self._holder(newest, pinned.channel or self.new.channel):
             newest = replace(newest, channel=home)
         wheel = self._common(newest)
         declares_torch = wheel.declares_torch

@@ -87,6 +87,11 @@ def _excused(triage: Triage, candidates: list[str], require_all: bool) -> Iterat
 def _other_companions(locks: Mapping[str, Lock], proposal: Proposal) -> Iterator[str]:
     """One that `install` pulled in is matched to torch, whatever the repository pins."""
     for cell_id, lock in locks.items():
+        for name, version in proposal.move.others.items():
+            tested = lock.versions.get(name, "")
+            if not tested or Version(Version(tested).public) != Version(Version(version).public):
+                had = f"{name} {tested}" if tested else f"no {name}"
+                yield f"{cell_id} was tested with {had}, but its pin would be {version}"
         for entry in (entry for entry in lock.held if entry.name in proposal.decisions):
             pinned = proposal.decisions[entry.name].after.version
             takes = SpecifierSet(f"=={pinned.removeprefix('==')}")
@@ -104,7 +109,7 @@ def _other_code(run: Run, results: Mapping[str, CellResult], scope: Scope) -> It
         return
     runs = [run, *(result.run for result in results.values())]
     for revision in dict.fromkeys(each.revision for each in runs if each.revision != here):
-        yield f"it is of {_words(revision)}, and this checkout is {_words(here)}"
+        yield _difference(revision, here)
     for profile in sorted({each.profile for each in runs} - {scope.run.profile}):
         yield f"it ran {f'the profile {profile}: give' if profile else 'no profile: leave out'} --profile"
     if {Path(each.matrix_file).name for each in runs} != {scope.matrix.path.name}:
@@ -113,10 +118,20 @@ def _other_code(run: Run, results: Mapping[str, CellResult], scope: Scope) -> It
         yield f"it lacks the suites {', '.join(missing)}"
 
 
+def _difference(reported: Revision, here: Revision) -> str:
+    if (reported.commit, reported.uncommitted) != (here.commit, here.uncommitted):
+        return f"it is of {_words(reported)}, and this checkout is {_words(here)}"
+    if reported.merge_base != here.merge_base:
+        ran = reported.merge_base[:10] or "the same code as its candidate"
+        if not here.merge_base:
+            return f"some of its baselines ran {ran}, and others did not"
+        return f"its baseline ran {ran}, and not the old code: run it with --base {here.merge_base[:10]}"
+    return "its candidate did not have what `sync` changes: make the report with `pinbump bump --out DIR`"
+
+
 def _words(revision: Revision) -> str:
     edits = f" with uncommitted edits ({revision.uncommitted})" if revision.uncommitted else ""
-    base = " run with --base" if revision.merge_base else ""
-    return f"commit {revision.commit[:10] or 'unknown'}{edits}{base}"
+    return f"commit {revision.commit[:10] or 'unknown'}{edits}"
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,8 @@ def _follows_the_pin(survey: Survey, move: Move, locked: list[Mention]) -> bool:
         return True
     if any(not mention.is_set_apart for mention in beside):
         return False
+    if "/" not in locked[0].file:
+        return True
     return any(agree(each.version, today) for each in locked for today in survey.versions_today("torch"))
 
 

@@ -110,8 +110,8 @@ class Preparer:
                 say(f"Resolving {wanted.name}")
                 for target in targets.values():
                     SetResolver(uv, Path(scratch), self._proposal.move, target, wanted).check(known_lines, found)
-        self._stop_for(found.obstacles_in_words())
-        self._prepared.unchecked += found.unchecked_in_words()
+        self._stop_for(list(found.obstacles.values()))
+        self._prepared.unchecked += found.unchecked.values()
 
     def _changed_since_base(self) -> list[str]:
         """The user may have edited a pin by hand, as part of the same change."""

@@ -1,18 +1,21 @@
 """From what the user typed to an exact torch and its companions, all of whose wheels exist."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pinbump.bump.bump_matrix import bump_matrix, templates
+from pinbump.bump.bump_matrix import bump_matrix, candidate_for, templates
 from pinbump.bump.companions import Companions, Decision
 from pinbump.bump.starting_point import StartingPoint
 from pinbump.matrix.axes import exact_version, normal_version, pin_label
+from pinbump.matrix.install_steps import as_requirement, split_words
 from pinbump.model.cells import LATEST, Companion, Pin
 from pinbump.pins import Move, plan_edits
 from pinbump.pipeline import local_machine
 from pinbump.util.errors import InputError, PinbumpError
+from pinbump.util.text import one_line
 from pinbump.wheels.family import Family, Lacking, wanted_versions
 from pinbump.wheels.http import Outage
 from pinbump.wheels.index_reader import IndexReader
@@ -26,18 +29,45 @@ class Proposal:
     new: Pin  # with the companions that its cells hold, at the versions that get written
     decisions: dict[str, Decision]
     move: Move
+    targets: tuple[WheelTarget, ...]  # where it is tested
+
+
+def read_moves(typed: Iterable[str]) -> dict[str, str]:
+    """The packages and versions of --with."""
+    moves: dict[str, str] = {}
+    for text in typed:
+        pins = _exact_pins([text])
+        if not pins or "torch" in pins:
+            raise InputError(
+                f"--with takes a package other than torch at one version, as in torchao==0.17.0, "
+                f"and `{one_line(text)}` is not that."
+            )
+        [(name, version)] = pins.items()
+        if moves.setdefault(name, version) != version:
+            raise InputError(f"--with names two versions of {name}: {moves[name]} and {version}.")
+    return moves
+
+
+def _exact_pins(lines: Iterable[str]) -> dict[str, str]:
+    pins: dict[str, str] = {}
+    for requirement in filter(None, map(as_requirement, lines)):
+        specifiers = list(requirement.specifier)
+        if len(specifiers) == 1 and specifiers[0].operator == "==" and "*" not in specifiers[0].version:
+            pins[canonicalize_name(requirement.name)] = specifiers[0].version
+    return pins
 
 
 class Proposer:
     def __init__(
-        self, today: StartingPoint, reader: IndexReader, typed: str, channel: str, commit: str
+        self, today: StartingPoint, reader: IndexReader, typed: str, channel: str, commit: str, moves: Mapping[str, str]
     ) -> None:
         self._today, self._reader, self._commit = today, reader, commit
+        self._moves = moves
         try:
             self._wanted = normal_version(typed)
         except ValueError as error:
             raise InputError(str(error)) from None
-        self._channel = channel or _channel_for(self._wanted, today.pin)
+        self._channel = channel or _channel_for(self._wanted, today.pinned.torch)
         cells = templates(today.matrix, self._channel, self._wanted)
         self._targets = list(dict.fromkeys(map(WheelTarget.of, cells)))
         self._listed = {each.name: each for each in today.matrix.cells[0].pin.companions}
@@ -46,7 +76,13 @@ class Proposer:
         """None if today's pin is already the newest complete one."""
         try:
             exact = exact_version(self._wanted)
-            return self._exactly(exact) if exact else self._newest(say)
+            if exact:
+                return self._exactly(exact)
+            newest, today = self._newest(say), self._today
+            # The work tree may have the newest pin already, where the baseline's code has an older one.
+            if not newest and (self._moves or today.old.version != today.pinned.version):
+                exact = exact_version(today.pinned.version)
+            return self._exactly(exact) if exact else newest
         except Outage as outage:
             raise PinbumpError(self._reader.access.redactor()(f"{outage}. Nothing was changed.")) from None
 
@@ -61,7 +97,7 @@ class Proposer:
     def _newest(self, say: Callable[[str], None]) -> Proposal | None:
         pages = (self._reader.builds(self._channel, "torch", target) for target in self._targets)
         versions = {v for builds in pages for v in wanted_versions(self._wanted, self._channel, builds)}
-        old = self._today.pin
+        old = self._today.pinned.torch
         pinned = exact_version(old.torch) if old else None
         first_lack = None
         for version in sorted(versions, reverse=True):
@@ -97,35 +133,54 @@ class Proposer:
     def _for(self, version: Version) -> Proposal:
         today, new = self._today, self._pin(str(version))
         self._check(new)
-        old_channel = today.pin.channel if today.pin else ""
+        old_channel = today.pinned.torch.channel if today.pinned.torch else ""
         companions = Companions(self._reader, today.matrix.project, self._targets, new, old_channel)
         decisions = {
             name: companions.decide(replace(listed, version=pinned))
-            for name, pinned in today.companions.items()
+            for name, pinned in today.pinned.companions.items()
             if pinned and not (listed := self._listed.get(name, Companion(name))).wheel
         }
+        install, others = self._other_packages(version)
+        for name in sorted(others.keys() & decisions.keys()):
+            decisions[name] = companions.decide_on(decisions[name], others.pop(name))
         held = {name: each for name, each in decisions.items() if each.moves or name in self._listed}
-        new = replace(new, companions=tuple((self._listed | {n: d.after for n, d in held.items()}).values()))
+        new = replace(new, companions=tuple((self._listed | {n: d.after for n, d in held.items()}).values()), install=install)
         self._check(new)
         undecided = {name: each.doubt for name, each in decisions.items() if each.doubt} | {
             name: f"{name} is pinned by its source, which names no torch: check that it works with {version}"
-            for name, pinned in today.companions.items()
+            for name, pinned in today.pinned.companions.items()
             if not pinned
         }
         moved = {name: each.after.version for name, each in decisions.items() if each.moves}
-        move = Move(str(version), self._channel, moved, self._commit, undecided)
-        return Proposal(self._baseline(held), new, decisions, move)
+        move = Move(str(version), self._channel, moved, self._commit, undecided, others)
+        return Proposal(self._baseline(held), new, decisions, move, tuple(self._targets))
+
+    def _other_packages(self, version: Version) -> tuple[tuple[str, ...], dict[str, str]]:
+        """The new pin's own `install`, and the versions that it and --with move packages to.
+
+        A candidate of the matrix has a say if it stands for this torch. Otherwise the baseline's steps stay.
+        """
+        matrix = self._today.matrix
+        candidate = candidate_for(matrix, self._channel, version)
+        own = candidate.install if candidate else ()
+        moves = _exact_pins(word for step in own for word in (step, *split_words(step)))
+        moves.pop("torch", None)
+        typed = [f"{name}=={wanted}" for name, wanted in self._moves.items()]
+        return (*(own or matrix.cells[0].pin.install), *typed), moves | dict(self._moves)
 
     def _baseline(self, held: dict[str, Decision]) -> Pin | None:
-        if not (old := self._today.pin):
+        old = self._today.old.torch
+        if not old:
             return None
-        companions = dict(self._listed)
+        companions = {each.name: each for each in old.companions}
         for name, decision in held.items():
-            if decision.before.channel or name in companions:
+            version = self._today.old.companions.get(name)
+            if version and (decision.before.channel or name in companions):
                 # Where its metadata was read need not be where today's cells install it from.
                 own = companions[name].channel if name in companions else ""
-                from_pypi = decision.before.channel == "pypi" != self._channel
-                companions[name] = replace(decision.before, channel=own or ("pypi" if from_pypi else ""))
+                only_on_pypi = decision.before.channel == "pypi" and self._channel != "pypi"
+                channel = own or ("pypi" if only_on_pypi else "")
+                companions[name] = replace(decision.before, version=version, channel=channel)
         return replace(old, companions=tuple(companions.values()))
 
 

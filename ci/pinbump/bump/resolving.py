@@ -26,10 +26,10 @@ _INDEX_OPTIONS = ("-i ", "--extra-index-url ", "-f ")
 
 @dataclass
 class Resolution:
-    """What resolving has shown so far, each as a sentence."""
+    """What resolving has shown so far, as a sentence for each line or set, however many sets hold it."""
 
-    obstacles: list[str] = field(default_factory=list)
-    unchecked: list[str] = field(default_factory=list)
+    obstacles: dict[str, str] = field(default_factory=dict)
+    unchecked: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,11 @@ class SetResolver:
                 self._explain(line, known_lines, found)
                 lines.remove(line)
         rest = {line for line in lines if requirement_name(line) not in self._moving}
+        name = self.wanted.name
         if rest <= set(known_lines) and not self._resolve(lines, with_torch=False).ok:
-            found.unchecked.append(f"{self.wanted.name} does not resolve here on any torch: {_words(whole)}")
+            found.unchecked.setdefault(name, f"{name} does not resolve here on any torch: {_words(whole)}")
         else:
-            found.obstacles.append(f"{self.wanted.name} does not resolve: {_words(whole)}")
+            found.obstacles.setdefault(name, f"{name} does not resolve: {_words(whole)}")
 
     @property
     def _moving(self) -> dict[str, str]:
@@ -103,21 +104,23 @@ class SetResolver:
         return [line for line in suspects if not self._resolve([line]).ok]
 
     def _explain(self, line: str, known_lines: Collection[str], found: Resolution) -> None:
+        if line in found.obstacles:
+            return
         subject = f"{self.wanted.name}: {one_line(line)}"
         requirement = as_requirement(line)
         if requirement and self._excludes_target(requirement):
-            found.obstacles.append(f"{subject} excludes {self._moving[requirement.name.lower()]}. Widen it.")
+            found.obstacles[line] = f"{subject} excludes {self._moving[requirement.name.lower()]}. Widen it."
             return
         on_any_torch = self._resolve([line], with_torch=False)
         if not on_any_torch.ok:
             is_old = line in known_lines or not requirement or package_named(requirement.name)
             sentences = found.unchecked if is_old else found.obstacles
-            sentences.append(f"{subject} does not resolve here on any torch: {_words(on_any_torch)}")
+            sentences.setdefault(line, f"{subject} does not resolve here on any torch: {_words(on_any_torch)}")
             return
         sentence = f"{subject} cannot be installed with torch {self.move.torch}."
         if requirement and not requirement.url:
             sentence += f" {self._remedy(requirement, on_any_torch)}"
-        found.obstacles.append(f"{sentence} uv says: {_words(self._resolve([line]))}")
+        found.obstacles[line] = f"{sentence} uv says: {_words(self._resolve([line]))}"
 
     def _remedy(self, requirement: Requirement, today: Finished) -> str:
         name = requirement_name(str(requirement))

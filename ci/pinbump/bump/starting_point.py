@@ -24,6 +24,10 @@ class Pinned:
     # Each companion that is pinned, with its version or series. Empty for one pinned only by a commit.
     companions: dict[str, str]
 
+    @property
+    def version(self) -> str:
+        return self.torch.torch if self.torch else ""
+
 
 @dataclass(frozen=True)
 class StartingPoint:

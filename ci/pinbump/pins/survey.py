@@ -53,6 +53,16 @@ class Survey:
         version = version or self.locked(package) or self._newest_set_apart(package)
         return (version, self.channel(package, version)) if version else None
 
+    def current_or_range(self, package: str = "torch") -> tuple[str, str] | None:
+        """As `current`, or else the range that is the only pin, such as ~=2.8.0 or ==2.8.*."""
+        current = self.current(package)
+        ranges = [mention for mention in self.live(package) if mention.version]
+        if current or not ranges:
+            return current
+        first = ranges[0]
+        compatible = first.kind == "compatible" and first.value.startswith("~=")
+        return (first.value if compatible else f"=={first.version}"), self.channel(package, first.version)
+
     def _newest_set_apart(self, package: str) -> str:
         """What a project that has only tox factors, or the like, is tested on."""
         if self.live(package):
@@ -75,10 +85,12 @@ class Survey:
             return ""
         return max(locked, key=lambda each: (-each.file.count("/"), Version(each.version))).version
 
+    def versions_pinned(self, package: str) -> set[str]:
+        return ({mention.version for mention in self.live(package)} | {self.locked(package)}) - {""}
+
     def versions_today(self, package: str) -> set[str]:
         """What a bump leaves behind: the pin, any version that drifted, and a newer one that CI tests."""
-        versions = {mention.version for mention in self.live(package)} | {self.locked(package)}
-        versions.discard("")
+        versions = self.versions_pinned(package)
         exact = {version for version in versions if not version.endswith("*")}
         versions = exact | {each for each in versions if not any(agree(each, other) for other in exact)}
         tested = [each for each in self.mentions if each.package == package and is_tested_in_ci(each)]

@@ -4,17 +4,22 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import filelock
 
+from pinbump.environment.copies import Copy
+from pinbump.environment.failure import SetupFailed
+from pinbump.environment.originals import Kind, Original, Originals
+from pinbump.matrix.axes import exact_version, normal_version, pin_label
 from pinbump.matrix.load import load_matrix
-from pinbump.model.cells import Cell, cell_id
+from pinbump.model.cells import Cell, Pin, cell_id
 from pinbump.model.outcomes import TestKey, TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.settings import Matrix
+from pinbump.pins import Survey, scan
 from pinbump.util import git, storage
-from pinbump.util.errors import InputError
+from pinbump.util.errors import InputError, PinbumpError
 
 
 @dataclass(frozen=True)
@@ -26,19 +31,11 @@ class Base:
 
 def load_base(head: Matrix, ref: str) -> Base:
     commit = git.merge_base(head.project, ref)
-    root = git.root_of(head.project) or head.project
-    checkout = (
-        storage.cache_folder() / "checkouts" / f"{storage.short_hash(str(root))}-{commit[:12]}" / root.name
-    )
-    checkout.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(checkout.with_name(".lock")):
-        if not (whole := checkout.with_name(".whole")).exists():
-            git.check_out(root, commit, checkout)
-            whole.touch()
-    path = checkout / head.path.parent.resolve().relative_to(root.resolve()) / head.path.name
+    root = (git.root_of(head.project) or head.project).resolve()
+    path = _check_out(root, commit) / head.path.parent.resolve().relative_to(root) / head.path.name
     if not path.is_file():
-        note = f"The merge base has no {head.path.name}, so the baseline runs its code on this change's pin"
-        return Base(commit, replace(head, path=path), (note,))
+        note = f"The merge base has no {head.path.name}, so the baseline runs its code with this change's"
+        return Base(commit, _lent_matrix(head, path), (note,))
     try:
         matrix = load_matrix(path, head.profile, profile_may_be_missing=True)
     except InputError as error:
@@ -48,6 +45,57 @@ def load_base(head: Matrix, ref: str) -> Base:
     dropped = sorted({suite.name for suite in matrix.suites} - {suite.name for suite in head.suites})
     notes = (f"Suites that the change removed: {', '.join(dropped)}",) if dropped else ()
     return Base(commit, replace(matrix, indexes=head.indexes, tier=head.tier), notes)
+
+
+def _check_out(root: Path, commit: str) -> Path:
+    """The commit's files, with what git ignores in the work tree, such as the tests' data."""
+    folder = storage.cache_folder() / "checkouts" / f"{storage.short_hash(str(root))}-{commit[:12]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / ".lock"):
+        if not (folder / ".committed").exists():
+            git.check_out(root, commit, folder / "commit")
+            (folder / ".committed").touch()
+        originals = Originals(root, _ignored_files(root) | Originals.read(folder / "commit").files)
+        originals.keep_spares()
+        copy = Copy(root, folder / "copy")
+        try:
+            copy.update(originals, lambda neighbour: neighbour, for_a_build=False)
+        except SetupFailed as failed:
+            raise PinbumpError(f"--base: the copy of {commit[:10]} cannot be made: {failed}.") from None
+    return copy.path
+
+
+def _ignored_files(root: Path) -> dict[str, Original]:
+    """With the folders above them."""
+    listed = git.listed_files(root, "--others", "--ignored", "--exclude-standard", "--directory")
+    ignored = tuple(f"{name.removesuffix('/')}/" for name in listed)
+    files = {}
+    for name, original in Originals.read(root).files.items() if ignored else ():
+        if original.kind is not Kind.FOLDER and f"{name}/".startswith(ignored):
+            for folder in reversed(PurePosixPath(name).parents[:-1]):
+                files[str(folder)] = Original(Kind.FOLDER)
+            files[name] = original
+    return files
+
+
+def _lent_matrix(head: Matrix, path: Path) -> Matrix:
+    """The change's matrix for the merge base's code, whose own files say which torch it had."""
+    if not path.parent.is_dir():
+        raise InputError(f"--base: the merge base has no folder {head.project.name}, so it has no code to run.")
+    pin = pin_as_written(head.cells[0].pin, scan(path.parent, head.pins)) or head.cells[0].pin
+    cells = [replace(cell, pin=pin) if cell.role == "baseline" else cell for cell in head.cells]
+    return replace(head, path=path, cells=tuple(cells))
+
+
+def pin_as_written(baseline: Pin, survey: Survey) -> Pin | None:
+    """The torch that a project's files pin. Its matrix says best where that comes from, if it agrees."""
+    current = survey.current_or_range()
+    if not current:
+        return None
+    version, channel = normal_version(current[0]), current[1]
+    if baseline.torch == version or (exact_version(version) and exact_version(baseline.torch) == exact_version(version)):
+        return baseline
+    return replace(baseline, label=pin_label(channel, version), channel=channel, torch=version, wheel="")
 
 
 def rebased(head: Matrix, base: Matrix, *, only_pin: bool) -> Matrix:
@@ -119,7 +167,7 @@ class _Files:
 
     @staticmethod
     def _mentioned(root: Path, name: str) -> bool:
-        return git.ask(root, "grep", "-q", "-w", "-F", "-e", name) is not None
+        return git.ask(root, "grep", "--untracked", "-q", "-w", "-F", "-e", name) is not None
 
 
 def _spells(source: str, word: str) -> bool:

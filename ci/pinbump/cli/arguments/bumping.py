@@ -25,6 +25,20 @@ def _bump_options(command: argparse.ArgumentParser) -> None:
     _channel_option(command, "default: that of today's pin, or nightly for a .dev version")
     command.add_argument("--write", action="store_true", help="apply the edits if the verdict is pass")
     command.add_argument("--commit", default="", metavar="SHA", help="torch's commit, where one is pinned")
+    command.add_argument(
+        "--base",
+        default="",
+        metavar="REF",
+        help="run the baseline on the merge base's code and pin; default: HEAD, if there are uncommitted changes",
+    )
+    command.add_argument(
+        "--with",
+        dest="moves",
+        action="append",
+        default=[],
+        metavar="NAME==VERSION",
+        help="move this package in the same bump; repeatable",
+    )
     evidence = command.add_mutually_exclusive_group()
     evidence.add_argument("--no-validate", action="store_true", help="check the wheels, and run no test")
     evidence.add_argument("--report", type=Path, metavar="DIR", help="take the verdict from a merged report")
