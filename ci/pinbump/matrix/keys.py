@@ -24,7 +24,7 @@ from pinbump.matrix.forms import (
     one_or_more,
     record,
 )
-from pinbump.model.settings import Indexes, PinPattern, PinSettings
+from pinbump.model.settings import Container, Indexes, PinPattern, PinSettings
 from pinbump.util.yaml_nodes import Node
 
 COMPANION = Table(
@@ -137,6 +137,12 @@ PIN_SETTINGS = Table(
     Key("ignore", list_of(values.GLOB), "Globs of the files that hold no pin", aliases=("exclude",)),
 )
 
+CONTAINER = Table(
+    Key("image", TEXT, "The image to pull", if_missing="a container needs an `image`."),
+    Key("options", TEXT, "For `docker create`. Default: those that give it the cell's device"),
+    short="image",
+)
+
 # The top level of the file. A profile takes the same keys.
 PROFILE = Table(
     Key(
@@ -174,6 +180,7 @@ PROFILE = Table(
     Key("pins", record(PinSettings, PIN_SETTINGS), "How `pinbump pins` reads the repository", PinSettings()),
     Key("after_bump", list_of(suites.COMMAND), "Commands that follow `pinbump bump --write`", ()),
     Key("runners", values.RUNNERS, "GitHub runner labels, by accelerator, OS or cell id", ()),
+    Key("containers", values.by_cell(record(Container, CONTAINER)), "For GitHub jobs, keyed as runners", ()),
 )
 
 _PROFILE_SCHEMA = object_schema({name: {"$ref": f"#/properties/{name}"} for name in PROFILE.keys})

@@ -85,13 +85,20 @@ def _read_glob(node: Node) -> str:
     return re.sub(r"^\./", "/", node.text().replace("\\", "/"))
 
 
-def _read_runners(node: Node) -> tuple[tuple[str, tuple[str, ...]], ...]:
-    runners = []
-    for typed, value in node.entries().items():
-        pattern = SYSTEM_ALIASES.get(typed.lower(), typed.lower())
-        labels = value.items() or [value]  # so that no label at all is an error
-        runners.append((pattern, tuple(label.text() for label in labels)))
-    return tuple(runners)
+def by_cell(value: Form) -> Form:
+    """Gives pairs of a glob, over a cell's id, accelerator or OS, and its value."""
+
+    def read(node: Node) -> tuple[tuple[str, object], ...]:
+        pairs = []
+        for typed, entry in node.entries().items():
+            pairs.append((SYSTEM_ALIASES.get(typed.lower(), typed.lower()), value.read(entry)))
+        return tuple(pairs)
+
+    return Form(read, named_schema(value.schema))
+
+
+def _read_labels(node: Node) -> tuple[str, ...]:
+    return tuple(label.text() for label in node.items() or [node])  # so that no label at all is an error
 
 
 ENV = Form(_read_env, named_schema(WORD.schema))
@@ -102,4 +109,4 @@ PIN_REGEX = Form(_read_pin_regex, TEXT.schema)
 GLOB = Form(_read_glob, TEXT.schema)
 PACKAGE = Form(lambda node: canonicalize_name(node.text()), TEXT.schema)
 LOWER_CASE = Form(lambda node: node.text().lower(), WORD.schema)
-RUNNERS = Form(_read_runners, named_schema(list_schema(TEXT.schema)))
+RUNNERS = by_cell(Form(_read_labels, list_schema(TEXT.schema)))

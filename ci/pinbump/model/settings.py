@@ -80,6 +80,12 @@ class PinSettings:
 
 
 @dataclass(frozen=True)
+class Container:
+    image: str
+    options: str = ""  # for `docker create`
+
+
+@dataclass(frozen=True)
 class Matrix:
     path: Path
     profile: str
@@ -98,6 +104,7 @@ class Matrix:
     pins: PinSettings
     after_bump: tuple[tuple[str, ...], ...]
     runners: tuple[tuple[str, tuple[str, ...]], ...]  # a pattern, and the labels of its runner
+    containers: tuple[tuple[str, Container], ...]
 
     @property
     def project(self) -> Path:
@@ -112,6 +119,16 @@ class Matrix:
 
     def runner_of(self, cell: Cell) -> tuple[str, ...]:
         for pattern, labels in self.runners:
-            if any(fnmatchcase(name, pattern) for name in (cell.id, cell.accelerator, cell.os)):
+            if _covers(pattern, cell):
                 return labels
         return ()
+
+    def container_of(self, cell: Cell) -> Container | None:
+        for pattern, container in self.containers:
+            if _covers(pattern, cell):
+                return container
+        return None
+
+
+def _covers(pattern: str, cell: Cell) -> bool:
+    return any(fnmatchcase(name, pattern) for name in (cell.id, cell.accelerator, cell.os))

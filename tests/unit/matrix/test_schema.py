@@ -45,6 +45,7 @@ checkout: copy
 pins: {ignore: docs, patterns: ["PT=(.*)", {regex: "V=(.*)", package: torchao, files: "*.cfg"}]}
 after_bump: [make, [python, sync.py]]
 runners: {cpu: ubuntu-latest, cu126: [self-hosted, gpu]}
+containers: {cpu: ci, cu126: {image: ci, options: --gpus 1}}
 profiles: {quick: {suites: [export]}}
 """
 
