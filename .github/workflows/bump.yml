@@ -24,6 +24,10 @@ on:
         description: That runner's label.
         type: string
         default: ubuntu-latest
+      container:
+        description: An image to validate in, on that runner.
+        type: string
+        default: ""
       python-version:
         description: The Python that runs pinbump, and the cells of a matrix that names none.
         type: string
@@ -50,11 +54,15 @@ jobs:
   validate:
     name: ${{ inputs.name }} validate
     runs-on: ${{ inputs.runs-on }}
+    container: ${{ inputs.container }}
     permissions:
       contents: read
     outputs:
       changed: ${{ steps.bump.outputs.changed }}
     steps:
+      - name: Let git read the checkout, which another user owns in a container
+        if: inputs.container
+        run: git config --global --add safe.directory '*'
       - uses: $/.github/actions/setup
         with:
           python-version: ${{ inputs.python-version }}

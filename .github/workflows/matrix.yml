@@ -24,6 +24,10 @@ on:
         description: A git ref. The checkout's pin is then the one candidate, against the merge base's.
         type: string
         default: ""
+      watch:
+        description: With `base`, globs of files. Only a change to one of them, the pin or the matrix file is tested.
+        type: string
+        default: ""
       comment:
         description: "Keep one comment on the pull request. Needs `pull-requests: write`."
         type: boolean
@@ -41,7 +45,7 @@ on:
         type: string
         default: "false"
       timeout-minutes:
-        description: For one cell.
+        description: For one job of a cell.
         type: number
         default: 180
     secrets:
@@ -50,7 +54,7 @@ on:
         required: false
     outputs:
       verdict:
-        description: pass, regression or inconclusive.
+        description: pass, regression or inconclusive. Empty if `watch` left nothing to test.
         value: ${{ jobs.report.outputs.verdict }}
 
 defaults:
@@ -67,6 +71,7 @@ jobs:
     outputs:
       jobs: ${{ steps.plan.outputs.jobs }}
       prefix: ${{ steps.plan.outputs.prefix }}
+      unrelated: ${{ steps.plan.outputs.unrelated }}
     steps:
       - uses: $/.github/actions/setup
         with:
@@ -80,22 +85,24 @@ jobs:
         id: plan
         run: >-
           pinbump github plan --name="$NAME" --matrix="$MATRIX" --profile="$PROFILE" --cell="$CELL"
-          --base="$BASE" --out "$RUNNER_TEMP/plan"
+          --base="$BASE" --watch="$WATCH" --out "$RUNNER_TEMP/plan"
         env:
           NAME: ${{ inputs.name }}
           MATRIX: ${{ inputs.matrix }}
           PROFILE: ${{ inputs.profile }}
           CELL: ${{ inputs.cell }}
           BASE: ${{ inputs.base }}
+          WATCH: ${{ inputs.watch }}
           PINBUMP_ENV: ${{ secrets.env }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        if: steps.plan.outputs.prefix
         with:
           name: ${{ steps.plan.outputs.prefix }}-plan
           path: ${{ runner.temp }}/plan
           if-no-files-found: error
 
   cell:
-    name: "${{ inputs.name }}: ${{ matrix.cell }}" # the report finds the job by this name
+    name: "${{ inputs.name }}: ${{ matrix.id }}" # the report finds the job by this name
     needs: plan
     if: needs.plan.outputs.jobs != '[]' # GitHub takes an empty matrix for an error
     strategy:
@@ -103,11 +110,16 @@ jobs:
       matrix:
         include: ${{ fromJSON(needs.plan.outputs.jobs) }}
     runs-on: ${{ matrix.runner }}
+    container: # with no image, there is none
+      image: ${{ matrix.container }}
+      options: ${{ matrix.container_options }}
     timeout-minutes: ${{ inputs.timeout-minutes }}
-    continue-on-error: true # the report decides
     permissions:
       contents: read
     steps:
+      - name: Let git read the checkout, which another user owns in a container
+        if: matrix.container
+        run: git config --global --add safe.directory '*'
       - uses: $/.github/actions/setup
         id: setup
         with:
@@ -129,11 +141,11 @@ jobs:
       - name: Run the cell
         id: run
         run: >-
-          nox -f "$NOXFILE" -s "cell($CELL)" --
+          nox -f "$NOXFILE" -s "cell($JOB)" --
           --from "$RUNNER_TEMP/plan" --out "$RUNNER_TEMP/out" --cache-bytes "$CACHE_BYTES"
         env:
           NOXFILE: ${{ steps.setup.outputs.noxfile }}
-          CELL: ${{ matrix.cell }}
+          JOB: ${{ matrix.id }}
           # A pull request's cache would serve no other run, so it saves none.
           CACHE_BYTES: ${{ !inputs.base && steps.restore.outputs.cache-hit != 'true' && matrix.cache_bytes || 0 }}
           UV_CACHE_DIR: ${{ runner.temp }}/uv
@@ -141,8 +153,8 @@ jobs:
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: ${{ needs.plan.outputs.prefix }}-attempt${{ github.run_attempt }}-${{ matrix.cell }}
-          path: ${{ runner.temp }}/out/cells/${{ matrix.cell }}
+          name: ${{ needs.plan.outputs.prefix }}-attempt${{ github.run_attempt }}-${{ matrix.id }}
+          path: ${{ runner.temp }}/out/cells
           if-no-files-found: error
       - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         if: steps.run.outputs.cache == 'save'
@@ -150,6 +162,7 @@ jobs:
           key: ${{ matrix.cache_key }}
           path: ${{ runner.temp }}/uv
 
+  # This is the required check. It runs even with nothing to do, as a skipped job's name is not filled in.
   report:
     name: ${{ inputs.name }} report
     needs: [plan, cell]
@@ -163,10 +176,11 @@ jobs:
       verdict: ${{ steps.report.outputs.verdict }}
     steps:
       - uses: $/.github/actions/setup
+        if: ${{ !needs.plan.outputs.unrelated }}
         with:
           python-version: ${{ inputs.python-version }}
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        if: inputs.base
+        if: inputs.base && !needs.plan.outputs.unrelated
         with:
           path: checkout
           fetch-depth: 0
@@ -174,13 +188,13 @@ jobs:
           persist-credentials: false
       # What cannot be downloaded is reported as missing.
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        if: needs.plan.result == 'success'
+        if: needs.plan.outputs.prefix
         continue-on-error: true
         with:
           name: ${{ needs.plan.outputs.prefix }}-plan
           path: plan
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        if: needs.plan.result == 'success'
+        if: needs.plan.outputs.prefix
         continue-on-error: true
         with:
           # The plan matches too. With only one match, the action would leave out the artifact's folder.
@@ -204,6 +218,7 @@ jobs:
           path: previous
       - name: Give the verdict
         id: report
+        if: ${{ !needs.plan.outputs.unrelated }}
         run: >-
           pinbump github report --name="$NAME" --prefix="$PREFIX" --profile="$PROFILE" --plan plan
           --downloads downloads --history previous --checkout checkout --out "pinbump-$NAME-report"

@@ -1,8 +1,6 @@
 name: pull request
 
-on:
-  pull_request:
-    paths: [matrix.yaml]
+on: pull_request
 
 permissions: {}
 concurrency: {group: "pinbump-${{ github.ref }}", cancel-in-progress: true}
@@ -11,4 +9,9 @@ jobs:
   pinbump:
     uses: ./.github/workflows/matrix.yml
     permissions: {contents: read, actions: read, pull-requests: write}
-    with: {name: pull-request, profile: release, base: "origin/${{ github.base_ref }}", comment: true}
+    with:
+      name: pull-request
+      profile: release
+      base: origin/${{ github.base_ref }}
+      watch: .github/workflows/matrix.yml
+      comment: true

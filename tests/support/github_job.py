@@ -4,6 +4,7 @@ import contextlib
 import fnmatch
 import io
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -56,7 +57,7 @@ class Job:
         (folder / "home" / "pinbump").mkdir(parents=True)
         (folder / "home" / "pinbump" / "bytecode").symlink_to(self._bytecode)
         self.contexts = contexts | {"runner": {"temp": str(self.temp)}, "steps": {}}
-        self.log = self.summary = ""
+        self.log = self.summary = self.container = ""
         self.killed = self.has_tools = False
 
     def __repr__(self):
@@ -94,9 +95,19 @@ class Job:
         inputs = with_defaults(action["inputs"], given)
         contexts = self.contexts | {"inputs": inputs, "steps": {}, "github": github}
         # The setup action downloads uv and Python. This environment's own tools stand in for it.
-        self.has_tools |= folder == SETUP
+        if folder == SETUP:
+            self._install_tools()
         ok = folder == SETUP or self.run_steps(action["runs"]["steps"], contexts)
         return ok, {name: expand(each["value"], contexts) for name, each in action["outputs"].items()}
+
+    def _install_tools(self):
+        """As scripts, since this environment may hold pinbump only as a folder on PYTHONPATH."""
+        (self.folder / "bin").mkdir()
+        for tool in ("pinbump", "nox"):
+            script = self.folder / "bin" / tool
+            script.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m {tool} "$@"\n')
+            script.chmod(0o755)
+        self.has_tools = True
 
     def checkout(self, given):
         depth = [] if str(given.get("fetch-depth", 1)) == "0" else ["--depth=1"]
@@ -135,15 +146,19 @@ class Job:
         return True
 
     def _script(self, script, own):
-        assert self.has_tools
+        is_pinbumps = script.startswith(("pinbump ", "nox "))
+        assert self.has_tools or not is_pinbumps
         output, summary = self.folder / "output", self.folder / "summary"
         output.write_text("")
         summary.write_text("")
         variables = {
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+            "PATH": os.pathsep.join([str(self.folder / "bin"), os.environ["PATH"]]),
             "GITHUB_OUTPUT": output,
             "GITHUB_STEP_SUMMARY": summary,
             "RUNNER_TEMP": self.temp,
+            "GIT_CONFIG_GLOBAL": self.folder / "home" / "gitconfig",
+            # In a container, the steps run as root on files that the runner's user owns.
+            "GIT_TEST_ASSUME_DIFFERENT_OWNER": bool(self.container),
             "PINBUMP_CACHE_DIR": self.folder / "home" / "pinbump",
             "UV_CACHE_DIR": self.folder / "home" / "uv",
             "UV_PYTHON_DOWNLOADS": "never",
@@ -152,7 +167,8 @@ class Job:
             **({"KILL_ME": self.folder / "waiting"} if self.fate else {}),
         }
         env = {n: text_of(v) for n, v in {**os.environ, **self.run.variables, **variables, **own}.items()}
-        status = (self._bash if self.fate or self.run.real_processes else self._in_process)(script, env)
+        in_process = is_pinbumps and not self.fate and not self.run.real_processes
+        status = (self._in_process if in_process else self._bash)(script, env)
         self.summary += summary.read_text("utf-8")
         return status == 0, outputs_in(output.read_text("utf-8"))
 

@@ -15,9 +15,10 @@ from support.github_syntax import expand, is_due
 _RUN_IDS = itertools.count(100)
 
 
-def adopted(name):
+def adopted(name, python=""):
     """A workflow as `pinbump init --github` writes it."""
-    return yaml.safe_load(caller_workflows("owner/pinbump@v1")[f".github/workflows/pinbump-{name}.yml"])
+    files = caller_workflows("owner/pinbump@v1", python)
+    return yaml.safe_load(files[f".github/workflows/pinbump-{name}.yml"])
 
 
 class WorkflowRun:
@@ -25,7 +26,7 @@ class WorkflowRun:
         self.github, self.origin, self.fork, self.id = github, origin, fork, next(_RUN_IDS)
         self.folder = origin.parent / f"run {self.id}"
         self.attempt, self.real_processes = 0, False
-        self.jobs, self.conclusions, self.needs, self.caches = {}, {}, {}, {}
+        self.jobs, self.conclusions, self.needs, self.caches, self.checks = {}, {}, {}, {}, {}
         [(self._caller, call)] = caller["jobs"].items()
         self._granted = call["permissions"]
         self._workflow = load(call["uses"][call["uses"].index(".github/") :].partition("@")[0])
@@ -60,16 +61,29 @@ class WorkflowRun:
             contexts = self._contexts | {"needs": {each: self.needs[each] for each in needed}}
             if not is_due(job, contexts, all(self.needs[each]["result"] == "success" for each in needed)):
                 self.needs[job_id] = {"result": "skipped", "outputs": {}}
+                self.checks[f"{self._caller} / {job['name']}"] = "skipped"  # its name is not filled in
                 continue
             matrix = expand(job["strategy"]["matrix"], contexts)["include"] if "strategy" in job else [{}]
             assert 0 < len(matrix) <= 256
             for entry in matrix:
-                key, name = entry.get("cell", job_id), expand(job["name"], contexts | {"matrix": entry})
+                key, name = entry.get("id", job_id), expand(job["name"], contexts | {"matrix": entry})
                 if again is None or key in again or due & set(needed):
                     due.add(job_id)
                     self._run(job_id, key, contexts | {"matrix": entry}, (fates or {}).get(key))
                 self._list(name, key)
+            conclusions = {self.conclusions[entry.get("id", job_id)] for entry in matrix}
+            succeeded = conclusions == {"success"} or job.get("continue-on-error")
+            self.needs[job_id]["result"] = "success" if succeeded else "failure"
         return self
+
+    def rerun_failed(self):
+        """GitHub documents this button for failed jobs. It does not say if `continue-on-error` hides one."""
+        failed = []
+        for key, conclusion in self.conclusions.items():
+            job = self._workflow["jobs"].get(key) or self._workflow["jobs"]["cell"]
+            if conclusion != "success" and not job.get("continue-on-error"):
+                failed.append(key)
+        return self.start(again=failed)
 
     def runner(self, key, contexts, permissions, fate=None):
         token = self.github.token(dict.fromkeys(permissions, "read") if self.fork else permissions)
@@ -82,16 +96,18 @@ class WorkflowRun:
         for scope, level in (permissions := job.get("permissions", self._granted)).items():
             assert self._granted.get(scope) in (level, "write"), "GitHub would not start this workflow"
         runner = self.runner(key, contexts, permissions, fate)
+        container = expand(job.get("container", ""), contexts)
+        runner.container = container["image"] if isinstance(container, dict) else container
         ok = runner.run_steps(job["steps"], runner.contexts)
         self.conclusions[key] = "success" if ok else "cancelled" if fate == "cancelled" else "failure"
-        result = "success" if ok or job.get("continue-on-error") else "failure"
-        self.needs[job_id] = {"result": result, "outputs": expand(job.get("outputs", {}), runner.contexts)}
+        self.needs[job_id] = {"outputs": expand(job.get("outputs", {}), runner.contexts)}
 
     def _list(self, name, key):
         """A job that is not run again is listed in the new attempt too, with its old times."""
         when = f"2026-01-01T00:00:0{self.jobs[key].contexts['github']['run_attempt']}Z"
         row = {"run_id": self.id, "run_attempt": self.attempt, "name": f"{self._caller} / {name}"}
         row |= {"status": "completed", "conclusion": self.conclusions[key]}
+        self.checks[row["name"]] = row["conclusion"]
         self.github.jobs.append(row | {"started_at": when, "completed_at": when})
 
     @property

@@ -12,7 +12,8 @@ from pinbump.github.runner import WorkflowRun
 from pinbump.util.storage import UnreadableFile
 
 SIZE_LIMIT = 1 << 30  # of one artifact, unpacked
-_WANTED = re.compile(r"result\.json|logs/\w[\w.-]{0,220}\.log|junit/\w[\w.-]{0,220}\.xml", re.ASCII)
+_NAME = r"\w[\w.-]{0,220}"
+_WANTED = re.compile(rf"{_NAME}/(result\.json|logs/{_NAME}\.log|junit/{_NAME}\.xml)", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Upload:
     folder: Path  # it holds the archive, still packed
 
     def unpack(self, into: Path) -> None:
-        """Only the files that a cell writes, as plain files. The archive's checksums show damage."""
+        """Only the files that cells write, each under its id. The archive's checksums show damage."""
         try:
             with zipfile.ZipFile(next(self.folder.iterdir(), self.folder)) as archive:
                 members = [member for member in archive.infolist() if _WANTED.fullmatch(member.filename)]
@@ -36,7 +37,7 @@ class Upload:
 
 
 def newest_uploads(downloads: Path, prefix: str) -> dict[str, Upload]:
-    """By cell id. Names are `<prefix>-attempt<N>-<id>`, and a new plan has a new prefix."""
+    """By job id. Names are `<prefix>-attempt<N>-<id>`, and a new plan has a new prefix."""
     named = re.compile(rf"{re.escape(prefix)}-attempt(\d+)-(.+)")
     matches = filter(None, (named.fullmatch(folder.name) for folder in downloads.glob("*")))
     return {

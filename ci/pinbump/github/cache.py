@@ -11,7 +11,7 @@ from pathlib import Path
 import uv
 
 from pinbump.environment.lock import Lock
-from pinbump.model.cells import Cell
+from pinbump.model.specs import CellSpec
 from pinbump.util import storage
 from pinbump.wheels.targets import WheelTarget
 
@@ -20,10 +20,12 @@ BUDGET = 5 * 10**9
 _DEVICE_LIBRARIES = ("nvidia-", "cuda-", "rocm", "intel-", "onemkl-", "triton", "pytorch-triton")
 
 
-def key_of(cell: Cell, lock: Lock) -> str:
+def key_of(spec: CellSpec, lock: Lock, container: str) -> str:
+    """The lock covers `install` and `locked`. What is built from source also depends on the image."""
     left_out = _left_out(lock)
     kept = sorted(each for each in lock.digests().items() if each[0] not in left_out)
-    return f"pinbump-{WheelTarget.of(cell).system}-{cell.python}-{storage.short_hash(str(kept))}"
+    digest = storage.short_hash(repr((kept, container)))
+    return f"pinbump-{WheelTarget.of(spec.cell).system}-{spec.cell.python}-{digest}"
 
 
 def share(keys: Iterable[str]) -> int:

@@ -35,13 +35,13 @@ class Execution:
 
 
 def last_executions(jobs: Iterable[Json], name: str) -> dict[str, Execution]:
-    """By cell id, from the jobs of every attempt. A cell's job is called `<caller> / <name>: <id>`."""
+    """By job id, from the jobs of every attempt. Each is called `<caller> / <name>: <id>`."""
     rows: dict[str, list[Json]] = {}
     for job in jobs:
-        owner, _, cell_id = job["name"].rpartition(" / ")[2].partition(": ")
+        owner, _, job_id = job["name"].rpartition(" / ")[2].partition(": ")
         if owner == name:
-            rows.setdefault(cell_id, []).append(job)
-    return {cell_id: _last(found) for cell_id, found in rows.items()}
+            rows.setdefault(job_id, []).append(job)
+    return {job_id: _last(found) for job_id, found in rows.items()}
 
 
 def _last(rows: list[Json]) -> Execution:

@@ -1,22 +1,17 @@
-"""The runner that executes this step: its workflow run, its Pythons, outputs and workflow commands."""
+"""The runner that executes this step: its workflow run, outputs and workflow commands."""
 
 import contextlib
 import json
 import os
 import re
-import subprocess
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import uv
-
-from pinbump.model.cells import Cell
 from pinbump.report.terminal import inert
 from pinbump.util.errors import InputError
-from pinbump.util.platforms import running_python
 
 # What is written to these files changes the later steps of the job.
 _COMMAND_FILES = ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
@@ -80,14 +75,6 @@ def shielded() -> Iterator[None]:
     finally:
         print(f"\n::{resume}::", flush=True)
         os.environ.update(hidden)
-
-
-def install_pythons(cells: Iterable[Cell]) -> None:
-    """A failure is left for the cell to report, as a Python that is not installed."""
-    if versions := sorted({cell.python for cell in cells} - {running_python()}):
-        command = [uv.find_uv_bin(), "python", "install", "--no-config", "--no-bin", "--no-registry"]
-        done = subprocess.run([*command, "--", *versions], capture_output=True, check=False)
-        print(done.stderr.decode(errors="replace"), end="")
 
 
 @dataclass(frozen=True)

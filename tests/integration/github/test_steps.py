@@ -11,7 +11,8 @@ from pinbump.environment.lock import Lock
 from pinbump.github import artifacts, cache, runner
 from pinbump.github.adopt import caller_workflows
 from pinbump.github.annotations import annotations_of
-from pinbump.github.planning import HOSTED_RUNNERS, plan_jobs
+from pinbump.github.layout import HOSTED_RUNNERS
+from pinbump.github.planning import plan_jobs
 from pinbump.model.triage import Problem, Triage, Verdict
 from pinbump.pipeline.scope import Request, load_scope
 from pinbump.report.markdown import render_markdown
@@ -115,7 +116,7 @@ def test_a_cache_over_its_share_is_cut_down_or_not_saved(project):
 def test_only_a_cells_own_files_are_unpacked(tmp_path, monkeypatch):
     names = ["result.json", "logs/unit.log", "../out.log", "logs/../../x.log", "pylock.toml", "run.json"]
     (folder := tmp_path / "downloads" / "p-1-attempt10-a").mkdir(parents=True)
-    (folder / "artifact").write_bytes(pack(dict.fromkeys(names, "x" * 100)))
+    (folder / "artifact").write_bytes(pack(dict.fromkeys((f"a/{name}" for name in names), "x" * 100)))
     for other in ("p-1-attempt9-a", "p-2-attempt11-a", "p-1-plan"):
         shutil.copytree(folder, folder.with_name(other))
     [upload] = artifacts.newest_uploads(folder.parent, "p-1").values()
@@ -161,9 +162,9 @@ def test_a_summary_over_the_limit_is_shortened_and_not_dropped(tmp_path, monkeyp
     assert b"(500)" in summary
 
 
-def test_adopting_takes_about_ten_lines():
+def test_adopting_takes_a_few_lines():
     for text in caller_workflows("owner/pinbump@release/1").values():
         assert "uses: owner/pinbump/.github/workflows/matrix.yml@release/1\n" in text
-        assert len(text.splitlines()) <= 11
+        assert len(text.splitlines()) <= 16
     with pytest.raises(InputError, match="OWNER/pinbump@REF"):
         caller_workflows("owner/pinbump")

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the steps are r
 github = pytest.fixture(served_github)
 
 NEW = "import os, torch\nNEW = torch.__version__.startswith('2.12')\n"
+RESULT = f"{CANDIDATE}/result.json"
 UNIT = {"unit": {"pytest": "tests", "workers": 0}}
 TESTS = r"""
 def test_old(): raise ValueError("broken since long ago")
@@ -84,7 +85,7 @@ def test_killed_jobs_and_damaged_artifacts_are_never_a_pass(project, github):
     run = WorkflowRun(github, project.root, adopted("nightly")).start(fates={CANDIDATE: "cancelled"})
     assert run.green is False, run
     assert run.states(CANDIDATE) == ["completed", "cancelled"], run
-    assert run.start(again=[CANDIDATE]).green, run
+    assert run.rerun_failed().green, run
 
     # The runner dies before it uploads. The pass of the attempt before must not stand in.
     run.start(again=[CANDIDATE], fates={CANDIDATE: "lost"})
@@ -97,18 +98,18 @@ def test_killed_jobs_and_damaged_artifacts_are_never_a_pass(project, github):
 
     name = f"attempt{run.attempt}-{CANDIDATE}"
     artifact, files = run.artifact(name), run.files(name)
-    whole, result = artifact.data, json.loads(files["result.json"])
+    whole, result = artifact.data, json.loads(files[RESULT])
 
     def with_result(**changes):
-        return pack(files | {"result.json": json.dumps(result | changes)})
+        return pack(files | {RESULT: json.dumps(result | changes)})
 
     first, second = result["jobs"]
     damaged = {
         "not a whole archive": whole[: len(whole) // 2],
         "Bad CRC": whole.replace(b'"completed"', b'"completes"'),
-        "result.json cannot be read": pack({"result.json": files["result.json"][:200]}),
+        "result.json cannot be read": pack({RESULT: files[RESULT][:200]}),
         "in format 99": with_result(format=99),
-        "another cell's": run.artifact(BASELINE).data,
+        "another cell's": pack({RESULT: run.files(BASELINE)[f"{BASELINE}/result.json"]}),
         "plan's torch wheel": with_result(installed=result["installed"] | {"torch_sha256": "0" * 64}),
         "plan's commit": with_result(run=result["run"] | {"revision": {"commit": "0" * 40}}),
     }
@@ -154,7 +155,7 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     categories = {test["name"]: test["category"] for test in run.triage["tests"]}
     assert categories == {"test_kept": "new", "test_removed": "deleted"}, run
     assert [row["cell"] for row in run.triage["grid"]] == [BASELINE, CANDIDATE]
-    assert json.loads(run.files(CANDIDATE)["result.json"])["jobs"][0]["reruns"]
+    assert json.loads(run.files(CANDIDATE)[RESULT])["jobs"][0]["reruns"]
     assert "::error title=New failures,file=tests/test_a.py::" in run.jobs["report"].log
     assert commands_in(run.jobs[CANDIDATE].log) == ["::add-mask::hush-hush"]
     assert run.caches == {}

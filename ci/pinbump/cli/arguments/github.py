@@ -23,9 +23,12 @@ def add_commands(add: options.AddCommand) -> None:
         options.matrix_options(parser)
         parser.add_argument("--cell", default="", metavar="GLOB", help="only these cells and their baselines")
         parser.add_argument("--base", default="", metavar="REF", help="test the pin against this merge base")
+    plan.add_argument(
+        "--watch", default="", metavar="GLOBS", help="plan nothing unless the pin or such a file has changed"
+    )
 
-    cell = step("cell", "run one cell of a plan", out="for the cell's results")
-    cell.add_argument("cell_id", metavar="CELL")
+    cell = step("cell", "run one job of a plan", out="for the cell's results")
+    cell.add_argument("job_id", metavar="JOB", help="its id in the plan; for a cell of one job, the cell's")
     cell.add_argument("--from", dest="plan", type=Path, required=True, metavar="PLAN")
     cell.add_argument("--cache-bytes", type=int, default=0, metavar="N", help="trim UV_CACHE_DIR to this")
 

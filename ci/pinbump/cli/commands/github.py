@@ -14,16 +14,20 @@ from pinbump.github import cache, posts, pull_request, runner
 from pinbump.github.annotations import annotations_of
 from pinbump.github.api import Api, ApiError, Forbidden
 from pinbump.github.artifacts import newest_uploads, previous_run
+from pinbump.github.cell_job import is_worth_a_rerun, run_planned
 from pinbump.github.executions import last_executions
 from pinbump.github.gather import Gathering, with_deleted_tests
+from pinbump.github.layout import JOBS_FILE, Layout
 from pinbump.github.planning import plan_jobs
-from pinbump.github.runner import current_run, install_pythons
-from pinbump.model.results import RUN_FILE, Run, State
+from pinbump.github.relevance import is_unrelated
+from pinbump.github.runner import current_run
+from pinbump.github.tools import prepare_runner
+from pinbump.model.results import RUN_FILE, Run
 from pinbump.model.triage import Triage
 from pinbump.pipeline.earlier_runs import find_earlier
 from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, now
 from pinbump.pipeline.merge import Merged
-from pinbump.pipeline.runs import run_cell, run_matrix, write_report
+from pinbump.pipeline.runs import run_matrix, write_report
 from pinbump.pipeline.scope import Request, load_scope
 from pinbump.pipeline.stages import RunContext
 from pinbump.report.markdown import render_markdown
@@ -33,6 +37,7 @@ from pinbump.util.errors import Exit, PinbumpError
 from pinbump.util.text import count
 
 SUMMARY_LIMIT = 1 << 20
+_UNRELATED = "Nothing was tested: this change touches neither the pin nor a watched file."
 
 
 def main(args: Namespace) -> int:
@@ -55,33 +60,34 @@ def _plan(args: Namespace) -> int:
     prefix = f"pinbump-{args.name}-{current_run().attempt}"
     with runner.shielded():
         # Every cell is given a runner, so one that is "not run here" was given the wrong one.
-        jobs = plan_jobs(load_scope(_request(args, require_all=True)), args.out)
-        print(f"Planned {count(len(jobs), 'job')}")
-    runner.set_outputs(jobs=json.dumps([asdict(job) for job in jobs]), prefix=prefix)
+        scope = load_scope(_request(args, require_all=True))
+        unrelated = is_unrelated(scope, args.watch.split())
+        jobs = [] if unrelated else plan_jobs(scope, args.out)
+        print(_UNRELATED if unrelated else f"Planned {count(len(jobs), 'job')}")
+    runner.set_outputs(jobs=json.dumps([asdict(job) for job in jobs]))
+    if unrelated:
+        runner.add_summary(f"{_UNRELATED}\n")
+        runner.set_outputs(unrelated="true")
+    else:
+        runner.set_outputs(prefix=prefix)
     return Exit.PASS
 
 
 def _cell(args: Namespace) -> int:
-    """Failed tests are the report's to judge. Only a cell that did not finish is worth a re-run."""
+    job = storage.read_json(args.plan / JOBS_FILE, Layout).job(args.job_id)
     with runner.shielded():
-        matrix = Path(RunFolder(args.plan).read_run().matrix_file)
-        scope = load_scope(Request(matrix, from_run=args.plan))
-        cell = scope.cell_named(args.cell_id)
-        install_pythons([cell])
-        result = run_cell(RunContext.open(scope, args.out), cell)
-    if result.installed and args.cache_bytes and (lock := scope.locks[cell.id]):
-        folder = os.environ.get("UV_CACHE_DIR")
-        runner.set_outputs(
-            cache="save" if folder and cache.trim(Path(folder), lock, args.cache_bytes) else ""
-        )
-    finished = all(job.state in (State.COMPLETED, State.DESELECTED) for job in result.jobs)
-    return Exit.PASS if finished else Exit.INCONCLUSIVE
+        context = run_planned(job, args.plan, args.out)
+    lock, folder = context.scope.locks[job.cell], os.environ.get("UV_CACHE_DIR")
+    may_save = args.cache_bytes and context.ledger.results[job.cell].installed
+    if may_save and lock and folder and cache.trim(Path(folder), lock, args.cache_bytes):
+        runner.set_outputs(cache="save")
+    return Exit.INCONCLUSIVE if is_worth_a_rerun(context, job) else Exit.PASS
 
 
 def _run(args: Namespace) -> int:
     with runner.shielded():
         scope = load_scope(_request(args, require_all=False))
-        install_pythons(scope.cells)
+        prepare_runner(scope.cells)
         outcome = run_matrix(RunContext.open(scope, args.out))
     status = _show(outcome.triage, Path())
     return Exit.INTERRUPTED if outcome.interrupted else status
@@ -101,16 +107,17 @@ def _previous(args: Namespace) -> int:
 def _report(args: Namespace) -> int:
     folder = RunFolder.at(args.out)
     with tempfile.TemporaryDirectory(prefix="pinbump-") as scratch:
-        merged = _gather(args, RunFolder(Path(scratch).resolve()))
+        merged = _gather(args, Path(scratch).resolve())
         merged.copy_into(folder)
     earlier = find_earlier([args.history], merged.run.profile)
     return _show(write_report(merged.run, merged.results, folder, earlier), args.checkout)
 
 
-def _gather(args: Namespace, unpacked: RunFolder) -> Merged:
+def _gather(args: Namespace, scratch: Path) -> Merged:
     plan, run = RunFolder(args.plan.resolve()), current_run()
     try:
         planned = storage.read_json(plan.path / RUN_FILE, Run)
+        layout = storage.read_json(plan.path / JOBS_FILE, Layout)
     except storage.UnreadableFile:
         # Still a report, so that an earlier pass does not stay on the pull request.
         note = "The plan job left no readable plan. Its log says why"
@@ -122,7 +129,7 @@ def _gather(args: Namespace, unpacked: RunFolder) -> Merged:
         runner.annotate("notice", f"The jobs' states are unknown. {error}")
         executions = {}
     uploads = newest_uploads(args.downloads, args.prefix)
-    merged = Gathering(plan, planned, uploads, executions, run.attempt, unpacked).merged()
+    merged = Gathering(plan, planned, layout, uploads, executions, run.attempt, scratch).merged()
     return with_deleted_tests(merged, plan, args.checkout)
 
 
@@ -158,7 +165,7 @@ def _post(args: Namespace) -> int:
 def _bump(args: Namespace) -> int:
     options = [f"--{name}={getattr(args, name)}" for name in ("channel", "matrix", "profile", "out")]
     with runner.shielded():
-        install_pythons(load_scope(Request(args.matrix, args.profile)).cells)
+        prepare_runner(load_scope(Request(args.matrix, args.profile)).cells)
         status = cli.main(["bump", "latest", "--write", *options])
     if (args.out / TRIAGE_FILE).is_file():
         _show(storage.read_json(args.out / TRIAGE_FILE, Triage), Path())

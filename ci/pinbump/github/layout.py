@@ -1,0 +1,81 @@
+"""Which GitHub jobs a matrix becomes, and the runner and container of each."""
+
+from dataclasses import dataclass
+
+from pinbump.model.cells import Cell
+from pinbump.model.settings import Container, Matrix
+from pinbump.pipeline.scope import Scope
+from pinbump.util.errors import InputError
+from pinbump.util.platforms import DEFAULT_SYSTEM, SYSTEMS, vendor_of
+
+JOBS_FILE = "jobs.json"
+JOB_LIMIT = 256
+HOSTED_RUNNERS = {
+    "linux-x86_64": "ubuntu-latest",
+    "linux-aarch64": "ubuntu-24.04-arm",
+    "macos-arm64": "macos-latest",
+    "windows-x86_64": "windows-latest",
+}
+# Docker hides the runner's devices from a container unless it is given these.
+_DEVICE_OPTIONS = {
+    "cpu": "",
+    "cuda": "--gpus all",
+    "rocm": "--device /dev/kfd --device /dev/dri",
+    "xpu": "--device /dev/dri",
+}
+
+
+@dataclass(frozen=True)
+class GitHubJob:
+    """One entry of the workflow's job matrix."""
+
+    id: str  # names the job, its nox session and its artifact
+    cell: str
+    suites: tuple[str, ...]
+    runner: tuple[str, ...]
+    container: str = ""
+    container_options: str = ""
+    cache_key: str = ""
+    cache_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Stored in the plan, so that the report knows every artifact that it must be given."""
+
+    jobs: tuple[GitHubJob, ...]
+
+    def job(self, job_id: str) -> GitHubJob:
+        for job in self.jobs:
+            if job.id == job_id:
+                return job
+        raise InputError(f"the plan has no job `{job_id}`.")
+
+
+def jobs_of(scope: Scope, cell: Cell) -> list[GitHubJob]:
+    container = _container_of(scope.matrix, cell)
+    runner = _runner_of(scope.matrix, cell)
+    return [GitHubJob(cell.id, cell.id, tuple(scope.selections), runner, container.image, container.options)]
+
+
+def _runner_of(matrix: Matrix, cell: Cell) -> tuple[str, ...]:
+    if labels := matrix.runner_of(cell):
+        return labels
+    if cell.accelerator != "cpu":
+        raise InputError(
+            f"{matrix.path.name}: {cell.id} needs a runner with that device. "
+            f"Name its label: `runners: {{{cell.accelerator}: LABEL}}`."
+        )
+    return (HOSTED_RUNNERS[cell.os or DEFAULT_SYSTEM],)
+
+
+def _container_of(matrix: Matrix, cell: Cell) -> Container:
+    container = matrix.container_of(cell)
+    if not container:
+        return Container("")
+    if SYSTEMS[cell.os or DEFAULT_SYSTEM].sys_platform != "linux":
+        raise InputError(
+            f"{matrix.path.name}: `containers` gives {cell.id} an image, and GitHub runs containers only on "
+            'Linux. Narrow that key, as in "*-linux-*".'
+        )
+    return Container(container.image, container.options or _DEVICE_OPTIONS[vendor_of(cell.accelerator)])
