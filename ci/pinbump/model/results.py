@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from pinbump.model import migrations
 from pinbump.model.cells import Cell, check_name
+from pinbump.model.explanation import Explanation
 from pinbump.model.outcomes import RUNNER_TYPE, Failure, FailureKind, TestResult
 from pinbump.model.settings import Policy
 from pinbump.model.specs import Selection
@@ -81,6 +82,8 @@ class JobResult:
     unconfirmed: bool = False  # a candidate's job, until its reruns and the check of a reused baseline
     proves_nothing: str = ""  # why its passing tests do not count, where the runner can tell
     selection: Selection = field(default_factory=Selection)
+    notes: tuple[str, ...] = ()  # for the report; they do not change the verdict
+    explanations: dict[str, Explanation] = field(default_factory=dict)  # by the digest of a failure
 
     def __post_init__(self) -> None:
         check_name(self.suite)
@@ -111,6 +114,7 @@ class Run:
     matrix_file: str = "matrix.yaml"
     profile: str = ""
     notes: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()  # those of `suites` that are checks
 
     def __post_init__(self) -> None:
         baselines = {cell.id for cell in self.cells if cell.role == "baseline"}
