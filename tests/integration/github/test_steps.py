@@ -13,6 +13,7 @@ from pinbump.github.adopt import caller_workflows
 from pinbump.github.annotations import annotations_of
 from pinbump.github.layout import HOSTED_RUNNERS
 from pinbump.github.planning import plan_jobs
+from pinbump.github.relevance import is_unrelated
 from pinbump.model.triage import Problem, Triage, Verdict
 from pinbump.pipeline.scope import Request, load_scope
 from pinbump.report.markdown import render_markdown
@@ -80,7 +81,11 @@ def test_a_cell_that_cannot_be_locked_gets_a_result_and_no_job(project, index, p
 @pytest.mark.parametrize(
     ("keys", "says"),
     [
-        ({"candidates": [f"2.12.{n}" for n in range(256)]}, "257 cells, and GitHub runs at most 256"),
+        (
+            {"candidates": [f"2.12.{n}" for n in range(256)]},
+            "257 jobs of 257 cells, and GitHub runs at most 256",
+        ),
+        ({"os": ["linux-x86_64", "macos-arm64"], "containers": {"cpu": "ci"}}, "containers only on Linux"),
         ({"accelerators": ["cpu", "cu130"]}, "runners: {cu130: LABEL}"),
         (
             {"os": ["linux-x86_64", "macos-arm64"], "install": ["--no-build-isolation native"]},
@@ -94,6 +99,29 @@ def test_a_matrix_that_github_cannot_run_is_refused_before_any_request(project, 
         plan()
     assert says in str(refused.value)
     assert index.requests == []
+
+
+def test_only_a_change_to_the_pin_or_a_watched_file_is_tested(project):
+    project.matrix(pins={"patterns": ["PT=([0-9.]+)"]})
+    (project.root / "app").mkdir()
+    (project.root / "matrix.yaml").rename(project.root / "app/matrix.yaml")
+    project.write({"app/build.sh": "PT=2.11.0", "app/Dockerfile": "FROM scratch", "app/net.py": ""})
+    project.commit()
+
+    def is_tested(files, globs=(".ci/*",)):
+        project.git("checkout", "-q", "-B", "change", "main")
+        project.write(files)
+        project.commit()
+        scope = load_scope(Request(project.root / "app/matrix.yaml", base="main", only_pin=True))
+        return not is_unrelated(scope, globs)
+
+    assert not is_tested({"app/net.py": "import torch", "matrix.yaml": "another project's"})
+    assert is_tested({"app/net.py": "import torch"}, globs=())
+    assert is_tested({".ci/docker/é.sh": "make"})
+    assert is_tested({"app/build.sh": "PT=2.12.0"})
+    assert is_tested({"app/build.sh": "the pin is gone"})
+    assert is_tested({"app/Dockerfile": "FROM scratch\nRUN pip install torch==2.12.0"})
+    assert is_tested({"app/matrix.yaml": (project.root / "app/matrix.yaml").read_text() + "reruns: 1"})
 
 
 def test_outside_a_workflow_a_step_is_bad_input(project):

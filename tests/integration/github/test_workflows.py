@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from pinbump.github.adopt import REQUIRED_CHECK
 from support.github_api import served_github
 from support.github_job import AWAIT_KILL
 from support.github_syntax import commands_in
@@ -162,7 +163,7 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     # On a fork's token there is no comment, and the verdict stands.
     assert github.comments == []
     assert run.conclusions["publish"] == "success"
-    assert run.green is False
+    assert run.checks[REQUIRED_CHECK] == "failure"
     assert run.jobs["report"].summary.startswith("# ❌ Regression")
     assert "::notice" in run.jobs["publish"].log
 
@@ -180,6 +181,39 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     assert "::error title=pinbump::" in broken.jobs["plan"].log
     assert github.comments == [comment]
     assert "left no readable plan" in comment["body"]
+
+
+def test_the_required_check_reports_on_a_pull_request_that_leaves_the_pin_alone(project, index, github):
+    project.matrix()
+    project.commit()
+    project.git("checkout", "-q", "-b", "docs")
+    project.write({"README.md": "We use torch 2.11.0."})
+    project.commit()
+    caller = adopted("pull-request")
+    assert caller[True] == "pull_request"  # YAML's reading of `on`. With a filter, GitHub reports no check.
+    run = WorkflowRun(github, project.root, caller, github.add_issue(pull_request={})["number"]).start()
+    assert run.checks[REQUIRED_CHECK] == "success", run
+    assert run.green, run
+    assert run.jobs["plan"].summary.startswith("Nothing was tested")
+    assert not run.needs["report"]["outputs"]["verdict"]
+    assert github.comments == []
+    assert index.requests == []
+
+
+def test_a_job_that_known_excuses_leaves_the_workflow_green(project, github):
+    project.serve_releases()
+    known = [{"cell": "*cu130*", "link": "https://example.invalid/1", "expires": "2999-01-01"}]
+    project.index.add("release", torch("2.11.0+cu130"), torch("2.12.0+cu130"), accelerator="cu130")
+    project.matrix(
+        accelerators=["cpu", "cu130"], runners={"cu130": "no-gpu-here"}, known=known, containers={"cpu": "ci"}
+    )
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly")).start()
+    assert run.states(f"release-2.12.0-cu130-{PY}") == ["not_run_here"], run
+    assert run.green, run
+    # The cells that passed ran in a container, where git distrusts the checkout.
+    assert run.jobs[CANDIDATE].container == "ci"
+    assert run.jobs[f"release-2.12.0-cu130-{PY}"].container == ""
 
 
 def test_an_empty_job_matrix_is_still_reported(project, github):
