@@ -6,8 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-import uv
-
+from pinbump.environment.uv import run_uv
 from pinbump.model.cells import Cell
 from pinbump.util.platforms import find_compiler, running_python
 
@@ -24,9 +23,7 @@ def prepare_runner(cells: Iterable[Cell]) -> None:
 def install_pythons(cells: Iterable[Cell]) -> None:
     versions = sorted({cell.python for cell in cells} - {running_python()})
     if versions:
-        command = [uv.find_uv_bin(), "python", "install", "--no-config", "--no-bin", "--no-registry"]
-        done = subprocess.run([*command, "--", *versions], capture_output=True, check=False)
-        print(done.stderr.decode(errors="replace"), end="")
+        print(run_uv("python", "install", "--no-bin", "--no-registry", "--", *versions).tail, end="")
 
 
 def msvc_variables() -> dict[str, str]:

@@ -78,7 +78,9 @@ SUITE = Table(
     Key("junit", suites.JUNIT_PATH, "The file or glob that the command writes"),
     Key("timeout", SECONDS, "For one test, or for the whole command"),
     Key("job_timeout", SECONDS, "For the whole suite"),
-    Key("workers", suites.WORKERS, "xdist workers"),
+    Key("workers", suites.WORKERS, "Processes that run its tests"),
+    Key("shards", suites.SHARDS, "GitHub jobs that share its tests"),
+    Key("runner", suites.RUNNER, "The labels of its own GitHub runner"),
     Key("env", values.ENV, "Variables for this suite"),
 )
 
@@ -180,6 +182,7 @@ PROFILE = Table(
     Key("shims", list_of(TEXT), "Libraries or sources that hold your runtime's AOTInductor shims", ()),
     Key("checkout", choice(("auto", "copy", "shared")), "Whether cells share the checkout", "auto"),
     Key("pins", record(PinSettings, PIN_SETTINGS), "How `pinbump pins` reads the repository", PinSettings()),
+    Key("sync", list_of(suites.COMMAND), "Commands whose edits join a bump before it is tested", ()),
     Key("after_bump", list_of(suites.COMMAND), "Commands that follow `pinbump bump --write`", ()),
     Key("runners", values.RUNNERS, "GitHub runner labels, by accelerator, OS or cell id", ()),
     Key("containers", values.by_cell(record(Container, CONTAINER)), "For GitHub jobs, keyed as runners", ()),

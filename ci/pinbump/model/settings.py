@@ -36,6 +36,9 @@ class Suite:
     workers: int | None = 1  # None: as many as the machine suits
     env: dict[str, str] = field(default_factory=dict)
     ignore: tuple[str, ...] = ()  # globs of what a check passes over
+    # Where GitHub runs it, which changes no result.
+    shards: int = field(default=1, repr=False)
+    runner: tuple[str, ...] = field(default=(), repr=False)
 
 
 COMPANIONS_SUITE = Suite(COMPANIONS_JOB, "imports")
@@ -107,6 +110,7 @@ class Matrix:
     shims: tuple[str, ...]
     installs_executorch: bool
     pins: PinSettings
+    sync: tuple[tuple[str, ...], ...]
     after_bump: tuple[tuple[str, ...], ...]
     runners: tuple[tuple[str, tuple[str, ...]], ...]  # a pattern, and the labels of its runner
     containers: tuple[tuple[str, Container], ...]
