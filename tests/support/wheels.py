@@ -57,9 +57,10 @@ def torch(version, requires=(), code="", tag="py3-none-any", cuda=None):
     """A torch of a few lines. Its local tag sets its build, unless `cuda` is given."""
     local = version.partition("+")[2]
     cuda = cuda or (f"{local[2:-1]}.{local[-1]}" if local.startswith("cu") else None)
+    hip = local.removeprefix("rocm") if local.startswith("rocm") else None
     commit = hashlib.sha1(version.encode()).hexdigest()
     files = {
-        "torch/version.py": f"cuda = {cuda!r}\nhip = None\ngit_version = {commit!r}\n",
+        "torch/version.py": f"cuda = {cuda!r}\nhip = {hip!r}\ngit_version = {commit!r}\n",
         "torch/cuda.py": "import os\ndef is_available(): return 'NO_GPU' not in os.environ\n",
     }
     return wheel("torch", version, requires, f"from torch import cuda, version\n{code}", tag, files)

@@ -117,7 +117,8 @@ def test_any_html_page_gives_usable_links_or_is_refused(html):
 )
 def test_any_json_page_gives_usable_links_or_is_refused(file):
     with contextlib.suppress(ValueError):
-        page = parse_page(json.dumps({"files": [{"url": WHEEL} | file]}).encode(), PAGE, "torch", "json")
+        file = {"filename": WHEEL, "url": WHEEL, "hashes": {}} | file
+        page = parse_page(json.dumps({"files": [file]}).encode(), PAGE, "torch", "json")
         assert {type(text) for link in page.links for text in (link.requires_python, link.sha256)} <= {str}
 
 

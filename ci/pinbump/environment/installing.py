@@ -27,7 +27,7 @@ class Installer:
 
     def install(self, lock: Lock) -> None:
         by_index: dict[str, list[Package]] = {}
-        for entry in lock.held:
+        for entry in filter(locks.is_prebuilt, lock.held):
             by_index.setdefault(entry.index or "", []).append(entry)
         for index, entries in by_index.items():
             self._install_held(index, entries)
@@ -36,7 +36,7 @@ class Installer:
             command = self._command("-r", self._partial_lock(prebuilt), "--index-url", pypi)
             if not self._from_cache(command):
                 self.uv.run("installing from PyPI", command)
-        self._build(lock, [entry for entry in lock.rest if not locks.is_prebuilt(entry)])
+        self._build(lock, [entry for entry in lock.entries if not locks.is_prebuilt(entry)])
 
     def rebuild_local(self, lock: Lock) -> None:
         self._build(lock, [entry for entry in lock.rest if entry.directory])
@@ -59,8 +59,10 @@ class Installer:
         self.uv.log.write(f"# {wanted.name}:\n{lines}")
         origin = ["--index-url", self.uv.reader.access.with_credentials(index)] if index else ["--no-index"]
         command = self._command(*origin, "--require-hashes", "-r", wanted)
+        cache: list[str | Path] = []
         if locks.notes_of(entries[0]).channel == "nightly":
-            command += ["--cache-dir", self._nightly_cache(lines)]
+            cache = ["--cache-dir", self._nightly_cache(lines)]
+        command += cache
         if self._from_cache(command):
             return
         # uv's cache may hold an older page, or older bytes under the same name.
@@ -70,6 +72,14 @@ class Installer:
                 return
             if "Hash mismatch" not in finished.tail and (fresher or "No solution found" not in finished.tail):
                 break
+        if index.startswith("file:") or (index and "No solution found" in finished.tail):
+            # An old nightly has left its page, and a folder may have no page. The lock has their addresses.
+            command = self._command("--no-index", "-r", self._partial_lock(entries), *cache)
+            if self._from_cache(command):
+                return
+            finished = self.uv.attempt([*command, "--refresh"])
+            if finished.ok:
+                return
         blamed = [entry for entry in entries if f"`{entry.name}=" in finished.tail]
         files = [locks.downloads_of(entry)[0] for entry in blamed or entries]
         where = ", ".join(file.url or file.path or "" for file in files)

@@ -24,6 +24,7 @@ from pinbump.util import storage
 from pinbump.util.text import without_credentials
 from pinbump.wheels.family import Wheel
 from pinbump.wheels.http import path_of
+from pinbump.wheels.pages import is_wheel_url
 
 LOCK_FILE = "pylock.toml"
 Download = PackageWheel | PackageSdist | PackageArchive
@@ -81,7 +82,10 @@ def is_prebuilt(package: Package) -> bool:
 def held_package(wheel: Wheel, sha256: str, index: str, project: Path) -> Package:
     package = Package(name=canonicalize_name(wheel.name), version=Version(wheel.version))
     hashes = {"sha256": sha256}
-    if wheel.channel:
+    if wheel.channel and not is_wheel_url(wheel.url):
+        sdist = PackageSdist(url=wheel.url, hashes=hashes)
+        package = replace(package, index=without_credentials(index), sdist=sdist)
+    elif wheel.channel:
         file = PackageWheel(url=wheel.url, hashes=hashes)
         package = replace(package, index=without_credentials(index), wheels=[file])
     else:

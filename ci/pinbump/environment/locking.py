@@ -101,13 +101,11 @@ class Locker:
         )
 
     def _family_needs(self, wheels: Sequence[Wheel]) -> list[str]:
-        needs = (self.uv.reader.requirements(wheel.url, wheel.sha256, wheel.has_metadata) for wheel in wheels)
-        return [
-            str(requirement)
-            for requirements in needs
-            for requirement in requirements
-            if self.target.needs(requirement)
-        ]
+        needs = []
+        for wheel in wheels:
+            requirements = self.uv.reader.requirements(wheel.url, wheel.sha256, wheel.has_metadata)
+            needs += self.target.needed(requirements, wheel.extras)
+        return list(map(str, needs))
 
     def _is_overruled(self, line: str) -> bool:
         """A requirements file often names torch's index, or asks for prereleases, for torch's sake."""

@@ -6,7 +6,7 @@ import pytest
 
 from pinbump.pipeline.local_machine import today
 from pinbump.util import platforms
-from support.wheels import rocm_sdist, torch, wheel
+from support.wheels import PY, rocm_sdist, torch, wheel
 
 LINUX, ARM = "cp311-cp311-manylinux_2_28_x86_64", "cp311-cp311-manylinux_2_28_aarch64"
 ROCM = "rocm7.14"
@@ -204,3 +204,45 @@ def test_a_nightly_that_is_gone_names_the_way_out(project, index):
     baseline = project.plan()["cells"][0]
     assert "--no-validate --write" in baseline["reason"]
     assert baseline["nearest"] == [night(0)]
+
+
+def test_a_nightly_that_left_its_page_after_a_run_is_installed_from_the_lock(project, index):
+    old = torch(f"{night(59)}+cpu")
+    index.add("nightly", old, torch(f"{night(0)}+cpu"))
+    project.matrix(
+        baseline={"channel": "nightly", "torch": night(59)},
+        candidates={"channel": "nightly", "torch": "latest"},
+    )
+    first = project.run()
+    assert first.status == 0, first
+    index.unlist("nightly", old)
+    assert project.pinbump("clean", "--all").status == 0
+    again = project.run("--from", "out", out="again")
+    assert again.status == 0, again
+    index.files[f"/whl/nightly/cpu/{old.filename}"] = torch(f"{night(59)}+cpu", code="# other bytes").data
+    assert project.pinbump("clean", "--all").status == 0
+    changed = project.run("--from", "out", out="changed")
+    assert changed.status == 3, changed
+    assert "Hash mismatch" in changed.stdout
+
+
+def test_a_folder_with_no_pages_serves_as_pytorchs_index(project, index, tmp_path):
+    (folder := tmp_path / "whl/cpu/torch").mkdir(parents=True)
+    for file in (torch("2.11.0+cpu"), torch("2.12.0+cpu")):
+        (folder / file.filename).write_bytes(file.data)
+    project.matrix(indexes={"pytorch": (tmp_path / "whl").as_uri(), "pypi": f"{index.url}/simple"})
+    done = project.run()
+    assert done.status == 0, done
+
+
+def test_rocm_is_built_from_its_sdist_and_installed_with_its_extras(project, monkeypatch):
+    serve_rocm(project)
+    monkeypatch.setenv("PINBUMP_DEVICES", "rocm")
+    cell = f"baseline-release-2.11.0-rocm7.14-{PY}"
+    done = project.pinbump("cell", cell, "--out", "out")
+    assert done.states(cell) == {"smoke": "completed"}, done
+    packages = done.packages(cell)
+    assert packages["rocm"] == packages["rocm-sdk-device-gfx942"] == "7.14.0"
+    assert packages["six"] == "1.0"
+    assert packages["filelock"] == "2.0"
+    assert "rocm-sdk-devel" not in packages
