@@ -59,7 +59,7 @@ REPLAYS = (
     Replay(
         "huggingface/text-generation-inference",
         "7e531f41",
-        "2.6 0.21",
+        "2.6 torchvision==0.21",
         Move("2.7.0", "release", family("0.22.0")),
     ),
     Replay(
@@ -73,14 +73,14 @@ REPLAYS = (
     Replay(
         "pytorch/torchchat",
         "4c7183c2",
-        "2.6.0 0.22.0 20241218",
+        "2.6.0 0.22.0 0.5.0 20241218",
         Move("2.7.0.dev20250119", "nightly", family("0.22.0.dev20250119", torchtune="0.6.0.dev20250119")),
     ),
     Replay("Lightning-AI/pytorch-lightning", "821611b5b3", "2.7.0", Move("2.7.1", "release")),
     Replay("kornia/kornia", "51fdc3362", "2.3.0", Move("2.3.1", "release")),
     Replay("karpathy/nanochat", "9c60dfb", "2.8 2.9.0", Move("2.9.1", "release")),
     Replay(
-        "ahmetoner/whisper-asr-webservice", "db3e4a8", "2.6", Move("2.7.1", "release", family(audio="2.7.1"))
+        "ahmetoner/whisper-asr-webservice", "5ece911", "2.6", Move("2.7.1", "release", family(audio="2.7.1"))
     ),
 )
 

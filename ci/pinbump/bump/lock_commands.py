@@ -77,7 +77,7 @@ def _follows_the_pin(survey: Survey, move: Move, locked: list[Mention]) -> bool:
         return False
     if "/" not in locked[0].file:
         return True
-    return any(agree(each.version, today) for each in locked for today in survey.versions_today("torch"))
+    return any(agree(each.version, today) for each in locked for today in survey.versions_pinned("torch"))
 
 
 def _update(survey: Survey, move: Move, locked: list[Mention]) -> LockUpdate | None:

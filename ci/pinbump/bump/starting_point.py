@@ -9,6 +9,7 @@ from pinbump.model.cells import Pin
 from pinbump.model.settings import Matrix
 from pinbump.pins import Survey, scan
 from pinbump.pins.mentions import leading_version
+from pinbump.pins.variants import is_tested_in_ci
 from pinbump.pipeline.merge import merge
 from pinbump.pipeline.merge_base import Base, load_base, pin_as_written
 from pinbump.pipeline.scope import Request
@@ -44,7 +45,8 @@ def read_starting_point(request: Request, report: Path | None, *, validating: bo
     optional = not validating and (request.matrix == Request.matrix or request.matrix.exists())
     matrix = load_matrix(request.matrix, request.profile, pins_may_be_missing=optional)
     survey = scan(matrix.project, matrix.pins)
-    if not survey.live("torch") and not survey.locked("torch"):
+    in_ci = any(each.package == "torch" and is_tested_in_ci(each) for each in survey.mentions)
+    if not (survey.live("torch") or survey.locked("torch") or in_ci):
         raise InputError(
             f"{matrix.project} has no pin of torch to move. `pinbump pins` shows what is read, "
             "and `pins: {patterns: [...]}` in matrix.yaml adds to it."

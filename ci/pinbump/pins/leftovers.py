@@ -55,7 +55,7 @@ def find_leftovers(
 
 def _old_spellings(survey: Survey, package: str, target: Version) -> Iterator[str]:
     """Patterns for 2.11.0, 2.11, 2_11, torch211 and (2, 11), a nightly's date, and a commit that moves."""
-    for old in survey.versions_today(package):
+    for old in survey.versions_left_behind(package, target):
         if old == str(target):
             continue
         major, minor, *rest = old.removesuffix(".*").split(".")
@@ -67,12 +67,11 @@ def _old_spellings(survey: Survey, package: str, target: Version) -> Iterator[st
             yield rf"{start}[._-]{minor}[._-]{rest[0]}(?!\d)"
         if series(old) == series(str(target)):
             continue
-        other_patch = r"|\.\d" if rest else ""
-        yield rf"{start}\.{minor}(?!\d{other_patch})"
+        yield rf"{start}\.{minor}(?!\d)"  # any patch: wheels built for torch2.11.0 also serve 2.11.1
         yield rf"{start}(?<=\({major}), ?{minor}(?!\d)"
         for prefix in ("torch", "torch_", "torch-", "pt", "pt_", "pt-"):
             yield rf"{major}(?<={prefix}{major})[_-]?{minor}\d?(?!\d)"
-    if str(target) not in survey.versions_today(package):
+    if str(target) not in survey.versions_pinned(package):
         for mention in survey.live(package):
             if mention.kind == "commit":
                 yield mention.value[:7]

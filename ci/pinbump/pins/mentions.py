@@ -97,6 +97,10 @@ def series(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
+def version_order(version: str) -> Version:
+    return Version(version.removesuffix(".*"))
+
+
 @lru_cache(maxsize=4096)
 def agree(one: str, other: str) -> bool:
     if one == other:
@@ -111,6 +115,6 @@ def leading_version(mentions: Iterable[Mention]) -> str:
     votes = Counter(mention.version for mention in mentions if mention.version)
     return max(
         votes,
-        key=lambda version: (not version.endswith("*"), votes[version], Version(version.removesuffix(".*"))),
+        key=lambda version: (not version.endswith("*"), votes[version], version_order(version)),
         default="",
     )

@@ -107,7 +107,9 @@ class _Planner:
         self._survey, self._move, self._targets = survey, move, targets_of(move)
         self._dates = [mention for mention in survey.mentions if mention.kind == "date" and mention.live]
         self._today = {package: leading_version(survey.live(package)) for package in self._targets}
-        self._old_versions = {package: survey.versions_today(package) for package in self._targets}
+        self._old_versions = {
+            package: survey.versions_left_behind(package, target) for package, target in self._targets.items()
+        }
         self._files_with_index = {
             mention.file
             for mention in survey.mentions
@@ -139,6 +141,8 @@ class _Planner:
 
     def _rewrite(self, mention: Mention, target: Version) -> Iterator[_Decision]:
         match mention.kind:
+            case "version" if target.is_devrelease and self._is_release_beside_nightly(mention):
+                yield _Leave(f"this is a release beside a nightly of {mention.package}: choose its version by hand")
             case "version":
                 yield self._version(mention, target)
                 if self._lacks_index(mention):
@@ -174,6 +178,14 @@ class _Planner:
                 yield from self._index(mention, target)
             case "channel":
                 yield from self._channel(mention)
+
+    def _is_release_beside_nightly(self, mention: Mention) -> bool:
+        """As in a script that installs the release where there is no nightly."""
+        for other in self._survey.mentions:
+            is_sibling = (other.file, other.package) == (mention.file, mention.package)
+            if is_sibling and other.is_nightly and other.role in ("live", "variant"):
+                return not mention.is_nightly
+        return False
 
     def _channel(self, mention: Mention) -> Iterator[_Decision]:
         channel = self._move.channel

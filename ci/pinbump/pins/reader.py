@@ -190,7 +190,8 @@ def _is_plausible(mention: Mention, name: str, source: TextFile) -> bool:
         return False
     if re.search(r"[._-](?:py)?torch[a-z]*$", name.lower()) and not name.lower().endswith("version"):
         return mention.value.count(".") > 1
-    return mention.package != "torch" or not mention.value.startswith("0.")
+    # NVIDIA's images go by year and month, as in PYTORCH_VERSION=24.09.
+    return mention.package != "torch" or not re.match(r"0\.|\d\d\.\d\d$", mention.value)
 
 
 def _definitions(source: TextFile, mentions: list[Mention]) -> Iterator[Mention]:

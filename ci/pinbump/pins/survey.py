@@ -13,7 +13,7 @@ from pinbump.pins.drift import attribute_branches, find_drift, find_warnings
 from pinbump.pins.files import project_files
 from pinbump.pins.indexes import Commands, bind_indexes, bind_references
 from pinbump.pins.matrix_file import is_matrix, read_baseline
-from pinbump.pins.mentions import Drift, Mention, Notice, agree, leading_version
+from pinbump.pins.mentions import Drift, Mention, Notice, agree, leading_version, version_order
 from pinbump.pins.ranges import promote_compatible_ranges
 from pinbump.pins.reader import read_mentions
 from pinbump.pins.submodules import read_submodules
@@ -88,14 +88,19 @@ class Survey:
     def versions_pinned(self, package: str) -> set[str]:
         return ({mention.version for mention in self.live(package)} | {self.locked(package)}) - {""}
 
-    def versions_today(self, package: str) -> set[str]:
-        """What a bump leaves behind: the pin, any version that drifted, and a newer one that CI tests."""
+    def versions_left_behind(self, package: str, target: Version) -> set[str]:
+        """The pin, any version that drifted or is locked beside it, and CI's newest one short of `target`."""
         versions = self.versions_pinned(package)
+        locks = [each for each in self.mentions if each.role == "lock" and each.package == package]
+        if not any(each.version and not each.is_baseline for each in self.live(package)):
+            own = {each.file for each in locks if each.version == self.locked(package)}
+            versions |= {each.version for each in locks if each.file in own and each.version}
         exact = {version for version in versions if not version.endswith("*")}
         versions = exact | {each for each in versions if not any(agree(each, other) for other in exact)}
         tested = [each for each in self.mentions if each.package == package and is_tested_in_ci(each)]
-        newest = max((mention.version for mention in tested), key=_order, default="")
-        if newest and all(_order(version) < _order(newest) for version in versions):
+        older = [each.version for each in tested if version_order(each.version) < target]
+        newest = max(older, key=version_order, default="")
+        if newest and all(version_order(version) < version_order(newest) for version in versions):
             versions.add(newest)
         return versions
 
@@ -117,10 +122,6 @@ class Survey:
         own = own or [each for each in self.mentions if each.role == "lock" and each.package == package]
         has_local_tag = any(self.sources[mention.file].text.startswith("+", mention.end) for mention in own)
         return "release" if has_local_tag else "pypi"
-
-
-def _order(version: str) -> Version:
-    return Version(version.removesuffix(".*"))
 
 
 def scan(root: Path, settings: PinSettings = _NO_SETTINGS) -> Survey:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pinbump.pins.mentions import Mention, agree, leading_version
+from pinbump.pins.mentions import Mention, agree, leading_version, version_order
 from pinbump.pins.names import other_version_word
 from pinbump.pins.places import condition_line, labels, named_on_purpose
 from pinbump.pins.text_file import TextFile
@@ -24,6 +24,7 @@ _INLINE_CONDITION = re.compile(
     r"|^\s*[\w{},!-]+: +torch"  # a tox factor
     r"|^\s*[\w.-]+ *= *\["  # an extra
 )
+_DEFAULT = re.compile(r"^ARG |\$\{\w+:[-=]|(?:getenv|environ\.get)\(")  # which the caller may override
 _GROUP = re.compile(r"\s*[\w.-]+ *= *\[\s*$")
 _IN_LIST, _IN_MATRIX = "one of a list of versions", "one of a CI matrix"
 _BESIDE = range(-3, 12)  # how many lines below its torch a companion is written
@@ -99,6 +100,8 @@ def _reasons(
     excuses = {each: _may_differ(each, by_file[each.file], sources[each.file], tested) for each in rest}
     firm = [mention for mention in rest if not excuses[mention]]
     leading = leading_version(firm) or leading_version(rest)
+    if tested and not firm and any(_differ(rest[0], other) for other in rest):
+        leading = max(tested, key=version_order)  # only stale defaults are left, so CI has the last word
     commits = {mention.value[:7] for mention in firm if mention.kind == "commit"}
     for mention in rest:
         if mention.version and leading:
@@ -157,8 +160,8 @@ def _may_differ(mention: Mention, in_file: list[Mention], source: TextFile, test
             return f"its place says `{word}`"
     if _in_ci_matrix(mention, source):
         return _IN_MATRIX
-    if line.startswith("ARG ") and mention.version and any(agree(mention.version, other) for other in tested):
-        return "the default of an argument, and one of a CI matrix"
+    if tested and mention.version and _DEFAULT.search(line):
+        return "a default, where CI chooses among several versions"
     if any(_differ(mention, other) for other in in_file):
         parents = list(source.parents(mention.line))
         in_group = path.endswith(".toml") and any(map(_GROUP.match, parents))

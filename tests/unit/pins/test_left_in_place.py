@@ -1,5 +1,7 @@
 """What names its version on purpose is not moved, and nothing that names the old pin goes unlisted."""
 
+from dataclasses import replace
+
 import pytest
 
 from pinbump.pins import Move, plan_edits, scan
@@ -91,12 +93,55 @@ def test_other_names_and_conditions_hold_nothing_back(survey, file, text):
         ("a.min.js", "x" * 5000 + 'torch:"2.11.0"\n', [1]),
         ("a.py", "x = torch.randn(2, 11) * 2.11 + 0.26\n", []),
         ("a.txt", "torch==2.11.0\npydantic==2.11.0\n", []),
-        ("a.md", "torch 12.11.0, 2.110, 2.11.1 and 1.2.11\n", []),
+        ("a.md", "torch 12.11.0, 2.110 and 1.2.11\n", []),
+        ("a.txt", "https://example.invalid/fast-1.0+cu128.torch2.11.1-cp313.whl\n", [1]),
         ("a.md", "ExecuTorch 2.11.0\n", []),
     ],
 )
 def test_every_spelling_of_the_old_version_near_torch_is_listed(survey, file, text, lines):
     assert listed(plan_edits(survey({**MAIN, file: text}), MOVE), file) == lines
+
+
+def test_stale_defaults_stay_where_ci_chooses_the_version(survey):
+    files = {
+        "ci.yml": "matrix:\n  torch: [2.10.0, 2.11.0, 2.12.0]\n  more:\n    - torch: 2.11.0\n",
+        "Dockerfile": "ARG PYTORCH_VERSION=2.1.2\n",
+        "nvidia/Dockerfile": "ARG PYTORCH_VERSION=24.09\n",
+        "a.py": 'os.environ.get("PYTORCH_VERSION", "2.3.1")\n',
+    }
+    edits = plan_edits(survey(files), Move("2.12.0", "pypi"))
+    assert edits.files == []
+    assert listed(edits, "ci.yml") == [2, 4]
+
+
+def test_a_release_beside_a_nightly_does_not_become_a_nightly(survey):
+    script = "pip install torch==2.12.0.dev20260101 torchtune==0.5.0.dev20260101\npip install torchtune==0.5.0\n"
+    move = Move("2.12.0.dev20260202", "nightly", {"torchtune": "0.6.0.dev20260202"})
+    edits = plan_edits(survey({"a.sh": script}), move)
+    assert {change.line for change in edits.changes} == {1}
+    assert listed(edits, "a.sh") == [2]
+
+
+def test_another_package_moves_wherever_it_is_pinned_for_this_torch(survey):
+    files = {
+        "requirements.txt": "torch==2.11.0\nFast_Attn[cuda] == 0.5\nmy-fast-attn==0.5\n",
+        "pyproject.toml": 'fast-attn = {version = "0.5"}\nlower_bounds = ["fast-attn==0.5"]\n',
+        "README.md": "pip install fast-attn==0.5\n",
+        "matrix.yaml": (
+            "baseline: 2.11.0\ninstall:\n  - fast-attn==0.5\n  - torchvision==0.26.0\n"
+            "profiles:\n  other:\n    install: [fast-attn==0.5]\n"
+        ),
+    }
+    edits = plan_edits(survey(files), replace(MOVE, others={"fast-attn": "0.6"}))
+    moved = [(each.file, each.line, each.new) for each in edits.changes if each.package != "torch"]
+    assert sorted(moved) == [
+        ("matrix.yaml", 3, "0.6"),
+        ("matrix.yaml", 4, "0.27.0"),
+        ("pyproject.toml", 1, "0.6"),
+        ("requirements.txt", 2, "0.6"),
+    ]
+    assert listed(edits, "pyproject.toml") == [2]
+    assert listed(edits, "README.md") == [1]
 
 
 def test_a_patch_release_leaves_the_series_unlisted(survey):
