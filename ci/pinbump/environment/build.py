@@ -14,17 +14,19 @@ from packaging.version import Version
 
 from pinbump.environment.audit import Audit, metadata_folders
 from pinbump.environment.built import Environment, python_of
-from pinbump.environment.bytecode import bytecode_folder, forget_bytecode, prepare_bytecode
+from pinbump.environment.bytecode import bytecode_folder, forget_all_if_disk_is_full, forget_packages
 from pinbump.environment.checkout import Checkout
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.installing import NIGHTLY_CACHE, Installer
-from pinbump.environment.lock import Lock, downloads_of, sha256_of
+from pinbump.environment.lock import Lock, downloads_of, is_prebuilt, sha256_of
 from pinbump.environment.locking import Locker
 from pinbump.environment.probe import probe
+from pinbump.environment.setup_steps import Steps
+from pinbump.environment.snapshot import ProjectFiles
 from pinbump.environment.uv import Uv
 from pinbump.model.cells import Cell, Companion
 from pinbump.model.results import Installed
-from pinbump.model.specs import CellSpec
+from pinbump.model.specs import CellSpec, fingerprint
 from pinbump.util import storage
 from pinbump.util.process import Log
 from pinbump.util.text import megabytes
@@ -43,13 +45,12 @@ _INSTALLING = threading.Lock()  # two installs at once would both download what 
 
 @dataclass(frozen=True)
 class _State:
-    """Written only once an environment is whole and has passed its probe."""
+    """Written only once an environment is whole."""
 
     python: str
     packages: dict[str, str]
     torch: str
     settings: str
-    code: str
     contents: str
 
 
@@ -97,7 +98,7 @@ class Builder:
     spec: CellSpec
     reader: IndexReader
     log: Log
-    outputs: Collection[Path] = ()  # folders inside the project that are not its code
+    files: ProjectFiles
     say: Callable[[str], None] = lambda doing: None
     warn: Callable[[str], None] = lambda warning: None
     folder: Path = field(init=False)
@@ -107,7 +108,7 @@ class Builder:
         self.folder = cell_folder(self.spec.project, self.cell)
         self._venv, self._build_folder = self.folder / "venv", self.folder / "build"
         self._env = self.spec.env
-        self._checkout = Checkout.for_cell(self.spec, self._build_folder)
+        self.checkout = Checkout.for_cell(self.spec, self.folder)
 
     def lock(
         self, wheels: tuple[Wheel, ...], preferred: Mapping[str, str], platform: Collection[str] = ()
@@ -115,50 +116,80 @@ class Builder:
         """`platform` holds uv's options for resolving for another machine."""
         self.say("resolving packages")
         with self._working() as scratch:
-            self._checkout.refresh(self.outputs)
+            self.checkout.update(self.files.originals)
             uv, target = self._uv(), WheelTarget.of(self.cell)
             python = list(platform) or ["--python", uv.find_python(self.cell.python)]
-            locker = Locker(uv, self.spec, target, self._checkout, scratch, python, preferred, self._stage)
+            locker = Locker(uv, self.spec, target, self.checkout, scratch, python, preferred, self._stage)
             lock = locker.lock(wheels)
             more = self._with_bound_packages(lock, wheels, preferred)
             return locker.lock(more) if more else lock
 
     def build(self, lock: Lock) -> Environment:
         with self._working() as scratch:
-            before = self._state()
             now = self._state_for(lock)
-            reason = _reason_to_rebuild(before, now)
-            (self.folder / STATE_FILE).unlink(missing_ok=True)
+            reason = _reason_to_rebuild(self._state(), now)
             if reason:
                 self.say(f"installing ({reason})")
                 self.log.write(f"# building the environment: {reason}")
-                self._create(lock, scratch)
+                self._empty(lock)
             else:
                 self.log.write("# reusing the environment: its lock is unchanged")
-                code = self._refresh_checkout(lock)
-                if not self._checkout.copies or not before or before.code != code:
-                    self._installer(scratch).rebuild_local(lock)
-                    forget_bytecode(self._venv, {e.name for e in lock.rest if e.directory})
-            self.say("probing torch")
-            prepare_bytecode(self._venv)
-            environment = Environment(self.cell, self.folder, self._checkout.workdir, lock, self._env)
-            audit = Audit(self._venv, WheelTarget.of(self.cell))
-            facts = probe(environment, audit.versions, scratch, self.log)
-            state = replace(now, code=self._refresh_checkout(lock), contents=contents_of(self._venv))
+                self.checkout.update(self.files.originals)
+            environment = Environment(
+                self.cell, self.folder, self.checkout.workdir, lock, self._env, checkout=self.checkout
+            )
+            steps = Steps(self.spec.setup, environment, self._uv(), scratch, self.say)
+            inputs = self.files.build_inputs(self.spec)
+            if reason or not self.checkout.is_built_for(inputs) or self._builds_in_place(lock):
+                with self.checkout.building(inputs):
+                    self._build_project(lock, now, steps, scratch, is_empty=bool(reason))
+            elif self.spec.setup:
+                self.log.write("# reusing what `setup` built: no file of the project has changed")
+            environment = replace(environment, cell_env={**self._env, **steps.exported()})
+            return replace(environment, installed=self._inspect(environment, scratch, reused=not reason))
+
+    def _build_project(self, lock: Lock, state: _State, steps: Steps, scratch: Path, *, is_empty: bool) -> None:
+        (self.folder / STATE_FILE).unlink(missing_ok=True)
+        if is_empty:
+            self._install(lock, scratch)
+        else:
+            self.checkout.loosen_build_pins(self.spec.install, [entry.name for entry in lock.held])
+        torch = torch_stamp(steps.environment)
+        try:
+            if not is_empty:
+                self._installer(scratch).rebuild_local(lock)
+                forget_packages(metadata_folders(self._venv, {e.name for e in lock.rest if e.directory}))
+            steps.run()
+        finally:
+            if torch_stamp(steps.environment) != torch:
+                raise SetupFailed(
+                    "a `setup` step reinstalled or removed torch, so the cell would not test its own. "
+                    "Leave torch to pinbump: `pip install` in a step does"
+                )
+            # A build that fails leaves the environment whole, so the next one goes on from there.
+            state = replace(state, contents=contents_of(self._venv))
             storage.write_text(self.folder / STATE_FILE, storage.to_json(state))
-            torch = lock.entry("torch")
-            overridden = tuple(
-                map(self.log.redact, audit.overridden(self.spec.install, lock, self._checkout))
-            )
-            installed = Installed(
-                lock.versions["torch"],
-                sha256_of(torch),
-                facts["git_version"],
-                audit.versions,
-                overridden,
-                not reason,
-            )
-            return replace(environment, installed=installed)
+
+    def _builds_in_place(self, lock: Lock) -> bool:
+        """Nothing tracks a project that is installed from the user's own folder, so it is always rebuilt."""
+        folders = [entry.directory.path for entry in lock.rest if entry.directory]
+        return any(not self.checkout.locate(folder).is_relative_to(self.folder) for folder in folders)
+
+    def _inspect(self, environment: Environment, scratch: Path, *, reused: bool) -> Installed:
+        self.say("probing torch")
+        lock = environment.lock
+        audit = Audit(self._venv, WheelTarget.of(self.cell))
+        try:
+            facts = probe(environment, audit.versions, scratch, self.log)
+        except SetupFailed:
+            (self.folder / STATE_FILE).unlink(missing_ok=True)
+            raise
+        (self.folder / STATE_FILE).touch()  # `pinbump clean` goes by its time
+        overridden = tuple(map(self.log.redact, audit.overridden(self.spec.install, lock, self.checkout)))
+        torch_hash = sha256_of(lock.entry("torch"))
+        return Installed(
+            lock.versions["torch"], torch_hash, facts["git_version"], audit.versions, overridden, reused
+        )
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[Path]:
@@ -167,17 +198,14 @@ class Builder:
                 yield Path(scratch).resolve()
         except (Outage, OSError) as error:
             raise SetupFailed(self.log.redact(str(error))) from error
+        finally:
+            forget_all_if_disk_is_full()
 
     def _uv(self) -> Uv:
-        return Uv(self.reader, self.log, self._checkout.workdir, self._env)
+        return Uv(self.reader, self.log, self.checkout.workdir, self._env | {"PWD": str(self.checkout.workdir)})
 
     def _installer(self, scratch: Path) -> Installer:
-        return Installer(self._uv(), python_of(self._venv), self._checkout, scratch, self._build_folder)
-
-    def _refresh_checkout(self, lock: Lock) -> str:
-        code = self._checkout.refresh(self.outputs)
-        self._checkout.loosen_build_pins(self.spec.install, [entry.name for entry in lock.held])
-        return code
+        return Installer(self._uv(), python_of(self._venv), self.checkout, scratch, self._build_folder)
 
     def _state(self) -> _State | None:
         try:
@@ -187,23 +215,31 @@ class Builder:
 
     def _state_for(self, lock: Lock) -> _State:
         python = Path(self._uv().find_python(self.cell.python)).resolve()
+        commands = [step.command for step in self.spec.setup]
+        # Variables cannot change a wheel, but they can change a build.
+        builds = commands or not all(map(is_prebuilt, lock.rest))
+        env = sorted(self._env.items()) if builds else []
         return _State(
             python=f"{python} {python.stat().st_mtime_ns}",
             packages=lock.digests(),
             torch=sha256_of(lock.entry("torch")),
-            settings=storage.short_hash(f"{sorted(self._env.items())} {self._checkout.copies}"),
-            code="",
+            settings=fingerprint(env, commands, [copy.path for copy in self.checkout.copies]),
             contents=contents_of(self._venv) if python_of(self._venv).exists() else "",
         )
 
-    def _create(self, lock: Lock, scratch: Path) -> None:
+    def _empty(self, lock: Lock) -> None:
+        """Nothing that was built against another lock survives. The copies keep only the user's files."""
         (self.folder / STATE_FILE).unlink(missing_ok=True)
         self._warn_of_disk(lock)
-        for old in (path for path in self.folder.glob("*") if path.name != NIGHTLY_CACHE):
-            shutil.rmtree(old) if old.is_dir() else old.unlink()
-        shutil.rmtree(bytecode_folder(self.folder), ignore_errors=True)
+        for old in self.folder.glob("*"):
+            if old.name != NIGHTLY_CACHE and not old.name.startswith("copy"):
+                storage.remove(old)
+        storage.remove(bytecode_folder(self.folder))
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._refresh_checkout(lock)
+        self.checkout.update(self.files.originals, keep_build=False)
+
+    def _install(self, lock: Lock, scratch: Path) -> None:
+        self.checkout.loosen_build_pins(self.spec.install, [entry.name for entry in lock.held])
         uv = self._uv()
         uv.run(
             "creating the environment",
@@ -227,7 +263,8 @@ class Builder:
             or now.contents != before.contents
         ):
             with self._working() as scratch:
-                self._create(partial, scratch)
+                self._empty(partial)
+                self._install(partial, scratch)
         return python_of(self._venv)
 
     def _with_bound_packages(

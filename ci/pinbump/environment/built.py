@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pinbump.environment.bytecode import bytecode_folder
+from pinbump.environment.checkout import Checkout
 from pinbump.environment.lock import Lock
 from pinbump.model.cells import Cell
 from pinbump.model.results import Installed
+from pinbump.util import git
 
 # Modules that run inside a cell. They use nothing of pinbump.
 IN_CELL = Path(__file__).parent.parent / "incell"
@@ -27,6 +29,7 @@ class Environment:
     lock: Lock
     cell_env: Mapping[str, str]
     installed: Installed | None = None  # once it has passed its probe
+    checkout: Checkout | None = None
 
     @property
     def venv(self) -> Path:
@@ -38,7 +41,7 @@ class Environment:
 
     @property
     def compiled(self) -> Path:
-        """Compiled code of every kind. It goes when the environment does, so no torch sees another's."""
+        """Compiled code that jobs may share. It goes when the environment does, so no torch sees another's."""
         return self.folder / "compiled"
 
     def variables(self, more: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -61,6 +64,17 @@ class Environment:
         if self.cell.accelerator == "cpu":
             env["CUDA_VISIBLE_DEVICES"] = ""  # PyPI's torch is a CUDA build
         env |= {**self.cell_env, **(more or {})}
+        if self.checkout and self.workdir != self.checkout.project:
+            env = self._aimed_at_the_copy(env, self.checkout)
         env["PATH"] = os.pathsep.join([str(self.python.parent), env.get("PATH", os.defpath)])
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(IN_CELL)]))
         return env
+
+    def _aimed_at_the_copy(self, env: dict[str, str], checkout: Checkout) -> dict[str, str]:
+        env = {name: value for name, value in env.items() if name not in git.LOCATION_VARIABLES}
+        env["PWD"] = str(self.workdir)  # a Makefile reads it
+        env["GIT_CEILING_DIRECTORIES"] = str(self.folder)  # the cache may lie in a repository
+        paths = []
+        for path in filter(None, env.get("PYTHONPATH", "").split(os.pathsep)):
+            paths.append(str(checkout.locate(path)) if Path(path).is_absolute() else path)
+        return env | {"PYTHONPATH": os.pathsep.join(paths)}

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from pinbump.model.settings import Matrix
 from pinbump.util import storage
 
 NIGHTLY_DAYS = 7
+_KINDS = ("checkout", "original", "bisection")  # beside environments; each has a folder of the cache
 # The cache may be a folder with other things in it, so only names of pinbump's own making count.
 _OWN_NAME = re.compile(r"(.*-)?[0-9a-f]{12}")
 
@@ -51,7 +51,7 @@ def items() -> list[Item]:
     """The least recently used first."""
     root = storage.cache_folder()
     found = [Item("environment", path) for project in _own(root / "envs") for path in _environments(project)]
-    found += [Item(kind, path) for kind in ("checkout", "bisection") for path in _own(root / f"{kind}s")]
+    found += [Item(kind, path) for kind in _KINDS for path in _own(root / f"{kind}s")]
     return sorted(found, key=lambda item: -item.days_unused)
 
 
@@ -69,7 +69,7 @@ def _environments(project: Path) -> list[Path]:
 
 
 def remove(item: Item, everything: Sequence[Item] = ()) -> bool:
-    """False if a run is using it. A checkout or a bisection may belong to any run that is going on."""
+    """False if a run is using it. What is no environment may belong to any run that is going on."""
     needed = (
         [item] if item.kind == "environment" else [each for each in everything if each.kind == "environment"]
     )
@@ -83,7 +83,7 @@ def remove(item: Item, everything: Sequence[Item] = ()) -> bool:
         for mark in (STATE_FILE, ".whole"):
             (item.path / mark).unlink(missing_ok=True)
         for folder in (item.path, bytecode_folder(item.path)):
-            shutil.rmtree(folder, ignore_errors=True)
+            storage.remove(folder)
     return True
 
 

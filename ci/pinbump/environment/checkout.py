@@ -1,29 +1,23 @@
-"""Where a cell finds the project's code.
+"""Where a cell finds the project's code: in copies of its own, unless the matrix says `checkout: shared`."""
 
-A project that needs torch to build gets a copy per cell. Built in the checkout, its objects and
-in-place extensions would be left over from one torch and tested against the next.
-"""
-
-import json
-import os
+import contextlib
 import re
-import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pinbump.environment.copies import Copy
+from pinbump.environment.failure import SetupFailed
 from pinbump.environment.layout import discovers_packages
 from pinbump.environment.lock import relative_path
+from pinbump.environment.originals import Originals
 from pinbump.matrix.install_steps import flatten, local_path, requirement_name
-from pinbump.model.settings import InstallStep
+from pinbump.model.settings import InstallStep, Matrix
 from pinbump.model.specs import CellSpec
 from pinbump.util import git, storage
 from pinbump.util.decoding import decode
 from pinbump.util.pyproject import read_pyproject, table_at
 
-_BUILD_OUTPUT = re.compile(
-    r"(^|/)(build|dist|\.git|\.nox|\.tox|\.venv|__pycache__|[^/]+\.egg-info)(/|$)|\.(so|pyd|o)$"
-)
 _BUILD_TABLE = re.compile(r"(?ms)^\[build-system\].*?(?=^\[|\Z)")
 
 
@@ -56,26 +50,56 @@ def _needs_torch(folder: Path) -> bool:
     return bool(in_script) or any("torch" in requirement_name(line) for line in build_requirements(folder))
 
 
+def roots_of(project: Path, folders: Collection[Path]) -> list[Path]:
+    """What must be copied for these folders: the project's whole repository, and each one outside it."""
+    project = project.resolve()
+    root = project
+    repository = git.root_of(project)
+    # A folder that merely lies under a repository, such as one of dotfiles at home, is no part of it.
+    if repository and git.listed_files(project, "--cached"):
+        root = repository.resolve()
+    roots = {root if folder.is_relative_to(root) else folder for folder in folders}
+    return sorted(folder for folder in roots if not roots & set(folder.parents))
+
+
+def code_folders(settings: CellSpec | Matrix) -> list[Path]:
+    project = settings.project.resolve()
+    return [project, *(folder for _, folder in local_projects(settings.install, project))]
+
+
+def copied_folders(settings: CellSpec | Matrix) -> list[Path]:
+    """Even under `checkout: shared`, no two cells build against torch in one folder."""
+    project, *installed = code_folders(settings)
+    if settings.checkout != "shared" or settings.setup:
+        return [project, *installed]
+    folders = builds_against_torch(settings.install, project)
+    if project in installed and discovers_packages(project):  # the copy has no reports/
+        folders.append(project)
+    return folders
+
+
+def where_tests_run(matrix: Matrix) -> list[str]:
+    """For the report."""
+    project = matrix.project.resolve()
+    if any(project.is_relative_to(root) for root in roots_of(project, copied_folders(matrix))):
+        return ["Tests ran in a copy of the checkout for each cell, which was put back after every job"]
+    return ["Tests shared your checkout (`checkout: shared`), so each could see what others wrote there"]
+
+
 @dataclass(frozen=True)
 class Checkout:
     project: Path
-    copies: tuple[tuple[Path, Path], ...] = ()  # each copied folder, and its copy
+    copies: tuple[Copy, ...] = ()
+    compiles: bool = False  # so the user's own build products stay out of the copies
 
     @classmethod
-    def for_cell(cls, spec: CellSpec, build_folder: Path) -> "Checkout":
+    def for_cell(cls, spec: CellSpec, cell_folder: Path) -> "Checkout":
         project = spec.project.resolve()
-        root = (git.root_of(project) or project).resolve()
-        installed = [folder for _, folder in local_projects(spec.install, project)]
-        copied = [
-            *([project] if project in installed and discovers_packages(project) else []),  # less reports/
-            *builds_against_torch(spec.install, project),
-            *([root] if spec.checkout == "copy" else []),
-        ]
-        folders = {root if folder.is_relative_to(root) else folder for folder in copied}
-        return cls(
-            project,
-            tuple((f, build_folder / storage.short_hash(str(f))[:6] / f.name) for f in sorted(folders)),
-        )
+        copies = []
+        for root in roots_of(project, copied_folders(spec)):
+            name = "copy" if project.is_relative_to(root) else f"copy-{storage.short_hash(str(root))[:6]}"
+            copies.append(Copy(root, cell_folder / name))
+        return cls(project, tuple(copies), bool(spec.setup or builds_against_torch(spec.install, project)))
 
     @property
     def workdir(self) -> Path:
@@ -84,21 +108,47 @@ class Checkout:
     def locate(self, path: str | Path) -> Path:
         """A path of the project, as this cell sees it."""
         real = (self.project / path).resolve()
-        inside = (
-            copy / real.relative_to(folder) for folder, copy in self.copies if real.is_relative_to(folder)
-        )
-        return next((copied for copied in inside if copied.exists()), real)
+        copied = self._in_copy(real)
+        return copied if copied.exists() else real
+
+    def _in_copy(self, real: Path) -> Path:
+        for copy in self.copies:
+            if real.is_relative_to(copy.original):
+                return copy.path / real.relative_to(copy.original)
+        return real
 
     def from_project(self, path: Path) -> str:
         """The reverse of `locate`."""
         real = path.resolve()
-        copies = ((folder, copy.resolve()) for folder, copy in self.copies)
-        original = next((f / real.relative_to(copy) for f, copy in copies if real.is_relative_to(copy)), real)
-        return relative_path(original, self.project)
+        for copy in self.copies:
+            if real.is_relative_to(copy.path.resolve()):
+                return relative_path(copy.original / real.relative_to(copy.path.resolve()), self.project)
+        return relative_path(real, self.project)
 
-    def refresh(self, left_out: Collection[Path]) -> str:
-        """Bring the copies up to date, and return a digest of what they hold."""
-        return storage.short_hash(" ".join(_mirror(folder, copy, left_out) for folder, copy in self.copies))
+    def update(self, originals_of: Callable[[Path], Originals], *, keep_build: bool = True) -> None:
+        for copy in self.copies:
+            copy.update(originals_of(copy.original), self._in_copy, for_a_build=self.compiles)
+            if not keep_build:
+                copy.drop_build()
+
+    def is_built_for(self, inputs: str) -> bool:
+        return all(copy.built_for == inputs for copy in self.copies)
+
+    @contextlib.contextmanager
+    def building(self, inputs: str) -> Iterator[None]:
+        """What this block leaves in the copies stays for the jobs, and for the next build to go on from."""
+        for copy in self.copies:
+            copy.start_build()
+        try:
+            yield
+        except SetupFailed as failed:
+            # A compiler's error leaves whole files. A build that was cut short may not, and starts afresh.
+            if failed.fault.in_project:
+                for copy in self.copies:
+                    copy.end_build("")
+            raise
+        for copy in self.copies:
+            copy.end_build(inputs)
 
     def loosen_build_pins(self, steps: Collection[InstallStep], held: Collection[str]) -> None:
         """uv cannot override a build requirement, so the copy's own pin on torch is dropped."""
@@ -119,54 +169,3 @@ def _loosen(pyproject: Path, pins: list[str]) -> None:
     before = decode(pyproject.read_bytes())
     if (after := _BUILD_TABLE.sub(bare, before)) != before:
         storage.write_text(pyproject, after)
-
-
-def source_files(root: Path, left_out: Collection[Path]) -> dict[str, list[int]]:
-    """The size and time of every file that is the project's code, committed or not."""
-    tracked = git.listed_files(root, "--cached", "--recurse-submodules")
-    others = git.listed_files(root, "--others", "--exclude-standard") if tracked else _walk(root)
-    outputs = tuple(f"{relative_path(folder, root)}/" for folder in left_out)
-    files = {}
-    for name in [*tracked, *(n for n in others if not _BUILD_OUTPUT.search(n) and not n.startswith(outputs))]:
-        if (path := root / name).is_file() or path.is_symlink():
-            status = path.lstat()
-            files[name] = [status.st_size, status.st_mtime_ns]
-    return files
-
-
-def _walk(root: Path) -> Iterator[str]:
-    for folder, folders, files in os.walk(root):
-        here = Path(folder)
-        links = [name for name in folders if (here / name).is_symlink()]
-        # Caches and virtual environments mark themselves.
-        if here != root and {"CACHEDIR.TAG", "pyvenv.cfg"} & set(files):
-            folders.clear()
-            continue
-        folders[:] = [name for name in folders if not _BUILD_OUTPUT.search(name)]
-        yield from ((here / name).relative_to(root).as_posix() for name in [*files, *links])
-
-
-def _mirror(root: Path, copy: Path, left_out: Collection[Path]) -> str:
-    manifest = copy.with_name(f"{copy.name}.files.json")
-    before = json.loads(manifest.read_bytes()) if manifest.is_file() else {}
-    if not before:
-        shutil.rmtree(copy, ignore_errors=True)
-    manifest.unlink(missing_ok=True)
-    if (root / ".git").exists():
-        _lend_history(root, copy)
-    now = source_files(root, left_out)
-    for name in before.keys() - now.keys():
-        (copy / name).unlink(missing_ok=True)
-    for name in (name for name, stamp in now.items() if before.get(name) != stamp):
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        (copy / name).unlink(missing_ok=True)
-        shutil.copy(root / name, copy / name, follow_symlinks=False)
-    storage.write_text(manifest, listing := json.dumps(now, sort_keys=True))
-    return listing
-
-
-def _lend_history(root: Path, copy: Path) -> None:
-    """Builds often take their version from git."""
-    if (copy / ".git").exists() or git.share_history(root, copy):
-        git.ask(copy, "fetch", "-q", "--tags", "--force", root)
-        git.ask(copy, "reset", "-q", git.ask(root, "rev-parse", "HEAD") or "HEAD")

@@ -24,6 +24,11 @@ class SetupFailed(Exception):
         self.fault = Fault.said(message, text, in_project=in_project)
 
 
+def is_the_machines(output: str) -> bool:
+    """Whether a tool's output tells of the network, the disk or the memory."""
+    return bool(_MACHINE.search(output))
+
+
 def installer_failure(doing: str, finished: Finished, *, project_step: bool) -> SetupFailed:
     """Only a build or a conflict in the project's own steps is blamed on the project."""
     if finished.timed_out:

@@ -1,50 +1,113 @@
 """Reading the state of a project's code, to decide whether a stored result still speaks of it."""
 
-import os
-from collections.abc import Collection
+import re
+import threading
 from pathlib import Path
 
-from pinbump.environment.checkout import local_projects, source_files
+from pinbump.environment.checkout import code_folders, copied_folders, roots_of
+from pinbump.environment.git_files import is_gits
+from pinbump.environment.lock import relative_path
+from pinbump.environment.originals import Kind, Originals
 from pinbump.model.results import RUN_FILE, Revision
 from pinbump.model.settings import Matrix
-from pinbump.model.specs import Snapshot
+from pinbump.model.specs import CellSpec, Snapshot, fingerprint
 from pinbump.util import git
 from pinbump.util.storage import short_hash
 from pinbump.util.text import matches
+from pinbump.util.walk import REPORTS, holds_reports, source_files
 
-_SOURCES = ("*.py", "*.pyx", "*.c", "*.cc", "*.cpp", "*.cu", "*.h", "*.ini")
+# Only source counts among the files that git does not track: logs and results often lie there too.
+_SOURCE = re.compile(
+    r"\.(py[xi]?|c|cc|cpp|cuh?|h|hpp|ini|cfg|toml|sh|cmake)$|(^|/)(requirements[^/]*|CMakeLists)\.txt$"
+)
+# These change while pinbump runs, or whenever an editor is open.
+_INCIDENTAL = re.compile(r"\.(log|sw[op])$|(^|/)(nohup\.out|\.DS_Store|\.coverage|\.idea)(/|$)")
+_RUN_NAMES = ("cells", RUN_FILE, "resume.json", "triage.json", "triage.md", "triage.html")
 
 
 def revision_of(folder: Path, merge_base: str = "") -> Revision:
+    """It goes by contents, so it is the same on every machine that has the same code."""
     commit = git.ask(folder, "rev-parse", "--verify", "-q", "HEAD") or ""
-    if not commit:
-        return Revision()
-    edits = [git.ask(folder, "diff", "--no-ext-diff", "--binary", "HEAD") or ""]
-    # Only source counts among untracked files: runs and reports often lie in the checkout too.
-    for name in git.listed_files(
-        folder, "--others", "--exclude-standard", "--", *_SOURCES, ":!*/site-packages/*"
-    ):
-        edits += [name, (folder / name).read_text("latin-1")] if (folder / name).is_file() else []
+    edits, tracked = [], set()
+    if commit:
+        edits.append(git.ask(folder, "diff", "--no-ext-diff", "--binary", "--submodule=diff", "HEAD") or "")
+        tracked = set(git.listed_files(folder, "--cached"))
+    for name in source_files(folder):
+        if name not in tracked and _SOURCE.search(name) and (folder / name).is_file():
+            edits += [name, (folder / name).read_text("latin-1")]
     return Revision(commit, short_hash("\0".join(edits)) if any(edits) else "", merge_base)
 
 
-def read_snapshot(matrix: Matrix, outputs: Collection[Path]) -> Snapshot:
-    """Every file, committed or not. matrix.yaml is left out: it counts only by what it means."""
-    project = matrix.project.resolve()
-    roots = {git.root_of(project) or project, *(path for _, path in local_projects(matrix.install, project))}
-    files = {root / name: stamp for root in roots for name, stamp in source_files(root, outputs).items()}
-    for named in (project / path for path in (*matrix.models, *matrix.shims)):  # git may ignore these
-        for file in (path for path in (named, *named.rglob("*.h*")) if path.is_file()):
-            files[file] = [file.stat().st_size, file.stat().st_mtime_ns]
-    files.pop(matrix.path.resolve(), None)
-    runs = tuple(
-        f"{path.parent}{os.sep}"
-        for path in files
-        if path.name == RUN_FILE and (path.parent / "cells").is_dir()
-    )
-    written = [(project / suite.junit).as_posix() for suite in matrix.suites if suite.junit]
-    code = {}
-    for path, stamp in sorted(files.items()):
-        if not str(path).startswith(runs) and not any(matches(each, path.as_posix()) for each in written):
-            code[str(path).removeprefix(f"{project}{os.sep}")] = stamp
-    return Snapshot(code)
+class ProjectFiles:
+    """A run's view of the user's files. Cells get each folder as it was when it was first read."""
+
+    def __init__(self, matrix: Matrix, out: Path) -> None:
+        self._matrix, self._out = matrix, out
+        self._first: dict[Path, Originals] = {}
+        self._spared: set[Path] = set()
+        self._reading = threading.RLock()
+
+    def snapshot(self, matrix: Matrix) -> Snapshot:
+        """Every file as it is now, ignored ones included. matrix.yaml counts only by what it means."""
+        project = matrix.project.resolve()
+        named = [(project / path).resolve() for path in (*matrix.models, *matrix.shims)]
+        written = [(project / suite.junit).as_posix() for suite in matrix.suites if suite.junit]
+        files = {}
+        for root in roots_of(project, code_folders(matrix)):
+            files |= self._stamps(self._read(root), project)
+            named = [path for path in named if not path.is_relative_to(root)]
+        for path in named:  # outside the project
+            for file in (path, *path.rglob("*.h*")):
+                if file.is_file():
+                    files[relative_path(file, project)] = [file.stat().st_size, file.stat().st_mtime_ns]
+        files.pop(matrix.path.name, None)
+        if matrix.checkout == "shared":
+            for name in list(files):
+                if any(matches(pattern, (project / name).as_posix()) for pattern in written):
+                    del files[name]
+        for root in roots_of(project, copied_folders(matrix)):
+            self.originals(root)
+        return Snapshot(dict(sorted(files.items())))
+
+    def originals(self, root: Path) -> Originals:
+        with self._reading:
+            if root not in self._first:
+                self._read(root)
+            if root not in self._spared:
+                self._first[root].keep_spares()
+                self._spared.add(root)
+            return self._first[root]
+
+    def build_inputs(self, spec: CellSpec) -> str:
+        """Changes when any file does that the cell's build could read."""
+        project = spec.project.resolve()
+        stamps = {}
+        for root in roots_of(project, copied_folders(spec)):
+            stamps |= self._stamps(self.originals(root), project)
+        stamps.pop(self._matrix.path.name, None)
+        return fingerprint(sorted(stamps.items()))
+
+    def _read(self, root: Path) -> Originals:
+        project = self._matrix.project.resolve()
+        outputs = [self._out]
+        if project.is_relative_to(self._out):
+            outputs = [self._out / name for name in _RUN_NAMES]
+        if holds_reports(project / REPORTS):
+            outputs.append(project / REPORTS)
+        originals = Originals.read(root, outputs)
+        with self._reading:
+            self._first.setdefault(root, originals)
+        return originals
+
+    @staticmethod
+    def _stamps(originals: Originals, project: Path) -> dict[str, list[int]]:
+        inside = f"{relative_path(project, originals.root)}/"
+        way_up = f"{relative_path(originals.root, project)}/".removeprefix("./")
+        stamps = {}
+        for name, original in originals.files.items():
+            if original.kind is Kind.FOLDER or is_gits(name):
+                continue
+            if original.tracked or not _INCIDENTAL.search(name):
+                shown = name.removeprefix(inside) if name.startswith(inside) else way_up + name
+                stamps[shown] = list(original.stamp) or [int(original.key[:12], 16)]
+        return stamps

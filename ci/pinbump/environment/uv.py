@@ -73,7 +73,6 @@ class Uv:
         return process.run(command, cwd=self.cwd, env=self._env(), log=self.log, timeout=_BUILD_TIME_LIMIT)
 
     def _env(self) -> dict[str, str]:
-        access = self.reader.access
         env = {
             name: value
             for name, value in (dict(os.environ) | self.cell_env).items()
@@ -82,6 +81,11 @@ class Uv:
         }
         if "UV_CACHE_DIR" in env:
             env["UV_CACHE_DIR"] = str(Path(env["UV_CACHE_DIR"]).absolute())
+        defaults = {"UV_HTTP_TIMEOUT": str(max(1, round(self.reader.access.timeout)))}
+        return defaults | env | self.network_settings()
+
+    def network_settings(self) -> dict[str, str]:
+        access = self.reader.access
         settings = {
             "SSL_CERT_DIR" if Path(access.ca_bundle).is_dir() else "SSL_CERT_FILE": access.ca_bundle,
             "SSL_CLIENT_CERT": access.client_cert,
@@ -92,5 +96,4 @@ class Uv:
             "UV_NO_PROGRESS": "1",
             "NO_COLOR": "1",
         }
-        defaults = {"UV_HTTP_TIMEOUT": str(max(1, round(access.timeout)))}
-        return defaults | env | {name: value for name, value in settings.items() if value}
+        return {name: value for name, value in settings.items() if value}

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.environment.built import Environment
+from pinbump.environment.bytecode import forget_all
 from pinbump.model.outcomes import Failure, Outcome
 from pinbump.model.results import Fault, JobResult, State
 from pinbump.util.text import megabytes
@@ -28,6 +29,7 @@ def unless_disk_was_full(job: JobResult, environment: Environment) -> JobResult:
     free, folder = min((_free(folder), folder) for folder in folders)
     if free >= (_NEARLY_FULL if said else _FULL):
         return job
+    forget_all()  # some of it may have been cut short
     doubted = {test.key for test in failed} if free < _FULL else saying
     why = f"the disk of {folder} was full ({megabytes(free)} free now), so what failed of that does not count"
     kept = tuple(test for test in job.tests if test.key not in doubted)

@@ -8,12 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pinbump.environment.built import Environment
-from pinbump.environment.bytecode import prepare_bytecode
 from pinbump.environment.lock import notes_of
 from pinbump.environment.probe import IMPORT_TIME_LIMIT
 from pinbump.jobs.command_job import failure_of, run_command, single_test
 from pinbump.jobs.disk import unless_disk_was_full
-from pinbump.jobs.leftovers import Leftovers
 from pinbump.jobs.pytest_job import run_pytest
 from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.settings import COMPANIONS_JOB, Suite
@@ -60,26 +58,12 @@ def run_job(
     elif lacks_compiler(suite, environment.cell_env):
         result = JobResult(suite.name, State.SETUP_FAILED, fault=Fault.said(NO_COMPILER))
     else:
-        shared = suite.kind != "builtin" and environment.workdir == job.cell.project.resolve()
-        leftovers = Leftovers(environment, suite.name) if shared and job.cell.checkout == "auto" else None
-        prepare_bytecode(environment.venv)
-        with _empty_compile_caches(environment) as cold:
-            if suite.kind == "command":
-                result = run_command(suite, cold, log)
-            else:
-                result = run_pytest(job, cold, log, say)
-        if leftovers:
-            result = leftovers.check(result)
+        if suite.kind == "command":
+            result = run_command(suite, environment, log)
+        else:
+            result = run_pytest(job, environment, log, say)
     result = unless_disk_was_full(result, environment)
     return replace(result, seconds=max(0.01, round(time.monotonic() - started, 2)))
-
-
-@contextlib.contextmanager
-def _empty_compile_caches(environment: Environment) -> Iterator[Environment]:
-    """A fault in compiling would otherwise show once, and then pass for flaky."""
-    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as folder:
-        caches = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TRITON_CACHE_DIR": f"{folder}/triton"}
-        yield replace(environment, cell_env={**caches, **environment.cell_env})
 
 
 def _import_companions(environment: Environment, log: process.Log) -> JobResult:

@@ -24,7 +24,7 @@ from pinbump.matrix.forms import (
     one_or_more,
     record,
 )
-from pinbump.model.settings import Indexes, PinPattern, PinSettings
+from pinbump.model.settings import Indexes, PinPattern, PinSettings, SetupStep
 from pinbump.util.yaml_nodes import Node
 
 COMPANION = Table(
@@ -80,6 +80,18 @@ SUITE = Table(
     Key("job_timeout", SECONDS, "For the whole suite"),
     Key("workers", suites.WORKERS, "xdist workers"),
     Key("env", values.ENV, "Variables for this suite"),
+)
+
+SETUP_STEP = Table(
+    Key(
+        "command",
+        suites.COMMAND,
+        "A program and its arguments, run with no shell",
+        aliases=("run",),
+        if_missing="a `setup` step needs a `command`, as in {command: [bash, build.sh], timeout: 1h}.",
+    ),
+    Key("timeout", SECONDS, "How long it may take", SetupStep.timeout),
+    short="command",
 )
 
 INDEXES = Table(
@@ -160,6 +172,7 @@ PROFILE = Table(
     Key("include", list_of(mapping(INCLUDE)), "Adds cells, or gives them variables", ()),
     Key("env", values.ENV, "Variables for every cell"),
     Key("install", list_of(install_steps.STEP), "Arguments of `pip install`, in order. torch stays put", ()),
+    Key("setup", list_of(record(SetupStep, SETUP_STEP)), "Commands that follow `install` in each cell", ()),
     Key(
         "suites", suites.suite_list(SUITE), "Default: export and aoti, and tosa when executorch is installed"
     ),
@@ -170,7 +183,7 @@ PROFILE = Table(
     Key("tier", choice(("default", "full")), "How much of the built-in suites runs", "default"),
     Key("models", list_of(TEXT), "Files of your own models, for the built-in suites", ()),
     Key("shims", list_of(TEXT), "Libraries or sources that hold your runtime's AOTInductor shims", ()),
-    Key("checkout", choice(("auto", "copy", "shared")), "Whether cells share the checkout", "auto"),
+    Key("checkout", choice(("auto", "copy", "shared")), "`shared` runs suites in the checkout itself", "auto"),
     Key("pins", record(PinSettings, PIN_SETTINGS), "How `pinbump pins` reads the repository", PinSettings()),
     Key("after_bump", list_of(suites.COMMAND), "Commands that follow `pinbump bump --write`", ()),
     Key("runners", values.RUNNERS, "GitHub runner labels, by accelerator, OS or cell id", ()),

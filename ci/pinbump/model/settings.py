@@ -24,6 +24,14 @@ class InstallStep:
 
 
 @dataclass(frozen=True)
+class SetupStep:
+    """One command of `setup`."""
+
+    command: tuple[str, ...]
+    timeout: float = 3 * 3600
+
+
+@dataclass(frozen=True)
 class Suite:
     name: str
     kind: Literal["builtin", "pytest", "command", "imports"]
@@ -98,6 +106,7 @@ class Matrix:
     pins: PinSettings
     after_bump: tuple[tuple[str, ...], ...]
     runners: tuple[tuple[str, tuple[str, ...]], ...]  # a pattern, and the labels of its runner
+    setup: tuple[SetupStep, ...] = ()
 
     @property
     def project(self) -> Path:

@@ -17,8 +17,10 @@ from pinbump.environment.build import Builder, cell_folder, claim, torch_stamp
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
-from pinbump.environment.snapshot import read_snapshot
+from pinbump.environment.snapshot import ProjectFiles
 from pinbump.environment.uv import Uv
+from pinbump.jobs.attempts import run_attempt
+from pinbump.jobs.copy_paths import CopyPaths
 from pinbump.jobs.runners import run_job
 from pinbump.jobs.spaces import without_spaces
 from pinbump.matrix.install_steps import urls_in
@@ -26,7 +28,7 @@ from pinbump.model.cells import Cell
 from pinbump.model.results import JobResult
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, JobSpec, Snapshot
-from pinbump.pipeline.folder import REPORTS, RunFolder
+from pinbump.pipeline.folder import RunFolder
 from pinbump.report.progress import Progress
 from pinbump.util import storage
 from pinbump.util.platforms import find_compiler, lacking_here, usable_cores
@@ -61,6 +63,7 @@ class LocalMachine:
         self.reader = reader_for(matrix)
         self._folder, self._progress = folder, progress
         self._redactor = self.reader.access.redactor()
+        self._files = ProjectFiles(matrix, folder.path)
 
     def redact(self, text: str) -> str:
         return self._redactor(text)
@@ -77,7 +80,7 @@ class LocalMachine:
         return max(1, min(usable_cores(), psutil.virtual_memory().available // _WORKER_MEMORY, _MOST_WORKERS))
 
     def read_code(self, matrix: Matrix) -> Snapshot:
-        return read_snapshot(matrix, self._outputs(matrix.project))
+        return self._files.snapshot(matrix)
 
     def resolve(self, matrix: Matrix, cell_ids: Collection[str]) -> Plan:
         return resolve(matrix, self.reader, today(), cell_ids)
@@ -97,7 +100,12 @@ class LocalMachine:
         return self.builder(spec).lock(wheels, baseline.versions if baseline else {})
 
     def build(self, spec: CellSpec, lock: Lock) -> Environment:
-        return self.builder(spec).build(lock)
+        builder = self.builder(spec)
+        try:
+            return builder.build(lock)
+        except SetupFailed as failed:
+            failed.fault = CopyPaths(builder.checkout).out_of(failed.fault)
+            raise
 
     def run(self, job: JobSpec, environment: Environment) -> JobResult:
         name = job.suite.name
@@ -107,7 +115,7 @@ class LocalMachine:
         stamp = torch_stamp(environment)
         doing()
         try:
-            result = run_job(job, environment, log, lambda done: doing(detail=done))
+            result = run_attempt(job, environment, partial(run_job, log=log, say=lambda done: doing(detail=done)))
         finally:
             self._progress.finished(label)
         if torch_stamp(environment) != stamp:
@@ -128,10 +136,7 @@ class LocalMachine:
             self._progress.say(f"warning: {spec.cell.id}: {warning}")
 
         doing = partial(self._progress.doing, spec.cell.id)
-        return Builder(spec, self.reader, self._log(spec, "setup"), self._outputs(spec.project), doing, warn)
-
-    def _outputs(self, project: Path) -> tuple[Path, ...]:
-        return (self._folder.path, project / REPORTS)
+        return Builder(spec, self.reader, self._log(spec, "setup"), self._files, doing, warn)
 
     def _log(self, spec: CellSpec, name: str) -> Log:
         return Log(self._folder.log(spec.cell.id, name), self._redactor)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pinbump.environment.checkout import where_tests_run
 from pinbump.environment.lock import Lock
 from pinbump.environment.snapshot import revision_of
 from pinbump.jobs.runners import packages_for
@@ -67,7 +68,7 @@ class Scope:
         matrix = self.matrix_of(cell)
         needs = packages_for(matrix.suites)
         return CellSpec(
-            cell, matrix.project, matrix.cell_env[cell.id], matrix.install, needs, matrix.checkout
+            cell, matrix.project, matrix.cell_env[cell.id], matrix.install, needs, matrix.checkout, setup=matrix.setup
         )
 
     def job(self, cell: Cell, name: str) -> JobSpec | None:
@@ -133,7 +134,7 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
         revision=revision_of(matrix.project, base.commit if base else ""),
         matrix_file=shown_path(matrix.path),
         profile=matrix.profile,
-        notes=base.notes if base else (),
+        notes=(*(base.notes if base else ()), *where_tests_run(matrix)),
     )
     selections = dict.fromkeys(request.suites or names, Selection(request.keyword))
     if not request.suites:

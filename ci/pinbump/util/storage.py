@@ -58,7 +58,7 @@ def remove(path: Path) -> None:
         path.unlink()
     shutil.rmtree(path, ignore_errors=True)
     if os.path.lexists(path):
-        # git's files are read-only, which stops their removal on Windows. So does a read-only folder anywhere.
+        # Windows refuses to remove read-only files, such as git's. Elsewhere a read-only folder refuses.
         _make_writable(path)
         with contextlib.suppress(OSError):
             path.unlink()

@@ -18,7 +18,7 @@ _MARKS = (
     ("CMakeCache.txt", "CMakeFiles"),
     ("run.json", "cells"),
     ("triage.json", "triage.md"),
-    ("bisect.json", "bisect.md"),
+    ("bisect.json", ".gitignore"),
 )
 
 

@@ -1,0 +1,258 @@
+"""One cell's copy of a folder. It is kept between runs, and put back after each job by what changed.
+
+The copy stands two folders deep, among links to the original's neighbours, so that `../data` still
+leads somewhere. A manifest says what it must hold: the originals, and what the cell's build added.
+"""
+
+import json
+import os
+import re
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pinbump.environment.bytecode import forget_bytecode
+from pinbump.environment.failure import SetupFailed
+from pinbump.environment.originals import Kind, Original, Originals, data_stamp, too_large
+from pinbump.util import storage
+from pinbump.util.walk import walk
+
+_LEVELS_ABOVE = 2
+# The user's own build was against their torch. A compiler would take it for this cell's.
+_BUILD_OUTPUT = re.compile(
+    r"(^|/)(build/(lib|temp|bdist)[^/]*|[^/]+\.egg-info)(/|$)|\.(o|so|pyd|dylib)$"
+)
+
+
+class _Item(NamedTuple):
+    """One line of the manifest."""
+
+    kind: str
+    source: str = ""  # a file's spare, if it has one, or a link's target
+    stamp: str = ""  # as it was last seen in the copy; empty until it has been made
+    mtime: int = 0  # that a file gets when it is made; 0 for the present
+    built: bool = False
+
+
+class Copy:
+    def __init__(self, original: Path, home: Path) -> None:
+        self.original = original
+        self._home = home
+        self._above = list(original.parents)[:_LEVELS_ABOVE]
+        self.path = home / original.relative_to(self._above[-1])
+        self._prefix = f"{self.path.relative_to(home).as_posix()}/"
+        self._manifest = home.with_name(f"{home.name}.json")
+        self._spares = home.with_name(f"{home.name}.spares")
+        self._items: dict[str, _Item] = {}
+        self._keys: dict[str, str] = {}  # of the original that each item came from
+        self._originals: dict[str, _Item] = {}
+        self._linked: dict[str, Original] = {}
+        self.built_for = ""  # the caller's word for what the build in it was made from
+
+    def update(self, originals: Originals, locate: Callable[[Path], Path], *, for_a_build: bool) -> None:
+        """Take in the user's edits, and drop what jobs left. What the cell's own build made stays."""
+        wanted = dict(self._neighbours(locate))
+        for name, original in originals.files.items():
+            if original.tracked or not for_a_build or not _BUILD_OUTPUT.search(name):
+                wanted[self._prefix + name] = original
+        self._load()
+        try:
+            self._take(wanted, originals.spares)
+        except SetupFailed:  # a job that was killed had spoilt the build
+            self._load()
+            self._take(wanted, originals.spares)
+
+    def drop_build(self) -> None:
+        self._items = {name: item for name, item in self._items.items() if not item.built}
+        self.built_for = ""
+        self._reset_sources()
+        self._save()
+
+    def start_build(self) -> None:
+        """Until the build ends there is no manifest, so that what a kill leaves is not trusted."""
+        self._reset_sources()
+        self._manifest.unlink()
+
+    def _reset_sources(self) -> None:
+        """Take back what the last build did to the user's files, such as a patch."""
+        for name, original in self._originals.items():
+            if name not in self._items or self._items[name].built:
+                self._items[name] = original
+        self._restore()
+
+    def end_build(self, built_for: str) -> None:
+        """What the copy holds now is what every job starts from."""
+        items, made = {}, {}
+        for name, entry in walk(self._home, lambda name: name in items and items[name].kind == Kind.FOLDER):
+            known, stamp = self._items.get(name), _stamp(entry.path)
+            if known and known.stamp == stamp:
+                items[name] = known
+            elif storage.is_link(entry.path):
+                items[name] = _Item(Kind.SYMLINK, str(Path(entry.path).readlink()), stamp, built=True)
+            elif entry.is_dir():
+                items[name] = _Item(Kind.FOLDER, "", stamp, built=True)
+            elif entry.is_file():
+                items[name] = _Item(Kind.FILE, "", stamp, entry.stat().st_mtime_ns, built=True)
+                forget_bytecode(Path(entry.path))
+            if name in items and items[name].built and items[name].kind == Kind.FILE:
+                made[name] = entry.stat().st_size
+        self._items, self.built_for = items, built_for
+        self._keep_spares(made.keys() - too_large(made))
+        self._save()
+
+    def put_back(self) -> None:
+        """Undo whatever was done to the copy."""
+        self.check()
+        if self._restore():
+            self._save()
+
+    def check(self) -> None:
+        """Raises SetupFailed if no job can start from the same files as the first did."""
+        if not self._manifest.exists():
+            raise SetupFailed("an earlier job left the cell's copy of the project beyond repair. Run again")
+        for name, original in self._linked.items():
+            if data_stamp(original.source) != original.stamp:
+                raise SetupFailed(
+                    f"{self._shown(name)} was written during the run. Cells link to it and do not copy it, so they "
+                    "no longer start from the same files. Have the tests write to a temporary folder, "
+                    "or remove it if it is their output"
+                )
+
+    def _neighbours(self, locate: Callable[[Path], Path]) -> Iterator[tuple[str, Original]]:
+        way = [*reversed(self._above), self.original]
+        for folder, inner in zip(way, way[1:], strict=False):
+            for _, entry in walk(folder, lambda name: False):
+                path = Path(entry.path)
+                name = path.relative_to(way[0]).as_posix()
+                # Through a link to .git, git would write to the user's repository.
+                if path != inner and entry.name != ".git" and not self._home.is_relative_to(path):
+                    yield name, Original(Kind.SYMLINK, str(locate(path)))
+            yield inner.relative_to(way[0]).as_posix(), Original(Kind.FOLDER)
+
+    def _take(self, wanted: dict[str, Original], spares: Path) -> None:
+        is_new = not self._items
+        keys = {name: original.key for name, original in wanted.items()}
+        self._linked = {name: each for name, each in wanted.items() if each.kind is Kind.LINKED}
+        self._drop(self._keys.keys() - keys.keys())
+        self._originals = {}
+        for name, original in wanted.items():
+            item = _Item(original.kind, original.source)
+            if original.kind is Kind.FILE:
+                mtime = 0 if original.text else original.stamp[1]
+                item = _Item(Kind.FILE, f"{spares}{os.sep}{keys[name]}", mtime=mtime)
+            self._originals[name] = item
+            if self._keys.get(name) != keys[name]:
+                # An edit must look newer than what was built before it, even one that restores an old file.
+                self._items[name] = item if is_new else item._replace(mtime=0)
+        self._keys = keys
+        self._restore()
+        self._save()
+
+    def _drop(self, names: set[str]) -> None:
+        for name in names:
+            self._items.pop(name, None)
+        # setuptools would go on packing a deleted module from its build folder.
+        modules = {name.rpartition("/")[2] for name in names if name.endswith(".py")}
+        for name, item in list(self._items.items()):
+            if item.built and "/build/lib" in name and name.rpartition("/")[2] in modules:
+                del self._items[name]
+
+    def _restore(self) -> bool:
+        """Make the copy hold the manifest's items and no more. Says whether any had to be made."""
+        whole: set[str] = set()
+        for name, entry in walk(self._home, lambda name: name in whole and self._is_folder(name)):
+            item, stamp = self._items.get(name), _stamp(entry.path)
+            if item and item.kind == Kind.FOLDER and entry.is_dir() and not storage.is_link(entry.path):
+                if stamp != item.stamp:
+                    self._make(name, item)
+                whole.add(name)
+            elif item and item.stamp == stamp:
+                whole.add(name)
+            else:
+                forget_bytecode(Path(entry.path))
+                storage.remove(Path(entry.path))
+                if os.path.lexists(entry.path):
+                    raise SetupFailed(f"{entry.path} cannot be removed from the cell's copy of the project")
+        missing = sorted(self._items.keys() - whole)
+        for name in missing:
+            parent = name.rpartition("/")[0]
+            if parent and not self._is_folder(parent):
+                del self._items[name]
+            else:
+                self._make(name, self._items[name])
+        return bool(missing)
+
+    def _is_folder(self, name: str) -> bool:
+        return name in self._items and self._items[name].kind == Kind.FOLDER
+
+    def _make(self, name: str, item: _Item) -> None:
+        path = self._home / name
+        if item.kind == Kind.FOLDER:
+            path.mkdir(exist_ok=True)
+            if item.stamp:
+                path.chmod(stat.S_IMODE(int(item.stamp)))
+        elif item.kind == Kind.FILE:
+            self._make_file(name, item)
+        else:
+            try:
+                storage.link(path, item.source)
+            except OSError:
+                if name.startswith(self._prefix):
+                    raise
+                del self._items[name]  # a neighbour that Windows will not link
+                return
+        stamp = _stamp(str(path))
+        self._items[name] = item._replace(stamp=stamp, mtime=item.mtime or path.lstat().st_mtime_ns)
+
+    def _make_file(self, name: str, item: _Item) -> None:
+        if not os.path.exists(item.source):
+            self._manifest.unlink(missing_ok=True)
+            why = "which is too large to keep a spare of" if not item.source else "whose spare is gone"
+            raise SetupFailed(
+                f"a job changed {self._shown(name)}, {why}, so the next would not start from the same files. "
+                "Build it in `setup` alone, and have the tests write elsewhere"
+            )
+        path = self._home / name
+        shutil.copy(item.source, path)
+        if item.mtime:
+            os.utime(path, ns=(item.mtime, item.mtime))
+        forget_bytecode(path)
+
+    def _keep_spares(self, names: set[str]) -> None:
+        self._spares.mkdir(exist_ok=True)
+        for name in names:
+            item = self._items[name]
+            if not item.source:
+                spare = self._spares / Original(Kind.FILE, name, text=item.stamp).key
+                shutil.copy(self._home / name, spare)
+                self._items[name] = item._replace(source=str(spare))
+        used = {item.source for item in self._items.values()}
+        for spare in self._spares.iterdir():
+            if str(spare) not in used:
+                storage.remove(spare)
+
+    def _shown(self, name: str) -> str:
+        return os.path.relpath(self._home / name, self.path)
+
+    def _load(self) -> None:
+        try:
+            stored = json.loads(self._manifest.read_bytes())
+            self._items = {name: _Item(*fields) for name, fields in stored["items"].items()}
+            self._keys, self.built_for = dict(stored["keys"]), str(stored["built_for"])
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            self._items, self._keys, self.built_for = {}, {}, ""
+        self._home.mkdir(parents=True, exist_ok=True)
+
+    def _save(self) -> None:
+        stored = {"items": self._items, "keys": self._keys, "built_for": self.built_for}
+        storage.write_text(self._manifest, json.dumps(stored))
+
+
+def _stamp(path: str) -> str:
+    """No program can set a file's ctime, so this changes with any write."""
+    status = os.lstat(path)
+    if stat.S_ISDIR(status.st_mode) and not storage.is_link(path):
+        return str(status.st_mode)
+    return f"{status.st_mode} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

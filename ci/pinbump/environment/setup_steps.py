@@ -1,0 +1,146 @@
+"""The commands of `setup`, which build the project in a cell's copy."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from pinbump.environment.audit import metadata_folders
+from pinbump.environment.built import IN_CELL, Environment
+from pinbump.environment.failure import SetupFailed
+from pinbump.environment.locking import build_options
+from pinbump.environment.probe import probe
+from pinbump.environment.step_errors import step_failure
+from pinbump.environment.uv import Uv
+from pinbump.model.settings import SetupStep
+from pinbump.util import process
+from pinbump.util.decoding import decode
+from pinbump.util.text import one_line
+
+EXPORTS_VARIABLE = "PINBUMP_ENV"
+_EXPORT = re.compile(r"([A-Za-z_]\w*)=(.*)")
+_WHERE_PIP_IS = (
+    "import sysconfig as s; print(s.get_config_var('WHEEL_PKG_DIR') or s.get_path('stdlib') + '/ensurepip/_bundled')"
+)
+
+
+@dataclass(frozen=True)
+class Steps:
+    steps: Sequence[SetupStep]
+    environment: Environment
+    uv: Uv
+    scratch: Path
+    say: Callable[[str], None]
+
+    @property
+    def _exports(self) -> Path:
+        return self.environment.folder / "exported.env"
+
+    def run(self) -> None:
+        if not self.steps:
+            return
+        self._exports.write_bytes(b"")
+        self._add_pip()
+        installing = self._installer_settings()
+        for number, step in enumerate(self.steps, 1):
+            try:
+                self._run(step, f"setup {number}/{len(self.steps)}", installing)
+            except SetupFailed:
+                self._blame_a_broken_torch()
+                raise
+
+    def exported(self) -> dict[str, str]:
+        """What the steps wrote to $PINBUMP_ENV, for later steps and the suites."""
+        if not self.steps or not self._exports.exists():
+            return {}
+        variables = {}
+        for number, line in enumerate(decode(self._exports.read_bytes()).splitlines(), 1):
+            found = _EXPORT.fullmatch(line)
+            if found and "\0" not in line:
+                variables[found[1]] = found[2]
+            elif line.strip():
+                raise SetupFailed(f"line {number} that `setup` wrote to ${EXPORTS_VARIABLE} is not NAME=value")
+        if "PYTHONPATH" in variables:  # a step that extends its own would pass on the stand-in for pip
+            paths = variables["PYTHONPATH"].split(os.pathsep)
+            variables["PYTHONPATH"] = os.pathsep.join(p for p in paths if not p.startswith(str(IN_CELL)))
+        return variables
+
+    def _run(self, step: SetupStep, label: str, installing: dict[str, str]) -> None:
+        variables = self.environment.variables(installing | self.exported())
+        variables[EXPORTS_VARIABLE] = str(self._exports)
+        variables["PYTHONPATH"] = os.pathsep.join([variables["PYTHONPATH"], str(IN_CELL / "steps")])
+        program, *arguments = step.command
+        if not os.path.dirname(program):  # noqa: PTH120
+            program = shutil.which(program, path=variables["PATH"]) or program
+        shown = one_line(self.uv.log.redact(shlex.join(step.command)), 80)
+        self.say(f"{label}: {shown}")
+        started = time.monotonic()
+        finished = process.run(
+            [program, *arguments],
+            cwd=self.environment.workdir,
+            env=variables,
+            log=self.uv.log,
+            timeout=step.timeout,
+            stalled=partial(self._show_last_line, label),
+        )
+        self.uv.log.write(f"# {label} ended with status {finished.status} after {time.monotonic() - started:.0f} s")
+        if not finished.ok:
+            raise step_failure(shown, finished, step.timeout)
+        self.exported()  # a bad line is this step's fault
+
+    def _show_last_line(self, label: str) -> bool:
+        """Called a few times a second while a step runs. It never asks to stop it."""
+        with self.uv.log.path.open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 1000))
+            last = log.read().decode("utf-8", "replace").strip().splitlines()[-1:]
+        self.say(f"{label}: {one_line(''.join(last), 80)}")
+        return False
+
+    def _add_pip(self) -> None:
+        """The one that comes with the cell's Python, so that no index needs to have it."""
+        environment, log = self.environment, self.uv.log
+        if metadata_folders(environment.venv, ["pip"]):
+            return
+        command: list[str | Path] = [environment.python, "-I", "-c", _WHERE_PIP_IS]
+        folder = process.run(command, cwd=self.scratch, env=environment.variables(), log=log, timeout=600)
+        install: list[str | Path] = ["pip", "install", "--python", environment.python, "--no-index", "pip"]
+        if not self.uv.attempt([*install, "--find-links", folder.tail.strip()]).ok:
+            log.write("# this Python comes without pip. If a step runs `pip`, add pip to `install`")
+
+    def _installer_settings(self) -> dict[str, str]:
+        """Make pip and uv use the matrix's index, keep the cell's torch, and build against it."""
+        environment = self.environment
+        assert environment.checkout
+        held = environment.lock.held
+        names, pins = self.scratch / "held-names.txt", self.scratch / "held-pins.txt"
+        names.write_text("\n".join(entry.name for entry in held), "utf-8")
+        pins.write_text("\n".join(f"{entry.name}=={entry.version}" for entry in held), "utf-8")
+        options = build_options(self.uv, held, environment.checkout, self.scratch)
+        pip = {"uv": find_uv_bin(), "venv": str(environment.venv), "held": [entry.name for entry in held]}
+        index = self.uv.reader.access.pypi
+        # A shared cache would hand this cell a wheel that was built against another torch.
+        cache = environment.folder / "build"
+        return self.uv.network_settings() | {
+            "PINBUMP_PIP": json.dumps(pip),
+            "PIP_CACHE_DIR": str(cache / "pip"),
+            "PIP_CONSTRAINT": pins.as_uri(),
+            "PIP_INDEX_URL": index,
+            "UV_CACHE_DIR": str(cache / "uv"),
+            "UV_BUILD_CONSTRAINT": str(options[options.index("--build-constraints") + 1]),
+            "UV_DEFAULT_INDEX": index,
+            "UV_EXCLUDE": names.as_uri(),
+            "UV_NO_CONFIG": "1",
+            "PYTHONUNBUFFERED": "1",
+        }
+
+    def _blame_a_broken_torch(self) -> None:
+        """If torch itself does not import, that is the cause, and no fault of the project."""
+        probe(self.environment, self.environment.lock.versions, self.scratch, self.uv.log)

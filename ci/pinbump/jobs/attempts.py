@@ -1,0 +1,71 @@
+"""Every job starts from the same files, with an empty temporary folder, and leaves nothing for the next."""
+
+import contextlib
+import getpass
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from pinbump.environment.built import Environment
+from pinbump.jobs.copy_paths import CopyPaths
+from pinbump.model.results import JobResult
+from pinbump.model.specs import JobSpec
+from pinbump.util import storage
+
+_TURNS: dict[Path, threading.Lock] = {}  # by cell
+
+
+def run_attempt(
+    job: JobSpec, environment: Environment, run: Callable[[JobSpec, Environment], JobResult]
+) -> JobResult:
+    """Raises SetupFailed if the job did something to its files that cannot be undone."""
+    paths = CopyPaths(environment.checkout)
+    with _same_files(job, environment), _own_folders(job, environment) as prepared:
+        return paths.out_of(run(paths.into(job), prepared))
+
+
+@contextlib.contextmanager
+def _same_files(job: JobSpec, environment: Environment) -> Iterator[None]:
+    """Only the project's own suites write to its files. The others may run beside them."""
+    copies = environment.checkout.copies if environment.checkout else ()
+    if job.suite.kind not in ("pytest", "command"):
+        yield
+        return
+    with _TURNS.setdefault(environment.folder, threading.Lock()):
+        for copy in copies:
+            copy.put_back()
+        yield
+        for copy in copies:
+            copy.put_back()
+
+
+@contextlib.contextmanager
+def _own_folders(job: JobSpec, environment: Environment) -> Iterator[Environment]:
+    """With warm caches, a fault in compiling would show once and then pass for flaky."""
+    folder = Path(tempfile.mkdtemp(prefix="pinbump-"))
+    try:
+        temporary = folder / "tmp"
+        temporary.mkdir()
+        if job.suite.kind == "builtin":
+            _lend_headers(temporary, environment)
+        variables = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary)) | {
+            "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
+            "TRITON_CACHE_DIR": str(folder / "triton"),
+            "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
+        }
+        yield replace(environment, cell_env={**variables, **environment.cell_env})
+    finally:
+        storage.remove(folder)
+
+
+def _lend_headers(temporary: Path, environment: Environment) -> None:
+    """Inductor precompiles torch's headers here, at great cost. They depend on the environment alone."""
+    headers = environment.compiled / "headers"
+    headers.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(KeyError, OSError):  # a user without a name compiles them in each job
+        inductors = temporary / re.sub(r'[\\/:*?"<>|]', "_", f"torchinductor_{getpass.getuser()}")
+        inductors.mkdir()
+        storage.link(inductors / "precompiled_headers", headers)
