@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from pinbump.environment.audit import Audit, metadata_folders
 from pinbump.environment.built import Environment, python_of
-from pinbump.environment.bytecode import bytecode_folder, forget_all_if_disk_is_full, forget_packages
+from pinbump.environment.bytecode import forget_all_if_disk_is_full, forget_cell, forget_packages
 from pinbump.environment.checkout import Checkout
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.installing import NIGHTLY_CACHE, Installer
@@ -99,7 +99,7 @@ class Builder:
     reader: IndexReader
     log: Log
     files: ProjectFiles
-    say: Callable[[str], None] = lambda doing: None
+    say: Callable[[str, str], None] = lambda doing, detail: None
     warn: Callable[[str], None] = lambda warning: None
     folder: Path = field(init=False)
 
@@ -114,7 +114,7 @@ class Builder:
         self, wheels: tuple[Wheel, ...], preferred: Mapping[str, str], platform: Collection[str] = ()
     ) -> Lock:
         """`platform` holds uv's options for resolving for another machine."""
-        self.say("resolving packages")
+        self.say("resolving packages", "")
         with self._working() as scratch:
             self.checkout.update(self.files.originals)
             uv, target = self._uv(), WheelTarget.of(self.cell)
@@ -129,7 +129,7 @@ class Builder:
             now = self._state_for(lock)
             reason = _reason_to_rebuild(self._state(), now)
             if reason:
-                self.say(f"installing ({reason})")
+                self.say(f"installing ({reason})", "")
                 self.log.write(f"# building the environment: {reason}")
                 self._empty(lock)
             else:
@@ -148,27 +148,35 @@ class Builder:
             environment = replace(environment, cell_env={**self._env, **steps.exported()})
             return replace(environment, installed=self._inspect(environment, scratch, reused=not reason))
 
-    def _build_project(self, lock: Lock, state: _State, steps: Steps, scratch: Path, *, is_empty: bool) -> None:
+    def _build_project(
+        self, lock: Lock, state: _State, steps: Steps, scratch: Path, *, is_empty: bool
+    ) -> None:
         (self.folder / STATE_FILE).unlink(missing_ok=True)
         if is_empty:
             self._install(lock, scratch)
         else:
             self.checkout.loosen_build_pins(self.spec.install, [entry.name for entry in lock.held])
         torch = torch_stamp(steps.environment)
+
+        def record_state() -> None:
+            if torch_stamp(steps.environment) != torch:
+                raise SetupFailed(
+                    "a `setup` step reinstalled or removed torch, so the cell would not test its own. "
+                    "Install with `pip` or `uv pip`, which leave torch alone here"
+                )
+            whole = replace(state, contents=contents_of(self._venv))
+            storage.write_text(self.folder / STATE_FILE, storage.to_json(whole))
+
         try:
             if not is_empty:
                 self._installer(scratch).rebuild_local(lock)
                 forget_packages(metadata_folders(self._venv, {e.name for e in lock.rest if e.directory}))
             steps.run()
-        finally:
-            if torch_stamp(steps.environment) != torch:
-                raise SetupFailed(
-                    "a `setup` step reinstalled or removed torch, so the cell would not test its own. "
-                    "Leave torch to pinbump: `pip install` in a step does"
-                )
-            # A build that fails leaves the environment whole, so the next one goes on from there.
-            state = replace(state, contents=contents_of(self._venv))
-            storage.write_text(self.folder / STATE_FILE, storage.to_json(state))
+        except SetupFailed as failed:
+            if failed.fault.in_project:  # the environment is whole, and the next build goes on from here
+                record_state()
+            raise
+        record_state()
 
     def _builds_in_place(self, lock: Lock) -> bool:
         """Nothing tracks a project that is installed from the user's own folder, so it is always rebuilt."""
@@ -176,7 +184,7 @@ class Builder:
         return any(not self.checkout.locate(folder).is_relative_to(self.folder) for folder in folders)
 
     def _inspect(self, environment: Environment, scratch: Path, *, reused: bool) -> Installed:
-        self.say("probing torch")
+        self.say("probing torch", "")
         lock = environment.lock
         audit = Audit(self._venv, WheelTarget.of(self.cell))
         try:
@@ -202,7 +210,9 @@ class Builder:
             forget_all_if_disk_is_full()
 
     def _uv(self) -> Uv:
-        return Uv(self.reader, self.log, self.checkout.workdir, self._env | {"PWD": str(self.checkout.workdir)})
+        return Uv(
+            self.reader, self.log, self.checkout.workdir, self._env | {"PWD": str(self.checkout.workdir)}
+        )
 
     def _installer(self, scratch: Path) -> Installer:
         return Installer(self._uv(), python_of(self._venv), self.checkout, scratch, self._build_folder)
@@ -234,7 +244,7 @@ class Builder:
         for old in self.folder.glob("*"):
             if old.name != NIGHTLY_CACHE and not old.name.startswith("copy"):
                 storage.remove(old)
-        storage.remove(bytecode_folder(self.folder))
+        forget_cell(self.folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.checkout.update(self.files.originals, keep_build=False)
 

@@ -41,7 +41,7 @@ class Environment:
 
     @property
     def compiled(self) -> Path:
-        """Compiled code that jobs may share. It goes when the environment does, so no torch sees another's."""
+        """What jobs may share of compiled code. It goes with the environment."""
         return self.folder / "compiled"
 
     def variables(self, more: Mapping[str, str] | None = None) -> dict[str, str]:

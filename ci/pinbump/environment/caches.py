@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from pinbump.environment.build import STATE_FILE, cell_folder, lock_of
-from pinbump.environment.bytecode import bytecode_folder
+from pinbump.environment.bytecode import bytecode_folder, forget_cell
 from pinbump.model.settings import Matrix
 from pinbump.util import storage
 
@@ -82,8 +82,8 @@ def remove(item: Item, everything: Sequence[Item] = ()) -> bool:
         # Their marks go first, so that what a kill leaves is not taken for whole.
         for mark in (STATE_FILE, ".whole"):
             (item.path / mark).unlink(missing_ok=True)
-        for folder in (item.path, bytecode_folder(item.path)):
-            storage.remove(folder)
+        storage.remove(item.path)
+        forget_cell(item.path)
     return True
 
 

@@ -4,6 +4,7 @@ The copy stands two folders deep, among links to the original's neighbours, so t
 leads somewhere. A manifest says what it must hold: the originals, and what the cell's build added.
 """
 
+import itertools
 import json
 import os
 import re
@@ -15,15 +16,12 @@ from typing import NamedTuple
 
 from pinbump.environment.bytecode import forget_bytecode
 from pinbump.environment.failure import SetupFailed
-from pinbump.environment.originals import Kind, Original, Originals, data_stamp, too_large
+from pinbump.environment.originals import LEVELS_ABOVE, Kind, Original, Originals, data_stamp, too_large
 from pinbump.util import storage
 from pinbump.util.walk import walk
 
-_LEVELS_ABOVE = 2
 # The user's own build was against their torch. A compiler would take it for this cell's.
-_BUILD_OUTPUT = re.compile(
-    r"(^|/)(build/(lib|temp|bdist)[^/]*|[^/]+\.egg-info)(/|$)|\.(o|so|pyd|dylib)$"
-)
+_BUILD_OUTPUT = re.compile(r"(^|/)(build/(lib|temp|bdist)[^/]*|[^/]+\.egg-info)(/|$)|\.(o|so|pyd|dylib)$")
 
 
 class _Item(NamedTuple):
@@ -40,7 +38,7 @@ class Copy:
     def __init__(self, original: Path, home: Path) -> None:
         self.original = original
         self._home = home
-        self._above = list(original.parents)[:_LEVELS_ABOVE]
+        self._above = list(original.parents)[:LEVELS_ABOVE]
         self.path = home / original.relative_to(self._above[-1])
         self._prefix = f"{self.path.relative_to(home).as_posix()}/"
         self._manifest = home.with_name(f"{home.name}.json")
@@ -53,7 +51,7 @@ class Copy:
 
     def update(self, originals: Originals, locate: Callable[[Path], Path], *, for_a_build: bool) -> None:
         """Take in the user's edits, and drop what jobs left. What the cell's own build made stays."""
-        wanted = dict(self._neighbours(locate))
+        wanted = dict(self._neighbours(originals, locate))
         for name, original in originals.files.items():
             if original.tracked or not for_a_build or not _BUILD_OUTPUT.search(name):
                 wanted[self._prefix + name] = original
@@ -115,21 +113,23 @@ class Copy:
         for name, original in self._linked.items():
             if data_stamp(original.source) != original.stamp:
                 raise SetupFailed(
-                    f"{self._shown(name)} was written during the run. Cells link to it and do not copy it, so they "
+                    f"{self._shown(name)} was written during the run. Cells only link to it, so they "
                     "no longer start from the same files. Have the tests write to a temporary folder, "
                     "or remove it if it is their output"
                 )
 
-    def _neighbours(self, locate: Callable[[Path], Path]) -> Iterator[tuple[str, Original]]:
-        way = [*reversed(self._above), self.original]
-        for folder, inner in zip(way, way[1:], strict=False):
-            for _, entry in walk(folder, lambda name: False):
-                path = Path(entry.path)
-                name = path.relative_to(way[0]).as_posix()
+    def _neighbours(
+        self, originals: Originals, locate: Callable[[Path], Path]
+    ) -> Iterator[tuple[str, Original]]:
+        """The folders above the copy, with links to what lies in those above the original."""
+        way = [self.path, *self.path.parents][: len(self._above) + 1]
+        for level, (inner, folder) in enumerate(itertools.pairwise(way)):
+            yield inner.relative_to(self._home).as_posix(), Original(Kind.FOLDER)
+            for path in originals.neighbours[level] if level < len(originals.neighbours) else ():
                 # Through a link to .git, git would write to the user's repository.
-                if path != inner and entry.name != ".git" and not self._home.is_relative_to(path):
+                if path.name not in (inner.name, ".git") and not self._home.is_relative_to(path):
+                    name = (folder / path.name).relative_to(self._home).as_posix()
                     yield name, Original(Kind.SYMLINK, str(locate(path)))
-            yield inner.relative_to(way[0]).as_posix(), Original(Kind.FOLDER)
 
     def _take(self, wanted: dict[str, Original], spares: Path) -> None:
         is_new = not self._items

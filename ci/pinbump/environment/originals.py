@@ -27,6 +27,7 @@ from pinbump.util.walk import is_generated, walk
 LARGE_FILE = 16 << 20
 COPIED_IN_ALL = 512 << 20
 CROWDED_FOLDER = 10_000
+LEVELS_ABOVE = 2  # `../data` and `../../data` work from a copy
 _RUNS_REMEMBERED = 4  # whose spares are kept, since those runs may still be going on
 
 
@@ -54,12 +55,27 @@ class Original(NamedTuple):
 class Originals:
     root: Path
     files: dict[str, Original]  # by their paths from the root, each folder before what it holds
+    neighbours: list[list[Path]]  # what lies in the folder above the root, and in the one above that
 
     @classmethod
     def read(cls, root: Path, outputs: Collection[Path] = ()) -> "Originals":
         """`outputs` are left out, but for what git tracks in them."""
         files = _Reader(root, outputs).read()
-        return cls(root, _link_large_files(_link_crowded_folders(root, files)))
+        neighbours = []
+        for folder in list(root.parents)[:LEVELS_ABOVE]:
+            neighbours.append([Path(entry.path) for _, entry in walk(folder, lambda name: False)])
+        return cls(root, _link_large_files(_link_crowded_folders(root, files)), neighbours)
+
+    def with_data_of(self, other: "Originals") -> "Originals":
+        """A checkout of an earlier commit lacks the files that git ignores, and stands elsewhere."""
+        listed = git.listed_files(other.root, "--others", "--ignored", "--exclude-standard", "--directory")
+        ignored = {name.removesuffix("/") for name in listed}
+        files = dict(self.files)
+        for name, original in other.files.items():
+            if name in ignored or name.rpartition("/")[0] in ignored:
+                ignored.add(name)
+                files.setdefault(name, original)
+        return Originals(self.root, files, other.neighbours)
 
     @cached_property
     def spares(self) -> Path:
@@ -153,7 +169,9 @@ class _Reader:
             self._files[name] = Original(Kind.FILE, entry.path, stamp, tracked)
 
     def _add_folder(self, name: str, path: Path) -> None:
-        left_out = path in self._outputs or is_generated(path) or name.rpartition("/")[0] in self._tracked_only
+        left_out = (
+            path in self._outputs or is_generated(path) or name.rpartition("/")[0] in self._tracked_only
+        )
         if left_out and name not in self._tracked:
             return
         if left_out:

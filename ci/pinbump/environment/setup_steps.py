@@ -27,8 +27,13 @@ from pinbump.util.text import one_line
 
 EXPORTS_VARIABLE = "PINBUMP_ENV"
 _EXPORT = re.compile(r"([A-Za-z_]\w*)=(.*)")
-_WHERE_PIP_IS = (
-    "import sysconfig as s; print(s.get_config_var('WHEEL_PKG_DIR') or s.get_path('stdlib') + '/ensurepip/_bundled')"
+_WHERE_PIP_IS = """
+import sysconfig
+print(sysconfig.get_config_var("WHEEL_PKG_DIR") or sysconfig.get_path("stdlib") + "/ensurepip/_bundled")
+"""
+# As in `install`, the user's own settings do not choose packages.
+_CHOOSES_PACKAGES = re.compile(
+    r"(UV|PIP)_(\w*INDEX(_URL)?|FIND_LINKS|OVERRIDE|CONSTRAINT|TORCH_BACKEND|USER)"
 )
 
 
@@ -38,7 +43,7 @@ class Steps:
     environment: Environment
     uv: Uv
     scratch: Path
-    say: Callable[[str], None]
+    say: Callable[[str, str], None]  # what is being done, and a detail that changes often
 
     @property
     def _exports(self) -> Path:
@@ -67,7 +72,9 @@ class Steps:
             if found and "\0" not in line:
                 variables[found[1]] = found[2]
             elif line.strip():
-                raise SetupFailed(f"line {number} that `setup` wrote to ${EXPORTS_VARIABLE} is not NAME=value")
+                raise SetupFailed(
+                    f"line {number} that `setup` wrote to ${EXPORTS_VARIABLE} is not NAME=value"
+                )
         if "PYTHONPATH" in variables:  # a step that extends its own would pass on the stand-in for pip
             paths = variables["PYTHONPATH"].split(os.pathsep)
             variables["PYTHONPATH"] = os.pathsep.join(p for p in paths if not p.startswith(str(IN_CELL)))
@@ -75,13 +82,16 @@ class Steps:
 
     def _run(self, step: SetupStep, label: str, installing: dict[str, str]) -> None:
         variables = self.environment.variables(installing | self.exported())
+        for name in os.environ.keys() - installing.keys() - self.environment.cell_env.keys():
+            if _CHOOSES_PACKAGES.fullmatch(name):
+                del variables[name]
         variables[EXPORTS_VARIABLE] = str(self._exports)
         variables["PYTHONPATH"] = os.pathsep.join([variables["PYTHONPATH"], str(IN_CELL / "steps")])
         program, *arguments = step.command
         if not os.path.dirname(program):  # noqa: PTH120
             program = shutil.which(program, path=variables["PATH"]) or program
         shown = one_line(self.uv.log.redact(shlex.join(step.command)), 80)
-        self.say(f"{label}: {shown}")
+        self.say(f"{label}: {shown}", "")
         started = time.monotonic()
         finished = process.run(
             [program, *arguments],
@@ -91,7 +101,9 @@ class Steps:
             timeout=step.timeout,
             stalled=partial(self._show_last_line, label),
         )
-        self.uv.log.write(f"# {label} ended with status {finished.status} after {time.monotonic() - started:.0f} s")
+        self.uv.log.write(
+            f"# {label} ended with status {finished.status} after {time.monotonic() - started:.0f} s"
+        )
         if not finished.ok:
             raise step_failure(shown, finished, step.timeout)
         self.exported()  # a bad line is this step's fault
@@ -101,7 +113,7 @@ class Steps:
         with self.uv.log.path.open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 1000))
             last = log.read().decode("utf-8", "replace").strip().splitlines()[-1:]
-        self.say(f"{label}: {one_line(''.join(last), 80)}")
+        self.say(f"{label}:", one_line("".join(last), 80) or "...")
         return False
 
     def _add_pip(self) -> None:

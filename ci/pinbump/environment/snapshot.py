@@ -2,16 +2,18 @@
 
 import re
 import threading
+from collections.abc import Collection
 from pathlib import Path
 
 from pinbump.environment.checkout import code_folders, copied_folders, roots_of
+from pinbump.environment.copies import Copy
 from pinbump.environment.git_files import is_gits
 from pinbump.environment.lock import relative_path
 from pinbump.environment.originals import Kind, Originals
 from pinbump.model.results import RUN_FILE, Revision
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, Snapshot, fingerprint
-from pinbump.util import git
+from pinbump.util import git, storage
 from pinbump.util.storage import short_hash
 from pinbump.util.text import matches
 from pinbump.util.walk import REPORTS, holds_reports, source_files
@@ -36,6 +38,15 @@ def revision_of(folder: Path, merge_base: str = "") -> Revision:
         if name not in tracked and _SOURCE.search(name) and (folder / name).is_file():
             edits += [name, (folder / name).read_text("latin-1")]
     return Revision(commit, short_hash("\0".join(edits)) if any(edits) else "", merge_base)
+
+
+def copy_of(root: Path, home: Path, outputs: Collection[Path] = ()) -> Path:
+    """Make a copy under `home` equal to `root`, whatever was done to it since, and say where it is."""
+    originals = Originals.read(root.resolve(), outputs)
+    originals.keep_spares()
+    copy = Copy(originals.root, home)
+    copy.update(originals, lambda path: path, for_a_build=False)
+    return copy.path
 
 
 class ProjectFiles:
@@ -96,6 +107,10 @@ class ProjectFiles:
             outputs.append(project / REPORTS)
         originals = Originals.read(root, outputs)
         with self._reading:
+            is_earlier_commit = root.is_relative_to((storage.cache_folder() / "checkouts").resolve())
+            if is_earlier_commit and not project.is_relative_to(root):
+                (own,) = roots_of(project, [project])
+                originals = originals.with_data_of(self._first.get(own) or self._read(own))
             self._first.setdefault(root, originals)
         return originals
 

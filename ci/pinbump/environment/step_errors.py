@@ -10,7 +10,7 @@ from pinbump.util.text import one_line
 
 # The first of these is the cause. Later ones often follow from it.
 _BUILD_ERROR = re.compile(
-    r"(?m)^[ \t│]*(\S[^\n]{0,500}?(?::\d+|\(\d+(?:,\d+)?\)) ?: (?:fatal )?error\b[^\n]*"  # gcc, clang, nvcc, MSVC
+    r"(?m)^[ \t│]*(\S[^\n]{0,500}?(?::\d+|\(\d+(?:,\d+)?\)) ?: (?:fatal )?error\b[^\n]*"
     r"|[^\n]{0,500}\b(?:undefined reference to|error LNK\d+)[^\n]*"
     r"|CMake Error[^\n]*(?:\n {2,}\S[^\n]*){0,3})"
 )
@@ -21,7 +21,9 @@ def step_failure(command: str, finished: Finished, timeout: float) -> SetupFaile
     """Only the project's own fault can be a regression: not the network's, the disk's or the clock's."""
     doing = f"the `setup` step `{command}`"
     if finished.timed_out:
-        return SetupFailed(f"{doing} timed out after {timeout:g} s. Give it a longer `timeout`", finished.tail)
+        return SetupFailed(
+            f"{doing} timed out after {timeout:g} s. Give it a longer `timeout`", finished.tail
+        )
     crash = crash_of(finished.status)
     if crash:
         return SetupFailed(f"{doing} failed: {crash}", finished.tail, in_project=not crash.from_outside)

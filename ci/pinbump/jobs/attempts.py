@@ -50,6 +50,7 @@ def _own_folders(job: JobSpec, environment: Environment) -> Iterator[Environment
         temporary = folder / "tmp"
         temporary.mkdir()
         if job.suite.kind == "builtin":
+            environment = _without_spaces(environment, folder)
             _lend_headers(temporary, environment)
         variables = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary)) | {
             "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
@@ -59,6 +60,19 @@ def _own_folders(job: JobSpec, environment: Environment) -> Iterator[Environment
         yield replace(environment, cell_env={**variables, **environment.cell_env})
     finally:
         storage.remove(folder)
+
+
+def _without_spaces(environment: Environment, scratch: Path) -> Environment:
+    """Inductor splits torch's own path at any space when it calls the compiler, so go there by a link."""
+    if " " not in str(environment.folder):
+        return environment
+    alias = storage.alias_of(environment.folder)  # always the same, for the sake of bytecode and headers
+    with contextlib.suppress(FileExistsError):
+        storage.link(alias, environment.folder)
+    if alias.lstat().st_uid != scratch.stat().st_uid or alias.resolve() != environment.folder.resolve():
+        alias = scratch / "cell"  # someone else has taken that name
+        storage.link(alias, environment.folder)
+    return replace(environment, folder=alias)
 
 
 def _lend_headers(temporary: Path, environment: Environment) -> None:

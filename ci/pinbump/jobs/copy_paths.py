@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 from pinbump.environment.checkout import Checkout
 from pinbump.environment.lock import relative_path
+from pinbump.environment.originals import LEVELS_ABOVE
 from pinbump.model.results import JobResult
 from pinbump.model.specs import JobSpec
 
@@ -27,7 +28,7 @@ class CopyPaths:
             return
         for copy in checkout.copies:
             folders = {copy.path: copy.original}
-            folders |= dict(zip(list(copy.path.parents)[:2], copy.original.parents, strict=False))
+            folders |= dict(zip(list(copy.path.parents)[:LEVELS_ABOVE], copy.original.parents, strict=False))
             if checkout.project.is_relative_to(copy.original):
                 folders[checkout.workdir] = checkout.project
             for copied, original in folders.items():
@@ -50,7 +51,9 @@ class CopyPaths:
             return value
         if isinstance(value, JobResult):  # most tests name no path, and are passed over quickly
             tests = tuple(self._rewritten(t) if "copy" in repr(t) else t for t in value.tests)
-            return cast(T, dataclasses.replace(self._rewritten(dataclasses.replace(value, tests=())), tests=tests))
+            return cast(
+                T, dataclasses.replace(self._rewritten(dataclasses.replace(value, tests=())), tests=tests)
+            )
         return cast(T, self._rewritten(value))
 
     def _rewritten(self, value: Any, is_id: bool = False) -> Any:

@@ -1,10 +1,8 @@
 """Running a job of any kind."""
 
-import contextlib
 import os
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from pinbump.environment.built import Environment
@@ -57,11 +55,10 @@ def run_job(
         result = JobResult(suite.name, State.DESELECTED)
     elif lacks_compiler(suite, environment.cell_env):
         result = JobResult(suite.name, State.SETUP_FAILED, fault=Fault.said(NO_COMPILER))
+    elif suite.kind == "command":
+        result = run_command(suite, environment, log)
     else:
-        if suite.kind == "command":
-            result = run_command(suite, environment, log)
-        else:
-            result = run_pytest(job, environment, log, say)
+        result = run_pytest(job, environment, log, say)
     result = unless_disk_was_full(result, environment)
     return replace(result, seconds=max(0.01, round(time.monotonic() - started, 2)))
 

@@ -6,7 +6,8 @@ from typing import ClassVar
 
 from pinbump.model import migrations
 from pinbump.model.cells import Cell, check_name
-from pinbump.model.outcomes import RUNNER_TYPE, Failure, FailureKind, TestResult
+from pinbump.model.explanation import Explanation
+from pinbump.model.outcomes import RUNNER_TYPE, Failure, FailureKind, TestKey, TestResult
 from pinbump.model.settings import Policy
 from pinbump.model.specs import Selection
 from pinbump.util.crashes import Crash
@@ -29,6 +30,7 @@ class State(str, Enum):
     SETUP_FAILED = "setup_failed"
     TIMED_OUT = "timed_out"
     CRASHED = "crashed"
+    STOPPED_EARLY = "stopped_early"  # a command, at a failure
 
     @property
     def words(self) -> str:
@@ -80,7 +82,11 @@ class JobResult:
     reused_from: str = ""  # when it really ran, if that was in an earlier run
     unconfirmed: bool = False  # a candidate's job, until its reruns and the check of a reused baseline
     proves_nothing: str = ""  # why its passing tests do not count, where the runner can tell
+    not_run: tuple[TestKey, ...] = ()  # collected, and left out by the selection's `unless`
+    split: str = ""  # of a shard: a digest of which shard has each of the suite's tests
     selection: Selection = field(default_factory=Selection)
+    notes: tuple[str, ...] = ()  # for the report; they do not change the verdict
+    explanations: dict[str, Explanation] = field(default_factory=dict)  # by the digest of a failure
 
     def __post_init__(self) -> None:
         check_name(self.suite)
@@ -91,6 +97,7 @@ class Revision:
     commit: str = ""
     uncommitted: str = ""  # a digest of the edits and untracked source files, if there are any
     merge_base: str = ""
+    synced: str = ""  # a digest of what a bump's `sync` commands changed for its candidates
 
 
 @dataclass(frozen=True)
@@ -111,6 +118,7 @@ class Run:
     matrix_file: str = "matrix.yaml"
     profile: str = ""
     notes: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()  # those of `suites` that are checks
 
     def __post_init__(self) -> None:
         baselines = {cell.id for cell in self.cells if cell.role == "baseline"}

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from pinbump.checks.runner import run_check
 from pinbump.environment.build import Builder, cell_folder, claim, torch_stamp
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.environment.failure import SetupFailed
@@ -112,10 +113,16 @@ class LocalMachine:
         label = f"{job.cell.cell.id}: {name}"
         doing = partial(self._progress.doing, label, "confirming" if job.is_rerun else "running")
         log = self._log(job.cell, f"{name}.reruns" if job.is_rerun else name)
+
+        def run(job: JobSpec, prepared: Environment) -> JobResult:
+            if job.suite.kind == "check":
+                return run_check(job, prepared, log)
+            return run_job(job, prepared, log, lambda done: doing(detail=done))
+
         stamp = torch_stamp(environment)
         doing()
         try:
-            result = run_attempt(job, environment, partial(run_job, log=log, say=lambda done: doing(detail=done)))
+            result = run_attempt(job, environment, run)
         finally:
             self._progress.finished(label)
         if torch_stamp(environment) != stamp:
@@ -135,7 +142,9 @@ class LocalMachine:
         def warn(warning: str) -> None:
             self._progress.say(f"warning: {spec.cell.id}: {warning}")
 
-        doing = partial(self._progress.doing, spec.cell.id)
+        def doing(what: str, detail: str = "") -> None:
+            self._progress.doing(spec.cell.id, what, detail=detail)
+
         return Builder(spec, self.reader, self._log(spec, "setup"), self._files, doing, warn)
 
     def _log(self, spec: CellSpec, name: str) -> Log:

@@ -47,6 +47,7 @@ class Scope:
     fresh: bool = False
     # With --from, each cell's lock, and nothing is resolved.
     locks: dict[str, Lock | None] = field(default_factory=dict)
+    staged: Path | None = None  # the project's folder in a copy that has a bump's edits, for the candidates
 
     @property
     def cells(self) -> list[Cell]:
@@ -62,19 +63,31 @@ class Scope:
         """Whose code, install steps and suites the cell runs."""
         if self.base and cell.role == "baseline":
             return replace(self.base.matrix, cell_env=self.matrix.cell_env)
+        if self.staged and cell.role == "candidate":
+            return replace(self.matrix, path=self.staged / self.matrix.path.name)
         return self.matrix
 
     def spec(self, cell: Cell) -> CellSpec:
         matrix = self.matrix_of(cell)
         needs = packages_for(matrix.suites)
         return CellSpec(
-            cell, matrix.project, matrix.cell_env[cell.id], matrix.install, needs, matrix.checkout, setup=matrix.setup
+            cell,
+            matrix.project,
+            matrix.cell_env[cell.id],
+            matrix.install,
+            needs,
+            matrix.checkout,
+            setup=matrix.setup,
         )
 
     def job(self, cell: Cell, name: str) -> JobSpec | None:
         """None if the suite is not selected, or if the cell runs a merge base that lacks it."""
         matrix = self.matrix_of(cell)
         builtin = BuiltinSettings(matrix.tier, matrix.models, matrix.shims, matrix.installs_executorch)
+        for check in self.matrix.checks:
+            if check.name == name and name in self.selections:
+                change = None if matrix is self.matrix else self.matrix.project
+                return JobSpec(self.spec(cell), check, change=change)
         for suite in (COMPANIONS_SUITE, *matrix.suites):
             if suite.name == name and name in self.selections:
                 return JobSpec(self.spec(cell), suite, self.selections[name], builtin=builtin)
@@ -113,7 +126,8 @@ def load_scope(request: Request) -> Scope:
 
 
 def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scope:
-    names = tuple(suite.name for suite in matrix.suites)
+    checks = tuple(check.name for check in matrix.checks)
+    names = (*checks, *(suite.name for suite in matrix.suites))
     for name in request.suites:
         if name not in names:
             raise InputError(f"{request.matrix} has no suite `{name}`. {suggest(name, names)}")
@@ -126,6 +140,7 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
         started=now(),
         cells=matrix.cells,
         suites=names,
+        checks=checks,
         deselected_cells=tuple(cell.id for cell in matrix.cells if cell.id not in selected),
         filters=(*filters, *([f"-k {shlex.quote(request.keyword)}"] if request.keyword else [])),
         narrowed=bool(request.keyword),
@@ -136,7 +151,8 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
         profile=matrix.profile,
         notes=(*(base.notes if base else ()), *where_tests_run(matrix)),
     )
-    selections = dict.fromkeys(request.suites or names, Selection(request.keyword))
+    unnamed = [name for name in names if not request.keyword or name not in checks]
+    selections = dict.fromkeys(request.suites or unnamed, Selection(request.keyword))
     if not request.suites:
         selections = {COMPANIONS_JOB: Selection(), **selections}
     return Scope(matrix, run, selections, base, request.fresh or bool(request.from_run))

@@ -7,6 +7,7 @@ import os
 import shutil
 import stat
 import sys
+import tempfile
 import uuid
 from functools import cache
 from pathlib import Path
@@ -34,6 +35,11 @@ class NewerFormat(UnreadableFile):
 def cache_folder() -> Path:
     given = os.environ.get("PINBUMP_CACHE_DIR")
     return Path(given).absolute() if given else platformdirs.user_cache_path("pinbump")
+
+
+def alias_of(folder: Path) -> Path:
+    """Where a link to a folder stands, for tools that cannot take the folder's own path."""
+    return Path(tempfile.gettempdir(), f"pinbump-link-{short_hash(str(folder))}")
 
 
 def short_hash(text: str) -> str:
