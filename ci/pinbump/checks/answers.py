@@ -9,7 +9,6 @@ from typing import Any
 
 from pinbump.environment.audit import metadata_folders
 from pinbump.environment.built import IN_CELL, Environment
-from pinbump.environment.bytecode import prepare_bytecode
 from pinbump.environment.probe import IMPORT_TIME_LIMIT
 from pinbump.jobs.command_job import failure_of
 from pinbump.model.outcomes import Failure, FailureKind
@@ -51,7 +50,6 @@ def ask(questions: Questions, environment: Environment, project: Path, log: proc
         log.write("# this torch has answered for the same names before")
         return answers
 
-    prepare_bytecode(environment.venv)
     answered: dict[str, dict[str, Any]] = {}
     for crashes in range(_MOST_CRASHES):
         rest = {name: forms for name, forms in questions.items() if name not in answered}

@@ -82,7 +82,8 @@ class Copy:
 
     def end_build(self, built_for: str) -> None:
         """What the copy holds now is what every job starts from."""
-        items, made = {}, {}
+        items: dict[str, _Item] = {}
+        made: dict[str, int] = {}
         for name, entry in walk(self._home, lambda name: name in items and items[name].kind == Kind.FOLDER):
             known, stamp = self._items.get(name), _stamp(entry.path)
             if known and known.stamp == stamp:

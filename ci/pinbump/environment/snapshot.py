@@ -63,7 +63,7 @@ class ProjectFiles:
         project = matrix.project.resolve()
         named = [(project / path).resolve() for path in (*matrix.models, *matrix.shims)]
         written = [(project / suite.junit).as_posix() for suite in matrix.suites if suite.junit]
-        files = {}
+        files: dict[str, list[int]] = {}
         for root in roots_of(project, code_folders(matrix)):
             files |= self._stamps(self._read(root), project)
             named = [path for path in named if not path.is_relative_to(root)]
@@ -92,7 +92,7 @@ class ProjectFiles:
     def build_inputs(self, spec: CellSpec) -> str:
         """Changes when any file does that the cell's build could read."""
         project = spec.project.resolve()
-        stamps = {}
+        stamps: dict[str, list[int]] = {}
         for root in roots_of(project, copied_folders(spec)):
             stamps |= self._stamps(self.originals(root), project)
         stamps.pop(self._matrix.path.name, None)
