@@ -38,6 +38,7 @@ def project(index, tmp_path, tmp_path_factory, monkeypatch):
     with contextlib.suppress(OSError):
         (cache / "bytecode").symlink_to(bytecode, target_is_directory=True)
     variables = {
+        "OUTSIDE": tmp_path,  # where a suite can leave a note that outlives its job
         "PINBUMP_CACHE_DIR": cache,
         "PINBUMP_DEVICES": "",
         "UV_CACHE_DIR": tmp_path / "uv cache",

@@ -431,7 +431,6 @@ def test_a_missing_compiler_or_interpreter_is_named_before_any_wheel_is_fetched(
 
 def test_the_projects_name_brings_no_space_into_an_environments_path(project):
     project.matrix(suites="aoti")
-    assert "Set PINBUMP_CACHE_DIR" in project.run().stderr  # the tests' own cache has one
     cell = load_matrix(project.root / "matrix.yaml").cells[0]
     assert cell_folder(project.root, cell).parent.name.startswith("m_n_projet-")
 

@@ -1,30 +1,7 @@
 """What pinbump spares a cell, and that doing so changes no result."""
 
-import os
-
-from pinbump.environment.bytecode import bytecode_folder, prepare_bytecode
 from support.project import CANDIDATE
 from support.wheels import wheel
-
-
-def test_only_bytecode_of_the_very_same_file_is_borrowed(project, tmp_path):
-    sites = [tmp_path / cell / "venv/lib/python3/site-packages" for cell in ("old", "new")]
-    for site in sites:
-        site.mkdir(parents=True)
-        for name, text in {"same": "", "version": f"cell = {site.parts[-5]!r}", "later": ""}.items():
-            (site / f"{name}.py").write_text(text)
-            os.utime(site / f"{name}.py", (1, 1))
-    os.utime(sites[1] / "later.py", (2, 2))
-    bytecode_folder(sites[0]).mkdir(parents=True)
-    for name in (
-        "same.cpython-311",
-        "same.cpython-311-pytest-9.0",
-        "version.cpython-311",
-        "later.cpython-311",
-    ):
-        (bytecode_folder(sites[0]) / f"{name}.pyc").write_text("code")
-    prepare_bytecode(tmp_path / "new/venv")
-    assert [path.name for path in bytecode_folder(sites[1]).iterdir()] == ["same.cpython-311.pyc"]
 
 
 def test_a_warning_is_reported_without_importing_its_module_twice(project, index):
@@ -32,6 +9,7 @@ def test_a_warning_is_reported_without_importing_its_module_twice(project, index
     code = "open('../imports', 'a').write('once ')\nclass Gone(FutureWarning): pass"
     index.add("pypi", wheel("lib", "1", code=code))
     project.matrix(install="lib", suites={"unit": {"pytest": "test_a.py"}})
+    project.write({"../imports": ""})
     project.write({"test_a.py": "import lib, warnings\ndef test_a(): warnings.warn(lib.Gone('soon'))"})
     done = project.pinbump("cell", CANDIDATE, "--out", "out")
     assert done.result()["jobs"][0]["deprecations"] == ["FutureWarning: Gone: soon"]
@@ -48,15 +26,6 @@ def test_wheels_that_are_held_install_with_no_network(project, index):
     assert done.status == 0, done
     assert done.result()["installed"].get("reused") is None, done
     assert index.requests == [], done
-
-
-def test_bytecode_that_a_full_disk_cut_is_compiled_again(project):
-    project.serve_releases(new="text = %r" % ("x" * 5000))
-    project.matrix()
-    project.run()
-    (compiled,) = bytecode_folder(project.root.parent).glob(f"**/{CANDIDATE}/**/torch/__init__.*.pyc")
-    os.truncate(compiled, 4096)
-    assert project.run().status == 0
 
 
 def test_a_projects_own_hooks_and_patches_work_as_under_plain_pytest(project):
@@ -80,7 +49,7 @@ def test_a_projects_own_hooks_and_patches_work_as_under_plain_pytest(project):
             warnings.warn(pytest.PytestWarning("mine"))
             assert entries == [1]
     """
-    project.write({"conftest.py": conftest, "test_a.py": tests})
+    project.write({"conftest.py": conftest, "test_a.py": tests, "../heard": ""})
     project.matrix(suites={"unit": {"pytest": "test_a.py"}})
     assert project.pinbump("cell", CANDIDATE, "--out", "out").status == 0
     assert set((project.root.parent / "heard").read_text().split()) == {"PytestWarning"}

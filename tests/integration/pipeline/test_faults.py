@@ -53,7 +53,8 @@ def test_a_kill_also_ends_a_child_that_left_its_process_group(project):
     code = """
         import os, subprocess, time
         child = subprocess.Popen(["sleep", "600"], start_new_session=True)
-        time.sleep(3); open("../pid.tmp", "w").write(str(child.pid)); os.rename("../pid.tmp", "../pid")
+        os.chdir(os.environ["OUTSIDE"])
+        time.sleep(3); open("pid.tmp", "w").write(str(child.pid)); os.rename("pid.tmp", "pid")
         child.wait()
     """
     project.matrix(suites={"daemon": script(code)})
@@ -138,7 +139,8 @@ def test_runs_that_meet_share_the_caches_and_clean_spares_them(regressing, tmp_p
 
 def test_a_second_run_may_not_write_to_the_same_folder(project):
     project.serve_releases()
-    wait = "import os, time\nopen('../started', 'w')\nwhile not os.path.exists('../go'): time.sleep(0.05)"
+    wait = "import os, time\nos.chdir(os.environ['OUTSIDE'])\nopen('started', 'w')\n"
+    wait += "while not os.path.exists('go'): time.sleep(0.05)"
     project.matrix(suites={"wait": script(wait)})
     with start_pinbump("run", "--out", "out") as first:
         wait_until(Path("../started").exists, first)

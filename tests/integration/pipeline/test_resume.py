@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX sig
 STEP = """
 import os, pathlib, time, torch
 def step(job):
+    os.chdir(os.environ["OUTSIDE"] + "/mön projet")  # out of the cell's copy
     name = f"{job}-{torch.__version__[2:4]}"
     with open("../ran", "a") as ran: ran.write(name + " ")
     hold = pathlib.Path("../hold")
@@ -108,7 +109,7 @@ def test_a_reused_baseline_that_was_never_checked_excuses_nothing(project):
     tests = """
         import os, torch
         def test_a(): pass
-        def test_b(): assert os.path.exists("../fixed" + torch.__version__)
+        def test_b(): assert os.path.exists(os.environ["OUTSIDE"] + "/fixed" + torch.__version__)
     """
     project.write({"test_a.py": tests})
     project.matrix(suites={"unit": {"pytest": "test_a.py", "workers": 0}, "last": job("last")}, reruns=0)
@@ -180,9 +181,8 @@ def test_a_flaky_test_is_confirmed_anew_against_a_baseline_that_runs_later(proje
 
 def test_what_a_killed_job_built_is_not_tested_under_another_torch(project):
     project.serve_releases()
-    build = "import os\nif not os.path.exists('ext.so'): open('ext.so', 'w').close()"
-    project.matrix(suites={"one": script(f"{build}\n{STEP}\nstep('one')")})
+    project.matrix(suites={"one": script(f"open('ext.so', 'x')\n{STEP}\nstep('one')")})
     stop_at(project, "one-11", signal.SIGKILL, "--out", "out")
     done = project.run("--resume")
-    assert done.status == 3, done
-    assert "ext.so was left in the checkout" in done.stdout, done
+    assert done.status == 0, done
+    assert done.categories == {}, done

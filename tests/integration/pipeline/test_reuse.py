@@ -26,6 +26,7 @@ def test_an_unchanged_baseline_is_not_run_again_for_a_new_candidate(project, ind
     keys = {
         "suites": {"smoke": script("import torch; open('../runs', 'a').write(torch.__version__[2:4] + ' ')")}
     }
+    project.write({"../runs": ""})
     project.matrix(**keys)
     assert reused(project.run()) == []
     project.matrix(**keys, candidates="latest")
@@ -69,6 +70,8 @@ CHANGES = {
     "an incidental variable": lambda project, patch: patch.setenv("SHLVL", "9"),
     "a tracked file": lambda project, patch: project.write({"code.py": "edited"}),
     "a new file": lambda project, patch: project.write({"conftest.py": ""}),
+    "ignored data": lambda project, patch: project.write({"out-of-git/case.json": "{}"}),
+    "a linked folder": lambda project, patch: project.write({"../linked/test_b.py": ""}),
     "a removed file": lambda project, patch: (project.root / "code.py").unlink(),
     "the suite": lambda project, patch: project.matrix(suites={"smoke": script("pass")}),
     "the tier": lambda project, patch: project.matrix(tier="full"),
@@ -85,7 +88,8 @@ CHANGES = {
 def test_every_part_of_the_key(project, monkeypatch, tmp_path, change):
     (compiler := tmp_path / ("c++.exe" if sys.platform == "win32" else "c++")).touch(0o755)
     monkeypatch.setenv("CXX", str(compiler))
-    project.write({"code.py": ""})
+    project.write({"code.py": "", "../linked/test_a.py": ""})
+    (project.root / "linked").symlink_to("../linked")
     project.matrix()
     project.commit()
 
