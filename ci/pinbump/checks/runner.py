@@ -12,8 +12,8 @@ from pinbump.checks.answers import Unanswered, ask
 from pinbump.checks.headers import judge_headers
 from pinbump.checks.packages import installed_packages
 from pinbump.checks.sources import PROJECT, scanner_for
-from pinbump.environment.build import cell_folder
 from pinbump.environment.built import Environment
+from pinbump.environment.places import cell_folder
 from pinbump.jobs.runners import companions_of
 from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.specs import JobSpec

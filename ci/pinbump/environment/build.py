@@ -1,7 +1,6 @@
 """Building a cell's environment, or reusing it while its lock is unchanged."""
 
 import contextlib
-import re
 import shutil
 import tempfile
 import threading
@@ -14,17 +13,18 @@ from packaging.version import Version
 
 from pinbump.environment.audit import Audit, metadata_folders
 from pinbump.environment.built import Environment, python_of
-from pinbump.environment.bytecode import forget_all_if_disk_is_full, forget_cell, forget_packages
+from pinbump.environment.bytecode import bytecode_folder, forget_all_if_disk_is_full, forget_packages
 from pinbump.environment.checkout import Checkout
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.installing import NIGHTLY_CACHE, Installer
 from pinbump.environment.lock import Lock, downloads_of, is_prebuilt, sha256_of
 from pinbump.environment.locking import Locker
+from pinbump.environment.places import cell_folder, copies_folder, is_too_deep
 from pinbump.environment.probe import probe
 from pinbump.environment.setup_steps import Steps
 from pinbump.environment.snapshot import ProjectFiles
 from pinbump.environment.uv import Uv
-from pinbump.model.cells import Cell, Companion
+from pinbump.model.cells import Companion
 from pinbump.model.results import Installed
 from pinbump.model.specs import CellSpec, fingerprint
 from pinbump.util import storage
@@ -52,11 +52,6 @@ class _State:
     torch: str
     settings: str
     contents: str
-
-
-def cell_folder(project: Path, cell: Cell) -> Path:
-    name = re.sub(r"[^\w.-]", "_", project.name[:30], flags=re.ASCII)  # Inductor splits paths at spaces
-    return storage.cache_folder() / "envs" / f"{name}-{storage.short_hash(str(project))}" / cell.id
 
 
 def lock_of(folder: Path) -> filelock.BaseFileLock:
@@ -108,7 +103,7 @@ class Builder:
         self.folder = cell_folder(self.spec.project, self.cell)
         self._venv, self._build_folder = self.folder / "venv", self.folder / "build"
         self._env = self.spec.env
-        self.checkout = Checkout.for_cell(self.spec, self.folder)
+        self.checkout = Checkout.for_cell(self.spec, copies_folder(self.folder))
 
     def lock(
         self, wheels: tuple[Wheel, ...], preferred: Mapping[str, str], platform: Collection[str] = ()
@@ -181,7 +176,8 @@ class Builder:
     def _builds_in_place(self, lock: Lock) -> bool:
         """Nothing tracks a project that is installed from the user's own folder, so it is always rebuilt."""
         folders = [entry.directory.path for entry in lock.rest if entry.directory]
-        return any(not self.checkout.locate(folder).is_relative_to(self.folder) for folder in folders)
+        copies = copies_folder(self.folder)
+        return any(not self.checkout.locate(folder).is_relative_to(copies) for folder in folders)
 
     def _inspect(self, environment: Environment, scratch: Path, *, reused: bool) -> Installed:
         self.say("probing torch", "")
@@ -241,10 +237,13 @@ class Builder:
         """Nothing that was built against another lock survives. The copies keep only the user's files."""
         (self.folder / STATE_FILE).unlink(missing_ok=True)
         self._warn_of_disk(lock)
+        if is_too_deep(self.folder):
+            self.warn("torch's headers will pass Windows' 260 characters. Set a short PINBUMP_CACHE_DIR")
+        for path in (self.folder, storage.alias_of(self.folder)):
+            storage.remove(bytecode_folder(path))
         for old in self.folder.glob("*"):
-            if old.name != NIGHTLY_CACHE and not old.name.startswith("copy"):
+            if old.name != NIGHTLY_CACHE:
                 storage.remove(old)
-        forget_cell(self.folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.checkout.update(self.files.originals, keep_build=False)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from pinbump.environment.bytecode import bytecode_folder
 from pinbump.environment.checkout import Checkout
 from pinbump.environment.lock import Lock
+from pinbump.environment.places import copies_folder
 from pinbump.model.cells import Cell
 from pinbump.model.results import Installed
 from pinbump.util import git
@@ -73,7 +74,9 @@ class Environment:
     def _aimed_at_the_copy(self, env: dict[str, str], checkout: Checkout) -> dict[str, str]:
         env = {name: value for name, value in env.items() if name not in git.LOCATION_VARIABLES}
         env["PWD"] = str(self.workdir)  # a Makefile reads it
-        env["GIT_CEILING_DIRECTORIES"] = str(self.folder)  # the cache may lie in a repository
+        env["GIT_CEILING_DIRECTORIES"] = str(
+            copies_folder(self.folder).parent
+        )  # the cache may lie in a repository
         paths = []
         for path in filter(None, env.get("PYTHONPATH", "").split(os.pathsep)):
             paths.append(str(checkout.locate(path)) if Path(path).is_absolute() else path)

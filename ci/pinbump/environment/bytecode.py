@@ -27,11 +27,6 @@ def forget_bytecode(source: Path) -> None:
         storage.remove(bytecode_folder(source))
 
 
-def forget_cell(folder: Path) -> None:
-    for path in (folder, storage.alias_of(folder)):
-        storage.remove(bytecode_folder(path))
-
-
 def forget_packages(metadata_folders: Collection[Path]) -> None:
     for folder in metadata_folders:
         for file in metadata.PathDistribution(folder).files or ():

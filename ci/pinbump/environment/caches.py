@@ -10,8 +10,8 @@ from pathlib import Path
 
 import filelock
 
-from pinbump.environment.build import STATE_FILE, cell_folder, lock_of
-from pinbump.environment.bytecode import bytecode_folder, forget_cell
+from pinbump.environment.build import STATE_FILE, lock_of
+from pinbump.environment.places import cell_folder, folders_of_cell, remove_cell
 from pinbump.model.settings import Matrix
 from pinbump.util import storage
 
@@ -37,7 +37,7 @@ class Item:
         """The bytes that removing it frees: files that uv's own cache also links to are left out."""
         links: dict[int, int] = {}
         size = 0
-        for top in (self.path, bytecode_folder(self.path)):
+        for top in filter(lambda top: not top.is_symlink(), folders_of_cell(self.path)):
             for folder, _, names in os.walk(top):
                 for name in names:
                     with contextlib.suppress(OSError):
@@ -82,18 +82,14 @@ def remove(item: Item, everything: Sequence[Item] = ()) -> bool:
         # Their marks go first, so that what a kill leaves is not taken for whole.
         for mark in (STATE_FILE, ".whole"):
             (item.path / mark).unlink(missing_ok=True)
-        storage.remove(item.path)
-        forget_cell(item.path)
+        remove_cell(item.path)
     return True
 
 
 def drop_old_nightlies(matrix: Matrix) -> None:
     """A dated nightly gets an environment of its own, and is soon of no use."""
-    for path in _environments(cell_folder(matrix.project, matrix.cells[0]).parent):
+    wanted = [cell_folder(matrix.project, cell) for cell in matrix.cells]
+    for path in _environments(wanted[0].parent):
         item = Item("environment", path)
-        if (
-            re.search(r"\.dev\d{8}-", path.name)
-            and path.name not in matrix.cell_env
-            and item.days_unused > NIGHTLY_DAYS
-        ):
+        if re.search(r"\.dev\d{8}-", path.name) and path not in wanted and item.days_unused > NIGHTLY_DAYS:
             remove(item)

@@ -93,12 +93,11 @@ class Checkout:
     compiles: bool = False  # so the user's own build products stay out of the copies
 
     @classmethod
-    def for_cell(cls, spec: CellSpec, cell_folder: Path) -> "Checkout":
+    def for_cell(cls, spec: CellSpec, home: Path) -> "Checkout":
         project = spec.project.resolve()
         copies = []
-        for root in roots_of(project, copied_folders(spec)):
-            name = "copy" if project.is_relative_to(root) else f"copy-{storage.short_hash(str(root))[:6]}"
-            copies.append(Copy(root, cell_folder / name))
+        for number, root in enumerate(roots_of(project, copied_folders(spec))):
+            copies.append(Copy(root, home / str(number)))
         return cls(project, tuple(copies), bool(spec.setup or builds_against_torch(spec.install, project)))
 
     @property

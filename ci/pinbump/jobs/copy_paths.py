@@ -50,7 +50,7 @@ class CopyPaths:
         if not self._places:
             return value
         if isinstance(value, JobResult):  # most tests name no path, and are passed over quickly
-            tests = tuple(self._rewritten(t) if "copy" in repr(t) else t for t in value.tests)
+            tests = tuple(self._rewritten(t) if "copies" in repr(t) else t for t in value.tests)
             return cast(
                 T, dataclasses.replace(self._rewritten(dataclasses.replace(value, tests=())), tests=tests)
             )

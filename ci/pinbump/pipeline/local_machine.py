@@ -14,10 +14,11 @@ from pathlib import Path
 import psutil
 
 from pinbump.checks.runner import run_check
-from pinbump.environment.build import Builder, cell_folder, claim, torch_stamp
+from pinbump.environment.build import Builder, claim, torch_stamp
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
+from pinbump.environment.places import cell_folder
 from pinbump.environment.snapshot import ProjectFiles
 from pinbump.environment.uv import Uv
 from pinbump.jobs.attempts import run_attempt

@@ -34,7 +34,9 @@ class NewerFormat(UnreadableFile):
 
 def cache_folder() -> Path:
     given = os.environ.get("PINBUMP_CACHE_DIR")
-    return Path(given).absolute() if given else platformdirs.user_cache_path("pinbump")
+    if given:
+        return Path(given).absolute()
+    return platformdirs.user_cache_path("pinbump", appauthor=False, opinion=False)  # short, on Windows
 
 
 def alias_of(folder: Path) -> Path:

@@ -10,7 +10,7 @@ import pytest
 import tomli
 from packaging.pylock import Pylock
 
-from pinbump.environment.build import cell_folder
+from pinbump.environment.places import cell_folder
 from pinbump.matrix.load import load_matrix
 from support.index import Index, cut, stall, status
 from support.project import BASELINE, CANDIDATE, script

@@ -154,7 +154,7 @@ def test_resume_refuses_to_mix_results_of_different_things(project, in_git):
 def test_what_the_run_itself_wrote_does_not_stop_a_resume(project):
     project.serve_releases()
     writes = script("for name in ('generated.py', 'log.txt'): open(name, 'a').write('#')")
-    project.matrix(suites={"writes": writes, "last": job("last")})
+    project.matrix(suites={"writes": writes, "last": job("last")}, checkout="shared")
     project.write({"log.txt": ""})
     stop_at(project, "last-12", signal.SIGTERM, "--out", "out")
     project.write({"log.txt": "and more"})
