@@ -13,7 +13,7 @@ from pinbump.bump.evidence import Evidence
 from pinbump.bump.preparing import PreparedBump, Preparer
 from pinbump.bump.proposal import Proposal, Proposer, read_moves
 from pinbump.bump.remaining import Remaining
-from pinbump.bump.stage import open_stage
+from pinbump.bump.stage import open_stage, stage_folder
 from pinbump.bump.starting_point import StartingPoint, read_starting_point
 from pinbump.model.triage import Verdict
 from pinbump.pins import plan_edits
@@ -131,8 +131,7 @@ class _Bump:
 
     def _log(self) -> Log:
         """Without --out it goes to the cache, since a refusal leaves nothing in the project."""
-        name = f"bump-{storage.short_hash(str(self.today.matrix.project))}.log"
-        path = self.request.out / "bump.log" if self.request.out else storage.cache_folder() / "checkouts" / name
+        path = (self.request.out or stage_folder(self.today.matrix.project)) / "bump.log"
         path.unlink(missing_ok=True)
         return Log(path, self.reader.access.redactor())
 

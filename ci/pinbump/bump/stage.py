@@ -62,13 +62,17 @@ class Stage:
         return rewrites
 
 
+def stage_folder(project: Path) -> Path:
+    """Always the same, so that the copy's environments serve the next bump too."""
+    return storage.cache_folder().resolve() / "checkouts" / f"bump-{storage.short_hash(str(project.resolve()))}"
+
+
 @contextlib.contextmanager
 def open_stage(project: Path, outputs: Collection[Path]) -> Iterator[Stage]:
-    """A repository's copy is always in one place, so that its environments serve the next bump too."""
     project = project.resolve()
     [root] = roots_of(project, [project])
-    home = storage.cache_folder() / "checkouts" / f"{storage.short_hash(str(root))}-bump" / "copy"
-    with claim(home, partial(say, "Waiting for another bump of this repository to finish")):
+    home = stage_folder(project) / "copy"
+    with claim(home, partial(say, "Waiting for another bump of this project to finish")):
         try:
             originals = Originals.read(root, outputs)
             originals.keep_spares()

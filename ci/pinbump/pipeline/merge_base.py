@@ -4,13 +4,13 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import filelock
 
 from pinbump.environment.copies import Copy
 from pinbump.environment.failure import SetupFailed
-from pinbump.environment.originals import Kind, Original, Originals
+from pinbump.environment.originals import Originals
 from pinbump.matrix.axes import exact_version, normal_version, pin_label
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell, Pin, cell_id
@@ -49,33 +49,20 @@ def load_base(head: Matrix, ref: str) -> Base:
 
 def _check_out(root: Path, commit: str) -> Path:
     """The commit's files, with what git ignores in the work tree, such as the tests' data."""
-    folder = storage.cache_folder() / "checkouts" / f"{storage.short_hash(str(root))}-{commit[:12]}"
+    folder = storage.cache_folder().resolve() / "checkouts" / f"{storage.short_hash(str(root))}-{commit[:12]}"
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / ".lock"):
-        if not (folder / ".committed").exists():
-            git.check_out(root, commit, folder / "commit")
-            (folder / ".committed").touch()
-        originals = Originals(root, _ignored_files(root) | Originals.read(folder / "commit").files)
+        if not (folder / ".whole").exists():
+            git.check_out(root, commit, folder / root.name)
+            (folder / ".whole").touch()
+        originals = Originals.read(folder / root.name).with_data_of(Originals.read(root))
         originals.keep_spares()
-        copy = Copy(root, folder / "copy")
+        copy = Copy(root, folder / "with-data")
         try:
             copy.update(originals, lambda neighbour: neighbour, for_a_build=False)
         except SetupFailed as failed:
             raise PinbumpError(f"--base: the copy of {commit[:10]} cannot be made: {failed}.") from None
     return copy.path
-
-
-def _ignored_files(root: Path) -> dict[str, Original]:
-    """With the folders above them."""
-    listed = git.listed_files(root, "--others", "--ignored", "--exclude-standard", "--directory")
-    ignored = tuple(f"{name.removesuffix('/')}/" for name in listed)
-    files = {}
-    for name, original in Originals.read(root).files.items() if ignored else ():
-        if original.kind is not Kind.FOLDER and f"{name}/".startswith(ignored):
-            for folder in reversed(PurePosixPath(name).parents[:-1]):
-                files[str(folder)] = Original(Kind.FOLDER)
-            files[name] = original
-    return files
 
 
 def _lent_matrix(head: Matrix, path: Path) -> Matrix:
