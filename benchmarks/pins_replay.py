@@ -140,7 +140,9 @@ def main() -> int:
         clone = (args.clones / name).resolve()
         commit = git.run(clone, "rev-parse", case.commit).decode().strip()
         with tempfile.TemporaryDirectory() as scratch:
-            git.check_out(clone, git.run(clone, "rev-parse", f"{commit}^").decode().strip(), Path(scratch, name))
+            git.check_out(
+                clone, git.run(clone, "rev-parse", f"{commit}^").decode().strip(), Path(scratch, name)
+            )
             counts = replay(case, Path(scratch, name), commit, verbose=args.verbose)
         figures = " | ".join(str(counts[kind]) for kind in (*KINDS, "listed in all"))
         print(f"| {name} | {case.commit[:7]} | {case.move.torch} | {figures} |", flush=True)

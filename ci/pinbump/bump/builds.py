@@ -1,4 +1,4 @@
-"""Every build that the bumped files name, such as +cu128 or an index's cu128, must exist for the new version."""
+"""Every build that the bumped files name, by a +cu128 or an index, must exist for the new version."""
 
 import contextlib
 import itertools
@@ -17,9 +17,8 @@ from pinbump.pins.syntaxes import variable_in
 from pinbump.pins.text_file import TextFile
 from pinbump.util.text import without_credentials
 from pinbump.wheels.http import Outage
-from pinbump.wheels.index_reader import IndexReader
+from pinbump.wheels.index_reader import IndexReader, in_parallel
 from pinbump.wheels.pages import Page
-from pinbump.wheels.resolve import in_parallel
 
 _ACCELERATOR = re.compile(r"cpu|xpu|cu\d{2,3}|rocm\d+(?:\.\d+)+")
 _NAME = r"(?P<name>(?:\$\{\{[^}\n]*\}\}|\$?\{[^}\n]*\}|\$\(\w+\)|[\w.$%])+)"
@@ -146,7 +145,7 @@ def _has(page: Page, version: Version, accelerator: str) -> bool:
         is_pure = link.name != "torch" and link.tags.endswith("-any")
         may_be_untagged = accelerator == "cpu" or is_pure
         is_that_build = link.version.local == accelerator or (may_be_untagged and not link.version.local)
-        if is_that_build and Version(link.version.public) == version:
+        if is_that_build and link.public == version:
             return True
     return False
 
@@ -155,7 +154,7 @@ def _existing(reader: IndexReader, channel: str, package: str, version: Version,
     """A channel's own page for a package lists every build. A mirror may lack it, so neighbours are tried."""
     links = reader.page(channel, "", package).links
     if links:
-        tags = {link.version.local for link in links if Version(link.version.public) == version}
+        tags = {link.version.local for link in links if link.public == version}
         return sorted(filter(None, tags))
 
     def exists(name: str) -> bool:

@@ -89,7 +89,7 @@ def _is_pinned_at(today: StartingPoint, version: str) -> bool:
 
 
 def _is_unmoved(today: StartingPoint, proposal: Proposal) -> bool:
-    """If the work tree has the new pin and the baseline's code has not, there is still a change to validate."""
+    """If the work tree has the new pin and the baseline's code has not, there is a change to validate."""
     return _is_pinned_at(today, proposal.new.torch) and today.old.version == today.pinned.version
 
 
@@ -120,7 +120,9 @@ class _Bump:
             if scope and stage:
                 scope = validation.on_stage(scope, stage.project, prepared.synced)
                 if request.report:
-                    evidence = validation.validate_by_report(request.report, scope, self.proposal, self.reader)
+                    evidence = validation.validate_by_report(
+                        request.report, scope, self.proposal, self.reader
+                    )
                 else:
                     evidence, folder = validation.validate_by_run(scope, self.proposal, request.out)
         is_proved = not evidence or evidence.verdict is Verdict.PASS
@@ -148,7 +150,9 @@ class _Bump:
             print(f"Verdict: {evidence.verdict.value}. Nothing was written.{hint}")
             return evidence.verdict.status
         if not prepared.rewrites and _is_pinned_at(self.today, self.proposal.new.torch):
-            print(f"{_verdict(evidence)}. The pin is already current in the work tree, so nothing was written.")
+            print(
+                f"{_verdict(evidence)}. The pin is already current in the work tree, so nothing was written."
+            )
         elif not self.request.write:
             print(f"{_verdict(evidence)}. Nothing was written; --write applies the edits.")
         else:

@@ -46,7 +46,7 @@ def lock_updates(survey: Survey, move: Move) -> list[LockUpdate]:
         if mention.role == "lock" and mention.package == "torch" and mention.is_exact:
             torches.setdefault(mention.file, []).append(mention)
     updates = []
-    for file, locked in torches.items():
+    for locked in torches.values():
         update = _update(survey, move, locked) if _follows_the_pin(survey, move, locked) else None
         if update:
             updates.append(update)
@@ -137,7 +137,7 @@ def _from_header(root: Path, source: TextFile, upgrades: list[str]) -> LockUpdat
 
 
 def _take_output(words: list[str]) -> str:
-    """Remove the option that names the output, and return its value. The lock itself is all that is written."""
+    """Remove the option that names the output, and return its value."""
     for position, word in enumerate(words):
         option, _, value = word.partition("=")
         if _NAMES_OUTPUT.fullmatch(option):
@@ -149,7 +149,7 @@ def _take_output(words: list[str]) -> str:
 
 
 def _starting_folder(root: Path, file: str, output: str, words: list[str]) -> str | None:
-    """The header does not say where its command ran, but its paths must lead to the right files from there."""
+    """The header does not say where its command ran, but its paths must be right from there."""
     inputs = [word for word in words if _INPUT_FILE.fullmatch(word)]
     if words[1:2] == ["export"]:
         inputs = [UV_LOCK]

@@ -35,7 +35,7 @@ class PreparedBump:
 
 
 class Preparer:
-    """Raises PinbumpError if the change would not install. Without `checking` it only says what it skipped."""
+    """Raises PinbumpError if the change would not install. Without `checking` it lists its checks."""
 
     def __init__(
         self, today: StartingPoint, proposal: Proposal, edits: Edits, reader: IndexReader, *, checking: bool
@@ -63,8 +63,12 @@ class Preparer:
         if self._checking:
             self._check_requirements(stage, files, log)
         for update in self.locks:
-            if update.file not in files or not holds_torch(stage.project, update.file, self._proposal.new.torch):
-                self._update_lock(update, LockTools(stage.project, self._today.survey, self._reader.access, log))
+            if update.file not in files or not holds_torch(
+                stage.project, update.file, self._proposal.new.torch
+            ):
+                self._update_lock(
+                    update, LockTools(stage.project, self._today.survey, self._reader.access, log)
+                )
         prepared.rewrites = rewrites + stage.rewrites(lock_files, [])
         return prepared
 
@@ -82,7 +86,9 @@ class Preparer:
 
     def _check_builds(self) -> None:
         move, locks = self._proposal.move, [update.file for update in self.locks]
-        builds = named_builds(self._today.survey, self._prepared.edits, move, locks, self._reader.access.pytorch)
+        builds = named_builds(
+            self._today.survey, self._prepared.edits, move, locks, self._reader.access.pytorch
+        )
         self._prepared.unchecked += _not_looked_up([b for b in builds if b.is_computed or not self._checking])
         if not self._checking:
             return
@@ -109,7 +115,9 @@ class Preparer:
             for wanted in sets:
                 say(f"Resolving {wanted.name}")
                 for target in targets.values():
-                    SetResolver(uv, Path(scratch), self._proposal.move, target, wanted).check(known_lines, found)
+                    SetResolver(uv, Path(scratch), self._proposal.move, target, wanted).check(
+                        known_lines, found
+                    )
         self._stop_for(list(found.obstacles.values()))
         self._prepared.unchecked += found.unchecked.values()
 
@@ -118,7 +126,9 @@ class Preparer:
         base = self._today.base
         if not base:
             return []
-        names = git.ask(self._today.matrix.project, "diff", "--name-only", "--relative", "-z", base.commit, "--")
+        names = git.ask(
+            self._today.matrix.project, "diff", "--name-only", "--relative", "-z", base.commit, "--"
+        )
         return (names or "").split("\0")[:-1]
 
     def _update_lock(self, update: LockUpdate, tools: LockTools) -> None:
@@ -134,8 +144,12 @@ class Preparer:
 
     def _stop_for(self, obstacles: list[str]) -> None:
         if obstacles:
-            lead = f"with torch {self._proposal.new.torch} the project would not install. Nothing was written."
-            raise PinbumpError(self._redact("\n  ".join([lead, *(one_line(each, 1500) for each in obstacles)])))
+            lead = (
+                f"with torch {self._proposal.new.torch} the project would not install. Nothing was written."
+            )
+            raise PinbumpError(
+                self._redact("\n  ".join([lead, *(one_line(each, 1500) for each in obstacles)]))
+            )
 
     def _redact(self, text: str) -> str:
         return self._reader.access.redactor()(text)

@@ -59,7 +59,13 @@ def _exact_pins(lines: Iterable[str]) -> dict[str, str]:
 
 class Proposer:
     def __init__(
-        self, today: StartingPoint, reader: IndexReader, typed: str, channel: str, commit: str, moves: Mapping[str, str]
+        self,
+        today: StartingPoint,
+        reader: IndexReader,
+        typed: str,
+        channel: str,
+        commit: str,
+        moves: Mapping[str, str],
     ) -> None:
         self._today, self._reader, self._commit = today, reader, commit
         self._moves = moves
@@ -144,7 +150,11 @@ class Proposer:
         for name in sorted(others.keys() & decisions.keys()):
             decisions[name] = companions.decide_on(decisions[name], others.pop(name))
         held = {name: each for name, each in decisions.items() if each.moves or name in self._listed}
-        new = replace(new, companions=tuple((self._listed | {n: d.after for n, d in held.items()}).values()), install=install)
+        new = replace(
+            new,
+            companions=tuple((self._listed | {n: d.after for n, d in held.items()}).values()),
+            install=install,
+        )
         self._check(new)
         undecided = {name: each.doubt for name, each in decisions.items() if each.doubt} | {
             name: f"{name} is pinned by its source, which names no torch: check that it works with {version}"

@@ -64,7 +64,7 @@ class Remaining:
                 yield f"`companions` in the matrix: {decision.doubt or moves}"
         for name, version in proposal.move.others.items():
             if name not in mentioned:
-                yield f"the candidate has {name} {version}, and no pin of it was moved: see that users get it too"
+                yield f"the candidate has {name} {version}, but no pin of it was moved"
         overtaken = overtaken_candidates(matrix, proposal.new)
         if overtaken:
             yield (

@@ -21,7 +21,9 @@ from pinbump.pins.surroundings import Surroundings
 from pinbump.pins.text_file import TextFile, read_text_file
 from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
 
-_PINNED_WORD = re.compile(r"""(?<![^\s"'\[,])[A-Za-z][\w.-]*(?:\[[\w,-]*\])?[=~<]=?\d[\w.+*]*(?![^\s"'\],])""")
+_PINNED_WORD = re.compile(
+    r"""(?<![^\s"'\[,])[A-Za-z][\w.-]*(?:\[[\w,-]*\])?[=~<]=?\d[\w.+*]*(?![^\s"'\],])"""
+)
 _INDEX_OPTION = re.compile(r"""(?:--(?:extra-)?index-url|\s-i)[ =]["']?(\w+://[^\s"'$%{]+)(?![^\s"'])""")
 
 
@@ -33,7 +35,11 @@ class RequirementSet:
 
 
 def requirement_sets(
-    project: Path, install: Iterable[InstallStep], edits: Edits, changed: Collection[str], ignore: tuple[str, ...]
+    project: Path,
+    install: Iterable[InstallStep],
+    edits: Edits,
+    changed: Collection[str],
+    ignore: tuple[str, ...],
 ) -> list[RequirementSet]:
     """Those that read a changed file. `project` is the folder in which they are read."""
     paths = {(project / file).resolve() for file in changed}
@@ -52,7 +58,11 @@ def requirement_sets(
         sets.append(RequirementSet("`install` of the matrix", lines, _overrides(project)))
     whole_files = {each.name for each in sets}
     for change in edits.changes:
-        if change.package == "torch" and change.file not in whole_files and Path(change.file).name != PYPROJECT:
+        if (
+            change.package == "torch"
+            and change.file not in whole_files
+            and Path(change.file).name != PYPROJECT
+        ):
             sets += _around(project, change.file, change.line)
     distinct: dict[tuple[str, ...], RequirementSet] = {}
     for each in sets:
@@ -71,7 +81,9 @@ def _is_requirements_file(project: Path, file: str) -> bool:
     if Surroundings(source).is_lock or Surroundings(source).is_test_data:
         return False
     lines = flatten((f"-r {file}",), project)
-    return all(as_requirement(line) or local_path(line) or line.startswith("-") or "://" in line for line in lines)
+    return all(
+        as_requirement(line) or local_path(line) or line.startswith("-") or "://" in line for line in lines
+    )
 
 
 class _Reading:

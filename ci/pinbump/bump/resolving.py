@@ -115,7 +115,9 @@ class SetResolver:
         if not on_any_torch.ok:
             is_old = line in known_lines or not requirement or package_named(requirement.name)
             sentences = found.unchecked if is_old else found.obstacles
-            sentences.setdefault(line, f"{subject} does not resolve here on any torch: {_words(on_any_torch)}")
+            sentences.setdefault(
+                line, f"{subject} does not resolve here on any torch: {_words(on_any_torch)}"
+            )
             return
         sentence = f"{subject} cannot be installed with torch {self.move.torch}."
         if requirement and not requirement.url:

@@ -64,7 +64,9 @@ class Stage:
 
 def stage_folder(project: Path) -> Path:
     """Always the same, so that the copy's environments serve the next bump too."""
-    return storage.cache_folder().resolve() / "checkouts" / f"bump-{storage.short_hash(str(project.resolve()))}"
+    return (
+        storage.cache_folder().resolve() / "checkouts" / f"bump-{storage.short_hash(str(project.resolve()))}"
+    )
 
 
 @contextlib.contextmanager

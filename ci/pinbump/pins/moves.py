@@ -142,7 +142,9 @@ class _Planner:
     def _rewrite(self, mention: Mention, target: Version) -> Iterator[_Decision]:
         match mention.kind:
             case "version" if target.is_devrelease and self._is_release_beside_nightly(mention):
-                yield _Leave(f"this is a release beside a nightly of {mention.package}: choose its version by hand")
+                yield _Leave(
+                    f"this is a release beside a nightly of {mention.package}: choose its version by hand"
+                )
             case "version":
                 yield self._version(mention, target)
                 if self._lacks_index(mention):

@@ -84,7 +84,9 @@ def write_all(root: Path, rewrites: Sequence[Rewrite]) -> None:
         if stuck:
             kept = "; ".join(f"{each.path} from {each.backup.name}" for each in stuck)
             swaps = [each for each in swaps if each not in stuck]
-            raise PinbumpError(f"the bump failed ({error}) and could not be undone. Restore {kept}.") from error
+            raise PinbumpError(
+                f"the bump failed ({error}) and could not be undone. Restore {kept}."
+            ) from error
         if isinstance(error, OSError):
             raise PinbumpError(
                 f"{swap.path} cannot be written: {error.strerror}. No file was changed."

@@ -68,7 +68,9 @@ def _check_out(root: Path, commit: str) -> Path:
 def _lent_matrix(head: Matrix, path: Path) -> Matrix:
     """The change's matrix for the merge base's code, whose own files say which torch it had."""
     if not path.parent.is_dir():
-        raise InputError(f"--base: the merge base has no folder {head.project.name}, so it has no code to run.")
+        raise InputError(
+            f"--base: the merge base has no folder {head.project.name}, so it has no code to run."
+        )
     pin = pin_as_written(head.cells[0].pin, scan(path.parent, head.pins)) or head.cells[0].pin
     cells = [replace(cell, pin=pin) if cell.role == "baseline" else cell for cell in head.cells]
     return replace(head, path=path, cells=tuple(cells))
@@ -80,7 +82,9 @@ def pin_as_written(baseline: Pin, survey: Survey) -> Pin | None:
     if not current:
         return None
     version, channel = normal_version(current[0]), current[1]
-    if baseline.torch == version or (exact_version(version) and exact_version(baseline.torch) == exact_version(version)):
+    if baseline.torch == version or (
+        exact_version(version) and exact_version(baseline.torch) == exact_version(version)
+    ):
         return baseline
     return replace(baseline, label=pin_label(channel, version), channel=channel, torch=version, wheel="")
 

@@ -15,7 +15,9 @@ def packages(project):
     needs = {"0.5": "==2.11.0", "0.5.1": "<2.12", "0.6": "==2.12.0", "0.7": ">=2.12"}
     for version, wanted in needs.items():
         project.index.add("pypi", wheel("fastattn", version, [f"torch{wanted}"]))
-    project.index.add("pypi", wheel("trainer", "1.0", ["fastattn==0.5"]), wheel("trainer", "2.0", ["fastattn"]))
+    project.index.add(
+        "pypi", wheel("trainer", "1.0", ["fastattn==0.5"]), wheel("trainer", "2.0", ["fastattn"])
+    )
     project.matrix()
 
 

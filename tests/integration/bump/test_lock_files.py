@@ -64,7 +64,11 @@ def test_uv_lock_is_updated_for_torch_alone(project, wanted, options):
     versions = {package["name"]: package["version"] for package in tomli.loads(lock)["package"]}
     assert versions == {"p": "1", "six": "1.15.0", "sympy": "1.12", "torch": "2.12.0+cpu"}
     assert f"{project.index.url}/whl" not in lock
-    assert (project.root / "pyproject.toml").read_text() == PYPROJECT % (PYTHON, wanted.replace("11", "12"), INDEX)
+    assert (project.root / "pyproject.toml").read_text() == PYPROJECT % (
+        PYTHON,
+        wanted.replace("11", "12"),
+        INDEX,
+    )
     assert "uv.lock" not in done.stdout.partition("Left alone:")[2]
     assert "already current" in bump(project, "--no-validate").stdout
 

@@ -45,7 +45,9 @@ def test_an_uncommitted_fix_is_blamed_for_what_it_breaks_and_written_once_it_wor
     assert f"The baseline runs {head[:10]} (HEAD" in done.stderr
     assert project.git("status", "--porcelain") == "M mylib.py"
 
-    project.write({"mylib.py": f"{WORKS}torch.__version__.index('2.12')\n"})  # it works on the new torch alone
+    project.write(
+        {"mylib.py": f"{WORKS}torch.__version__.index('2.12')\n"}
+    )  # it works on the new torch alone
     done = bump(project)
     assert done.status == 0, done
     assert done.categories == {}

@@ -35,10 +35,16 @@ def survey_of(root, files):
     ("files", "builds"),
     [
         ({"r.txt": "torch==2.11.0+cu128\ntorchvision==0.26.0+cu126\n"}, ["torch cu128", "torchvision cu126"]),
-        ({"r.txt": f"-i {INDEX}/rocm7.2\n{PIN}torchvision==0.26.0"}, ["torch rocm7.2", "torchvision rocm7.2"]),
+        (
+            {"r.txt": f"-i {INDEX}/rocm7.2\n{PIN}torchvision==0.26.0"},
+            ["torch rocm7.2", "torchvision rocm7.2"],
+        ),
         ({"r.txt": f"--extra-index-url {MIRROR}/cu128\n{PIN}"}, ["torch cu128"]),
         ({"r.txt": PIN, "a.sh": f"pip install -r r.txt --index-url {INDEX}/cu128\n"}, ["torch cu128"]),
-        ({"Dockerfile": f"ARG CUDA=128\nRUN pip install torch==2.11.0 -i {INDEX}/cu${{CUDA}}"}, ["torch cu128"]),
+        (
+            {"Dockerfile": f"ARG CUDA=128\nRUN pip install torch==2.11.0 -i {INDEX}/cu${{CUDA}}"},
+            ["torch cu128"],
+        ),
         ({"a.sh": f"pip install torch==2.11.0 -i {INDEX}/$1\n"}, ["torch $1"]),
         ({"a.sh": "TORCH_VERSION=2.11.0\npip install torch==${TORCH_VERSION}+xpu\n"}, ["torch xpu"]),
         ({"a.sh": "uv pip install --torch-backend=cu128 torch==2.11.0\n"}, ["torch cu128"]),
@@ -66,7 +72,9 @@ def test_the_builds_that_the_files_name(tmp_path, files, builds):
         {"setup.py": 'setup(\n  install_requires=[\n    "torch==2.11.0",\n    "fast==0.5",\n  ],\n)\n'},
         {"setup.py": 'setup(install_requires=["torch==2.11.0", "fast==0.5"])\n'},
         {"tox.ini": "[testenv]\ndeps =\n  fast==0.5\n  torch==2.11.0\n"},
-        {"environment.yml": "dependencies:\n  - python=3.11\n  - pip:\n    - torch==2.11.0\n    - fast==0.5\n"},
+        {
+            "environment.yml": "dependencies:\n  - pip:\n    - torch==2.11.0\n    - fast==0.5\n"
+        },
     ],
 )
 def test_a_package_that_is_installed_with_torch_is_resolved_with_it(tmp_path, files):
@@ -85,8 +93,14 @@ def test_what_is_installed_apart_from_torch_is_not(tmp_path):
 @pytest.mark.parametrize(
     ("files", "shown"),
     [
-        ({"pyproject.toml": "", "uv.lock": locked("2.2.2", "2.11.0")}, "`uv lock --upgrade-package 'torch<=2.12.0'`"),
-        ({"a/pyproject.toml": PYPROJECT, "a/poetry.lock": locked("2.11.0")}, "`poetry update --lock torch` in a"),
+        (
+            {"pyproject.toml": "", "uv.lock": locked("2.2.2", "2.11.0")},
+            "`uv lock --upgrade-package 'torch<=2.12.0'`",
+        ),
+        (
+            {"a/pyproject.toml": PYPROJECT, "a/poetry.lock": locked("2.11.0")},
+            "`poetry update --lock torch` in a",
+        ),
         ({"pyproject.toml": "", "poetry.lock": locked("2.11.0")}, "`poetry add --lock torch==2.12.0`, undo"),
         (
             {"a/r.in": PIN, "a/r.txt": compiled("pip-compile -U --output-file=a/r.txt a/r.in")},

@@ -115,7 +115,9 @@ def test_stale_defaults_stay_where_ci_chooses_the_version(survey):
 
 
 def test_a_release_beside_a_nightly_does_not_become_a_nightly(survey):
-    script = "pip install torch==2.12.0.dev20260101 torchtune==0.5.0.dev20260101\npip install torchtune==0.5.0\n"
+    script = (
+        "pip install torch==2.12.0.dev20260101 torchtune==0.5.0.dev20260101\npip install torchtune==0.5.0\n"
+    )
     move = Move("2.12.0.dev20260202", "nightly", {"torchtune": "0.6.0.dev20260202"})
     edits = plan_edits(survey({"a.sh": script}), move)
     assert {change.line for change in edits.changes} == {1}

@@ -29,7 +29,7 @@ def _bump_options(command: argparse.ArgumentParser) -> None:
         "--base",
         default="",
         metavar="REF",
-        help="run the baseline on the merge base's code and pin; default: HEAD, if there are uncommitted changes",
+        help="run the baseline on the merge base's code and pin; default: HEAD, if it has been edited",
     )
     command.add_argument(
         "--with",
