@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from pinbump.matrix.forms import WORD, Fields, Form, Table, choice, list_schema
+from pinbump.matrix.install_steps import as_requirement, parse_step
 from pinbump.model.cells import CHANNEL_ALIASES, CHANNELS, LATEST, Companion, Pin
 from pinbump.util import platforms
 from pinbump.util.text import one_line
@@ -156,7 +157,21 @@ def build_pin(fields: Fields, companions: tuple[Companion, ...]) -> Pin:
         raise fields.node.error(
             f"{fields.node.name} needs `torch` (a version, a range or latest) or `wheel`."
         )
-    return replace(pin, label=fields.get("name", pin.label), **fields.without("name", "env"))
+    pin = replace(pin, label=fields.get("name", pin.label), **fields.without("name", "env"))
+    try:
+        return replace(pin, companions=tuple(as_installed_by(pin, each) for each in pin.companions))
+    except ValueError as error:
+        raise fields.nodes["install"].error(str(error)) from None
+
+
+def as_installed_by(pin: Pin, companion: Companion) -> Companion:
+    """A companion that the pin's own `install` names gets the version that is asked for there."""
+    for step in pin.install:
+        for requirement in filter(None, map(as_requirement, parse_step(step).requirements)):
+            if canonicalize_name(requirement.name) == companion.name and requirement.specifier:
+                public = re.sub(r"\+[\w.]+", "", str(requirement.specifier))
+                companion = replace(companion, version=normal_version(public))
+    return companion
 
 
 def _wheel_label(wheel: str) -> str:

@@ -121,7 +121,7 @@ class Expansion:
     def include(self, fields: Fields) -> None:
         node, rule = fields.node, _Filter.of(fields)
         pins = []
-        if "wheel" not in fields and "companions" not in fields:
+        if not any(key in fields for key in ("wheel", "companions", "install")):
             pins = [pin for pin in self.pins.values() if rule.takes_pin(pin)]
         if not pins:
             if "torch" not in fields and "wheel" not in fields:

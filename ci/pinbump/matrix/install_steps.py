@@ -4,17 +4,18 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-import dependency_groups
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from pinbump.matrix.declared import Declared
 from pinbump.matrix.forms import TEXT, Form
 from pinbump.model.settings import InstallStep
 from pinbump.util.decoding import decode
-from pinbump.util.pyproject import PYPROJECT, MalformedToml, read_toml
+from pinbump.util.pyproject import PYPROJECT
 from pinbump.util.text import Redactor, one_line, suggest
 from pinbump.util.yaml_nodes import Node
 
@@ -51,6 +52,13 @@ _SOURCE_OPTIONS = {
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
+@dataclass(frozen=True)
+class RequirementsFile:
+    path: Path
+    entries: tuple["str | Declared | RequirementsFile", ...]
+    only_constrains: bool  # it was named by -c
+
+
 def split_words(text: str) -> list[str]:
     """Split as a shell would, but keep backslashes: they separate folders on Windows."""
     lexer = shlex.shlex(text, posix=True)
@@ -78,8 +86,10 @@ def local_path(line: str) -> str:
     return target if plain and (is_path or line.startswith("-e ")) else ""
 
 
-def flatten(lines: tuple[str, ...], folder: Path, read: set[Path] | None = None) -> Iterator[str]:
-    """The given lines, with those of their `-r` files in place, and each option in one spelling.
+def entries_of(
+    lines: tuple[str, ...], folder: Path, read: set[Path] | None = None
+) -> Iterator[str | Declared | RequirementsFile]:
+    """The given lines, each option in one spelling, and in place of a local file what it holds.
 
     A file is read once, so files may name each other.
     """
@@ -88,43 +98,62 @@ def flatten(lines: tuple[str, ...], folder: Path, read: set[Path] | None = None)
         found = re.fullmatch(r"(--[a-z-]+|-[a-z])[ =]*(.+)", line)
         option, value = (_FILE_OPTIONS.get(found[1], ""), found[2]) if found else ("", "")
         file = folder / value
-        if option == "-r" and "://" not in value and len(read) < _FILE_LIMIT and os.path.isfile(file):
+        is_local = "://" not in value
+        if part := _declared(f"{option} {value}", folder):
+            yield part
+        elif option in ("-r", "-c") and is_local and len(read) < _FILE_LIMIT and os.path.isfile(file):
             if file.resolve() not in read:
-                read.add(file.resolve())
-                yield from flatten(_lines_of(file), file.parent, read)
-        elif option == "--group":
-            with contextlib.suppress(ValueError):  # check_files says what is wrong
-                yield from _group(value, folder)
-        elif option in ("-r", "-c", "-f") and "://" not in value and (option != "-f" or os.path.exists(file)):
+                inner = read if option == "-r" else set(read)  # a later -r may name the same file
+                inner.add(file.resolve())
+                entries = tuple(entries_of(_lines_of(file), file.parent, inner))
+                yield RequirementsFile(file, entries, only_constrains=option == "-c")
+        elif option in ("-r", "-c", "-f") and is_local and (option != "-f" or os.path.exists(file)):
             yield f"{option} {file}"  # these start at the file that names them
         else:
             yield f"{option} {value}" if option else line
 
 
-def _group(named: str, folder: Path) -> tuple[str, ...]:
-    """`[path/pyproject.toml:]name`, as pip takes it. Raises ValueError with the cause."""
-    file, _, name = named.rpartition(":")
-    path = folder / (file or PYPROJECT)
-    if not os.path.isfile(path):
-        raise ValueError(f"{file or PYPROJECT} does not exist. Paths start at the folder of the matrix file.")
-    try:
-        groups = read_toml(path).get("dependency-groups", {})
-        if canonicalize_name(name) not in map(canonicalize_name, groups):
-            raise ValueError(f"{path.name} has no such dependency group. {suggest(name, groups)}")
-        return dependency_groups.resolve(groups, name)
-    except MalformedToml as error:
-        raise ValueError(str(error)) from None
-    except (LookupError, TypeError) as error:
-        raise ValueError(f"{error}.") from None
+def flatten(lines: tuple[str, ...], folder: Path) -> Iterator[str]:
+    """The given lines, with those of their `-r` files and their groups in place."""
+    return lines_in(entries_of(lines, folder))
+
+
+def lines_in(entries: Iterable[str | Declared | RequirementsFile]) -> Iterator[str]:
+    for entry in entries:
+        if isinstance(entry, str):
+            yield entry
+        elif isinstance(entry, Declared):
+            with contextlib.suppress(ValueError, OSError):  # check_files says what is wrong
+                yield from entry.lines()
+        elif entry.only_constrains:
+            yield f"-c {entry.path}"
+        else:
+            yield from lines_in(entry.entries)
+
+
+def _declared(line: str, folder: Path) -> Declared | None:
+    """From `--group [path/pyproject.toml:]name`, as pip takes it, or `-r pyproject.toml[extras]`."""
+    if line.startswith("--group "):
+        file, _, name = line.removeprefix("--group ").rpartition(":")
+        return Declared(folder / (file or PYPROJECT), main=False, groups=(name,))
+    if found := re.fullmatch(r"-r ((?:.*[/\\])?pyproject\.toml)(?:\[(.*)\])?", line):
+        return Declared(folder / found[1], extras=tuple(re.findall(r"[\w.-]+", found[2] or "")))
+    return None
+
+
+def joined_lines(file: Path) -> list[str]:
+    return re.sub(r"\\\r?\n", " ", decode(file.read_bytes())).splitlines()
+
+
+def without_remarks(line: str) -> str:
+    return re.sub(r"(^|\s)(#|--hash).*", "", line).strip()
 
 
 def _lines_of(file: Path) -> tuple[str, ...]:
-    text = decode(file.read_bytes())
-    joined = re.sub(r"\\\r?\n", " ", text).splitlines()
-    return tuple(filter(None, (re.sub(r"(^|\s)(#|--hash).*", "", line).strip() for line in joined)))
+    return tuple(filter(None, map(without_remarks, joined_lines(file))))
 
 
-def urls_in(steps: tuple[InstallStep, ...], project: Path) -> tuple[str, ...]:
+def urls_in(steps: Iterable[InstallStep], project: Path) -> tuple[str, ...]:
     """The addresses in these steps that hold credentials."""
     text = os.path.expandvars(
         "\n".join(line for step in steps for line in flatten(step.requirements, project))
@@ -133,15 +162,23 @@ def urls_in(steps: tuple[InstallStep, ...], project: Path) -> tuple[str, ...]:
 
 
 def read_step(node: Node) -> InstallStep:
-    text = re.sub(r"^(?:uv |python3? -m )?pip3? install ", "", node.text())
+    try:
+        return parse_step(node.text())
+    except ValueError as error:
+        raise node.error(str(error)) from None
+
+
+def parse_step(typed: str) -> InstallStep:
+    """Raises ValueError that says what to write."""
+    text = re.sub(r"^(?:uv |python3? -m )?pip3? install ", "", typed)
     if "\n" in text:
-        raise node.error("an `install` step is one line. Start each step with `- `.")
+        raise ValueError("an `install` step is one line. Start each step with `- `.")
     if as_requirement(text):
         return InstallStep((text,))
     try:
         words = iter(split_words(text))
     except ValueError as error:
-        raise node.error(f"this `install` step cannot be split into words: {error}.") from None
+        raise ValueError(f"this `install` step cannot be split into words: {error}.") from None
     lines: list[str] = []
     settings: list[str] = []
     flags: set[str] = set()
@@ -149,7 +186,7 @@ def read_step(node: Node) -> InstallStep:
         option, _, attached = word.partition("=") if word.startswith("--") else (word[:2], "", word[2:])
         if option in _WITH_VALUE:
             if not (value := attached or next(words, "")):
-                raise node.error(f"`{option}` needs a value after it.")
+                raise ValueError(f"`{option}` needs a value after it.")
             if _WITH_VALUE[option] == "-C":
                 settings.append(value)
             else:
@@ -157,21 +194,31 @@ def read_step(node: Node) -> InstallStep:
         elif word in ("--no-deps", "--no-build-isolation") or word in _NO_EFFECT:
             flags.add(word)
         elif word.startswith("-"):
-            raise node.error(_refusal(option))
+            raise ValueError(_refusal(option))
         elif as_requirement(word) or local_path(word) or "://" in word:
             lines.append(word)
         else:
             shown = one_line(Redactor()(word))
-            raise node.error(
+            raise ValueError(
                 f"`{shown}` is not a requirement. Write one such as numpy==2.3.0, or a path: ./lib."
             )
     if not lines:
-        raise node.error("this `install` step names nothing to install.")
+        raise ValueError("this `install` step names nothing to install.")
     return InstallStep(
         tuple(lines), "--no-deps" in flags, "--no-build-isolation" not in flags, tuple(settings)
     )
 
 
+def _read_step_of_pin(node: Node) -> str:
+    """It stays text, since a pin is stored with a run's results."""
+    if "torch" in map(requirement_name, read_step(node).requirements):
+        raise node.error("a pin's `install` cannot choose torch. Write that version as the pin's `torch`.")
+    if re.search(r"://[^/@\s]*:(?!\$\{)[^/@\s]+@", node.text()):
+        raise node.error("a pin is stored with the results. Write this password as a variable: ${NAME}.")
+    return node.text()
+
+
+STEP_OF_PIN = Form(_read_step_of_pin, TEXT.schema)
 STEP = Form(read_step, TEXT.schema)
 
 
@@ -189,13 +236,19 @@ def _refusal(option: str) -> str:
 
 def check_files(node: Node, step: InstallStep, project: Path) -> None:
     for line in step.requirements:
-        if line.startswith("--group "):
-            try:
-                _group(line.removeprefix("--group "), project)
-            except ValueError as error:
-                raise node.error(f"`{one_line(line)}`: {error}") from None
+        part = _declared(line, project)
         path = line[3:] if line.startswith(("-r ", "-c ")) else local_path(line)
+        if part:
+            path = os.path.relpath(part.pyproject, project)
         if path and "://" not in path and not os.path.exists(project / path):
             raise node.error(
                 f"`{one_line(path)}` does not exist. Paths start at the folder of the matrix file."
             )
+        if re.fullmatch(r"pylock\.([^.]+\.)?toml|uv\.lock|poetry\.lock", Path(path).name):
+            raise node.error(f"`install` does not read a lock. Write `locked: {one_line(path)}`.")
+        if part:
+            try:
+                part.check()
+                part.lines()
+            except ValueError as error:
+                raise node.error(f"`{one_line(line)}`: {error}") from None

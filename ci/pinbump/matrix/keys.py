@@ -5,7 +5,7 @@
 3. Run `pinbump schema > docs/matrix.schema.json`, and describe the key in docs/matrix.md.
 """
 
-from pinbump.matrix import axes, checks, install_steps, suites, values
+from pinbump.matrix import axes, checks, install_steps, locked, suites, values
 from pinbump.matrix.forms import (
     BOOLEAN,
     SECONDS,
@@ -24,7 +24,7 @@ from pinbump.matrix.forms import (
     one_or_more,
     record,
 )
-from pinbump.model.settings import Indexes, PinPattern, PinSettings
+from pinbump.model.settings import Indexes, Locked, PinPattern, PinSettings
 from pinbump.util.yaml_nodes import Node
 
 COMPANION = Table(
@@ -47,6 +47,7 @@ PIN = Table(
     Key("wheel", TEXT, "In place of torch: the path or glob of a local wheel"),
     Key("name", axes.LABEL, "Replaces the channel and version in the cell's id"),
     Key("companions", _COMPANIONS, "Replaces the top-level list for this pin"),
+    Key("install", list_of(install_steps.STEP_OF_PIN), "Added to the top-level `install`, for this pin"),
     Key("env", values.ENV, "Variables for these cells"),
     short="torch",
 )
@@ -82,6 +83,13 @@ SUITE = Table(
     Key("shards", suites.SHARDS, "GitHub jobs that share its tests"),
     Key("runner", suites.RUNNER, "The labels of its own GitHub runner"),
     Key("env", values.ENV, "Variables for this suite"),
+)
+
+LOCKED = Table(
+    Key("file", TEXT, "uv.lock, poetry.lock or pylock.toml", if_missing="`locked` needs a `file`."),
+    Key("groups", list_of(TEXT), "Default: those that the lock's own tool installs", aliases=("group",)),
+    Key("extras", list_of(TEXT), "The project's extras", aliases=("extra",)),
+    short="file",
 )
 
 INDEXES = Table(
@@ -162,6 +170,7 @@ PROFILE = Table(
     Key("exclude", list_of(mapping(EXCLUDE)), "Removes the candidate cells that match every key", ()),
     Key("include", list_of(mapping(INCLUDE)), "Adds cells, or gives them variables", ()),
     Key("env", values.ENV, "Variables for every cell"),
+    Key("locked", locked.locked_form(LOCKED), "The project's own lock", Locked(), aliases=("lock",)),
     Key("install", list_of(install_steps.STEP), "Arguments of `pip install`, in order. torch stays put", ()),
     Key(
         "suites", suites.suite_list(SUITE), "Default: export and aoti, and tosa when executorch is installed"

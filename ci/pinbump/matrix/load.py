@@ -12,6 +12,7 @@ from pinbump.matrix import keys
 from pinbump.matrix.checks import beside
 from pinbump.matrix.expansion import CELL_KEYS, Expansion, expand
 from pinbump.matrix.forms import Fields
+from pinbump.matrix.locked import check_locked
 from pinbump.matrix.suites import default_suites
 from pinbump.matrix.values import expanded_index_url
 from pinbump.model.settings import Indexes, Matrix, PinSettings, Policy, Suite
@@ -159,6 +160,11 @@ def _items(top: Fields, key: str) -> list[Node]:
 def _check_paths(top: Fields, matrix: Matrix) -> None:
     for node, step in zip(_items(top, "install"), matrix.install, strict=True):
         steps.check_files(node, step, matrix.project)
+    for pin in (top["baseline"], *top["candidates"], *top["include"]):
+        for node in _items(pin, "install"):
+            steps.check_files(node, steps.read_step(node), matrix.project)
+    if "locked" in top:
+        check_locked(top.nodes["locked"], matrix.locked, matrix.project)
     named = [(node, node.text()) for node in _items(top, "models")]
     if "suites" in top and top.nodes["suites"].is_mapping:
         named += zip(top.nodes["suites"].entries().values(), map(_first_path, matrix.suites), strict=True)

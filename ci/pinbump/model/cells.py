@@ -35,6 +35,7 @@ class Pin:
     torch: str
     wheel: str = ""
     companions: tuple[Companion, ...] = ()
+    install: tuple[str, ...] = ()  # steps for this pin alone, after the matrix's
 
 
 class Target(NamedTuple):

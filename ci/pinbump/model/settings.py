@@ -23,6 +23,17 @@ class InstallStep:
     no_deps: bool = False
     isolated: bool = True
     config_settings: tuple[str, ...] = ()
+    overrules: bool = False  # it is a pin's own, and wins over what the project declares or locks
+
+
+@dataclass(frozen=True)
+class Locked:
+    """The project's own lock, and the part of it to install."""
+
+    file: str = ""
+    groups: tuple[str, ...] | None = None  # None: those that the lock's own tool installs
+    extras: tuple[str, ...] = ()
+    declined: bool = False  # `locked: false`
 
 
 @dataclass(frozen=True)
@@ -92,6 +103,7 @@ class Matrix:
     profile: str
     cells: tuple[Cell, ...]  # each baseline stands before its candidates
     cell_env: dict[str, dict[str, str]]  # apart from Cell, which is stored: values may be secret
+    locked: Locked
     install: tuple[InstallStep, ...]
     suites: tuple[Suite, ...]
     checks: tuple[Suite, ...]

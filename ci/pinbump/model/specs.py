@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pinbump import __version__
 from pinbump.model.cells import Cell
-from pinbump.model.settings import InstallStep, Suite
+from pinbump.model.settings import InstallStep, Locked, Suite
 from pinbump.util.storage import short_hash
 
 
@@ -48,6 +48,7 @@ class CellSpec:
     install: tuple[InstallStep, ...] = ()
     needs: tuple[str, ...] = ()  # the packages that its suites need
     checkout: str = "auto"
+    locked: Locked = field(default_factory=Locked)
 
 
 _NOT_STORED = {"exclude": True}

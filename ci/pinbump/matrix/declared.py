@@ -1,0 +1,113 @@
+"""The dependencies that a pyproject.toml declares, in the standard tables, uv's or Poetry's."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dependency_groups
+from packaging.utils import canonicalize_name
+
+from pinbump.matrix import poetry
+from pinbump.util.pyproject import MalformedToml, read_toml, table_at
+from pinbump.util.text import suggest
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A choice among one pyproject.toml's dependencies."""
+
+    pyproject: Path
+    main: bool = True
+    groups: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+
+    @property
+    def document(self) -> dict[str, Any]:
+        try:
+            return read_toml(self.pyproject)
+        except MalformedToml as error:
+            raise ValueError(str(error)) from None
+
+    @property
+    def is_poetry(self) -> bool:
+        return bool(poetry.settings_of(self.document))
+
+    @property
+    def poetry_groups(self) -> list[str]:
+        return [poetry.MAIN, *self.groups] if self.main else list(self.groups)
+
+    def check(self) -> None:
+        """Raises ValueError for a group or an extra that the file lacks."""
+        document, file = self.document, self.pyproject.name
+        check_names(self.groups, groups_in(document), f"{file} has no such dependency group.")
+        if "optional-dependencies" not in table_at(document, "project").get("dynamic", ()):
+            check_names(self.extras, extras_in(document), f"{file} has no such extra.")
+
+    def lines(self) -> list[str]:
+        """As requirements. Those that a build computes are not among them. Raises ValueError."""
+        if self.is_poetry:
+            found = poetry.dependencies(self.pyproject, self.poetry_groups, self.extras)
+            return [poetry.line_of(dependency) for dependency in found]
+        document = self.document
+        project = table_at(document, "project")
+        try:
+            lines = list(project.get("dependencies", ())) if self.main else []
+            for name, listed in table_at(project, "optional-dependencies").items():
+                if is_among(name, self.extras):
+                    lines += listed
+            for name in self.groups:
+                lines += _group(document, name)
+        except (LookupError, TypeError) as error:
+            raise ValueError(f"{error}.") from None
+        return [str(line) for line in lines]
+
+
+def _group(document: dict[str, Any], name: str) -> list[str]:
+    groups = table_at(document, "dependency-groups")
+    lines = list(dependency_groups.resolve(groups, name)) if is_among(name, groups) else []
+    if name == "dev":
+        lines += table_at(document, "tool", "uv").get("dev-dependencies", [])
+    return lines
+
+
+def is_among(name: str, names: Collection[str]) -> bool:
+    return canonicalize_name(name) in map(canonicalize_name, names)
+
+
+def check_names(wanted: Collection[str], offered: Collection[str], complaint: str) -> None:
+    for name in wanted:
+        if not is_among(name, offered):
+            raise ValueError(f"{complaint} {suggest(name, offered)}".strip())
+
+
+def groups_in(document: dict[str, Any]) -> list[str]:
+    names = [*table_at(document, "dependency-groups"), *poetry.groups_of(document)]
+    if "dev-dependencies" in table_at(document, "tool", "uv"):
+        names.append("dev")
+    return list(dict.fromkeys(names))
+
+
+def extras_in(document: dict[str, Any]) -> list[str]:
+    standard = table_at(document, "project", "optional-dependencies")
+    return list(standard or table_at(poetry.settings_of(document), "extras"))
+
+
+def name_in(document: dict[str, Any]) -> str:
+    name = table_at(document, "project").get("name") or poetry.settings_of(document).get("name")
+    return canonicalize_name(str(name)) if name else ""
+
+
+def is_package(folder: Path, document: dict[str, Any]) -> bool:
+    """Whether `uv sync` or `poetry install` would install the project itself."""
+    settings = poetry.settings_of(document)
+    if not settings:
+        default = "build-system" in document and bool(name_in(document))
+        return bool(table_at(document, "tool", "uv").get("package", default))
+    if settings.get("package-mode") is False or "build-system" not in document:
+        return False
+    # Poetry 1 had no package-mode, and passed over a project that has no module of its own name.
+    module = re.sub(r"[-.]", "_", name_in(document))
+    places = (module, f"{module}.py", f"src/{module}", f"src/{module}.py")
+    return "packages" in settings or any((folder / place).exists() for place in places)

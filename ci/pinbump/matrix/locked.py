@@ -1,0 +1,120 @@
+"""The `locked` key: which lock a project has, and which part of it a cell installs."""
+
+import re
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any
+
+from pinbump.matrix import declared, poetry
+from pinbump.matrix.declared import Declared
+from pinbump.matrix.forms import Form, Table
+from pinbump.matrix.install_steps import flatten, local_path, parse_step
+from pinbump.model.cells import Cell
+from pinbump.model.settings import InstallStep, Locked, Matrix
+from pinbump.util.pyproject import PYPROJECT, MalformedToml, read_pyproject, read_toml, table_at
+from pinbump.util.text import one_line
+from pinbump.util.yaml_nodes import Node
+
+UV_LOCK, POETRY_LOCK = "uv.lock", "poetry.lock"
+_LOCK_NAME = re.compile(r"uv\.lock|poetry\.lock|pylock\.([^.]+\.)?toml")
+
+
+def locks_in(folder: Path) -> list[str]:
+    return [name for name in (UV_LOCK, POETRY_LOCK, "pylock.toml") if (folder / name).is_file()]
+
+
+def locked_form(table: Table) -> Form:
+    def read(node: Node) -> Locked:
+        if node.is_empty or (not node.is_mapping and node.text().lower() in ("false", "no", "off", "none")):
+            return Locked(declined=True)
+        fields = table.read(node)
+        if not _LOCK_NAME.fullmatch(PurePath(fields["file"]).name):
+            raise node.error(
+                f"`locked` takes uv.lock, poetry.lock or pylock.toml, not `{one_line(fields['file'])}`. "
+                "A requirements file goes under `install`, after `-r`."
+            )
+        return Locked(**fields.values)
+
+    return Form(read, {"anyOf": [table.schema, {"const": False}]})
+
+
+def home_of(locked: Locked, project: Path) -> Path:
+    """The folder of the project that is locked. A workspace's member has its lock further up."""
+    folder, project = (project / locked.file).resolve().parent, project.resolve()
+    is_member = project.is_relative_to(folder) and (project / PYPROJECT).is_file()
+    return project if is_member or not (folder / PYPROJECT).is_file() else folder
+
+
+def chosen_part(locked: Locked, project: Path) -> Declared:
+    """With no `groups`, they are those that the lock's own tool installs by default."""
+    home = home_of(locked, project)
+    groups = locked.groups
+    if groups is None:
+        groups = tuple(default_groups(project / locked.file, read_pyproject(home)))
+    return Declared(home / PYPROJECT, True, groups, locked.extras)
+
+
+def default_groups(lock: Path, document: dict[str, Any]) -> list[str]:
+    offered = declared.groups_in(document)
+    if lock.name == POETRY_LOCK:
+        return [name for name in offered if poetry.groups_of(document).get(name, True)]
+    if lock.name == UV_LOCK:
+        default = table_at(document, "tool", "uv").get("default-groups", ["dev"])
+        return [name for name in offered if default == "all" or declared.is_among(name, default)]
+    return list(read_toml(lock).get("default-groups", ()))
+
+
+def check_locked(node: Node, locked: Locked, project: Path) -> None:
+    """Stop at a lock that is missing or damaged, before anything is downloaded."""
+    if not locked.file:
+        return
+    path = project / locked.file
+    if not path.is_file():
+        raise node.error(
+            f"`{one_line(locked.file)}` does not exist. Paths start at the folder of the matrix file."
+        )
+    try:
+        lock = read_toml(path)
+    except MalformedToml as error:
+        raise node.error(f"{locked.file} is damaged: {error}") from None
+    # Poetry writes its [metadata] last, so a file that is cut short lacks it.
+    keys = {UV_LOCK: ("version", "package"), POETRY_LOCK: ("metadata",)}
+    for key in keys.get(path.name, ("lock-version", "packages")):
+        if key not in lock:
+            raise node.error(f"{locked.file} is damaged: it has no `{key}`. Restore it, or lock again.")
+    home = home_of(locked, project)
+    document = read_pyproject(home)
+    if not document and path.name in keys:
+        raise node.error(f"{locked.file} cannot be read without the {PYPROJECT} that it was made from.")
+    groups = [*declared.groups_in(document), *lock.get("dependency-groups", ())]
+    groups += [poetry.MAIN] if path.name == POETRY_LOCK else lock.get("default-groups", ())
+    extras = [*declared.extras_in(document), *lock.get("extras", ())]
+    try:
+        for name in locked.groups or ():
+            declared.check_names([name], groups, f"the project has no dependency group `{one_line(name)}`.")
+        if "optional-dependencies" not in table_at(document, "project").get("dynamic", ()):
+            for name in locked.extras:
+                declared.check_names([name], extras, f"the project has no extra `{one_line(name)}`.")
+    except ValueError as error:
+        raise node.error(str(error)) from None
+
+
+def steps_of(matrix: Matrix, cell: Cell) -> tuple[InstallStep, ...]:
+    """All that a cell installs: the locked project if it is a package, `install`, and its pin's own."""
+    own = [replace(parse_step(text), overrules=True) for text in cell.pin.install]
+    steps = (*matrix.install, *own)
+    if not matrix.locked.file:
+        return steps
+    project = matrix.project.resolve()
+    home = home_of(matrix.locked, project)
+    document = read_pyproject(home)
+    lines = flatten(tuple(line for step in steps for line in step.requirements), project)
+    installed = [(project / path).resolve() for path in map(local_path, lines) if path]
+    if home in installed or not declared.is_package(home, document):
+        return steps
+    path = "." if home == project else f"./{PurePath(matrix.locked.file).parent.as_posix()}"
+    extras = [name for name in matrix.locked.extras if declared.is_among(name, declared.extras_in(document))]
+    line = f"-e {path}[{','.join(extras)}]" if extras else f"-e {path}"
+    unisolated = table_at(document, "tool", "uv").get("no-build-isolation-package", ())
+    isolated = not declared.is_among(declared.name_in(document), unisolated)
+    return (InstallStep((line,), isolated=isolated), *steps)
