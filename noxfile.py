@@ -8,6 +8,7 @@
 #   "nox>=2025.10.16",
 #   "packaging>=26.4",
 #   "platformdirs>=4",
+#   "poetry-core>=2.2",
 #   "psutil>=6",
 #   "pydantic>=2.9",
 #   "pyelftools>=0.32",

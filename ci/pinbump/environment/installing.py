@@ -10,7 +10,7 @@ from pinbump.environment import lock as locks
 from pinbump.environment.checkout import Checkout
 from pinbump.environment.failure import installer_failure
 from pinbump.environment.lock import Lock
-from pinbump.environment.locking import build_options
+from pinbump.environment.resolver import build_options
 from pinbump.environment.uv import Uv
 from pinbump.util.storage import short_hash
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import tomli
 import tomli_w
@@ -66,6 +67,10 @@ def downloads_of(package: Package) -> list[Download]:
     """Empty for a folder or a repository."""
     others = [package.sdist, package.archive]
     return [*(package.wheels or ()), *filter(None, others)]
+
+
+def filename_of(file: Download) -> str:
+    return unquote(urlsplit(file.url or "").path or file.path or "").rpartition("/")[2]
 
 
 def sha256_of(package: Package) -> str:
@@ -145,6 +150,7 @@ class Lock:
     """Paths in it start at the project's folder, so that it holds on any machine."""
 
     entries: tuple[Package, ...]
+    remarks: tuple[str, ...] = ()  # for the report: how these differ from what the project locks
 
     def entry(self, name: str) -> Package:
         return next(package for package in self.entries if package.name == name)
@@ -180,7 +186,8 @@ class Lock:
 
         packages = [relocated(package, path=from_lock) for package in self.entries]
         packages.sort(key=lambda package: package.name)
-        storage.write_text(path, render(packages, {"pinbump": {"format": storage.FORMAT, "project": home}}))
+        table = {"format": storage.FORMAT, "project": home, "remarks": self.remarks}
+        storage.write_text(path, render(packages, {"pinbump": table}))
 
     @classmethod
     def read(cls, path: Path) -> "Lock":
@@ -193,7 +200,8 @@ class Lock:
             def from_project(inner: str) -> str:
                 return inner.removeprefix(f"{table['project']}/")
 
-            lock = cls(tuple(relocated(package, path=from_project) for package in parse(document).packages))
+            packages = [relocated(package, path=from_project) for package in parse(document).packages]
+            lock = cls(tuple(packages), tuple(map(str, table.get("remarks", ()))))
             lock._check_family()
             return lock
         except OSError as error:

@@ -5,44 +5,31 @@ package can move torch, and PyPI's wheel of the same version is never fetched.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import tomli
 from packaging.pylock import Package
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from pinbump.environment import lock as locks
-from pinbump.environment.checkout import Checkout, computes_requirements
+from pinbump.environment.checkout import Checkout
+from pinbump.environment.companions import locked_family
+from pinbump.environment.compiled import exact_pin
+from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock, LockNotes
+from pinbump.environment.lock_notes import notes_on
+from pinbump.environment.lock_readers import LockReader
+from pinbump.environment.resolver import Resolver
+from pinbump.environment.sources import Sources
 from pinbump.environment.uv import Uv
-from pinbump.matrix.install_steps import as_requirement, flatten, local_path, requirement_name
-from pinbump.model.settings import Indexes, InstallStep
+from pinbump.environment.wanted import Request, Wanted
+from pinbump.matrix.install_steps import as_requirement, requirement_name
+from pinbump.matrix.locked import chosen_part
 from pinbump.model.specs import CellSpec
-from pinbump.util.text import without_credentials
 from pinbump.wheels.family import Wheel
 from pinbump.wheels.targets import WheelTarget
 
-
-def build_options(uv: Uv, held: Iterable[Package], checkout: Checkout, scratch: Path) -> list[str | Path]:
-    """uv's options that make any isolated build use the cell's torch."""
-    lines = []
-    options: list[str | Path] = []
-    for package in held:
-        file = locks.downloads_of(package)[0]
-        if locks.notes_of(package).channel == "pypi":
-            lines.append(f"{package.name}=={package.version}")
-        else:
-            url = uv.reader.access.with_credentials(file.url or checkout.locate(file.path or "").as_uri())
-            lines.append(f"{package.name} @ {url}#sha256={locks.sha256_of(package)}")
-        options += ["--no-sources-package", package.name]
-    constraints = scratch / "build-constraints.txt"
-    constraints.write_text("\n".join(lines), "utf-8")
-    # As a URI: uv splits this option's value at spaces.
-    return [*options, "--build-constraints", constraints.as_uri(), "--index-url", uv.reader.access.pypi]
+_ALONE_UNISOLATED = ("--no-deps", "--no-build-isolation")
 
 
 @dataclass
@@ -56,42 +43,72 @@ class Locker:
     preferred: Mapping[str, str]  # the baseline's versions
     # Installs a partial lock and returns that interpreter, for a step with no build isolation.
     stage: Callable[[Lock], Path]
-    _held: list[Package] = field(default_factory=list)
 
     def lock(self, wheels: Sequence[Wheel]) -> Lock:
-        self._held = [self._held_entry(wheel) for wheel in wheels]
+        wanted = Wanted(self.checkout, self.target, Sources(self.uv.reader.access), self._pinned_by(wheels))
+        try:
+            locked = self._take_project_lock(wanted)
+            steps = [wanted.take_step(step) for step in self.spec.install]
+        except ValueError as error:  # from a pyproject.toml
+            raise SetupFailed(str(error)) from error
+        wheels = locked_family(self.uv.reader, self.spec, wheels, wanted.locked, self.preferred)
         self.checkout.loosen_build_pins(self.spec.install, [wheel.name for wheel in wheels])
-        lines = [*self.spec.needs, *self._family_needs(wheels)]
+        held = [self._held_entry(wheel) for wheel in wheels]
+        resolver = Resolver(self.uv, wanted, held, self.preferred, self.python_options, self.scratch)
+        lock = self._resolve_steps(resolver, [*self.spec.needs, *self._family_needs(wheels)], locked, steps)
+        notes = notes_on(self.spec, wanted, lock, self.preferred)
+        return replace(lock, remarks=tuple(map(self.uv.log.redact, notes)))
+
+    def _take_project_lock(self, wanted: Wanted) -> Request:
+        file = self.spec.locked.file
+        if not file:
+            return Request()
+        part = chosen_part(self.spec.locked, self.spec.project)
+        part = replace(part, pyproject=self.checkout.locate(part.pyproject))
+        reader = LockReader(self.uv, self.target, self.checkout.locate(file), part, self.scratch)
+        return wanted.take_lock(reader.read(file), part)
+
+    def _resolve_steps(
+        self, resolver: Resolver, needs: list[str], own: Request, steps: list[Request]
+    ) -> Lock:
         alone: dict[str, Package] = {}  # installed with --no-deps
         notes: dict[str, LockNotes] = {}
-        own: list[str] = []
+        waiting = list(resolver.wanted.unisolated)  # by [tool.uv], these are built after all else
 
         def everything() -> Lock:
             options = [f"--no-build-isolation-package={n}" for n, note in notes.items() if not note.isolated]
-            packages = list(self._held)
-            for package in [*self._compile([*lines, *own], options, list(alone)), *alone.values()]:
+            request = replace(own, lines=[*needs, *own.lines])
+            excluded = [*alone, *(name for name in waiting if name not in notes)]
+            packages = list(resolver.held)
+            for package in [*resolver.resolve(request, options, excluded), *alone.values()]:
                 if package.name in notes:
                     package = locks.with_notes(package, notes[package.name])
                 packages.append(package)
             return Lock(tuple(packages))
 
-        for number, step in enumerate(self.spec.install):
-            lines_of_step = flatten(step.requirements, self.checkout.project)
-            added = [self._absolute(line) for line in lines_of_step if not self._is_overruled(line)]
-            if step != InstallStep(step.requirements):
+        def stage() -> None:
+            resolver.python_options = ["--python", str(self.stage(everything()))]
+
+        for number, (step, added) in enumerate(zip(self.spec.install, steps, strict=True)):
+            if step.no_deps or step.config_settings or not step.isolated:
                 if not step.isolated:
-                    self.python_options = ["--python", str(self.stage(everything()))]
-                entries = self._compile(
-                    added, ["--no-deps", *([] if step.isolated else ["--no-build-isolation"])], []
-                )
+                    stage()
+                entries = resolver.resolve(added, ["--no-deps"] if step.isolated else _ALONE_UNISOLATED)
                 note = LockNotes(step=number, isolated=step.isolated, config_settings=step.config_settings)
                 notes |= {entry.name: note for entry in entries}
                 if step.no_deps:
                     alone |= {entry.name: entry for entry in entries}
                     continue
-                added = [self._named(line, entries) for line in added]
-            own = [_yielding(line, added) for line in own] + added
+                added = replace(added, lines=[self._named(line, entries) for line in added.lines])
+            own = own.then(added)
+        if last := [name for name in waiting if name not in notes]:
+            stage()
+            notes |= dict.fromkeys(last, LockNotes(step=len(steps), isolated=False))
         return everything()
+
+    def _pinned_by(self, wheels: Sequence[Wheel]) -> list[str]:
+        needs = filter(None, map(as_requirement, self._family_needs(wheels[:1])))
+        return [requirement_name(each.name) for each in needs if exact_pin(each)]
 
     def _held_entry(self, wheel: Wheel) -> Package:
         reader = self.uv.reader
@@ -109,18 +126,6 @@ class Locker:
             if self.target.needs(requirement)
         ]
 
-    def _is_overruled(self, line: str) -> bool:
-        """A requirements file often names torch's index, or asks for prereleases, for torch's sake."""
-        indexes = (Indexes.pytorch, without_credentials(self.uv.reader.access.pytorch))
-        names_torchs = any(index.partition("://")[2] in line for index in indexes)
-        return line.startswith(("-i ", "--pre", "--require-hashes")) or (
-            line.startswith(("-f ", "--extra")) and names_torchs
-        )
-
-    def _absolute(self, line: str) -> str:
-        path = local_path(line)
-        return line.replace(path, self.checkout.locate(path).as_uri(), 1) if path else line
-
     def _named(self, line: str, entries: list[Package]) -> str:
         """uv can lift isolation only for a package whose name it knows before the build."""
         found = re.fullmatch(r"(-e )?(file://[^\[]+)(\[.*\])?", line)
@@ -128,87 +133,3 @@ class Locker:
             if found and entry.directory and self.checkout.locate(entry.directory.path).as_uri() == found[2]:
                 return f"{found[1] or ''}{entry.name}{found[3] or ''} @ {found[2]}"
         return line
-
-    def _compile(
-        self, lines: Sequence[str], options: Sequence[str], excluded: Sequence[str]
-    ) -> list[Package]:
-        wanted, excludes, output = (
-            self.scratch / name for name in ("wanted.txt", "held.txt", locks.LOCK_FILE)
-        )
-        wanted.write_text("\n".join(lines), "utf-8")
-        excludes.write_text("\n".join([*(entry.name for entry in self._held), *excluded]), "utf-8")
-        # uv keeps the versions that it finds in its output file, wherever the requirements allow.
-        preferred = [
-            Package(name=canonicalize_name(n), version=Version(v)) for n, v in self.preferred.items()
-        ]
-        output.write_text(locks.render(preferred), "utf-8")
-        self.uv.log.write("\n".join(["# to resolve, with the torch family held:", *lines]))
-        arguments: list[str | Path] = [
-            "pip",
-            "compile",
-            "--quiet",
-            wanted,
-            "--excludes",
-            excludes.as_uri(),
-            "-o",
-            output,
-            *options,
-        ]
-        arguments += [*self.python_options, *build_options(self.uv, self._held, self.checkout, self.scratch)]
-        entries = self._resolve(arguments, output)
-        # uv watches only setup.py and pyproject.toml, but computed requirements can come from any file.
-        computed = []
-        for entry in entries:
-            if entry.directory and computes_requirements(self.checkout.locate(entry.directory.path)):
-                computed.append(entry.name)
-        if computed:
-            entries = self._resolve([*arguments, *(f"--refresh-package={name}" for name in computed)], output)
-        only_pypi = not any(line.startswith(("-f ", "--extra-index-url")) for line in lines)
-        return [self._finish(entry, only_pypi) for entry in entries]
-
-    def _resolve(self, arguments: Sequence[str | Path], output: Path) -> list[Package]:
-        self.uv.run("resolving `install`", arguments, project_step=True)
-        document = tomli.loads(output.read_text("utf-8"))
-        for table in document.get("packages", []):
-            for file in [*table.get("wheels", []), table.get("sdist"), table.get("archive")]:
-                if file and not file.get("hashes"):
-                    url = file.get("url") or (self.scratch / file["path"]).resolve().as_uri()
-                    file["hashes"] = {"sha256": self.uv.reader.sha256(url)}
-
-        def from_project(path: str) -> str:
-            return self.checkout.from_project(self.scratch / path)
-
-        def public(url: str) -> str:
-            return re.sub(r"^(https?://)[^/]*@", r"\1", url)
-
-        return [
-            locks.relocated(each, path=from_project, url=public) for each in locks.parse(document).packages
-        ]
-
-    def _finish(self, entry: Package, only_pypi: bool) -> Package:
-        # uv leaves the index out, and without it downloads the wheel again for every environment.
-        index = entry.index
-        if not entry.is_direct and (only_pypi or self._is_on_pypi(entry)):
-            index = self.uv.reader.access.pypi
-        return replace(entry, index=index and without_credentials(index))
-
-    def _is_on_pypi(self, entry: Package) -> bool:
-        listed = {link.url for link in self.uv.reader.page("pypi", "", entry.name).links}
-        return any(wheel.url in listed for wheel in entry.wheels or ())
-
-
-def _yielding(line: str, later: Sequence[str]) -> str:
-    """As with pip, a requirement gives way to a later one that it cannot be met together with."""
-    if not (old := as_requirement(line)):
-        return line
-    for new in filter(
-        None, (as_requirement(each) for each in later if requirement_name(each) == requirement_name(line))
-    ):
-        both = old.specifier & new.specifier
-        exact = [each.version for each in both if each.operator == "==" and not each.version.endswith("*")]
-        if not new.marker and (
-            new.url or not all(both.contains(version, prereleases=True) for version in exact)
-        ):
-            old.specifier, old.url = SpecifierSet(), None
-            return str(old)
-    return line

@@ -20,7 +20,7 @@ from pinbump.wheels.index_reader import IndexReader
 # These say how to reach an index or where to cache. Every other one can change what is installed.
 _HARMLESS = re.compile(
     r"UV_(CACHE_DIR|NO_CACHE|LINK_MODE|HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|KEYRING_PROVIDER"
-    r"|CREDENTIALS_DIR|PYTHON_INSTALL_DIR|LOCK_TIMEOUT|GIT_LFS)"
+    r"|CREDENTIALS_DIR|PYTHON_INSTALL_DIR|LOCK_TIMEOUT|GIT_LFS|INDEX_\w+_(USERNAME|PASSWORD))"
 )
 _OTHER_ENVIRONMENTS = ("VIRTUAL_ENV", "PYTHONHOME", "PYTHONPATH")
 _BUILD_TIME_LIMIT = 6 * 3600

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from pinbump.environment.built import Environment
 from pinbump.environment.bytecode import prepare_bytecode
+from pinbump.environment.companions import built_against_torch
 from pinbump.environment.lock import notes_of
 from pinbump.environment.probe import IMPORT_TIME_LIMIT
 from pinbump.jobs.command_job import failure_of, run_command, single_test
@@ -44,7 +45,8 @@ def lacks_compiler(suite: Suite, cell_env: Mapping[str, str]) -> bool:
 
 
 def companions_of(environment: Environment) -> list[str]:
-    return [entry.name for entry in environment.lock.held if notes_of(entry).companion]
+    listed = [entry.name for entry in environment.lock.held if notes_of(entry).companion]
+    return [*listed, *built_against_torch(environment.venv, environment.lock)]
 
 
 def run_job(

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -73,6 +74,7 @@ def as_requirement(line: str) -> Requirement | None:
         return None
 
 
+@cache
 def requirement_name(line: str) -> str:
     requirement = as_requirement(line)
     return canonicalize_name(requirement.name) if requirement else ""

@@ -51,6 +51,11 @@ def line_of(dependency: "Dependency") -> str:
     return dependency.to_pep_508(with_extras=False)
 
 
+def git_url(url: str) -> str:
+    """poetry.lock may have scp's form, git@host:path."""
+    return url if "://" in url else f"ssh://{url.replace(':', '/', 1)}"
+
+
 def holds(marker: str, environment: dict[str, Any]) -> bool:
     """In poetry.lock, `extra` stands for all the chosen extras at once."""
     from poetry.core.version.markers import parse_marker

@@ -19,10 +19,10 @@ from pinbump.environment.built import IN_CELL, Environment
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
 from pinbump.environment.snapshot import read_snapshot
+from pinbump.environment.sources import logins_of
 from pinbump.environment.uv import Uv
 from pinbump.jobs.runners import run_job
 from pinbump.jobs.spaces import without_spaces
-from pinbump.matrix.install_steps import urls_in
 from pinbump.model.cells import Cell
 from pinbump.model.results import JobResult
 from pinbump.model.settings import Matrix
@@ -52,7 +52,7 @@ def today() -> date:
 
 def reader_for(matrix: Matrix) -> IndexReader:
     access = find_access(matrix.indexes, matrix.project)
-    return IndexReader(replace(access, logins=urls_in(matrix.install, matrix.project)))
+    return IndexReader(replace(access, logins=logins_of(matrix)))
 
 
 class LocalMachine:

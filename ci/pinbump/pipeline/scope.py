@@ -11,6 +11,7 @@ from pinbump.environment.lock import Lock
 from pinbump.environment.snapshot import revision_of
 from pinbump.jobs.runners import packages_for
 from pinbump.matrix.load import load_matrix
+from pinbump.matrix.locked import steps_of
 from pinbump.model.cells import Cell
 from pinbump.model.results import Run
 from pinbump.model.settings import COMPANIONS_JOB, COMPANIONS_SUITE, Matrix
@@ -69,8 +70,9 @@ class Scope:
     def spec(self, cell: Cell) -> CellSpec:
         matrix = self.matrix_of(cell)
         needs = packages_for(matrix.suites)
+        steps = steps_of(matrix, cell)
         return CellSpec(
-            cell, matrix.project, matrix.cell_env[cell.id], matrix.install, needs, matrix.checkout
+            cell, matrix.project, matrix.cell_env[cell.id], steps, needs, matrix.checkout, matrix.locked
         )
 
     def job(self, cell: Cell, name: str) -> JobSpec | None:

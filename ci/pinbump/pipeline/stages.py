@@ -130,6 +130,10 @@ def lock_cell(context: RunContext, cell: Cell, plan: Plan, baseline: Lock | None
             context.ledger.end(cell.id, State.UNAVAILABLE, Fault.said(context.machine.redact(str(wheels))))
             return None
         context.folder.write_lock(cell.id, lock, spec.project)
+        for remark in lock.remarks:
+            if remark not in context.ledger.run.notes:
+                context.progress.say(remark)
+        context.ledger.add_notes(*lock.remarks)
         return lock
     return None
 

@@ -91,7 +91,7 @@ def _read_access(indexes: Indexes, project: Path, env: Mapping[str, str]) -> Acc
     uv_proxy = next((s[key] for s in uv for key in ("https-proxy", "http-proxy") if key in s), "")
     return Access(
         pytorch=indexes.pytorch,
-        pypi=indexes.pypi or _mirror(pip, uv, env) or _public_pypi(),
+        pypi=indexes.pypi or _mirror(pip, uv, env) or public_pypi(),
         timeout=indexes.timeout,
         ca_bundle=next(filter(None, certificates), ""),
         client_cert=env.get("SSL_CLIENT_CERT") or pip.get("client-cert", ""),
@@ -104,7 +104,7 @@ def _read_access(indexes: Indexes, project: Path, env: Mapping[str, str]) -> Acc
     )
 
 
-def _public_pypi() -> str:
+def public_pypi() -> str:
     from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import, and often not needed
 
     return PYPI_SIMPLE_ENDPOINT.rstrip("/")

@@ -41,10 +41,11 @@ class WheelTarget:
         # A cell names no patch release, so assume one late enough for any lower bound.
         return f"{self.python.rstrip('t')}.99"
 
-    def needs(self, requirement: Requirement, extra: str = "") -> bool:
+    @property
+    def environment(self) -> dict[str, str]:
+        """What markers are evaluated against."""
         system = system_named(self.system)
-        environment = {
-            "extra": extra,
+        return {
             "implementation_name": "cpython",
             "os_name": "nt" if system.sys_platform == "win32" else "posix",
             "platform_machine": system.machine,
@@ -54,7 +55,9 @@ class WheelTarget:
             "python_version": self.python.rstrip("t"),
             "sys_platform": system.sys_platform,
         }
-        return requirement.marker is None or requirement.marker.evaluate(environment)
+
+    def needs(self, requirement: Requirement, extra: str = "") -> bool:
+        return requirement.marker is None or requirement.marker.evaluate(self.environment | {"extra": extra})
 
     def needed(self, requirements: Iterable[Requirement], extras: Collection[str] = ()) -> list[Requirement]:
         """Those of a package's requirements that apply here, when it is installed with these extras."""

@@ -1,0 +1,232 @@
+"""What a cell asks uv to resolve, gathered from the project's lock, its pyproject.toml and `install`."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from pinbump.environment import compiled
+from pinbump.environment.checkout import Checkout
+from pinbump.environment.project_lock import LockedPackage, ProjectLock, comes_with_torch
+from pinbump.environment.sources import Sources
+from pinbump.matrix import declared, poetry
+from pinbump.matrix.declared import Declared
+from pinbump.matrix.install_steps import (
+    RequirementsFile,
+    as_requirement,
+    entries_of,
+    local_path,
+    requirement_name,
+)
+from pinbump.model.settings import InstallStep
+from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
+from pinbump.wheels.targets import WheelTarget
+
+
+@dataclass
+class Request:
+    """The input of one resolution."""
+
+    lines: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    # uv reads these itself, so that [tool.uv.sources] applies to them.
+    parts: list[Declared] = field(default_factory=list)
+
+    def then(self, later: "Request") -> "Request":
+        """As with pip, a requirement gives way to a later one that it cannot be met together with."""
+        lines = [_yielding(line, later.lines) for line in self.lines]
+        return Request(lines + later.lines, self.constraints + later.constraints, self.parts + later.parts)
+
+
+@dataclass
+class Wanted:
+    """Each `take` returns what is to be installed, and adds to the rules that hold for the whole cell."""
+
+    checkout: Checkout
+    target: WheelTarget
+    sources: Sources
+    torch_pins: Collection[str]  # the packages that the cell's torch pins exactly
+    locks: list[ProjectLock] = field(default_factory=list)
+    declared: dict[str, list[str]] = field(default_factory=dict)  # by lock, what it was made from
+    constraints: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
+    overruled: set[str] = field(default_factory=set)  # names that the pin's own `install` decides
+    excluded: list[str] = field(default_factory=list)
+    unisolated: list[str] = field(default_factory=list)
+    _from_parts: list[str] = field(default_factory=list)
+    _seen: set[Path] = field(default_factory=set)
+
+    @property
+    def locked(self) -> dict[str, LockedPackage]:
+        """Of several locks, the later one wins."""
+        packages: dict[str, LockedPackage] = {}
+        for lock in self.locks:
+            packages |= lock.packages
+        return {name: package for name, package in packages.items() if name not in self.overruled}
+
+    def take_lock(self, lock: ProjectLock, part: Declared) -> Request:
+        packages = {name: self.sources.without_torchs(each, lock) for name, each in lock.packages.items()}
+        self.locks.append(replace(lock, packages=packages))
+        request = Request()
+        document = part.document
+        if document:
+            groups = tuple(
+                name for name in part.groups if declared.is_among(name, declared.groups_in(document))
+            )
+            extras = tuple(
+                name for name in part.extras if declared.is_among(name, declared.extras_in(document))
+            )
+            part = replace(part, groups=groups, extras=extras)
+            self.declared[lock.file] = part.lines()
+            # Where a build computes the dependencies, the step that installs the project brings them.
+            dynamic = table_at(document, "project").get("dynamic", ())
+            is_static = "project" in document and not {"dependencies", "optional-dependencies"} & set(dynamic)
+            self._take_part(
+                request, part if is_static or part.is_poetry else replace(part, main=False, extras=())
+            )
+        for name, package in packages.items():
+            self.sources.add_locked(package)
+            if package.is_repository:
+                self._override(
+                    [package.line], self.declared.get(lock.file, ())
+                )  # its commit, in place of a branch
+            if package.line:
+                request.lines.append(package.line)
+            elif name in lock.roots or package.index:
+                request.lines.append(name)
+        return request
+
+    def take_step(self, step: InstallStep) -> Request:
+        request = Request()
+        self._take_entries(request, entries_of(step.requirements, self.checkout.project), request.lines)
+        if step.overrules:
+            chosen = [line for line in request.lines if _chooses_version(line)]
+            self.overruled.update(map(requirement_name, chosen))
+        else:
+            # uv reads the parts, so they cannot be loosened as lines are.
+            beaten = [
+                requirement_name(old) for old in self._from_parts if _yielding(old, request.lines) != old
+            ]
+            chosen = [line for line in request.lines if requirement_name(line) in beaten]
+        self._override(chosen, self._from_parts)
+        return request
+
+    def _override(self, lines: list[str], earlier: Iterable[str]) -> None:
+        """An override replaces a whole requirement, so it must repeat the extras that were asked for."""
+        names = set(map(requirement_name, lines))
+        self.overrides = [line for line in self.overrides if requirement_name(line) not in names]
+        asked = list(filter(None, map(as_requirement, earlier)))
+        for requirement in filter(None, map(as_requirement, lines)):
+            for other in asked:
+                if declared.is_among(other.name, [requirement.name]):
+                    requirement.extras |= other.extras
+            self.overrides.append(str(requirement))
+
+    def _take_entries(
+        self, request: Request, entries: Iterable[str | Declared | RequirementsFile], into: list[str]
+    ) -> None:
+        for entry in entries:
+            if isinstance(entry, Declared):
+                self._take_part(request, replace(entry, pyproject=self.checkout.locate(entry.pyproject)))
+            elif isinstance(entry, RequirementsFile):
+                self._take_file(request, entry, request.constraints if entry.only_constrains else into)
+            elif path := local_path(entry):
+                located = self.checkout.locate(path)
+                self._take_settings(located)
+                into.append(entry.replace(path, located.as_uri(), 1))
+            elif entry.startswith("-") and not entry.startswith("-e "):
+                request.lines += self.sources.option_lines(entry)
+            else:
+                into.append(entry)
+
+    def _take_file(self, request: Request, file: RequirementsFile, into: list[str]) -> None:
+        project = self.checkout.project
+        lock = compiled.read_pins(file.path, project, self.target, self.torch_pins)
+        limits = compiled.declared_for(file.path, project) if compiled.is_compiled(file.path) else []
+        if lock.packages:
+            self.locks.append(lock)
+            self.declared[lock.file] = [line for line in limits if requirement_name(line) in lock.packages]
+            request.constraints += [_as_constraint(line) for line in self.declared[lock.file]]
+        own = set(map(requirement_name, limits))
+        entries = []
+        for entry in file.entries:
+            if not isinstance(entry, str) or (name := requirement_name(entry)) not in lock.packages:
+                entries.append(entry)
+            elif not file.only_constrains and (name in own or not comes_with_torch(name)):
+                entries.append(_without_version(entry))
+        self._take_entries(request, entries, into)
+
+    def _take_part(self, request: Request, part: Declared) -> None:
+        self._take_settings(part.pyproject.parent)
+        if part.is_poetry:
+            request.lines += part.lines()
+            self.sources.add_poetry(part)
+        else:
+            request.parts.append(part)
+            self._from_parts += part.lines()
+
+    def _take_settings(self, folder: Path) -> None:
+        """uv runs with no configuration, so what chooses the project's own packages is passed on by hand."""
+        if folder in self._seen or not folder.is_dir():
+            return
+        self._seen.add(folder)
+        document = read_pyproject(folder, ignore_errors=True)
+        if poetry.settings_of(document):
+            self.sources.add_poetry(Declared(folder / PYPROJECT))
+        documents = [document, _workspace_of(folder)]
+        self.sources.add_uv([table_at(each, "tool", "uv") for each in documents])
+        if self.checkout.workdir.is_relative_to(folder) or len(self._seen) == 1:
+            settings = table_at(documents[1] or document, "tool", "uv")
+            self.constraints += settings.get("constraint-dependencies", ())
+            self.overrides += [
+                each for each in settings.get("override-dependencies", ()) if isinstance(each, str)
+            ]
+            self.excluded += [
+                each for each in settings.get("exclude-dependencies", ()) if isinstance(each, str)
+            ]
+            self.unisolated += map(requirement_name, settings.get("no-build-isolation-package", ()))
+
+
+def _workspace_of(folder: Path) -> dict[str, Any]:
+    """The pyproject.toml of the uv workspace that a folder is a member of."""
+    for parent in folder.parents:
+        document = read_pyproject(parent, ignore_errors=True)
+        members = table_at(document, "tool", "uv", "workspace").get("members", ())
+        if any(folder.match(str(parent / pattern)) for pattern in members):
+            return document
+    return {}
+
+
+def _chooses_version(line: str) -> bool:
+    requirement = as_requirement(line)
+    return bool(requirement and (requirement.specifier or requirement.url))
+
+
+def _as_constraint(line: str) -> str:
+    return re.sub(r"^([\w.-]+)\s*\[[^\]]*\]", r"\1", line)
+
+
+def _without_version(line: str) -> str:
+    requirement = as_requirement(line)
+    if not requirement:
+        return line
+    requirement.specifier, requirement.url = SpecifierSet(), None
+    return str(requirement)
+
+
+def _yielding(line: str, later: Iterable[str]) -> str:
+    old, name = as_requirement(line), requirement_name(line)
+    if not old:
+        return line
+    for each in later:
+        new = as_requirement(each) if requirement_name(each) == name else None
+        if not new or new.marker:
+            continue
+        both = old.specifier & new.specifier
+        exact = [each.version for each in both if each.operator == "==" and not each.version.endswith("*")]
+        if new.url or not all(both.contains(version, prereleases=True) for version in exact):
+            return _without_version(line)
+    return line

@@ -1,0 +1,289 @@
+"""A project's own lock, compiled files and sources. Most tests stop at the cells' locks, for speed."""
+
+import re
+import subprocess
+
+import pytest
+import tomli_w
+import uv
+
+from pinbump.environment.failure import SetupFailed
+from pinbump.environment.lock import downloads_of
+from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.stages import RunContext, resolve_wheels
+from support.index import Index
+from support.project import BASELINE, CANDIDATE, script
+from support.wheels import source_tree, torch, wheel
+
+OLD_NEEDS = ["sympy>=1.13", "triton==3.6", "nvidia-cudnn-cu12==9.1"]
+NEW_NEEDS = ["sympy>=1.14", "triton==3.7", "nvidia-cudnn-cu13==9.2"]
+LOCKED = {"six": "1.15", "sympy": "1.13", "triton": "3.6", "nvidia-cudnn-cu12": "9.1"}
+NEWER = {"six": "1.17", "sympy": "1.14", "triton": "3.7", "nvidia-cudnn-cu13": "9.2"}
+MOVED = {**NEWER, "six": "1.15"}
+
+
+@pytest.fixture
+def locked_then(project, index):
+    """PyPI as it was when the project was locked. Calling the result releases newer versions."""
+    index.add("pypi", torch("2.11.0", OLD_NEEDS), *(wheel(*each) for each in LOCKED.items()))
+    index.add("release", torch("2.11.0+cpu", OLD_NEEDS), torch("2.12.0+cpu", NEW_NEEDS))
+    return lambda: index.add("pypi", *(wheel(*each) for each in NEWER.items()))
+
+
+@pytest.fixture
+def private():
+    with Index() as served:
+        yield served
+
+
+def run_uv(project, *arguments):
+    command = [uv.find_uv_bin(), *arguments, "-q", "--default-index", f"{project.index.url}/simple"]
+    subprocess.run(command, check=True, cwd=project.root)
+
+
+def write_pyproject(project, dependencies, **tables):
+    own = {"name": "app", "version": "1", "requires-python": ">=3.10", "dependencies": dependencies}
+    (project.root / "pyproject.toml").write_text(tomli_w.dumps({"project": own} | tables), "utf-8")
+
+
+def lock_cells(project, **keys):
+    project.matrix(**keys)
+    scope = load_scope(Request())
+    context = RunContext.open(scope, project.root / "out")
+    plan = resolve_wheels(context, scope.cells)
+    locks = []
+    for cell in scope.cells:
+        baseline = locks[0] if locks else None
+        locks.append(context.machine.lock(scope.spec(cell), plan.cells[cell.id].wheels, baseline))
+    return locks
+
+
+def own_versions(lock):
+    return {name: version for name, version in lock.versions.items() if name in LOCKED | NEWER}
+
+
+def git_package(project, name):
+    """A repository, whose branch gets another commit when the second result is called."""
+    folder = project.root.parent / name
+    project.write({f"../{name}/{file}": text for file, text in source_tree(name).items()})
+    project.git("init", "-q", "-b", "main", folder)
+    project.git("-C", folder, "add", "-A")
+
+    def commit():
+        project.git("-C", folder, "commit", "-q", "--allow-empty", "-m", "change")
+        return project.git("-C", folder, "rev-parse", "HEAD")
+
+    return folder.as_uri(), commit
+
+
+def test_uv_lock_is_held_with_its_sources_and_only_forced_moves_are_made(
+    project, index, private, locked_then, monkeypatch
+):
+    private.add("pypi", wheel("inhouse", "1", code="OURS = True"))
+    private.login = "me:hunter2-secret"
+    monkeypatch.setenv("UV_INDEX_OURS_USERNAME", "me")
+    monkeypatch.setenv("UV_INDEX_OURS_PASSWORD", "hunter2-secret")
+    index.add("pypi", wheel("inhouse", "1"), wheel("tool", "1.0"), wheel("docs", "1"))
+    index.add("pypi", wheel("torchvision", "0.26.0", ["torch==2.11.0"]))
+    for version, fitting in (("0.26.0", "2.11.0"), ("0.26.1", "2.11.0"), ("0.27.0", "2.12.0")):
+        index.add("release", wheel("torchvision", f"{version}+cpu", [f"torch=={fitting}"]))
+    repository, commit = git_package(project, "tool")
+    locked_commit = commit()
+    settings = {
+        "sources": {"inhouse": {"index": "ours"}, "tool": {"git": repository, "branch": "main"}},
+        "index": [{"name": "ours", "url": f"{private.url}/simple", "explicit": True}],
+    }
+    groups = {"dependency-groups": {"dev": ["tool"], "docs": ["docs"]}}
+    write_pyproject(
+        project, ["torch==2.11.0", "torchvision", "six", "inhouse"], tool={"uv": settings}, **groups
+    )
+    run_uv(project, "lock")
+    locked_then()
+    private.add("pypi", wheel("inhouse", "2"))
+    commit()
+    project.matrix(locked="uv.lock", suites={"ours": script("from inhouse import OURS; import tool_built")})
+    done = project.run("--suite", "ours")
+    assert done.status == 0, done
+    assert not done.categories
+    assert (LOCKED | {"inhouse": "1", "torchvision": "0.26.0+cpu"}).items() <= done.packages(BASELINE).items()
+    assert (MOVED | {"inhouse": "1", "torchvision": "0.27.0+cpu"}).items() <= done.packages().items()
+    assert not done.packages().keys() & {"docs", "app", "nvidia-cudnn-cu12"}
+    assert locked_commit in (done.out / "cells" / CANDIDATE / "pylock.toml").read_text("utf-8")
+    assert "sympy 1.13 → 1.14" in done.markdown
+    assert "nvidia-cudnn-cu12 9.1 removed" in done.markdown
+    assert "stale" not in done.markdown
+    assert not any("hunter2" in path.read_text("utf-8") for path in done.out.rglob("*") if path.is_file())
+
+
+def test_a_limit_of_the_projects_own_is_not_moved(project, locked_then):
+    write_pyproject(project, ["torch", "sympy<1.14"])
+    run_uv(project, "lock")
+    locked_then()
+    with pytest.raises(SetupFailed, match=r"sympy<1\.14") as failed:
+        lock_cells(project, locked="uv.lock")
+    assert failed.value.fault.in_project
+
+
+def test_a_stale_lock_and_an_unused_one_are_named(project, index, locked_then):
+    index.add("pypi", wheel("gone", "1"), wheel("added", "1"))
+    write_pyproject(project, ["torch", "six", "gone"])
+    run_uv(project, "lock")
+    locked_then()
+    write_pyproject(project, ["torch", "six>=1.16", "added"])
+    before = (project.root / "uv.lock").read_bytes()
+    baseline, _ = lock_cells(project, locked="uv.lock")
+    stale, differs = baseline.remarks
+    assert stale.startswith("uv.lock is stale: gone is no longer required; it has six 1.15, and the project")
+    assert "it lacks added" in stale
+    assert differs == f"{BASELINE} differs from uv.lock: six 1.15 → 1.17"
+    assert (project.root / "uv.lock").read_bytes() == before
+    assert lock_cells(project)[0].remarks[0].startswith("uv.lock is not used")
+    assert not lock_cells(project, locked=False)[0].remarks
+
+
+def test_a_workspace_is_installed_with_its_overrides(project, index, locked_then):
+    index.add("pypi", wheel("picky", "1", ["six<1"]), wheel("member", "1.0"))
+    for folder, name in ((".", "app"), ("libs/member", "member")):
+        project.write({f"{folder}/{file}": text for file, text in source_tree(name).items()})
+    system = (project.root / "pyproject.toml").read_text("utf-8")
+    project.write({"libs/member/pyproject.toml": f'{system}[project]\nname = "member"\nversion = "1.0"'})
+    settings = {
+        "workspace": {"members": ["libs/*"]},
+        "sources": {"member": {"workspace": True}},
+        "override-dependencies": ["six>=1.15"],
+    }
+    write_pyproject(project, ["torch", "picky", "member"], tool={"uv": settings})
+    project.write({"pyproject.toml": (project.root / "pyproject.toml").read_text("utf-8") + system})
+    run_uv(project, "lock")
+    locked_then()
+    baseline, _ = lock_cells(project, locked="uv.lock")
+    assert own_versions(baseline) == LOCKED
+    assert baseline.entry("app").directory.path == "."
+    assert baseline.entry("member").directory.path == "libs/member"
+    assert not baseline.remarks
+
+
+def test_pylock_keeps_a_file_that_is_not_pypis_and_checks_hashes(project, index, private, locked_then):
+    private.add("pypi", wheel("inhouse", "1", code="OURS = True"))
+    index.add("pypi", wheel("inhouse", "1"))
+    project.write({"wanted.txt": "torch\nsix\ninhouse"})
+    run_uv(project, "pip", "compile", "wanted.txt", "-o", "pylock.toml", "--index", f"{private.url}/simple")
+    locked_then()
+    baseline, candidate = lock_cells(project, locked="pylock.toml")
+    assert own_versions(baseline) == LOCKED
+    assert own_versions(candidate) == MOVED
+    assert downloads_of(candidate.entry("inhouse"))[0].url.startswith(private.url)
+
+    index.add("pypi", wheel("six", "1.15", code="altered = True"))
+    project.matrix(locked="pylock.toml")
+    done = project.run()
+    assert done.status == 3, done
+    assert re.search("(?i)hash mismatch", done.markdown)
+
+
+def poetry_package(name, version, code="", groups=("main",), **more):
+    file = wheel(name, version, code=code)
+    files = [{"file": file.filename, "hash": f"sha256:{file.sha256}"}]
+    return {"name": name, "version": version, "groups": list(groups), "files": files, **more}
+
+
+def test_poetry_lock_is_held_with_its_groups_extras_and_sources(project, index, private, locked_then):
+    private.add("pypi", wheel("inhouse", "1", code="OURS = True"), wheel("inhouse", "2"))
+    index.add(
+        "pypi", *(wheel(name, version) for name in ("inhouse", "lint", "docs", "fast") for version in "12")
+    )
+    settings = f"""
+        [tool.poetry]
+        package-mode = false
+        source = [{{name = "ours", url = "{private.url}/simple", priority = "explicit"}}]
+        extras = {{speed = ["fast"]}}
+        [tool.poetry.dependencies]
+        python = "^3.10"
+        torch = "~2.11"
+        six = "^1.15"
+        fast = {{version = "*", optional = true}}
+        inhouse = {{version = "*", source = "ours"}}
+        [tool.poetry.group]
+        dev = {{dependencies = {{lint = "*"}}}}
+        docs = {{optional = true, dependencies = {{docs = "*"}}}}
+    """
+    source = {"type": "legacy", "url": f"{private.url}/simple", "reference": "ours"}
+    packages = [
+        *(poetry_package(*each) for each in LOCKED.items()),
+        poetry_package("six", "1.17", markers='python_version < "3"'),
+        poetry_package("torch", "2.11.0", dependencies=dict.fromkeys(LOCKED.keys() - {"six"}, "*")),
+        poetry_package("inhouse", "1", "OURS = True", source=source),
+        poetry_package("lint", "1", groups=["dev"]),
+        poetry_package("docs", "1", groups=["docs"]),
+        poetry_package("fast", "1", optional=True, markers='extra == "speed"'),
+    ]
+    lock = tomli_w.dumps({"package": packages, "metadata": {"lock-version": "2.1"}})
+    project.write({"pyproject.toml": "\ufeff" + settings, "poetry.lock": lock})
+    locked_then()
+    baseline, candidate = lock_cells(project, locked={"file": "poetry.lock", "extras": ["speed"]})
+    assert own_versions(baseline) == LOCKED
+    assert own_versions(candidate) == MOVED
+    assert {"inhouse": "1", "lint": "1", "fast": "1"}.items() <= candidate.versions.items()
+    assert "docs" not in candidate.versions
+    assert not baseline.remarks
+
+    baseline, _ = lock_cells(project, locked=False, install=["-r pyproject.toml", "--group docs"])
+    assert {"inhouse": "2", "docs": "2"}.items() <= baseline.versions.items()
+    assert baseline.entry("inhouse").index == f"{private.url}/simple"
+
+    del index.pages["/simple/six/"][wheel("six", "1.15").filename]
+    with pytest.raises(SetupFailed, match=r"finding the versions of poetry\.lock") as failed:
+        lock_cells(project, locked="poetry.lock")
+    assert not failed.value.fault.in_project
+
+
+@pytest.mark.parametrize("install", ["-r requirements.txt", "-c requirements.txt six"])
+def test_a_compiled_file_moves_with_torch_unless_its_input_forbids_it(project, locked_then, install):
+    project.write({"requirements.in": "torch\nsix"})
+    run_uv(project, "pip", "compile", "requirements.in", "-o", "requirements.txt", "--generate-hashes")
+    locked_then()
+    baseline, candidate = lock_cells(project, install=install)
+    assert own_versions(baseline) == LOCKED
+    assert own_versions(candidate) == MOVED
+    project.write({"requirements.in": "torch\nsix\nsympy<1.14"})
+    with pytest.raises(SetupFailed, match=r"sympy<1\.14"):
+        lock_cells(project, install=install)
+
+
+def test_in_a_plain_file_only_torchs_own_pins_move(project, locked_then):
+    locked_then()
+    frozen = "torch==2.11.0\nsix==1.15\ntriton==3.6\nnvidia-cudnn-cu12==9.1\n"
+    project.write({"requirements.txt": frozen})
+    assert own_versions(lock_cells(project, install="-r requirements.txt")[1]) == MOVED
+    project.write({"requirements.txt": frozen + "sympy==1.13"})
+    with pytest.raises(SetupFailed, match=r"sympy==1\.13"):
+        lock_cells(project, install="-r requirements.txt")
+
+
+def test_without_a_lock_a_group_has_its_sources_and_constraints(project, index, locked_then):
+    locked_then()
+    index.add("pypi", wheel("tool", "1.0"), wheel("lint", "1"), wheel("lint", "2"))
+    repository, commit = git_package(project, "tool")
+    commit()
+    settings = {"sources": {"tool": {"git": repository}}, "constraint-dependencies": ["six<1.16"]}
+    groups = {"dependency-groups": {"dev": ["tool", "lint==1"]}}
+    write_pyproject(project, ["torch==2.11.0", "six"], tool={"uv": settings}, **groups)
+    baseline, _ = lock_cells(project, install=["-r pyproject.toml", "--group dev", "lint==2"])
+    assert baseline.entry("tool").vcs
+    assert {"six": "1.15", "lint": "2"}.items() <= baseline.versions.items()
+
+
+def test_a_pins_own_install_wins_over_the_project_and_is_reported(project, index):
+    project.serve_releases()
+    index.add("pypi", *(wheel(name, version) for name in ("ao", "mine") for version in "123"))
+    index.add("pypi", wheel("torchcodec", "1", code="import torch; assert '2.11' in torch.__version__"))
+    project.write({"setup.cfg": "[metadata]\nname = mine", "requirements.txt": "ao==1\ntorchcodec\nmine"})
+    project.matrix(install="-r requirements.txt", candidates=[{"torch": "2.12.0", "install": ["ao==2"]}])
+    done = project.run()
+    assert done.packages(BASELINE)["ao"] == "1", done
+    assert done.packages()["ao"] == "2"
+    assert "More than torch differed" in done.markdown
+    assert "ao 1 → 2" in done.markdown
+    assert "this checkout is mine, but a prebuilt mine 3 is installed" in done.stderr
+    assert done.categories == {"torchcodec": "new"}
+    assert done.status == 1
