@@ -118,13 +118,11 @@ class Locker:
         )
 
     def _family_needs(self, wheels: Sequence[Wheel]) -> list[str]:
-        needs = (self.uv.reader.requirements(wheel.url, wheel.sha256, wheel.has_metadata) for wheel in wheels)
-        return [
-            str(requirement)
-            for requirements in needs
-            for requirement in requirements
-            if self.target.needs(requirement)
-        ]
+        needs = []
+        for wheel in wheels:
+            requirements = self.uv.reader.requirements(wheel.url, wheel.sha256, wheel.has_metadata)
+            needs += self.target.needed(requirements, wheel.extras)
+        return list(map(str, needs))
 
     def _named(self, line: str, entries: list[Package]) -> str:
         """uv can lift isolation only for a package whose name it knows before the build."""
