@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +10,13 @@ from pathlib import Path
 
 import filelock
 
-from pinbump.environment.build import STATE_FILE, cell_folder, lock_of
-from pinbump.environment.bytecode import bytecode_folder
+from pinbump.environment.build import STATE_FILE, lock_of
+from pinbump.environment.places import cell_folder, folders_of_cell, remove_cell
 from pinbump.model.settings import Matrix
 from pinbump.util import storage
 
 NIGHTLY_DAYS = 7
+_KINDS = ("checkout", "original", "bisection")  # beside environments; each has a folder of the cache
 # The cache may be a folder with other things in it, so only names of pinbump's own making count.
 _OWN_NAME = re.compile(r"(.*-)?[0-9a-f]{12}")
 
@@ -37,7 +37,7 @@ class Item:
         """The bytes that removing it frees: files that uv's own cache also links to are left out."""
         links: dict[int, int] = {}
         size = 0
-        for top in (self.path, bytecode_folder(self.path)):
+        for top in filter(lambda top: not top.is_symlink(), folders_of_cell(self.path)):
             for folder, _, names in os.walk(top):
                 for name in names:
                     with contextlib.suppress(OSError):
@@ -51,7 +51,7 @@ def items() -> list[Item]:
     """The least recently used first."""
     root = storage.cache_folder()
     found = [Item("environment", path) for project in _own(root / "envs") for path in _environments(project)]
-    found += [Item(kind, path) for kind in ("checkout", "bisection") for path in _own(root / f"{kind}s")]
+    found += [Item(kind, path) for kind in _KINDS for path in _own(root / f"{kind}s")]
     return sorted(found, key=lambda item: -item.days_unused)
 
 
@@ -69,7 +69,7 @@ def _environments(project: Path) -> list[Path]:
 
 
 def remove(item: Item, everything: Sequence[Item] = ()) -> bool:
-    """False if a run is using it. A checkout or a bisection may belong to any run that is going on."""
+    """False if a run is using it. What is no environment may belong to any run that is going on."""
     needed = (
         [item] if item.kind == "environment" else [each for each in everything if each.kind == "environment"]
     )
@@ -82,18 +82,14 @@ def remove(item: Item, everything: Sequence[Item] = ()) -> bool:
         # Their marks go first, so that what a kill leaves is not taken for whole.
         for mark in (STATE_FILE, ".whole"):
             (item.path / mark).unlink(missing_ok=True)
-        for folder in (item.path, bytecode_folder(item.path)):
-            shutil.rmtree(folder, ignore_errors=True)
+        remove_cell(item.path)
     return True
 
 
 def drop_old_nightlies(matrix: Matrix) -> None:
     """A dated nightly gets an environment of its own, and is soon of no use."""
-    for path in _environments(cell_folder(matrix.project, matrix.cells[0]).parent):
+    wanted = [cell_folder(matrix.project, cell) for cell in matrix.cells]
+    for path in _environments(wanted[0].parent):
         item = Item("environment", path)
-        if (
-            re.search(r"\.dev\d{8}-", path.name)
-            and path.name not in matrix.cell_env
-            and item.days_unused > NIGHTLY_DAYS
-        ):
+        if re.search(r"\.dev\d{8}-", path.name) and path not in wanted and item.days_unused > NIGHTLY_DAYS:
             remove(item)

@@ -42,6 +42,8 @@ def _unused(spec: CellSpec) -> Iterator[str]:
 
 
 def _shadowed_checkout(spec: CellSpec, lock: Lock) -> Iterator[str]:
+    if spec.setup:  # its steps may well install the checkout over the wheel
+        return
     name = project_name(spec.project)
     for package in lock.entries:
         if package.name == name and not package.directory:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pinbump.environment.checkout import where_tests_run
 from pinbump.environment.lock import Lock
 from pinbump.environment.snapshot import revision_of
 from pinbump.jobs.runners import packages_for
@@ -72,7 +73,14 @@ class Scope:
         needs = packages_for(matrix.suites)
         steps = steps_of(matrix, cell)
         return CellSpec(
-            cell, matrix.project, matrix.cell_env[cell.id], steps, needs, matrix.checkout, matrix.locked
+            cell,
+            matrix.project,
+            matrix.cell_env[cell.id],
+            steps,
+            needs,
+            matrix.checkout,
+            setup=matrix.setup,
+            locked=matrix.locked,
         )
 
     def job(self, cell: Cell, name: str) -> JobSpec | None:
@@ -144,7 +152,7 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
         revision=revision_of(matrix.project, base.commit if base else ""),
         matrix_file=shown_path(matrix.path),
         profile=matrix.profile,
-        notes=base.notes if base else (),
+        notes=(*(base.notes if base else ()), *where_tests_run(matrix)),
     )
     unnamed = [name for name in names if not request.keyword or name not in checks]
     selections = dict.fromkeys(request.suites or unnamed, Selection(request.keyword))

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from pinbump.environment.build import cell_folder
+from pinbump.environment.places import cell_folder
 from pinbump.matrix.load import load_matrix
 from pinbump.pipeline.local_machine import LocalMachine
 from support.project import script
