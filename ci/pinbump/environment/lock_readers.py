@@ -16,7 +16,7 @@ from pinbump.environment.failure import SetupFailed
 from pinbump.environment.project_lock import LockedPackage, ProjectLock, roots_of
 from pinbump.environment.uv import Uv
 from pinbump.matrix import declared, poetry
-from pinbump.matrix.declared import Declared
+from pinbump.matrix.declared import ProjectPart
 from pinbump.matrix.install_steps import requirement_name
 from pinbump.matrix.locked import POETRY_LOCK, UV_LOCK
 from pinbump.util.pyproject import MalformedToml, read_toml, table_at
@@ -36,7 +36,7 @@ class LockReader:
     uv: Uv
     target: WheelTarget
     path: Path
-    part: Declared  # the groups and extras to read
+    part: ProjectPart  # the groups and extras to read
     scratch: Path
 
     def read(self, shown: str) -> ProjectLock:

@@ -22,7 +22,7 @@ from pinbump.environment.lock_readers import LockReader
 from pinbump.environment.resolver import Resolver
 from pinbump.environment.sources import Sources
 from pinbump.environment.uv import Uv
-from pinbump.environment.wanted import Request, Wanted
+from pinbump.environment.wanted import ResolverInput, Wanted
 from pinbump.matrix.install_steps import as_requirement, requirement_name
 from pinbump.matrix.locked import chosen_part
 from pinbump.model.specs import CellSpec
@@ -59,17 +59,17 @@ class Locker:
         notes = notes_on(self.spec, wanted, lock, self.preferred)
         return replace(lock, remarks=tuple(map(self.uv.log.redact, notes)))
 
-    def _take_project_lock(self, wanted: Wanted) -> Request:
+    def _take_project_lock(self, wanted: Wanted) -> ResolverInput:
         file = self.spec.locked.file
         if not file:
-            return Request()
+            return ResolverInput()
         part = chosen_part(self.spec.locked, self.spec.project)
         part = replace(part, pyproject=self.checkout.locate(part.pyproject))
         reader = LockReader(self.uv, self.target, self.checkout.locate(file), part, self.scratch)
         return wanted.take_lock(reader.read(file), part)
 
     def _resolve_steps(
-        self, resolver: Resolver, needs: list[str], own: Request, steps: list[Request]
+        self, resolver: Resolver, needs: list[str], own: ResolverInput, steps: list[ResolverInput]
     ) -> Lock:
         alone: dict[str, Package] = {}  # installed with --no-deps
         notes: dict[str, LockNotes] = {}

@@ -15,7 +15,7 @@ from pinbump.environment.checkout import Checkout, computes_requirements
 from pinbump.environment.failure import SetupFailed, installer_failure
 from pinbump.environment.project_lock import LockedPackage, comes_with_torch
 from pinbump.environment.uv import Uv
-from pinbump.environment.wanted import Request, Wanted
+from pinbump.environment.wanted import ResolverInput, Wanted
 from pinbump.matrix.install_steps import requirement_name
 from pinbump.util.text import without_credentials
 
@@ -48,7 +48,7 @@ class Resolver:
     scratch: Path
 
     def resolve(
-        self, request: Request, options: Sequence[str], excluded: Sequence[str] = ()
+        self, request: ResolverInput, options: Sequence[str], excluded: Sequence[str] = ()
     ) -> list[Package]:
         output = self.scratch / locks.LOCK_FILE
         # uv keeps the versions that it finds in its output file, wherever the requirements allow.
@@ -80,7 +80,7 @@ class Resolver:
             for name, version in versions.items()
         ]
 
-    def _command(self, request: Request, excluded: Sequence[str]) -> list[str | Path]:
+    def _command(self, request: ResolverInput, excluded: Sequence[str]) -> list[str | Path]:
         wanted, sources = self.wanted, self.wanted.sources
         held = [package.name for package in self.held]
         overrides = [line for line in wanted.overrides if requirement_name(line) not in held]
@@ -136,7 +136,7 @@ class Resolver:
             locks.relocated(each, path=from_project, url=public) for each in locks.parse(document).packages
         ]
 
-    def _check_moves(self, entries: list[Package], request: Request) -> None:
+    def _check_moves(self, entries: list[Package], request: ResolverInput) -> None:
         """uv also leaves a version that it cannot find. Only a requirement may move a locked package."""
         locked = self.wanted.locked
         lines = []
@@ -152,7 +152,7 @@ class Resolver:
         options = [line for line in request.lines if line.startswith(("-f ", "--extra-index-url"))]
         sources = replace(self.wanted.sources, indexed_by_uv=set())
         alone = replace(self, wanted=replace(self.wanted, sources=sources, constraints=[], overrides=[]))
-        finished = self.uv.attempt([*alone._command(Request([*lines, *options]), ()), "--no-deps"])
+        finished = self.uv.attempt([*alone._command(ResolverInput([*lines, *options]), ()), "--no-deps"])
         if not finished.ok:
             raise installer_failure(
                 f"finding the versions of {self._lock_names}", finished, project_step=False
@@ -178,7 +178,7 @@ class Resolver:
     def _lock_names(self) -> str:
         return " or ".join(dict.fromkeys(lock.file for lock in self.wanted.locks))
 
-    def _with_index(self, entry: Package, request: Request) -> Package:
+    def _with_index(self, entry: Package, request: ResolverInput) -> Package:
         # uv leaves the index out, and without it downloads the wheel again for every environment.
         sources = self.wanted.sources
         in_lines = any(line.startswith(("-f ", "--extra-index-url")) for line in request.lines)

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from pinbump.environment.project_lock import LockedPackage, ProjectLock, comes_with_torch
 from pinbump.matrix import poetry
-from pinbump.matrix.declared import Declared
+from pinbump.matrix.declared import ProjectPart
 from pinbump.matrix.install_steps import parse_step, requirement_name, urls_in
 from pinbump.model.settings import Indexes, Matrix
 from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
@@ -74,7 +74,7 @@ class Sources:
                 elif "index" in keys:
                     self.indexed_by_uv.add(canonicalize_name(name))
 
-    def add_poetry(self, part: Declared) -> None:
+    def add_poetry(self, part: ProjectPart) -> None:
         urls = {}
         for source in poetry.sources_of(part.document):
             urls[source.get("name")] = source.get("url", "")

@@ -13,7 +13,7 @@ from pinbump.environment.checkout import Checkout
 from pinbump.environment.project_lock import LockedPackage, ProjectLock, comes_with_torch
 from pinbump.environment.sources import Sources
 from pinbump.matrix import declared, poetry
-from pinbump.matrix.declared import Declared
+from pinbump.matrix.declared import ProjectPart
 from pinbump.matrix.install_steps import (
     RequirementsFile,
     as_requirement,
@@ -27,18 +27,20 @@ from pinbump.wheels.targets import WheelTarget
 
 
 @dataclass
-class Request:
+class ResolverInput:
     """The input of one resolution."""
 
     lines: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     # uv reads these itself, so that [tool.uv.sources] applies to them.
-    parts: list[Declared] = field(default_factory=list)
+    parts: list[ProjectPart] = field(default_factory=list)
 
-    def then(self, later: "Request") -> "Request":
+    def then(self, later: "ResolverInput") -> "ResolverInput":
         """As with pip, a requirement gives way to a later one that it cannot be met together with."""
         lines = [_yielding(line, later.lines) for line in self.lines]
-        return Request(lines + later.lines, self.constraints + later.constraints, self.parts + later.parts)
+        return ResolverInput(
+            lines + later.lines, self.constraints + later.constraints, self.parts + later.parts
+        )
 
 
 @dataclass
@@ -67,10 +69,10 @@ class Wanted:
             packages |= lock.packages
         return {name: package for name, package in packages.items() if name not in self.overruled}
 
-    def take_lock(self, lock: ProjectLock, part: Declared) -> Request:
+    def take_lock(self, lock: ProjectLock, part: ProjectPart) -> ResolverInput:
         packages = {name: self.sources.without_torchs(each, lock) for name, each in lock.packages.items()}
         self.locks.append(replace(lock, packages=packages))
-        request = Request()
+        request = ResolverInput()
         document = part.document
         if document:
             groups = tuple(
@@ -99,8 +101,8 @@ class Wanted:
                 request.lines.append(name)
         return request
 
-    def take_step(self, step: InstallStep) -> Request:
-        request = Request()
+    def take_step(self, step: InstallStep) -> ResolverInput:
+        request = ResolverInput()
         self._take_entries(request, entries_of(step.requirements, self.checkout.project), request.lines)
         if step.overrules:
             chosen = [line for line in request.lines if _chooses_version(line)]
@@ -126,10 +128,10 @@ class Wanted:
             self.overrides.append(str(requirement))
 
     def _take_entries(
-        self, request: Request, entries: Iterable[str | Declared | RequirementsFile], into: list[str]
+        self, request: ResolverInput, entries: Iterable[str | ProjectPart | RequirementsFile], into: list[str]
     ) -> None:
         for entry in entries:
-            if isinstance(entry, Declared):
+            if isinstance(entry, ProjectPart):
                 self._take_part(request, replace(entry, pyproject=self.checkout.locate(entry.pyproject)))
             elif isinstance(entry, RequirementsFile):
                 self._take_file(request, entry, request.constraints if entry.only_constrains else into)
@@ -142,7 +144,7 @@ class Wanted:
             else:
                 into.append(entry)
 
-    def _take_file(self, request: Request, file: RequirementsFile, into: list[str]) -> None:
+    def _take_file(self, request: ResolverInput, file: RequirementsFile, into: list[str]) -> None:
         project = self.checkout.project
         lock = compiled.read_pins(file.path, project, self.target, self.torch_pins)
         limits = compiled.declared_for(file.path, project) if compiled.is_compiled(file.path) else []
@@ -159,7 +161,7 @@ class Wanted:
                 entries.append(_without_version(entry))
         self._take_entries(request, entries, into)
 
-    def _take_part(self, request: Request, part: Declared) -> None:
+    def _take_part(self, request: ResolverInput, part: ProjectPart) -> None:
         self._take_settings(part.pyproject.parent)
         if part.is_poetry:
             request.lines += part.lines()
@@ -175,7 +177,7 @@ class Wanted:
         self._seen.add(folder)
         document = read_pyproject(folder, ignore_errors=True)
         if poetry.settings_of(document):
-            self.sources.add_poetry(Declared(folder / PYPROJECT))
+            self.sources.add_poetry(ProjectPart(folder / PYPROJECT))
         documents = [document, _workspace_of(folder)]
         self.sources.add_uv([table_at(each, "tool", "uv") for each in documents])
         if self.checkout.workdir.is_relative_to(folder) or len(self._seen) == 1:

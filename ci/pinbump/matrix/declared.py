@@ -15,7 +15,7 @@ from pinbump.util.text import suggest
 
 
 @dataclass(frozen=True)
-class Declared:
+class ProjectPart:
     """A choice among one pyproject.toml's dependencies."""
 
     pyproject: Path

@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from pinbump.matrix.declared import Declared
+from pinbump.matrix.declared import ProjectPart
 from pinbump.matrix.forms import TEXT, Form
 from pinbump.model.settings import InstallStep
 from pinbump.util.decoding import decode
@@ -56,7 +56,7 @@ _ARCHIVES = (".whl", ".tar.gz", ".zip")
 @dataclass(frozen=True)
 class RequirementsFile:
     path: Path
-    entries: tuple["str | Declared | RequirementsFile", ...]
+    entries: tuple["str | ProjectPart | RequirementsFile", ...]
     only_constrains: bool  # it was named by -c
 
 
@@ -90,7 +90,7 @@ def local_path(line: str) -> str:
 
 def entries_of(
     lines: tuple[str, ...], folder: Path, read: set[Path] | None = None
-) -> Iterator[str | Declared | RequirementsFile]:
+) -> Iterator[str | ProjectPart | RequirementsFile]:
     """The given lines, each option in one spelling, and in place of a local file what it holds.
 
     A file is read once, so files may name each other.
@@ -120,11 +120,11 @@ def flatten(lines: tuple[str, ...], folder: Path) -> Iterator[str]:
     return lines_in(entries_of(lines, folder))
 
 
-def lines_in(entries: Iterable[str | Declared | RequirementsFile]) -> Iterator[str]:
+def lines_in(entries: Iterable[str | ProjectPart | RequirementsFile]) -> Iterator[str]:
     for entry in entries:
         if isinstance(entry, str):
             yield entry
-        elif isinstance(entry, Declared):
+        elif isinstance(entry, ProjectPart):
             with contextlib.suppress(ValueError, OSError):  # check_files says what is wrong
                 yield from entry.lines()
         elif entry.only_constrains:
@@ -133,13 +133,13 @@ def lines_in(entries: Iterable[str | Declared | RequirementsFile]) -> Iterator[s
             yield from lines_in(entry.entries)
 
 
-def _declared(line: str, folder: Path) -> Declared | None:
+def _declared(line: str, folder: Path) -> ProjectPart | None:
     """From `--group [path/pyproject.toml:]name`, as pip takes it, or `-r pyproject.toml[extras]`."""
     if line.startswith("--group "):
         file, _, name = line.removeprefix("--group ").rpartition(":")
-        return Declared(folder / (file or PYPROJECT), main=False, groups=(name,))
+        return ProjectPart(folder / (file or PYPROJECT), main=False, groups=(name,))
     if found := re.fullmatch(r"-r ((?:.*[/\\])?pyproject\.toml)(?:\[(.*)\])?", line):
-        return Declared(folder / found[1], extras=tuple(re.findall(r"[\w.-]+", found[2] or "")))
+        return ProjectPart(folder / found[1], extras=tuple(re.findall(r"[\w.-]+", found[2] or "")))
     return None
 
 

@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from pinbump.matrix import declared, poetry
-from pinbump.matrix.declared import Declared
+from pinbump.matrix.declared import ProjectPart
 from pinbump.matrix.forms import Form, Table
 from pinbump.matrix.install_steps import flatten, local_path, parse_step
 from pinbump.model.cells import Cell
@@ -45,13 +45,13 @@ def home_of(locked: Locked, project: Path) -> Path:
     return project if is_member or not (folder / PYPROJECT).is_file() else folder
 
 
-def chosen_part(locked: Locked, project: Path) -> Declared:
+def chosen_part(locked: Locked, project: Path) -> ProjectPart:
     """With no `groups`, they are those that the lock's own tool installs by default."""
     home = home_of(locked, project)
     groups = locked.groups
     if groups is None:
         groups = tuple(default_groups(project / locked.file, read_pyproject(home)))
-    return Declared(home / PYPROJECT, True, groups, locked.extras)
+    return ProjectPart(home / PYPROJECT, True, groups, locked.extras)
 
 
 def default_groups(lock: Path, document: dict[str, Any]) -> list[str]:
