@@ -20,12 +20,12 @@ from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
 from pinbump.environment.places import cell_folder
 from pinbump.environment.snapshot import ProjectFiles
+from pinbump.environment.sources import logins_of
 from pinbump.environment.uv import Uv
 from pinbump.jobs.attempts import run_attempt
 from pinbump.jobs.copy_paths import CopyPaths
 from pinbump.jobs.runners import run_job
 from pinbump.jobs.spaces import without_spaces
-from pinbump.matrix.install_steps import urls_in
 from pinbump.model.cells import Cell
 from pinbump.model.results import JobResult
 from pinbump.model.settings import Matrix
@@ -55,7 +55,7 @@ def today() -> date:
 
 def reader_for(matrix: Matrix) -> IndexReader:
     access = find_access(matrix.indexes, matrix.project)
-    return IndexReader(replace(access, logins=urls_in(matrix.install, matrix.project)))
+    return IndexReader(replace(access, logins=logins_of(matrix)))
 
 
 class LocalMachine:
