@@ -152,7 +152,7 @@ def _has(page: Page, version: Version, accelerator: str) -> bool:
 
 def _existing(reader: IndexReader, channel: str, package: str, version: Version, missing: str) -> list[str]:
     """A channel's own page for a package lists every build. A mirror may lack it, so neighbours are tried."""
-    links = reader.page(channel, "", package).links
+    links = reader.page(channel, ".", package).links
     if links:
         tags = {link.version.local for link in links if link.public == version}
         return sorted(filter(None, tags))

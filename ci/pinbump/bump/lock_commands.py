@@ -6,12 +6,12 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pinbump.matrix.locked import POETRY_LOCK, UV_LOCK
 from pinbump.pins import Mention, Move, Survey
 from pinbump.pins.mentions import agree
 from pinbump.pins.text_file import TextFile
 from pinbump.util.pyproject import PYPROJECT
 
-UV_LOCK, POETRY_LOCK = "uv.lock", "poetry.lock"
 # The only programs that are run on the word of a file's header.
 _HEADER = re.compile(r"(?m)^#\s+((?:uv pip compile|uv export|pip-compile)(?: .*?)?) *$")
 _UPGRADES_ALL = ("-U", "--upgrade")

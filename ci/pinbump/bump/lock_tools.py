@@ -8,9 +8,10 @@ from pathlib import Path
 
 import uv
 
-from pinbump.bump.lock_commands import POETRY_LOCK, UV_LOCK, LockUpdate
+from pinbump.bump.lock_commands import LockUpdate
 from pinbump.bump.mirrors import Mirrors, through_mirror
 from pinbump.bump.resolving import uv_words
+from pinbump.matrix.locked import POETRY_LOCK, UV_LOCK
 from pinbump.model.settings import Indexes
 from pinbump.pins import Survey
 from pinbump.pins.mentions import agree

@@ -10,7 +10,7 @@ from pinbump.bump.bump_matrix import bump_matrix, candidate_for, templates
 from pinbump.bump.companions import Companions, Decision
 from pinbump.bump.starting_point import StartingPoint
 from pinbump.matrix.axes import exact_version, normal_version, pin_label
-from pinbump.matrix.install_steps import as_requirement, split_words
+from pinbump.matrix.install_steps import as_requirement, parse_step
 from pinbump.model.cells import LATEST, Companion, Pin
 from pinbump.pins import Move, plan_edits
 from pinbump.pipeline import local_machine
@@ -173,7 +173,7 @@ class Proposer:
         matrix = self._today.matrix
         candidate = candidate_for(matrix, self._channel, version)
         own = candidate.install if candidate else ()
-        moves = _exact_pins(word for step in own for word in (step, *split_words(step)))
+        moves = _exact_pins(line for step in own for line in parse_step(step).requirements)
         moves.pop("torch", None)
         typed = [f"{name}=={wanted}" for name, wanted in self._moves.items()]
         return (*(own or matrix.cells[0].pin.install), *typed), moves | dict(self._moves)

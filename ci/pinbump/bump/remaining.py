@@ -8,6 +8,7 @@ from pinbump.bump.lock_tools import holds_torch
 from pinbump.bump.preparing import PreparedBump
 from pinbump.bump.proposal import Proposal
 from pinbump.bump.starting_point import StartingPoint
+from pinbump.matrix.install_steps import parse_step, requirement_name
 from pinbump.pins import Edits, Survey
 from pinbump.pins.edits import LeftAlone
 from pinbump.pins.text_file import TextFile, read_text_file
@@ -65,6 +66,11 @@ class Remaining:
         for name, version in proposal.move.others.items():
             if name not in mentioned:
                 yield f"the candidate has {name} {version}, but no pin of it was moved"
+        moved = {*proposal.move.others, *proposal.move.companions}
+        for step in proposal.new.install:
+            moves_a_pin = any(requirement_name(line) in moved for line in parse_step(step).requirements)
+            if not moves_a_pin and step not in matrix.cells[0].pin.install:
+                yield f"the candidate also installs `{step}`, which the baseline in {matrix.path.name} does not"
         overtaken = overtaken_candidates(matrix, proposal.new)
         if overtaken:
             yield (

@@ -1,22 +1,26 @@
 """The sets of requirements that a bump touches: what a user would install with one command."""
 
-import contextlib
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import dependency_groups
-from packaging.utils import canonicalize_name
-
-from pinbump.matrix.install_steps import as_requirement, flatten, local_path, requirement_name
+from pinbump.environment.checkout import computes_requirements
+from pinbump.matrix import poetry
+from pinbump.matrix.declared import ProjectPart, extras_in, groups_in, is_among, name_in
+from pinbump.matrix.install_steps import (
+    RequirementsFile,
+    as_requirement,
+    entries_of,
+    flatten,
+    local_path,
+    requirement_name,
+)
 from pinbump.model.settings import InstallStep
 from pinbump.pins import Edits
 from pinbump.pins.files import project_files
 from pinbump.pins.matrix_file import is_matrix
 from pinbump.pins.names import package_named
-from pinbump.pins.ranges import standard_range
 from pinbump.pins.surroundings import Surroundings
 from pinbump.pins.text_file import TextFile, read_text_file
 from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
@@ -94,89 +98,65 @@ class _Reading:
         self.files: set[Path] = set()
 
     def lines(self, given: tuple[str, ...]) -> tuple[str, ...]:
-        lines = []
-        if any(line.startswith("--group") for line in given):
-            self.files.add((self._project / PYPROJECT).resolve())
-        for line in flatten(given, self._project, self.files):
-            if line.startswith("-c ") and "://" not in line:
-                constraints = flatten((f"-r {line[3:]}",), self._project, self.files)
-                lines += [f"-c {each}" for each in constraints if as_requirement(each)]
-            elif local_path(line):
-                lines += self._of_local(line)
+        return tuple(self._spelt_out(entries_of(given, self._project)))
+
+    def _spelt_out(self, entries: Iterable[str | ProjectPart | RequirementsFile]) -> Iterator[str]:
+        for entry in entries:
+            if isinstance(entry, ProjectPart):
+                self.files.add(entry.pyproject.resolve())
+                yield from _declared(entry)
+            elif isinstance(entry, RequirementsFile):
+                self.files.add(entry.path.resolve())
+                for line in self._spelt_out(entry.entries):
+                    yield f"-c {line}" if entry.only_constrains and as_requirement(line) else line
+            elif local_path(entry):
+                yield from self._of_local(entry)
             else:
-                lines.append(line)
-        return tuple(lines)
+                yield entry
 
     def _of_local(self, line: str) -> list[str]:
         """A project that lists its requirements is read, since building it may take hours."""
         path = (self._project / local_path(line)).resolve()
         self.files.update(path / name for name in (PYPROJECT, "setup.py", "setup.cfg"))
-        extras = re.search(r"\[([^\]]*)\]$", line)
-        pyproject = read_pyproject(path, ignore_errors=True)
-        if not _declares_requirements(pyproject):
-            return [path.as_uri() + (extras[0] if extras else "")]
-        return _declared(pyproject, re.findall(r"[\w.-]+", extras[1] if extras else ""))
-
-
-def _declares_requirements(pyproject: dict[str, Any]) -> bool:
-    project = table_at(pyproject, "project")
-    is_static = bool(project) and "dependencies" not in project.get("dynamic", [])
-    return is_static or bool(table_at(pyproject, "tool", "poetry", "dependencies"))
+        extras = re.search(r"(?:\[[^\]]*\])?$", line)
+        named = extras[0] if extras else ""
+        if computes_requirements(path) and not poetry.settings_of(read_pyproject(path, ignore_errors=True)):
+            return [path.as_uri() + named]
+        return _declared(ProjectPart(path / PYPROJECT, extras=tuple(re.findall(r"[\w.-]+", named))))
 
 
 def _of_pyproject(project: Path, file: str) -> Iterator[RequirementSet]:
     """The dependencies alone, and with each extra and group. Those often exclude each other."""
-    folder = (project / file).parent
-    pyproject = read_pyproject(folder, ignore_errors=True)
-    overrides = _overrides(folder)
-    yield RequirementSet(file, tuple(_declared(pyproject, [])), overrides)
-    for extra in table_at(pyproject, "project", "optional-dependencies"):
-        yield RequirementSet(f"{file}, extra {extra}", tuple(_declared(pyproject, [extra])), overrides)
-    groups: dict[str, Iterable[str]] = {}
-    for name in table_at(pyproject, "dependency-groups"):
-        with contextlib.suppress(LookupError, TypeError, ValueError):  # it did not install before either
-            groups[name] = dependency_groups.resolve(pyproject["dependency-groups"], name)
-    for name in table_at(pyproject, "tool", "poetry", "group"):
-        groups[name] = _of_poetry(table_at(pyproject, "tool", "poetry", "group", name, "dependencies"))
-    for name, lines in groups.items():
-        yield RequirementSet(f"{file}, group {name}", tuple(_declared(pyproject, [], lines)), overrides)
+    path = project / file
+    document = read_pyproject(path.parent, ignore_errors=True)
+    parts = {file: ProjectPart(path)}
+    for name in extras_in(document):
+        parts[f"{file}, extra {name}"] = ProjectPart(path, extras=(name,))
+    for name in groups_in(document):
+        parts[f"{file}, group {name}"] = ProjectPart(path, groups=(name,))
+    for name, part in parts.items():
+        yield RequirementSet(name, tuple(_declared(part)), _overrides(path.parent))
 
 
-def _declared(pyproject: dict[str, Any], extras: list[str], more: Iterable[str] = ()) -> list[str]:
-    project, settings = table_at(pyproject, "project"), table_at(pyproject, "tool", "uv")
-    own_name = canonicalize_name(str(project.get("name", "")))
-    optional = {canonicalize_name(k): v for k, v in table_at(project, "optional-dependencies").items()}
-    poetry = table_at(pyproject, "tool", "poetry", "dependencies")
-    pending = [*(project.get("dependencies") or _of_poetry(poetry)), *more]
-    for extra in extras:
-        pending += optional.pop(canonicalize_name(extra), [])
-    # A package with a source of its own is not the one of that name on PyPI.
-    elsewhere = {canonicalize_name(name) for name in table_at(settings, "sources") if not package_named(name)}
+def _declared(part: ProjectPart) -> list[str]:
+    try:
+        document, listed = part.document, part.lines()
+    except (ValueError, OSError):  # it did not install before either
+        return []
+    settings = table_at(document, "tool", "uv")
     lines = []
-    while pending:
-        line = str(pending.pop(0))
-        requirement = as_requirement(line)
-        if requirement and requirement_name(line) == own_name:  # all = ["myproject[gpu,test]"]
-            for extra in sorted(requirement.extras):
-                pending += optional.pop(canonicalize_name(extra), [])
-        elif requirement and requirement_name(line) not in elsewhere:
+    for line in listed:
+        requirement, name = as_requirement(line), requirement_name(line)
+        if requirement and name == name_in(document):  # all = ["myproject[gpu,test]"]
+            if not requirement.extras <= set(part.extras):
+                return _declared(replace(part, extras=(*part.extras, *sorted(requirement.extras))))
+        # A package with a source of its own is not the one of that name on PyPI.
+        elif requirement and (package_named(name) or not is_among(name, table_at(settings, "sources"))):
             lines.append(line)
     lines += [f"-c {line}" for line in settings.get("constraint-dependencies", [])]
     for index in settings.get("index", []):
         if isinstance(index, dict) and "://" in index.get("url", "") and not index.get("explicit"):
             lines.append(f"--extra-index-url {index['url']}")
-    return lines
-
-
-def _of_poetry(dependencies: dict[str, Any]) -> list[str]:
-    """Those that come from an index, under no condition."""
-    lines = []
-    for name, wanted in dependencies.items():
-        if isinstance(wanted, dict) and not wanted.keys() & {"markers", "platform", "python"}:
-            wanted = wanted.get("version")
-        if name != "python" and isinstance(wanted, str):
-            operator = "==" if wanted[:1].isdigit() else ""
-            lines.append(name + operator + standard_range(wanted.removeprefix("*")))
     return lines
 
 

@@ -162,7 +162,7 @@ def _build_baseline(fields: Fields, companions: tuple[Companion, ...], survey: C
         return axes.build_pin(fields, companions)
     try:
         found = survey()
-        torch = found.current("torch")
+        torch = found.current_or_range("torch")
         companions = tuple(_as_pinned(each, found) for each in fields.get("companions", companions))
     except InputError as error:
         raise fields.node.error(str(error)) from None

@@ -72,9 +72,7 @@ def test_the_builds_that_the_files_name(tmp_path, files, builds):
         {"setup.py": 'setup(\n  install_requires=[\n    "torch==2.11.0",\n    "fast==0.5",\n  ],\n)\n'},
         {"setup.py": 'setup(install_requires=["torch==2.11.0", "fast==0.5"])\n'},
         {"tox.ini": "[testenv]\ndeps =\n  fast==0.5\n  torch==2.11.0\n"},
-        {
-            "environment.yml": "dependencies:\n  - pip:\n    - torch==2.11.0\n    - fast==0.5\n"
-        },
+        {"environment.yml": "dependencies:\n  - pip:\n    - torch==2.11.0\n    - fast==0.5\n"},
     ],
 )
 def test_a_package_that_is_installed_with_torch_is_resolved_with_it(tmp_path, files):
