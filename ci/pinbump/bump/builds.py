@@ -84,7 +84,7 @@ def _value_of(variable: str, source: TextFile) -> str:
     """The constant that the file gives a variable, if it gives just one. Otherwise the variable stays."""
     name = re.escape(variable_in(variable))
     assigned = set(re.findall(rf"""(?m)(?<![\w{{$]){name} *[:?]?[=:] *["']?([^\s"']+)""", source.view))
-    if len(assigned) == 1 and re.fullmatch(r"[\w.]+", min(assigned)):
+    if name and len(assigned) == 1 and re.fullmatch(r"[\w.]+", min(assigned)):
         return str(min(assigned))
     return variable
 
@@ -152,7 +152,7 @@ def _has(page: Page, version: Version, accelerator: str) -> bool:
 
 def _existing(reader: IndexReader, channel: str, package: str, version: Version, missing: str) -> list[str]:
     """A channel's own page for a package lists every build. A mirror may lack it, so neighbours are tried."""
-    links = reader.page(channel, ".", package).links
+    links = reader.page(channel, ".", package).links  # whl/torch/, beside the accelerators' folders
     if links:
         tags = {link.version.local for link in links if link.public == version}
         return sorted(filter(None, tags))

@@ -70,7 +70,7 @@ class Remaining:
         for step in proposal.new.install:
             moves_a_pin = any(requirement_name(line) in moved for line in parse_step(step).requirements)
             if not moves_a_pin and step not in matrix.cells[0].pin.install:
-                yield f"the candidate also installs `{step}`, which the baseline in {matrix.path.name} does not"
+                yield f"the candidate also installs `{step}`, which the matrix's baseline does not"
         overtaken = overtaken_candidates(matrix, proposal.new)
         if overtaken:
             yield (

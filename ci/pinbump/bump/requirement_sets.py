@@ -178,6 +178,8 @@ def _around(project: Path, file: str, line: int) -> Iterator[RequirementSet]:
             if re.search(r"\bpip\d?\b", part) and "--no-deps" not in part:
                 indexes = [f"--extra-index-url {url}" for url in _INDEX_OPTION.findall(part)]
                 candidates.append([*_PINNED_WORD.findall(part), *indexes])
+    elif command.count("==") > 1:
+        candidates = [_PINNED_WORD.findall(items) for items in re.findall(r"\[([^\[\]]*)\]", command)]
     else:
         items = (surroundings.code(number).strip(" \t-,\"'") for number in _list_around(source, line))
         candidates = [[item for item in items if as_requirement(item) and "=" in item]]

@@ -71,7 +71,10 @@ def _lent_matrix(head: Matrix, path: Path) -> Matrix:
         raise InputError(
             f"--base: the merge base has no folder {head.project.name}, so it has no code to run."
         )
-    pin = pin_as_written(head.cells[0].pin, scan(path.parent, head.pins)) or head.cells[0].pin
+    own = head.cells[0].pin
+    pin = pin_as_written(own, scan(path.parent, head.pins)) or own
+    if pin.channel == "pypi" and own.channel == "release":  # files that name no index do not rule it out
+        pin = replace(pin, label=pin_label(own.channel, pin.torch), channel=own.channel)
     cells = [replace(cell, pin=pin) if cell.role == "baseline" else cell for cell in head.cells]
     return replace(head, path=path, cells=tuple(cells))
 

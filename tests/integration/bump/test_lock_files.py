@@ -88,7 +88,7 @@ def test_compiled_requirements_are_compiled_again_by_the_command_in_their_header
 def test_a_lock_that_cannot_follow_stops_the_bump(project):
     project.write({"pyproject.toml": PYPROJECT % (PYTHON, "==2.11.0", f"{project.index.url}/whl")})
     lock_then_release_more(project, "lock")
-    project.write({"uv.toml": "offline = true\n"})
+    project.write({"uv.toml": 'required-version = "<0.1"\n'})
     project.matrix()
     project.commit()
     done = bump(project)

@@ -12,7 +12,7 @@ SUITES = {"smoke": script("import mylib; mylib.check()")}
 WORKS = "import torch\ndef check(): assert open('data/weights.bin').read() == 'ignored by git'\n"
 SYNC = """
 import os, pathlib
-assert "torch==2.12.0" in open("requirements.txt").read()
+assert os.environ["PINBUMP_TORCH"] in open("requirements.txt").read()
 pathlib.Path("header.h").write_text(os.environ["PINBUMP_TORCH"] + "\\n")
 pathlib.Path("added").mkdir()
 pathlib.Path("added/new.h").write_text("new\\n")

@@ -12,7 +12,7 @@ def add_commands(add: options.AddCommand) -> None:
     pins.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR")
 
     shared = (options.matrix_options, options.cell_options, options.test_options, options.out_option)
-    add("bump", "validate a bump, then show or write its edits", _bump_options, *shared)
+    add("bump", "validate a bump, then show or write its edits", _bump_options, *shared, options.quick_option)
     add("bisect", "find the first bad wheel", _bisect_options, *shared, options.json_option)
 
 
