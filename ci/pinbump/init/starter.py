@@ -2,145 +2,111 @@
 
 import json
 import re
-import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import Version
-
-from pinbump.environment.layout import discovers_packages
+from pinbump.environment.lock_notes import project_name
+from pinbump.init.files import StarterFiles
+from pinbump.init.installing import FirstInstall, choose_install, conda_pip_lines, is_carried
+from pinbump.init.testing import extras_for_tests, groups_for_tests, pytest_arguments
+from pinbump.init.versions import choose_pins, choose_python
+from pinbump.matrix.locked import default_groups
 from pinbump.pins import Survey
-from pinbump.util.errors import InputError
-from pinbump.util.platforms import running_python
-from pinbump.util.pyproject import read_pyproject
+from pinbump.util.text import count, printable
 
 _COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
-_ASIDE = re.compile(r"(^|/)(docs?|examples?|tutorials?|demos?|benchmarks?)/")
-_NAMES_A_TESTED_TORCH = {("torch", role) for role in ("live", "lock", "variant")}
-_TEST_EXTRAS = ("test", "tests", "testing", "dev")
-_REQUIREMENT_FILES = (
-    "requirements.txt",
-    *(f"requirements{joint}{kind}.txt" for kind in _TEST_EXTRAS for joint in "-_/"),
-    *(f"{kind}{joint}requirements.txt" for kind in _TEST_EXTRAS for joint in "-_/"),
-)
+# The matrix has these already, in its own way.
+_CONDA_CARRIED = re.compile(r"python|pip|pytorch(-cuda|-mutex)?|cpuonly|cudatoolkit|torch(vision|audio|codec)")
+_MOST_NAMED = 12
 
 
-def starter_matrix(project: Path, survey: Survey) -> tuple[str, list[str]]:
+def starter_matrix(project: Path, survey: Survey, *, for_github: bool = False) -> tuple[str, list[str]]:
     """The file's text, and what its reader must still decide."""
-    baseline, channel, advice = _baseline(survey)
-    pyproject = read_pyproject(project)
+    files = StarterFiles(project.resolve())
+    tests = pytest_arguments(files)
+    groups = groups_for_tests(files)
+    extras = extras_for_tests(files, tests, groups)
+    install = choose_install(files, groups, extras)
+    pins = choose_pins(survey, is_locked=bool(install.lock))
+    python, python_advice = choose_python(files, must_be_here=not for_github)
     lines = [
         "# Is it safe to move this project's PyTorch pin? `pinbump run` answers.",
-        baseline,
+        f"baseline: {pins.baseline}",
         "candidates:",
-        f"  - {{channel: {channel}, torch: latest}}",
-        "  # - {channel: nightly, torch: latest}",
-        "accelerators: [cpu] # also cu130, rocm7.2, xpu, ...",
+        f"  - {{channel: {pins.channel}, torch: latest}}",
     ]
-    if python := _python(pyproject):
-        lines.append(f'python: "{python}" # the project does not take {running_python()}')
-    if companions := [name for name in _COMPANIONS if survey.live(name)]:
+    if pins.channel != "nightly":
+        lines.append("  # - {channel: nightly, torch: latest}")
+    lines += ["accelerators: [cpu] # also cu130, rocm7.2, xpu, ...", f'python: "{python}"']
+    if companions := [name for name in _COMPANIONS if survey.live(name) and name != project_name(project)]:
         lines.append(f"companions: [{', '.join(companions)}] # from torch's index, matched to torch")
-    if steps := _install_steps(project, pyproject):
-        lines += ["install: # in order; torch stays put", *(f"  - {json.dumps(step)}" for step in steps)]
-    if any("-e ." in step for step in steps) and discovers_packages(project):
-        advice.append(
-            "setuptools finds this project's packages by itself, and will take reports/ for one. pinbump "
-            "builds in a copy without it. For your own builds, list `packages` under [tool.setuptools]."
-        )
-    lines += ["suites:", "  export: builtin", "  aoti: builtin # needs a C++ compiler"]
-    if tests := _test_paths(project, pyproject):
-        tests += _naming_options(project, tests)
-        lines.append(
-            f"  unit: {{pytest: {json.dumps(tests, ensure_ascii=False)}, timeout: 600}} # seconds per test"
-        )
-    else:
-        lines.append("  # unit: {pytest: tests}")
+    if install.lock:
+        lines.append(_locked_line(files, install.lock, groups, extras))
+    if install.install:
+        lines += ["install: # in order; torch stays put", *(f"  - {_yaml(step)}" for step in install.install)]
+    if install.setup:
+        lines += ["setup: # builds the project against each torch", *(f"  - {_yaml(s)}" for s in install.setup)]
+    lines += _suite_lines(files, tests)
+    advice = [pins.advice, python_advice, *_left_out(files, install, extras)]
+    if not tests:
         advice.append("No tests were found. Add yours under `suites`.")
-    return "\n".join(lines) + "\n", advice
+    return "\n".join(lines) + "\n", [printable(line) for line in advice if line]
 
 
-def _baseline(survey: Survey) -> tuple[str, str, list[str]]:
-    """The line, its channel, and advice."""
-    why = "The project pins no exact torch."
-    try:
-        pinned = survey.current()
-    except InputError:
-        pinned, why = None, "The project's torch pins disagree; `pinbump pins` shows where."
-    own = [
-        mention for mention in survey.live("torch") if mention.is_exact and not _ASIDE.search(mention.file)
-    ]
-    if pinned and own:
-        return f"baseline: repo # read from the project's own pin, today {pinned[0]}", pinned[1], []
-    # A library has no pin, but its lock or its CI shows what it is tested on.
-    tested = {
-        Version(mention.version): mention
-        for mention in survey.mentions
-        if (mention.package, mention.role) in _NAMES_A_TESTED_TORCH
-        and mention.is_exact
-        and not _ASIDE.search(mention.file)
-    }
-    if releases := [version for version in tested if not version.is_prerelease]:
-        newest = max(releases)
-        line = f'baseline: {{channel: pypi, torch: "{newest}"}} # the newest that the project names'
-        return line, "pypi", [f"{why} The baseline is {newest}, from {tested[newest].place}. Check it."]
-    line = "baseline: {channel: pypi, torch: latest} # write the version that you test on today"
-    return line, "pypi", [f"{why} Write today's version as `baseline`."]
+def _yaml(value: str | Sequence[str]) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
-def _python(pyproject: dict[str, Any]) -> str:
-    """The nearest Python that the project takes, if the running one will not do."""
-    try:
-        taken = SpecifierSet(str(pyproject.get("project", {}).get("requires-python", "")))
-    except InvalidSpecifier:
-        return ""
-    own = sys.version_info.minor
-    minors = sorted(range(10, 30), key=lambda minor: abs(minor - own))
-    nearest = next((m for m in minors if f"3.{m}" in taken or f"3.{m}.99" in taken), own)
-    return "" if nearest == own else f"3.{nearest}"
+def _locked_line(files: StarterFiles, lock: str, groups: list[str], extras: list[str]) -> str:
+    default = default_groups(files.root / lock, files.pyproject)
+    keys = [f"file: {lock}"]
+    if not set(groups) <= set(default):
+        keys.append(f"groups: {_yaml(list(dict.fromkeys([*default, *groups])))}")
+    if extras:
+        keys.append(f"extras: {_yaml(extras)}")
+    value = f"{{{', '.join(keys)}}}" if keys[1:] else lock
+    return f"locked: {value} # only torch, and what it forces, will move"
 
 
-def _install_steps(project: Path, pyproject: dict[str, Any]) -> list[str]:
-    steps = [f"-r {name}" for name in _REQUIREMENT_FILES if (project / name).is_file()]
-    groups = pyproject.get("dependency-groups", {})
-    steps += [f"--group {name}" for name in _TEST_EXTRAS if name in groups][:1]
-    setup = project / "setup.py"
-    if not setup.is_file() and not pyproject.keys() & {"project", "build-system"}:
-        return steps
-    script = setup.read_text("utf-8", "replace") if setup.is_file() else ""
-    extras = [
-        *pyproject.get("project", {}).get("optional-dependencies", {}),
-        *re.findall(r"""["'](\w+)["']\s*:""", script),
-    ]
-    extra = next((f"[{name}]" for name in _TEST_EXTRAS if name in extras), "")
-    declared = "torch" in str(pyproject.get("build-system", {}).get("requires", ""))
-    if re.search(r"(?m)^(import|from) torch\b", script) and not declared:
-        return [*steps, "setuptools", f"--no-build-isolation -e .{extra}"]
-    return [*steps, f"-e .{extra}"]
+def _suite_lines(files: StarterFiles, tests: list[str]) -> list[str]:
+    lines = ["suites:", "  export: builtin", "  aoti: builtin # needs a C++ compiler"]
+    if project_name(files.root) == "executorch":
+        lines.append("  tosa: builtin")
+    if not tests:
+        return [*lines, "  # unit: {pytest: tests}"]
+    if len(_yaml(tests)) < 70:
+        return [*lines, f"  unit: {{pytest: {_yaml(tests)}, timeout: 600}} # seconds per test"]
+    lines += ["  unit:", "    timeout: 600 # seconds per test", "    pytest:"]
+    return [*lines, *(f"      - {_yaml(path)}" for path in tests)]
 
 
-def _test_paths(project: Path, pyproject: dict[str, Any]) -> list[str]:
-    settings = pyproject.get("tool", {}).get("pytest", {})
-    named = settings.get("ini_options", settings).get("testpaths", [])
-    paths = [
-        path for path in (named.split() if isinstance(named, str) else named) if (project / path).exists()
-    ]
-    for pattern in ("tests", "test", "*/tests", "*/test", "src/*/tests", "test_*.py"):
-        found = (
-            path for path in sorted(project.glob(pattern)) if path.is_file() or any(path.rglob("*test*.py"))
+def _left_out(files: StarterFiles, install: FirstInstall, extras: list[str]) -> Iterator[str]:
+    if others := [name for name in files.extras if name not in extras]:
+        yield f"These extras are not installed: {_listed(others)}. Add any that the tests need."
+    name, dependencies = files.conda
+    packages = [re.split(r"[^\w.-]", each.rpartition("::")[2])[0] for each in dependencies if isinstance(each, str)]
+    packages = [package for package in packages if not _CONDA_CARRIED.fullmatch(package)]
+    packages += [line for line in conda_pip_lines(files) if install.lock or not is_carried(line)]
+    if packages:
+        yield (
+            f"pinbump does not run conda, so these of {name} were left out: {', '.join(packages)}. "
+            "Add those that the tests need to `install`, by their names on PyPI."
         )
-        paths = paths or [path.relative_to(project).as_posix() for path in found]
-    return paths
+    paths = re.findall(r"(?m)^\s*path\s*=\s*(\S.*?)\s*$", files.text(".gitmodules"))
+    if empty := [path for path in paths if not any((files.root / path).glob("*"))]:
+        yield (
+            f"The checkout has {count(len(empty), 'empty submodule')}, which a build may need: {_listed(empty)}. "
+            "Fetch them: git submodule update --init --recursive"
+        )
+    for file in files.names:
+        is_dockerfile = re.fullmatch(r"(docker/|\.devcontainer/)?(Dockerfile[\w.-]*|[\w.-]+\.Dockerfile)", file)
+        if is_dockerfile and (steps := re.findall(r"(?mi)^\s*RUN\s", files.text(file))):
+            yield (
+                f"{file} was not carried over. If the tests need any of its {count(len(steps), 'RUN step')}, "
+                "put those under `setup`, or run pinbump in that image."
+            )
 
 
-def _naming_options(project: Path, paths: list[str]) -> list[str]:
-    """Projects on unittest often name their files in ways that pytest passes over."""
-    configured = any(
-        "python_files" in (project / name).read_text("utf-8", "replace")
-        for name in ("pyproject.toml", "setup.cfg", "tox.ini", "pytest.ini", "pytest.toml")
-        if (project / name).is_file()
-    )
-    names = (file.name for path in paths for file in (project / path).rglob("*.py"))
-    unusual = any(re.fullmatch(r"(.*_)?tests\.py|test[A-Z].*", name) for name in names)
-    return ["-o", "python_files=test*.py *_test.py *_tests.py"] if unusual and not configured else []
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

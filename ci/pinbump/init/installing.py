@@ -1,0 +1,135 @@
+"""How a first matrix installs and builds the project."""
+
+import re
+from dataclasses import dataclass, field
+
+from pinbump.environment.checkout import build_requirements
+from pinbump.environment.layout import discovers_packages
+from pinbump.init.files import StarterFiles
+from pinbump.init.testing import TEST_NAMES
+from pinbump.matrix import declared, poetry
+from pinbump.matrix.install_steps import as_requirement, requirement_name
+from pinbump.matrix.locked import POETRY_LOCK, locks_in
+from pinbump.util.pyproject import PYPROJECT, table_at
+
+_REQUIREMENT_FILES = (
+    "requirements.txt",
+    *(f"requirements{joint}{kind}.txt" for kind in TEST_NAMES for joint in "-_/"),
+    *(f"{kind}{joint}requirements.txt" for kind in TEST_NAMES for joint in "-_/"),
+)
+# setuptools passes over these when it looks for a project's one package.
+_NO_PACKAGE = re.compile(
+    r"[._].*|ci|bin|debian|docs?|documentation|manpages|news|newsfragments|changelog|tests?|unit_tests?"
+    r"|examples?|scripts|tools|utils?|python|build|dist|venv|env|requirements|tasks|fabfile|site_scons"
+    r"|benchmarks?|exercises?|htmlcov|conftest|setup|noxfile|manage|conanfile"
+)
+
+
+@dataclass
+class FirstInstall:
+    lock: str = ""
+    install: list[str] = field(default_factory=list)
+    setup: list[list[str]] = field(default_factory=list)
+
+
+def lock_of(files: StarterFiles) -> str:
+    locks = locks_in(files.root)
+    if POETRY_LOCK in locks and poetry.settings_of(files.pyproject):
+        return POETRY_LOCK
+    usable = [name for name in locks if files.pyproject or name.startswith("pylock")]
+    return usable[0] if usable else ""
+
+
+def choose_install(files: StarterFiles, groups: list[str], extras: list[str]) -> FirstInstall:
+    chosen = f"[{','.join(extras)}]" if extras else ""
+    tools = [line for line in build_requirements(files.root) or ["setuptools"] if requirement_name(line) != "torch"]
+    declares_torch = "torch" in map(requirement_name, build_requirements(files.root))
+    unisolated = []
+    if _build_needs_torch(files) and not declares_torch:
+        unisolated = [*tools, f"--no-build-isolation -e .{chosen}"]
+    if lock := lock_of(files):
+        return FirstInstall(lock, unisolated)
+    steps = [*_listed_steps(files), *(f"--group {name}" for name in groups)]
+    if not _is_package(files):
+        has_dependencies = "project" in files.pyproject or poetry.settings_of(files.pyproject)
+        return FirstInstall(install=[*steps, f"-r {PYPROJECT}{chosen}"] if has_dependencies else steps)
+    dependencies = _dependencies(files, extras, chosen)
+    if _compiles(files) and (declares_torch or _build_needs_torch(files)) and dependencies is not None:
+        return FirstInstall(install=list(dict.fromkeys([*steps, *tools, *dependencies])), setup=[_build(files)])
+    return FirstInstall(install=[*steps, *(unisolated or [f"-e .{chosen}"])])
+
+
+def _listed_steps(files: StarterFiles) -> list[str]:
+    steps = [f"-r {name}" for name in _REQUIREMENT_FILES if (files.root / name).is_file()]
+    if (files.root / "constraints.txt").is_file():
+        steps.append("-c constraints.txt")
+    return [*steps, *(line for line in conda_pip_lines(files) if is_carried(line) and line not in steps)]
+
+
+def conda_pip_lines(files: StarterFiles) -> list[str]:
+    sections = [each.get("pip") for each in files.conda[1] if isinstance(each, dict)]
+    return [str(line).strip() for section in sections if isinstance(section, list) for line in section]
+
+
+def is_carried(pip_line: str) -> bool:
+    return bool(as_requirement(pip_line)) or pip_line.startswith(("git+", "-r ", "-e "))
+
+
+def _is_package(files: StarterFiles) -> bool:
+    document = files.pyproject
+    if poetry.settings_of(document) or "package" in table_at(document, "tool", "uv"):
+        return declared.is_package(files.root, document)
+    if (files.root / "setup.py").is_file() or "build-system" in document:
+        return True
+    if "project" not in document:
+        return False
+    if not discovers_packages(files.root):
+        return True
+    # With nothing to go by, setuptools refuses to choose among several folders or modules.
+    folders, modules = set(), set()
+    for name in files.names:
+        first, _, rest = name.partition("/")
+        stem = first.removesuffix(".py")
+        if stem.isidentifier() and not _NO_PACKAGE.fullmatch(stem):
+            if rest:
+                folders.add(first)
+            elif first.endswith(".py"):
+                modules.add(first)
+    return len(folders or modules) == 1
+
+
+def _build_needs_torch(files: StarterFiles) -> bool:
+    if re.search(r"(?m)^\s*(import|from) torch\b", files.text("setup.py")):
+        return True
+    return _builds_with_cmake(files) and bool(re.search(r"(?i)find_package[_( ]+torch", files.text("CMakeLists.txt")))
+
+
+def _builds_with_cmake(files: StarterFiles) -> bool:
+    words = " ".join([files.text("setup.py"), *build_requirements(files.root)]).lower()
+    return "cmake" in words or "scikit-build" in words
+
+
+def _compiles(files: StarterFiles) -> bool:
+    return "ext_modules" in files.text("setup.py") or _builds_with_cmake(files)
+
+
+def _build(files: StarterFiles) -> list[str]:
+    """A build in place is incremental. It serves where the tests find the package from the root."""
+    needs_install = (files.root / "src").is_dir() or "package_dir" in files.text("setup.py")
+    if needs_install or _builds_with_cmake(files):
+        return ["pip", "install", "--no-build-isolation", "--no-deps", "-e", "."]
+    return ["python", "setup.py", "build_ext", "--inplace"]
+
+
+def _dependencies(files: StarterFiles, extras: list[str], chosen: str) -> list[str] | None:
+    """Steps that install them without the project. None if only a build can tell which they are."""
+    project = table_at(files.pyproject, "project")
+    if project:
+        is_static = not any(name.endswith("dependencies") for name in project.get("dynamic", ()))
+        return [f"-r {PYPROJECT}{chosen}"] if is_static else None
+    lines = files.strings(files.setup_argument("install_requires"))
+    if lines is None or not all(files.extras[name] for name in extras):
+        return None
+    lines += files.ini("setup.cfg").get("options", "install_requires", fallback="").strip().splitlines()
+    lines += [line for name in extras for line in files.extras[name]]
+    return lines if all(map(as_requirement, lines)) else None

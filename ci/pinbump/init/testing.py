@@ -1,0 +1,129 @@
+"""A project's tests, and the dependency groups and extras that they need."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from pinbump.init.files import StarterFiles
+from pinbump.matrix import declared
+from pinbump.matrix.install_steps import requirement_name
+from pinbump.util.pyproject import MalformedToml, read_toml, table_at
+
+TEST_NAMES = ("test", "tests", "testing", "dev")
+_WHOLE_EXTRAS = ("full", "all")
+_OTHER_PURPOSE = re.compile(r"docs?|gpu|cuda.*|cu\d+|rocm.*|xpu|tpu|mps")
+_NEEDS_A_GPU = re.compile(r"flash-attn.*|deepspeed|xformers|cupy.*|vllm|nvidia-.*|tensorrt.*|.*-gpu|.*-cu\d+")
+_IMPORT = re.compile(r"""(?m)^\s*(?:import|from) +(\w+)|importorskip\(\s*["'](\w+)""")
+_MODULES = {"pillow": "pil", "pyyaml": "yaml", "scikit-learn": "sklearn", "scikit-image": "skimage"}
+_CI_FILE = re.compile(r"\.github/workflows/.*|\.gitlab-ci\.yml|tox\.ini|noxfile\.py")
+
+
+def pytest_arguments(files: StarterFiles) -> list[str]:
+    """Empty if the project has no tests."""
+    settings = _pytest_settings(files)
+    named = settings.get("testpaths", [])
+    paths = []
+    for pattern in shlex.split(named) if isinstance(named, str) else named:
+        if (files.root / pattern).exists():
+            paths.append(pattern)
+        elif "*" in pattern and not pattern.startswith("/"):
+            paths += [path.relative_to(files.root).as_posix() for path in sorted(files.root.glob(pattern))]
+    for pattern in ("tests", "test", "*/tests", "*/test", "src/*/tests", "test_*.py"):
+        if not paths:
+            found = [path.relative_to(files.root).as_posix() for path in sorted(files.root.glob(pattern))]
+            paths = [path for path in found if any("test" in name.rpartition("/")[2] for name in _python_files(files, [path]))]
+    # Projects on unittest often name their files in ways that pytest passes over.
+    names = [name.rpartition("/")[2] for name in _python_files(files, paths)]
+    if "python_files" not in settings and any(re.fullmatch(r"(.*_)?tests\.py|test[A-Z].*", name) for name in names):
+        paths += ["-o", "python_files=test*.py *_test.py *_tests.py"]
+    return paths
+
+
+def _pytest_settings(files: StarterFiles) -> dict[str, Any]:
+    """From the first file that pytest would take. Its own files count even when they are empty."""
+    for name in ("pytest.toml", ".pytest.toml"):
+        if (files.root / name).is_file():
+            try:
+                return table_at(read_toml(files.root / name), "pytest")
+            except MalformedToml:
+                return {}
+    for name in ("pytest.ini", ".pytest.ini"):
+        if (files.root / name).is_file():
+            return dict(files.ini(name)["pytest"]) if "pytest" in files.ini(name) else {}
+    if table := table_at(files.pyproject, "tool", "pytest"):
+        return table_at(table, "ini_options") or table
+    for name, section in (("tox.ini", "pytest"), ("setup.cfg", "tool:pytest")):
+        if section in files.ini(name):
+            return dict(files.ini(name)[section])
+    return {}
+
+
+def _python_files(files: StarterFiles, paths: Iterable[str]) -> list[str]:
+    starts = tuple("" if path in (".", "./") else f"{path.removeprefix('./').rstrip('/')}/" for path in paths)
+    return [name for name in files.names if name.endswith(".py") and f"{name}/".startswith(starts)]
+
+
+def groups_for_tests(files: StarterFiles) -> list[str]:
+    groups = declared.groups_in(files.pyproject)
+    chosen = [name for name in groups if name in TEST_NAMES]
+    if not any(_has_pytest(files.requirements(main=False, groups=(name,))) for name in chosen):
+        chosen += [name for name in groups if _has_pytest(files.requirements(main=False, groups=(name,)))][:1]
+    return chosen
+
+
+def extras_for_tests(files: StarterFiles, tests: list[str], groups: list[str]) -> list[str]:
+    """By name, by what the project's CI installs, and by what the tests import."""
+    offered = {}
+    for name, lines in files.extras.items():
+        packages = set(map(requirement_name, lines))
+        if not _OTHER_PURPOSE.fullmatch(name) and not any(map(_NEEDS_A_GPU.fullmatch, packages)):
+            offered[name] = packages
+    chosen = [name for name in TEST_NAMES if name in offered][:1]
+    chosen += [name for name in offered if name == "cpu" or canonicalize_name(name) in _extras_of_ci(files)]
+    chosen += [name for name in _WHOLE_EXTRAS if name in offered and tests][:1]
+    missing = _imported_by(files, tests) - {"torch", "pytest"}
+    missing -= set(map(_module_of, map(requirement_name, files.requirements(main=True, groups=tuple(groups)))))
+    for name in [*chosen, *sorted(offered, key=lambda name: len(offered[name]))]:
+        modules = set(map(_module_of, offered[name]))
+        if modules & missing:
+            chosen.append(name)
+            missing -= modules
+    return _without_conflicts(files, list(dict.fromkeys(chosen)))
+
+
+def _has_pytest(lines: list[str]) -> bool:
+    return "pytest" in map(requirement_name, lines)
+
+
+def _module_of(package: str) -> str:
+    if package.startswith("opencv-"):
+        return "cv2"
+    return _MODULES.get(package, package.removeprefix("python-").replace("-", "_"))
+
+
+def _imported_by(files: StarterFiles, paths: list[str]) -> set[str]:
+    modules = set()
+    for name in _python_files(files, paths) if files.extras else ():
+        modules |= {(first or second).lower() for first, second in _IMPORT.findall(files.text(name))}
+    return modules
+
+
+def _extras_of_ci(files: StarterFiles) -> set[str]:
+    names = set()
+    for file in filter(_CI_FILE.fullmatch, files.names):
+        text = files.text(file)
+        if "pytest" in text:
+            for found in re.findall(r"\.\[([\w, -]+)\]|--extra[ =]([\w-]+)|(?m:^extras *= *([\w, -]+))", text):
+                names |= set(map(canonicalize_name, re.findall(r"[\w-]+", " ".join(found))))
+    return {str(name) for name in names}
+
+
+def _without_conflicts(files: StarterFiles, extras: list[str]) -> list[str]:
+    """uv refuses two of a set in `conflicts`. The first one stays."""
+    for conflict in table_at(files.pyproject, "tool", "uv").get("conflicts", ()):
+        rivals = [name for name in extras if {"extra": name} in conflict]
+        extras = [name for name in extras if name not in rivals[1:]]
+    return extras
