@@ -93,19 +93,24 @@ class StarterFiles:
             extras[name] = [line for line in extras[name] if line not in self.requirements(main=True)]
         settings = self.ini("setup.cfg")
         if settings.has_section("options.extras_require"):
-            extras |= {name: text.strip().splitlines() for name, text in settings.items("options.extras_require")}
+            extras |= {
+                name: text.strip().splitlines() for name, text in settings.items("options.extras_require")
+            }
         table = self.setup_argument("extras_require")
         if isinstance(table, ast.Dict):
             for key, value in zip(table.keys, table.values, strict=True):
                 if isinstance(key, ast.Constant):
                     extras[str(key.value)] = self.strings(value) or []
         for node in self._setup_nodes:  # extras["test"] = ...
-            if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Subscript):
-                if "extra" in ast.unparse(target.value).lower() and isinstance(target.slice, ast.Constant):
-                    extras[str(target.slice.value)] = self.strings(node.value) or []
+            match node:
+                case ast.Assign([ast.Subscript(ast.Name(variable), ast.Constant(name))], value):
+                    if "extras" in variable.lower():
+                        extras[str(name)] = self.strings(value) or []
         return extras
 
-    def requirements(self, *, main: bool, groups: tuple[str, ...] = (), extras: tuple[str, ...] = ()) -> list[str]:
+    def requirements(
+        self, *, main: bool, groups: tuple[str, ...] = (), extras: tuple[str, ...] = ()
+    ) -> list[str]:
         """Those that pyproject.toml declares. A run explains a table that is malformed."""
         try:
             return ProjectPart(self.root / PYPROJECT, main, groups, extras).lines()

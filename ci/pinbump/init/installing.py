@@ -8,7 +8,7 @@ from pinbump.environment.layout import discovers_packages
 from pinbump.init.files import StarterFiles
 from pinbump.init.testing import TEST_NAMES
 from pinbump.matrix import declared, poetry
-from pinbump.matrix.install_steps import as_requirement, requirement_name
+from pinbump.matrix.install_steps import as_requirement, flatten, requirement_name
 from pinbump.matrix.locked import POETRY_LOCK, locks_in
 from pinbump.util.pyproject import PYPROJECT, table_at
 
@@ -42,7 +42,9 @@ def lock_of(files: StarterFiles) -> str:
 
 def choose_install(files: StarterFiles, groups: list[str], extras: list[str]) -> FirstInstall:
     chosen = f"[{','.join(extras)}]" if extras else ""
-    tools = [line for line in build_requirements(files.root) or ["setuptools"] if requirement_name(line) != "torch"]
+    tools = [
+        line for line in build_requirements(files.root) or ["setuptools"] if requirement_name(line) != "torch"
+    ]
     declares_torch = "torch" in map(requirement_name, build_requirements(files.root))
     unisolated = []
     if _build_needs_torch(files) and not declares_torch:
@@ -53,9 +55,13 @@ def choose_install(files: StarterFiles, groups: list[str], extras: list[str]) ->
     if not _is_package(files):
         has_dependencies = "project" in files.pyproject or poetry.settings_of(files.pyproject)
         return FirstInstall(install=[*steps, f"-r {PYPROJECT}{chosen}"] if has_dependencies else steps)
+    listed = set(map(requirement_name, flatten(tuple(steps), files.root)))
     dependencies = _dependencies(files, extras, chosen)
     if _compiles(files) and (declares_torch or _build_needs_torch(files)) and dependencies is not None:
-        return FirstInstall(install=list(dict.fromkeys([*steps, *tools, *dependencies])), setup=[_build(files)])
+        tools = [line for line in tools if requirement_name(line) not in listed]
+        return FirstInstall(
+            install=list(dict.fromkeys([*steps, *tools, *dependencies])), setup=[_build(files)]
+        )
     return FirstInstall(install=[*steps, *(unisolated or [f"-e .{chosen}"])])
 
 
@@ -101,7 +107,9 @@ def _is_package(files: StarterFiles) -> bool:
 def _build_needs_torch(files: StarterFiles) -> bool:
     if re.search(r"(?m)^\s*(import|from) torch\b", files.text("setup.py")):
         return True
-    return _builds_with_cmake(files) and bool(re.search(r"(?i)find_package[_( ]+torch", files.text("CMakeLists.txt")))
+    return _builds_with_cmake(files) and bool(
+        re.search(r"(?i)find_package[_( ]+torch", files.text("CMakeLists.txt"))
+    )
 
 
 def _builds_with_cmake(files: StarterFiles) -> bool:

@@ -9,14 +9,16 @@ from pinbump.environment.lock_notes import project_name
 from pinbump.init.files import StarterFiles
 from pinbump.init.installing import FirstInstall, choose_install, conda_pip_lines, is_carried
 from pinbump.init.testing import extras_for_tests, groups_for_tests, pytest_arguments
-from pinbump.init.versions import choose_pins, choose_python
+from pinbump.init.versions import ASIDE, choose_pins, choose_python
 from pinbump.matrix.locked import default_groups
 from pinbump.pins import Survey
 from pinbump.util.text import count, printable
 
 _COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
 # The matrix has these already, in its own way.
-_CONDA_CARRIED = re.compile(r"python|pip|pytorch(-cuda|-mutex)?|cpuonly|cudatoolkit|torch(vision|audio|codec)")
+_CONDA_CARRIED = re.compile(
+    r"python|pip|pytorch(-cuda|-mutex)?|cpuonly|cudatoolkit|torch(vision|audio|codec)"
+)
 _MOST_NAMED = 12
 
 
@@ -38,19 +40,31 @@ def starter_matrix(project: Path, survey: Survey, *, for_github: bool = False) -
     if pins.channel != "nightly":
         lines.append("  # - {channel: nightly, torch: latest}")
     lines += ["accelerators: [cpu] # also cu130, rocm7.2, xpu, ...", f'python: "{python}"']
-    if companions := [name for name in _COMPANIONS if survey.live(name) and name != project_name(project)]:
+    if companions := _companions(files, survey):
         lines.append(f"companions: [{', '.join(companions)}] # from torch's index, matched to torch")
     if install.lock:
         lines.append(_locked_line(files, install.lock, groups, extras))
     if install.install:
         lines += ["install: # in order; torch stays put", *(f"  - {_yaml(step)}" for step in install.install)]
     if install.setup:
-        lines += ["setup: # builds the project against each torch", *(f"  - {_yaml(s)}" for s in install.setup)]
+        lines += [
+            "setup: # builds the project against each torch",
+            *(f"  - {_yaml(s)}" for s in install.setup),
+        ]
     lines += _suite_lines(files, tests)
     advice = [pins.advice, python_advice, *_left_out(files, install, extras)]
     if not tests:
         advice.append("No tests were found. Add yours under `suites`.")
     return "\n".join(lines) + "\n", [printable(line) for line in advice if line]
+
+
+def _companions(files: StarterFiles, survey: Survey) -> list[str]:
+    names = []
+    for name in _COMPANIONS:
+        is_pinned = any(not ASIDE.search(mention.file) for mention in survey.live(name))
+        if is_pinned and name != project_name(files.root):
+            names.append(name)
+    return names
 
 
 def _yaml(value: str | Sequence[str]) -> str:
@@ -84,7 +98,9 @@ def _left_out(files: StarterFiles, install: FirstInstall, extras: list[str]) -> 
     if others := [name for name in files.extras if name not in extras]:
         yield f"These extras are not installed: {_listed(others)}. Add any that the tests need."
     name, dependencies = files.conda
-    packages = [re.split(r"[^\w.-]", each.rpartition("::")[2])[0] for each in dependencies if isinstance(each, str)]
+    packages = [
+        re.split(r"[^\w.-]", each.rpartition("::")[2])[0] for each in dependencies if isinstance(each, str)
+    ]
     packages = [package for package in packages if not _CONDA_CARRIED.fullmatch(package)]
     packages += [line for line in conda_pip_lines(files) if install.lock or not is_carried(line)]
     if packages:
@@ -95,11 +111,13 @@ def _left_out(files: StarterFiles, install: FirstInstall, extras: list[str]) -> 
     paths = re.findall(r"(?m)^\s*path\s*=\s*(\S.*?)\s*$", files.text(".gitmodules"))
     if empty := [path for path in paths if not any((files.root / path).glob("*"))]:
         yield (
-            f"The checkout has {count(len(empty), 'empty submodule')}, which a build may need: {_listed(empty)}. "
-            "Fetch them: git submodule update --init --recursive"
+            f"The checkout has {count(len(empty), 'empty submodule')}, which a build may need: "
+            f"{_listed(empty)}. Fetch them: git submodule update --init --recursive"
         )
     for file in files.names:
-        is_dockerfile = re.fullmatch(r"(docker/|\.devcontainer/)?(Dockerfile[\w.-]*|[\w.-]+\.Dockerfile)", file)
+        is_dockerfile = re.fullmatch(
+            r"(docker/|\.devcontainer/)?(Dockerfile[\w.-]*|[\w.-]+\.Dockerfile)", file
+        )
         if is_dockerfile and (steps := re.findall(r"(?mi)^\s*RUN\s", files.text(file))):
             yield (
                 f"{file} was not carried over. If the tests need any of its {count(len(steps), 'RUN step')}, "

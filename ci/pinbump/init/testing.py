@@ -34,10 +34,16 @@ def pytest_arguments(files: StarterFiles) -> list[str]:
     for pattern in ("tests", "test", "*/tests", "*/test", "src/*/tests", "test_*.py"):
         if not paths:
             found = [path.relative_to(files.root).as_posix() for path in sorted(files.root.glob(pattern))]
-            paths = [path for path in found if any("test" in name.rpartition("/")[2] for name in _python_files(files, [path]))]
+            paths = [
+                path
+                for path in found
+                if any("test" in name.rpartition("/")[2] for name in _python_files(files, [path]))
+            ]
     # Projects on unittest often name their files in ways that pytest passes over.
     names = [name.rpartition("/")[2] for name in _python_files(files, paths)]
-    if "python_files" not in settings and any(re.fullmatch(r"(.*_)?tests\.py|test[A-Z].*", name) for name in names):
+    if "python_files" not in settings and any(
+        re.fullmatch(r"(.*_)?tests\.py|test[A-Z].*", name) for name in names
+    ):
         paths += ["-o", "python_files=test*.py *_test.py *_tests.py"]
     return paths
 
@@ -85,7 +91,9 @@ def extras_for_tests(files: StarterFiles, tests: list[str], groups: list[str]) -
     chosen += [name for name in offered if name == "cpu" or canonicalize_name(name) in _extras_of_ci(files)]
     chosen += [name for name in _WHOLE_EXTRAS if name in offered and tests][:1]
     missing = _imported_by(files, tests) - {"torch", "pytest"}
-    missing -= set(map(_module_of, map(requirement_name, files.requirements(main=True, groups=tuple(groups)))))
+    missing -= set(
+        map(_module_of, map(requirement_name, files.requirements(main=True, groups=tuple(groups))))
+    )
     for name in [*chosen, *sorted(offered, key=lambda name: len(offered[name]))]:
         modules = set(map(_module_of, offered[name]))
         if modules & missing:
@@ -116,7 +124,9 @@ def _extras_of_ci(files: StarterFiles) -> set[str]:
     for file in filter(_CI_FILE.fullmatch, files.names):
         text = files.text(file)
         if "pytest" in text:
-            for found in re.findall(r"\.\[([\w, -]+)\]|--extra[ =]([\w-]+)|(?m:^extras *= *([\w, -]+))", text):
+            for found in re.findall(
+                r"\.\[([\w, -]+)\]|--extra[ =]([\w-]+)|(?m:^extras *= *([\w, -]+))", text
+            ):
                 names |= set(map(canonicalize_name, re.findall(r"[\w-]+", " ".join(found))))
     return {str(name) for name in names}
 

@@ -16,8 +16,11 @@ from pinbump.util.errors import InputError
 from pinbump.util.platforms import running_python
 from pinbump.util.pyproject import table_at
 
-_ASIDE = re.compile(r"(^|/)(docs?|examples?|tutorials?|demos?|benchmarks?)/")
+ASIDE = re.compile(r"(^|/|requirements[-_])(docs?|examples?|tutorials?|demos?|benchmarks?)(/|\.txt$)")
 _INSTALLED_BY_ALL = re.compile(r"pyproject\.toml|setup\.(py|cfg)|requirements\.(txt|in)|environment\.ya?ml")
+_TESTS_A_VERSION = re.compile(
+    r"^\.github/|^\.gitlab-ci|tox\.ini|noxfile|\b(min|minimum|minimal|oldest|lowest)\b"
+)
 _NO_PIN = "The project pins no exact torch."
 
 
@@ -29,15 +32,16 @@ class FirstPins:
 
 
 def choose_pins(survey: Survey, *, is_locked: bool) -> FirstPins:
-    mentions = [each for each in survey.mentions if each.package == "torch" and not _ASIDE.search(each.file)]
-    ranges = [each.value for each in mentions if each.kind == "range" and _INSTALLED_BY_ALL.fullmatch(each.file)]
+    mentions = [each for each in survey.mentions if each.package == "torch" and not ASIDE.search(each.file)]
+    ranges = [
+        each.value for each in mentions if each.kind == "range" and _INSTALLED_BY_ALL.fullmatch(each.file)
+    ]
     # A job that tests a library's lower bound says nothing of the torch that it is used with today.
     lowest = [Version(found) for found in re.findall(r">=\s*(\d+(?:\.\d+)*)", " ".join(ranges))]
     exact = []
     for each in mentions:
         if each.is_exact and each.role in ("live", "lock", "variant"):
-            is_binding = each.role == "lock" or _INSTALLED_BY_ALL.fullmatch(each.file)
-            if is_binding or Version(each.version) not in lowest:
+            if Version(each.version) not in lowest or not _TESTS_A_VERSION.search(each.file):
                 exact.append(each)
     why = _NO_PIN
     try:
@@ -54,7 +58,9 @@ def _without_a_pin(mentions: list[Mention], exact: list[Mention], ranges: list[s
     if releases := [each for each in exact if not Version(each.version).is_prerelease]:
         newest = max(releases, key=lambda each: Version(each.version))
         line = f'{{channel: pypi, torch: "{newest.version}"}} # the newest that the project names'
-        return FirstPins(line, "pypi", f"{why} The baseline is {newest.version}, from {newest.place}. Check it.")
+        return FirstPins(
+            line, "pypi", f"{why} The baseline is {newest.version}, from {newest.place}. Check it."
+        )
     if series := leading_version(each for each in mentions if each.live and not each.is_exact):
         return FirstPins(f'{{channel: pypi, torch: "{series}"}} # the project\'s own pin', "pypi")
     if limit := re.search(r"<=?\s*\d+\.[1-9][\d.]*", " ".join(ranges)):
@@ -64,7 +70,9 @@ def _without_a_pin(mentions: list[Mention], exact: list[Mention], ranges: list[s
         f"{why} The matrix asks whether the next torch will break it. "
         "To test the versions that it declares, run `pinbump supported`."
     )
-    return FirstPins("{channel: release, torch: latest} # or the version that you test on today", "nightly", advice)
+    return FirstPins(
+        "{channel: release, torch: latest} # or the version that you test on today", "nightly", advice
+    )
 
 
 def choose_python(files: StarterFiles, *, must_be_here: bool) -> tuple[str, str]:

@@ -95,7 +95,8 @@ def _build_matrices(profiles: dict[str, Fields], path: Path) -> dict[str, Matrix
 def _build_matrix(top: Fields, expansion: Expansion, path: Path, profile: str) -> Matrix:
     cells = expansion.cells()
     lines = steps.flatten(tuple(line for step in top["install"] for line in step.requirements), path.parent)
-    installs_executorch = any(_is_executorch(line, path.parent) for line in lines) or any(
+    built = ["."] if top["setup"] or top["locked"].file else []
+    installs_executorch = any(_is_executorch(line, path.parent) for line in (*lines, *built)) or any(
         companion.name == "executorch" for cell in cells for companion in cell.pin.companions
     )
     suites = top.get("suites", default_suites(installs_executorch))

@@ -5,9 +5,12 @@ import re
 import sys
 from argparse import Namespace
 from importlib import metadata
+from pathlib import Path
 
-from pinbump.github.adopt import caller_workflows
+from pinbump.github.adopt import ADVICE, caller_workflows
+from pinbump.init.files import StarterFiles
 from pinbump.init.starter import starter_matrix
+from pinbump.init.versions import choose_python
 from pinbump.pins import scan
 from pinbump.util import storage
 from pinbump.util.errors import Exit, InputError
@@ -19,19 +22,19 @@ def main(args: Namespace) -> Exit:
     files: dict[str, str] = {}
     advice: list[str] = []
     if not (args.folder / "matrix.yaml").exists():
-        files["matrix.yaml"], advice = starter_matrix(args.folder, scan(args.folder))
+        files["matrix.yaml"], advice = starter_matrix(args.folder, scan(args.folder), for_github=args.github)
     elif not args.github:
         raise InputError(
             f"{args.folder / 'matrix.yaml'} exists, and was left as it is. Edit it, or remove it first."
         )
     if args.github:
         repository = args.repository or _installed_from()
-        files |= caller_workflows(repository or _UNKNOWN_REPOSITORY)
-        advice += (
-            []
-            if repository
-            else [f"Replace {_UNKNOWN_REPOSITORY} in the workflows with pinbump's repository."]
+        files |= caller_workflows(
+            repository or _UNKNOWN_REPOSITORY, "" if files else _unnamed_python(args.folder)
         )
+        advice += ADVICE
+        if not repository:
+            advice.append(f"Replace {_UNKNOWN_REPOSITORY} in the workflows with pinbump's repository.")
     for name, text in files.items():
         if (path := args.folder / name).exists():
             advice.append(f"{path} exists, and was left as it is.")
@@ -40,6 +43,14 @@ def main(args: Namespace) -> Exit:
             print(f"Wrote {path}")
     print(*advice, "Next: pinbump run", sep="\n", file=sys.stderr)
     return Exit.PASS
+
+
+def _unnamed_python(folder: Path) -> str:
+    """The project's Python, if the matrix that it already has leaves that to whoever runs it."""
+    files = StarterFiles(folder)
+    if re.search(r"(?m)^pythons?\s*:", files.text("matrix.yaml")):
+        return ""
+    return choose_python(files, must_be_here=False)[0]
 
 
 def _installed_from() -> str:
