@@ -137,10 +137,17 @@ class LockReader:
         while pending:
             name = pending.pop()
             if name in tables and name not in packages:
-                table = _best_table(tables[name], limits.get(name, "*"))
+                table = self._best_table(tables[name], limits.get(name, "*"))
                 packages[name] = self._from_poetry(name, table)
                 pending += map(canonicalize_name, table.get("dependencies", ()))
         return packages
+
+    def _best_table(self, tables: list[dict[str, Any]], limit: str) -> dict[str, Any]:
+        def rank(table: dict[str, Any]) -> tuple[bool, bool, Version]:
+            version = Version(table["version"])
+            return poetry.allows(limit, str(version)), version.local == self.target.accelerator, version
+
+        return max(tables, key=rank)
 
     @property
     def _poetry_environment(self) -> dict[str, Any]:
@@ -185,10 +192,6 @@ class LockReader:
                 folder = (self.path.parent / url).resolve().as_uri()
                 return replace(locked, line=_folder(name, folder, table.get("develop")))
         raise ValueError(f"{name} has an unknown kind of source")
-
-
-def _best_table(tables: list[dict[str, Any]], limit: str) -> dict[str, Any]:
-    return max(tables, key=lambda table: (poetry.allows(limit, table["version"]), Version(table["version"])))
 
 
 def _direct(name: str, address: str | None, subdirectory: str | None = None) -> str:

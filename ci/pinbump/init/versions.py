@@ -40,9 +40,10 @@ def choose_pins(survey: Survey, *, is_locked: bool) -> FirstPins:
     lowest = [Version(found) for found in re.findall(r">=\s*(\d+(?:\.\d+)*)", " ".join(ranges))]
     exact = []
     for each in mentions:
-        if each.is_exact and each.role in ("live", "lock", "variant"):
-            if Version(each.version) not in lowest or not _TESTS_A_VERSION.search(each.file):
-                exact.append(each)
+        if not each.is_exact or each.role not in ("live", "lock", "variant"):
+            continue
+        if Version(each.version) not in lowest or not _TESTS_A_VERSION.search(each.file):
+            exact.append(each)
     why = _NO_PIN
     try:
         pinned = survey.current()
