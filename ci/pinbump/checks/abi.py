@@ -1,12 +1,11 @@
 """The abi check: whether each library that links to torch would load with this cell's torch."""
 
 import contextlib
-import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pinbump.checks import binaries
 from pinbump.checks.binaries import LIBRARY_NAME, Needs, UnreadableLibrary
@@ -16,9 +15,9 @@ from pinbump.model.outcomes import Advisory, Outcome, TestResult
 from pinbump.model.results import own_failure
 from pinbump.pins.files import covers
 from pinbump.util.text import count
+from pinbump.util.walk import is_generated, walk
 
 _SYSTEM_LIBRARY = re.compile(r"(lib(c|m|dl|rt|util|pthread|gcc_s|gomp|stdc\+\+|python[\d.]+)\.so|ld-linux)")
-_PYTHONS_SYMBOL = re.compile(r"_?Py[A-Z_]")
 _MOST_SYMBOLS = 30
 
 
@@ -32,63 +31,78 @@ class Library:
     def owner(self) -> str:
         return self.package.name if self.package else PROJECT
 
+    @property
+    def users(self) -> tuple[str, ...]:
+        """The Python packages that are likely to load it."""
+        if self.package:
+            folder, _, rest = self.name.partition("/")
+            return tuple(dict.fromkeys([*([folder] if rest else []), *self.package.modules]))
+        folders = PurePosixPath(self.name).parts[:-1]
+        depth = len(folders) - 1
+        for index, folder in enumerate(folders):
+            if (self.path.parents[depth - index] / "__init__.py").is_file():
+                return (folder,)
+        return folders[-1:]
 
-def find_libraries(packages: Mapping[str, Package], folder: Path, ignore: tuple[str, ...]) -> list[Library]:
+
+def find_libraries(packages: Mapping[str, Package], folder: Path) -> list[Library]:
     libraries = []
     for package in packages.values():
         names = filter(LIBRARY_NAME.search, package.files)
         libraries += [Library(name, package.site / name, package) for name in names]
-    libraries += [Library(name, folder / name) for name in _built_in(folder) if not covers(ignore, name)]
+    libraries += _built_in(folder)
     return [library for library in libraries if library.path.is_file()]
 
 
-def _built_in(root: Path) -> Iterator[str]:
+def _built_in(root: Path) -> Iterator[Library]:
     """Build outputs are what git ignores, so the project's own list of files will not do."""
-    for folder, children, names in os.walk(root):
-        here = Path(folder)
-        # Environments and caches mark themselves.
-        if here != root and {"pyvenv.cfg", "CACHEDIR.TAG", "conda-meta"} & {*names, *children}:
-            children.clear()
-            continue
-        children[:] = sorted(
-            name for name in children if name[0] != "." and name not in ("node_modules", "site-packages")
-        )
-        for name in sorted(filter(LIBRARY_NAME.search, names)):
-            if not (here / name).is_symlink():
-                yield (here / name).relative_to(root).as_posix()
+
+    def may_hold_builds(name: str) -> bool:
+        folder = root / name
+        if folder.is_symlink() or folder.name in ("node_modules", "site-packages"):
+            return False
+        return not is_generated(folder) or (folder / "CMakeCache.txt").exists()
+
+    for name, entry in walk(root, may_hold_builds):
+        if LIBRARY_NAME.search(entry.name):
+            yield Library(name, root / name)
 
 
 class Linker:
     """Looks for symbols as the loader does: in torch, which is loaded first, and in what a library names."""
 
-    def __init__(self, libraries: list[Library], torch: Package) -> None:
+    def __init__(self, libraries: Sequence[Library], torch: Package) -> None:
         self._torch = torch
         self._torchs = [library.path for library in libraries if library.package is torch]
+        self.torch_names = {path.name for path in self._torchs if not _SYSTEM_LIBRARY.match(path.name)}
         self._by_name: dict[str, list[Path]] = defaultdict(list)
         for library in libraries:
             self._by_name[library.path.name].append(library.path)
 
-    def examine(self, library: Library, needs: Needs) -> TestResult:
-        named, absent = self._closure(needs.libraries)
-        missing = {symbol for symbol in needs.symbols if not _PYTHONS_SYMBOL.match(symbol)}
-        for thorough in (False, True):
-            for path in dict.fromkeys([*self._torchs, *named]):
-                with contextlib.suppress(UnreadableLibrary):
-                    missing -= binaries.provided_by(path, missing, thorough=thorough) if missing else set()
+    def examine(self, library: Library, needs: Needs) -> list[TestResult]:
+        """What is plainly torch's is one result, and the rest another.
 
+        A library may well lack a CUDA driver in both cells, and that must not hide a symbol of torch.
+        """
+        named, absent = self._closure(needs.libraries)
+        missing = self._unresolved(set(needs.symbols), [*self._torchs, *named])
         advisory = None if library.package else advisory_of(library.name)
-        of_torch = [
-            *filter(binaries.is_torch_library, absent),
-            *sorted(filter(binaries.is_torch_symbol, missing)),
-        ]
+        of_torch = [*filter(binaries.is_torch_library, absent), *filter(binaries.is_torch_symbol, missing)]
+        first = self._result(library, library.name, of_torch, advisory)
         if of_torch:
-            return self._result(library, Outcome.FAILED, of_torch, advisory)
-        # The machine may have these, so they count only if the baseline's environment held them.
-        if absent:
-            return self._result(library, Outcome.PASSED, absent, Advisory.LIKELY)
-        if missing:
-            return self._result(library, Outcome.PASSED, sorted(missing), advisory)
-        return TestResult(library.owner, library.name, Outcome.PASSED)
+            return [first]
+        # The machine that the project runs on may have an absent library, and the symbols in it.
+        advisory = Advisory.LIKELY if absent else advisory
+        return [first, self._result(library, f"{library.name} (other names)", absent or missing, advisory)]
+
+    def _unresolved(self, symbols: set[str], providers: list[Path]) -> list[str]:
+        missing = symbols - binaries.provided_by_system(symbols)
+        for thorough in (False, True):
+            for path in dict.fromkeys(providers):
+                if missing:
+                    with contextlib.suppress(UnreadableLibrary):
+                        missing -= binaries.provided_by(path, missing, thorough=thorough)
+        return sorted(missing)
 
     def _closure(self, needed: tuple[str, ...]) -> tuple[list[Path], list[str]]:
         """The libraries that these lead to, and those of `needed` that the environment lacks."""
@@ -99,45 +113,40 @@ class Linker:
                 if path not in self._torchs:
                     with contextlib.suppress(UnreadableLibrary):
                         names += [each for each in binaries.libraries_needed_by(path) if each not in names]
-        return paths, [
-            name for name in needed if name not in self._by_name and not _SYSTEM_LIBRARY.match(name)
-        ]
+        absent = [name for name in needed if name not in self._by_name and not _SYSTEM_LIBRARY.match(name)]
+        return paths, absent
 
-    def _result(
-        self, library: Library, outcome: Outcome, lacking: list[str], advisory: Advisory | None
-    ) -> TestResult:
-        shown = [binaries.demangled(each) for each in lacking[:_MOST_SYMBOLS]]
-        more = f" and {len(lacking) - 1:,} more" if len(lacking) > 1 else ""
-        message = (
-            f"{library.path.name} of {_owner_in_words(library)} needs {shown[0]}{more}, which is missing"
-        )
-        lines = [
-            f"{library.name} cannot find {count(len(lacking), 'name')}:",
-            *(f"  {each}" for each in shown),
-        ]
-        remedy = f"Rebuild it against torch {self._torch.version}"
+    def _result(self, library: Library, name: str, lacking: list[str], advisory: Advisory | None) -> TestResult:
+        if not lacking:
+            return TestResult(library.owner, name, Outcome.PASSED)
+        owner, remedy = "the project", f"Rebuild it against torch {self._torch.version}"
         if library.package:
-            remedy += f", or install a release of {library.owner} that was built for that torch"
-        failure = own_failure(message, "\n".join([*lines, f"{remedy}."]))
-        return TestResult(library.owner, library.name, outcome, (failure,), advisory=advisory)
+            owner = f"{library.package.name} {library.package.version}"
+            remedy += f", or install the release of {library.owner} that was built for that torch"
+        shown = [f"  {binaries.demangled(each)}" for each in lacking[:_MOST_SYMBOLS]]
+        if len(lacking) > len(shown):
+            shown.append(f"  and {len(lacking) - len(shown):,} more")
+        text = "\n".join([f"{library.name} cannot find {count(len(lacking), 'name')}:", *shown, f"{remedy}."])
+        failure = own_failure(f"{library.path.name} of {owner} does not link", text)
+        return TestResult(library.owner, name, Outcome.FAILED, (failure,), advisory=advisory, explains=library.users)
 
 
-def _owner_in_words(library: Library) -> str:
-    return f"{library.package.name} {library.package.version}" if library.package else "the project"
-
-
-def judge_libraries(libraries: list[Library], torch: Package) -> tuple[list[TestResult], dict[str, str]]:
-    """A result for each library that links to torch, and the reason for each that could not be read."""
+def judge_libraries(
+    libraries: Sequence[Library], torch: Package, ignore: tuple[str, ...]
+) -> tuple[list[TestResult], dict[str, str]]:
+    """Results for each library that links to torch, and the reason for each that could not be read."""
     linker = Linker(libraries, torch)
-    results, unread = [], {}
-    for library in libraries:
-        if library.package is torch:
+    results, unread, seen = [], {}, set()
+    for library in sorted(libraries, key=lambda each: each.path.is_symlink()):
+        if library.package is torch or covers(ignore, library.name) or library.path.resolve() in seen:
             continue
+        if not library.package:
+            seen.add(library.path.resolve())  # libx.so is often a link to libx.so.1
         try:
-            needs = binaries.needs_of(library.path)
+            needs = binaries.needs_of(library.path, linker.torch_names)
         except UnreadableLibrary as error:
             unread[library.name] = str(error)
             continue
         if needs:
-            results.append(linker.examine(library, needs))
+            results += linker.examine(library, needs)
     return results, unread

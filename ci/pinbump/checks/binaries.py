@@ -1,6 +1,7 @@
 """What a shared library needs and provides. Only ELF is read."""
 
 import contextlib
+import ctypes
 import re
 import struct
 from collections.abc import Collection, Iterator
@@ -21,6 +22,8 @@ _TORCH_SYMBOL = (
     r"_Z(?:T[VIST]|G[VR]Z?|T[HW]|Z)?NK?[RO]?(?:2at|3c10|4c10d|5torch|6caffe2)\d|aoti_torch_|THP[A-Z]"
 )
 _TORCH_SYMBOL_IN_TABLE = re.compile(rf"\0(?:{_TORCH_SYMBOL})".encode())
+_PYTHONS_SYMBOL = re.compile(r"_?Py[A-Z_]")
+_RUNTIMES = ("libc.so.6", "libm.so.6", "libstdc++.so.6", "libgomp.so.1")
 
 
 class UnreadableLibrary(Exception):
@@ -69,11 +72,14 @@ def libraries_needed_by(path: Path) -> tuple[str, ...]:
         return _needed_libraries(elf)
 
 
-def needs_of(path: Path) -> Needs | None:
-    """None if the library has nothing to do with torch. Reading symbols is slow, so that is asked first."""
+def needs_of(path: Path, torchs: Collection[str]) -> Needs | None:
+    """None if the library has nothing to do with torch. Reading symbols is slow, so that is asked first.
+
+    `torchs` are the names of this torch's libraries.
+    """
     with _opened(path) as elf:
         libraries = _needed_libraries(elf)
-        linked = any(map(is_torch_library, libraries))
+        linked = any(name in torchs or is_torch_library(name) for name in libraries)
         table = elf.get_section_by_name(".dynsym")
         if not isinstance(table, SymbolTableSection):
             return None
@@ -112,6 +118,16 @@ def provided_by(path: Path, wanted: Collection[str], *, thorough: bool) -> set[s
         else:
             return set()
         return {symbol.name for symbol in found if symbol["st_shndx"] != "SHN_UNDEF"}
+
+
+def provided_by_system(wanted: Collection[str]) -> set[str]:
+    """Those that Python or a compiler's runtime defines. torch exports some of the C++ runtime's by chance."""
+    provided = set(filter(_PYTHONS_SYMBOL.match, wanted))
+    for name in _RUNTIMES:
+        with contextlib.suppress(OSError):
+            runtime = ctypes.CDLL(name)
+            provided.update(symbol for symbol in wanted if hasattr(runtime, symbol))
+    return provided
 
 
 def demangled(symbol: str) -> str:

@@ -27,15 +27,23 @@ class Guard(NamedTuple):
     opaque: bool = False  # a test that pinbump does not evaluate, such as one of torch's version
     needs: tuple[str, ...] = ()  # the line runs only if all of these exist
     instead_of: tuple[str, ...] = ()  # it runs only if one of these is missing
+    asks: tuple[str, ...] = ()  # imported names that it depends on, which may be another file's tests of torch
     caught: frozenset[str] = frozenset()
+
+    @property
+    def tests_torch(self) -> bool:
+        return self.opaque or bool(self.needs or self.instead_of)
 
     def plus(self, other: "Guard") -> "Guard":
         if other == UNGUARDED:
             return self
+        if self == UNGUARDED:
+            return other
         return Guard(
             self.opaque or other.opaque,
             tuple(dict.fromkeys(self.needs + other.needs)),
             tuple(dict.fromkeys(self.instead_of + other.instead_of)),
+            tuple(dict.fromkeys(self.asks + other.asks)),
             self.caught | other.caught,
         )
 
@@ -67,8 +75,7 @@ def all_of(parts: Iterable[Branches]) -> Branches:
     if_true, if_false = UNGUARDED, UNGUARDED
     for part in parts:
         if_true = if_true.plus(part.if_true)
-        if part.if_false != UNGUARDED:
-            if_false = OPAQUE
+        if_false = if_false.plus(OPAQUE if part.if_false.tests_torch else part.if_false)
     return Branches(if_true, if_false)
 
 

@@ -1,12 +1,14 @@
 """The part of the abi check that asks whether the wheel has the headers that the project's C++ includes."""
 
+import codecs
+import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pinbump.checks.packages import Package
-from pinbump.checks.sources import PROJECT, advisory_of
+from pinbump.checks.sources import PROJECT, advisory_of, heading
 from pinbump.model.outcomes import Advisory, Outcome, Place, TestResult
 from pinbump.model.results import own_failure
 
@@ -22,6 +24,7 @@ def includes_in(source: bytes) -> Iterator[tuple[str, int, bool]]:
     """Each of torch's headers, with its line and whether a test of torch guards it."""
     if not _INCLUDE.search(source):
         return
+    source = source.removeprefix(codecs.BOM_UTF8)
     source = _COMMENT.sub(lambda comment: b"\n" * comment[0].count(b"\n"), source)
     open_conditions: list[bool] = []
     for number, line in enumerate(source.split(b"\n"), 1):
@@ -34,17 +37,23 @@ def includes_in(source: bytes) -> Iterator[tuple[str, int, bool]]:
                 open_conditions.append(guarded or bool(_TESTS_TORCH.search(line)))
 
 
-def judge_headers(folder: Path, files: Sequence[str], torch: Package) -> list[TestResult]:
-    sources = [file for file in files if file.endswith(_SUFFIXES) and (folder / file).is_file()]
+def judge_headers(projects: Mapping[Path, Sequence[str]], torch: Package) -> list[TestResult]:
+    """`projects` holds the files of each folder."""
+    sources = []
     places: dict[tuple[str, Advisory | None], list[Place]] = defaultdict(list)
-    for file in sources:
-        for header, line, guarded in includes_in((folder / file).read_bytes()):
-            places[header, Advisory.GUARDED if guarded else advisory_of(file)].append(Place(file, line))
+    for folder, files in projects.items():
+        for file in files:
+            if not file.endswith(_SUFFIXES):
+                continue
+            sources.append(file)
+            with contextlib.suppress(OSError):  # git lists a file until its removal is staged
+                for header, line, guarded in includes_in((folder / file).read_bytes()):
+                    places[header, Advisory.GUARDED if guarded else advisory_of(file)].append(Place(file, line))
 
     in_wheel = set(torch.files)
     results = []
     for (header, advisory), where in places.items():
-        key = (advisory.value if advisory else PROJECT, header)
+        key = (heading(PROJECT, advisory), header)
         if any(include_folder + header in in_wheel for include_folder in _INCLUDE_FOLDERS):
             results.append(TestResult(*key, Outcome.PASSED))
         elif not any(f"/{file}".endswith(f"/{header}") for file in sources):  # or the project has a copy

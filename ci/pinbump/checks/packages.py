@@ -1,6 +1,8 @@
 """The packages that are installed in a cell, with their files."""
 
+import contextlib
 import csv
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +21,20 @@ class Package:
     @property
     def modules(self) -> list[str]:
         """Its top-level packages."""
-        tops = (file.partition("/") for file in self.files)
-        return [folder for folder, _, rest in tops if rest == "__init__.py"]
+        inits = [file for file in self.files if file.endswith("/__init__.py")]
+        return [file.partition("/")[0] for file in inits if file.count("/") == 1]
+
+    @property
+    def main_modules(self) -> list[str]:
+        """Without strays such as `tests`, where one has the package's own name."""
+        own = self.name.replace("-", "_")
+        return [own] if own in self.modules else self.modules
+
+    def python_files(self) -> Iterator[tuple[str, bytes]]:
+        for file in self.files:
+            if file.endswith(".py"):
+                with contextlib.suppress(OSError):
+                    yield file, (self.site / file).read_bytes()
 
 
 def installed_packages(venv: Path) -> dict[str, Package]:

@@ -35,6 +35,7 @@ class Namespace:
         self.aliases: dict[str, tuple[Alias, ...]] = {}
         self.flags: dict[str, Branches] = {}
         self.starred: list[Alias] = outer.starred if outer else []
+        self.imported: dict[str, str] = outer.imported if outer else {}  # not from torch: each one's own name
         self.shared: set[str] = set()  # declared global or nonlocal
         self.open_branches = 0
 
@@ -103,9 +104,15 @@ class Namespace:
         tested = self._tested_for(test)
         if tested:
             return guards.presence_test(tested)
-        if any(self._depends_on_torch(node) for node in ast.walk(test)):
-            return OPAQUE_TEST
-        return NO_TEST
+        asks = []
+        for node in ast.walk(test):
+            if isinstance(node, ast.Name | ast.Attribute | ast.Call) and self._depends_on_torch(node):
+                return OPAQUE_TEST
+            if isinstance(node, ast.Name) and node.id in self.imported:
+                asks.append(self.imported[node.id])
+            elif isinstance(node, ast.Attribute) and last_name(node.value) in self.imported:
+                asks.append(node.attr)
+        return Branches(Guard(asks=tuple(asks)), Guard(asks=tuple(asks)))
 
     def _flag(self, variable: str) -> Branches:
         if variable in self.aliases or not self.outer:
@@ -128,7 +135,7 @@ class Namespace:
             return True
         if isinstance(node, ast.Name):
             from_version = any(alias.name.endswith("__version__") for alias in self.lookup(node.id))
-            return from_version or self._flag(node.id) != NO_TEST
+            return from_version or self._flag(node.id).if_true.tests_torch
         if isinstance(node, ast.Attribute) and node.attr == "__version__":
             return bool(self.meanings(node.value))
         if isinstance(node, ast.Call) and last_name(node.func) in ("hasattr", *_INTROSPECTION):

@@ -5,7 +5,6 @@ import contextlib
 import gc
 import hashlib
 import json
-import os
 import re
 import sys
 import warnings
@@ -16,8 +15,10 @@ from typing import NamedTuple
 import filelock
 
 from pinbump.checks.packages import Package
-from pinbump.checks.uses import Use, UseFinder
+from pinbump.checks.uses import UseFinder
+from pinbump.checks.walker import Use
 from pinbump.model.outcomes import Advisory
+from pinbump.pins.files import covers
 from pinbump.util import storage
 
 PROJECT = "project"
@@ -33,7 +34,12 @@ class Scan(NamedTuple):
     uses: list[Use]
     methods: dict[str, list[int]]  # as in UseFinder
     defined: list[str]  # the names of its functions and methods
+    flags: dict[str, list[str]]  # as HAS_X and has_x(): the names that each tests for, or none for a version
     error: str = ""
+
+    @classmethod
+    def failed(cls, error: str) -> "Scan":
+        return cls([], {}, [], {}, error)
 
 
 class SourceFile(NamedTuple):
@@ -48,21 +54,26 @@ def advisory_of(path: str) -> Advisory | None:
     return Advisory.EXAMPLES if _SHOWCASE.search(path) else None
 
 
+def heading(owner: str, advisory: Advisory | None) -> str:
+    """A result's classname. It keeps a name's uses that block apart from those that do not."""
+    return advisory.value if owner == PROJECT and advisory else owner
+
+
 def scan_source(source: bytes, roots: Sequence[str]) -> Scan:
     """`roots` are the top-level modules whose uses are wanted."""
-    finder = UseFinder(roots, asks_version=bool(_TESTS_TORCH.search(source)))
+    finder = UseFinder(roots, may_set_flags=bool(_TESTS_TORCH.search(source)))
     try:
         module = ast.parse(source)
         if _imports_any(source, roots):
             finder.read(module)
     except SyntaxError as error:
-        return Scan([], {}, [], f"line {error.lineno}: {error.msg}" if error.lineno else error.msg)
+        return Scan.failed(f"line {error.lineno}: {error.msg}" if error.lineno else error.msg)
     except ValueError as error:
-        return Scan([], {}, [], str(error))
+        return Scan.failed(str(error))
     except (RecursionError, MemoryError):
-        return Scan([], {}, [], "it is nested too deeply")
+        return Scan.failed("it is nested too deeply")
     defined = sorted({name.decode() for name in _DEFINITION.findall(source)})
-    return Scan(list(dict.fromkeys(finder.uses)), finder.methods, defined)
+    return Scan(list(dict.fromkeys(finder.uses)), finder.methods, defined, finder.flags)
 
 
 def _imports_any(source: bytes, roots: Sequence[str]) -> bool:
@@ -89,24 +100,25 @@ class Scanner:
             except FileNotFoundError:  # git lists a file until its removal is staged
                 continue
             except OSError as error:
-                scan = Scan([], {}, [], error.strerror or "it cannot be read")
+                scan = Scan.failed(error.strerror or "it cannot be read")
             found.append(SourceFile(file, PROJECT, advisory_of(file), scan))
         return found
 
-    def dependencies(self, packages: Sequence[Package]) -> list[SourceFile]:
+    def dependencies(self, packages: Sequence[Package], ignore: tuple[str, ...]) -> list[SourceFile]:
         """Call this after `project`: a file that is also the project's is left out."""
         own = set(self.scans)
         found = []
         for package in packages:
-            for file in package.files:
-                if not file.endswith(".py") or _TESTS.search(file):
+            its_own = set(package.modules)
+            for file, source in package.python_files():
+                if not _imports_any(source, self.roots) or _TESTS.search(file):
                     continue
-                with contextlib.suppress(OSError), open(os.path.join(package.site, file), "rb") as stream:  # noqa: PTH118, PTH123 - pathlib doubles the cost
-                    source = stream.read()
-                    if _imports_any(source, self.roots) and _digest(source) not in own:
-                        found.append(
-                            SourceFile(file, package.name, Advisory.DEPENDENCIES, self._scan(source))
-                        )
+                if _digest(source) in own or covers(ignore, file):
+                    continue
+                scan = self._scan(source)
+                # A companion's uses of itself say nothing of torch.
+                uses = [use for use in scan.uses if use.root not in its_own]
+                found.append(SourceFile(file, package.name, Advisory.DEPENDENCIES, scan._replace(uses=uses)))
         return found
 
     def _scan(self, source: bytes) -> Scan:
@@ -131,7 +143,11 @@ def scanner_for(cache: Path, roots: Sequence[str]) -> Iterator[Scanner]:
         scanner = Scanner(roots, _recall(cache, version))
         yield scanner
         if scanner.scans.keys() - scanner.remembered.keys():
-            storage.write_text(cache, json.dumps({version: scanner.scans}, separators=(",", ":")))
+            # The other cells hold some other files, so there is room for as many again.
+            newest = list((scanner.remembered | scanner.scans).items())
+            newest.sort(key=lambda entry: entry[0] in scanner.scans)
+            kept = dict(newest[-2 * len(scanner.scans) :])
+            storage.write_text(cache, json.dumps({version: kept}, separators=(",", ":")))
 
 
 def _recall(cache: Path, version: str) -> dict[str, Scan]:

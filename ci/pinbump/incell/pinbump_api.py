@@ -9,6 +9,7 @@ import importlib
 import inspect
 import json
 import os
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -69,7 +70,7 @@ class Resolver:
             except Unresolved as error:
                 self._broken[name] = error
             except (Exception, SystemExit) as error:
-                self._broken[name] = _import_failure(name, error)
+                self._broken[name] = _failure(name, error)
         raise self._broken[name]
 
     def find(self, name: str) -> Any:
@@ -83,6 +84,8 @@ class Resolver:
                     raise Unresolved(f"{path}.{attribute} does not exist", path) from None
                 # Some other file of the project may have imported this submodule.
                 found = self.module(f"{found.__name__}.{attribute}")
+            except Exception as error:  # from a property, or a module's __getattr__
+                raise _failure(f"{path}.{attribute}", error) from None
             path = f"{path}.{attribute}"
         return found
 
@@ -95,23 +98,25 @@ class Resolver:
             except Unresolved as error:
                 answer = {"error": str(error), "found": error.found, "sure": error.sure}
                 return answer | {"assignable": self._is_assignable(name)}
-            except Exception as error:  # a property that needs a device, say
-                return {"unknown": f"{type(error).__name__}: {error}"}
-        self._remember(dotted, [str(warning.message) for warning in caught])
+            finally:
+                self._remember(dotted, caught)
         warned = [text for prefix, text in self._warned.items() if f"{dotted}.".startswith(f"{prefix}.")]
         return {
             "deprecated": warned[0] if warned else calls.deprecation_of(target),
-            "calls": calls.bind_each(target, [form for form in forms if form.startswith("(")]),
+            "refusals": calls.refusals(target, [form for form in forms if form.startswith("(")]),
         }
 
-    def _remember(self, dotted: str, messages: list[str]) -> None:
-        """A warning belongs to the longest part of the name that it spells out."""
-        for message in messages:
-            prefix = dotted
-            while "." in prefix and prefix not in message:
-                prefix = prefix.rpartition(".")[0]
-            if "." in prefix and f"{prefix}." not in message and "deprecated" in message.lower():
-                self._warned.setdefault(prefix, message)
+    def _remember(self, dotted: str, caught: list[warnings.WarningMessage]) -> None:
+        """An import brings other modules' warnings. Each belongs to the last part of the name that it says."""
+        for warning in caught:
+            message = str(warning.message)
+            if not calls.announces_deprecation(f"{warning.category.__name__} {message}"):
+                continue
+            parts = dotted.split(".")
+            while len(parts) > 1 and not re.search(rf"\b{parts[-1]}\b(?!\.\w)", message):
+                parts.pop()
+            if len(parts) > 1:
+                self._warned.setdefault(".".join(parts), message)
 
     def _is_assignable(self, name: str) -> bool:
         """Most objects take a new attribute. torch's configuration modules and compiled classes refuse."""
@@ -124,14 +129,14 @@ class Resolver:
         return hasattr(owner, "__dict__") and not is_config
 
 
-def _import_failure(name: str, error: BaseException) -> Unresolved:
+def _failure(name: str, error: BaseException) -> Unresolved:
     absent = error.name if isinstance(error, ModuleNotFoundError) else None
     if absent == name:
         return Unresolved(f"{name} does not exist", name.rpartition(".")[0])
     if absent and absent.partition(".")[0] != name.partition(".")[0]:
         return Unresolved(f"{name} needs {absent}, which is not installed", sure=False)
     first_line = str(error).strip().partition("\n")[0]
-    return Unresolved(f"{name} does not import: {type(error).__name__}: {first_line}")
+    return Unresolved(f"{name} raises {type(error).__name__}: {first_line}")
 
 
 def main(questions_file: str, answers_file: str) -> None:

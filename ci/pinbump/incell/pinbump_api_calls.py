@@ -26,27 +26,27 @@ class Call(NamedTuple):
         return cls(parts.count("_"), keywords, "*_" in parts or "**_" in parts)
 
 
-def bind_each(target: Any, forms: list[str]) -> dict[str, str]:
-    """Why each call would be refused, or an empty string. One that cannot be judged is left out."""
-    verdicts = {}
+def refusals(target: Any, forms: list[str]) -> dict[str, str]:
+    """The calls that would be refused, and why. One that cannot be judged is taken to work."""
+    refused = {}
     for form in forms:
         try:
             refusal = _refusal(target, Call.parse(form))
         except Exception:  # there is no signature, or the object resists inspection
             continue
-        if refusal is not None:
-            verdicts[form] = refusal
-    return verdicts
+        if refusal:
+            refused[form] = refusal
+    return refused
 
 
-def _refusal(target: Any, call: Call) -> str | None:
+def _refusal(target: Any, call: Call) -> str:
     if not callable(target):
         return "it is not callable"
     if _only_raises(target):
         return "it does nothing but raise an error"
     if type(target).__module__ == "torch._ops" and _schemas(target):
-        refusals = [_schema_refusal(schema, call) for schema in _schemas(target)]
-        return refusals[0] if all(refusals) else ""
+        reasons = [_schema_refusal(schema, call) for schema in _schemas(target)]
+        return reasons[0] if all(reasons) else ""
     if isinstance(target, BuiltinFunctionType) and not getattr(target, "__text_signature__", None):
         return _binding_refusal(target, call)
     signature = inspect.signature(target)
@@ -54,7 +54,7 @@ def _refusal(target: Any, call: Call) -> str | None:
     try:
         (signature.bind_partial if call.unpacks else signature.bind)(*range(call.positional), **keywords)
     except TypeError as error:
-        return None if _wrapper_may_adapt(target, call) else str(error)
+        return "" if _wrapper_may_adapt(target, call) else str(error)
     return ""
 
 
@@ -101,11 +101,11 @@ def _schema_refusal(schema: Any, call: Call) -> str:
     return ""
 
 
-def _binding_refusal(function: Any, call: Call) -> str | None:
+def _binding_refusal(function: Any, call: Call) -> str:
     """A compiled function has no signature, but it takes its keywords from the operator of its name."""
-    operator = getattr(sys.modules["torch"].ops.aten, function.__name__, None)
-    if operator is None or not call.keywords:
-        return None
+    if not call.keywords:
+        return ""
+    operator = getattr(sys.modules["torch"].ops.aten, function.__name__)
     known = {argument.name for schema in _schemas(operator) for argument in schema.arguments}
     for keyword in call.keywords:
         if keyword not in known | _BINDING_KEYWORDS:
@@ -124,19 +124,31 @@ def deprecation_of(target: Any) -> str:
         found = _DEPRECATED_IN_DOCS.search(inspect.cleandoc(docs))
         if found:
             return found[1].strip() or "its documentation says so"
-    return _unconditional_warning(target) if isinstance(target, FunctionType) else ""
+    function = vars(target).get("__init__") if inspect.isclass(target) else target
+    while isinstance(function, FunctionType):
+        warning = _unconditional_warning(function)
+        if warning:
+            return warning
+        function = getattr(function, "__wrapped__", None)
+    return ""
+
+
+def announces_deprecation(text: str) -> bool:
+    return "deprecat" in text.lower() or "FutureWarning" in text
 
 
 def _unconditional_warning(function: FunctionType) -> str:
     if "warn" not in function.__code__.co_names:
         return ""
     try:
-        [definition] = ast.parse(textwrap.dedent(inspect.getsource(function))).body
+        [definition] = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body
     except (OSError, SyntaxError, ValueError):
         return ""
     for statement in getattr(definition, "body", []):
-        if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
-            for node in ast.walk(statement):
-                if isinstance(node, ast.Constant) and "deprecated" in str(node.value).lower():
-                    return str(node.value)
+        call = statement.value if isinstance(statement, ast.Expr) else None
+        if not isinstance(call, ast.Call) or not ast.unparse(call.func).endswith("warn"):
+            continue
+        if announces_deprecation(ast.unparse(call)):
+            message = call.args[0] if call.args else None
+            return str(message.value) if isinstance(message, ast.Constant) else "it warns when it is called"
     return ""

@@ -29,9 +29,8 @@ class Lookup:
     sure: bool = True  # false if installing another package could mend it
     assignable: bool = False
     elsewhere: str = ""
-    unknown: str = ""  # why nothing can be said
     deprecated: str = ""
-    calls: dict[str, str] = field(default_factory=dict)  # why each is refused, or nothing
+    refusals: dict[str, str] = field(default_factory=dict)  # why, for each call that does not bind
 
 
 class Unanswered(Exception):
@@ -39,9 +38,8 @@ class Unanswered(Exception):
         self.failure = failure
 
 
-def ask(questions: Questions, environment: Environment, project: Path, log: process.Log) -> dict[str, Lookup]:
+def look_up(questions: Questions, environment: Environment, sources: list[Path], log: process.Log) -> dict[str, Lookup]:
     """The last answers are kept whole, since one import can change what another name resolves to."""
-    questions = dict(sorted(questions.items()))
     code = [file.read_bytes() for file in sorted(IN_CELL.glob("pinbump_api*.py"))]
     installed = [(folder.name, folder.stat().st_mtime_ns) for folder in metadata_folders(environment.venv)]
     key = fingerprint(questions, code, installed, environment.cell.role, environment.cell_env)
@@ -55,7 +53,7 @@ def ask(questions: Questions, environment: Environment, project: Path, log: proc
     answered: dict[str, dict[str, Any]] = {}
     for crashes in range(_MOST_CRASHES):
         rest = {name: forms for name, forms in questions.items() if name not in answered}
-        answered_now, failure = _run_resolver(rest, environment, project, log)
+        answered_now, failure = _run_resolver(rest, environment, sources, log)
         answered |= answered_now or {}
         unanswered = [name for name in rest if name not in answered]
         if answered_now is None or (unanswered and (not failure or failure.kind in _NOT_TORCHS_FAULT)):
@@ -71,11 +69,11 @@ def ask(questions: Questions, environment: Environment, project: Path, log: proc
 
 
 def _run_resolver(
-    questions: Questions, environment: Environment, project: Path, log: process.Log
+    questions: Questions, environment: Environment, sources: list[Path], log: process.Log
 ) -> tuple[dict[str, dict[str, Any]] | None, Failure | None]:
     """The answers are None if torch itself did not import."""
     request = {
-        "project": [str(project), str(environment.workdir)],
+        "project": [str(folder) for folder in (*sources, environment.workdir)],
         "suggest": environment.cell.role == "candidate",
         "names": questions,
     }
