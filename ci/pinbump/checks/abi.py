@@ -116,7 +116,9 @@ class Linker:
         absent = [name for name in needed if name not in self._by_name and not _SYSTEM_LIBRARY.match(name)]
         return paths, absent
 
-    def _result(self, library: Library, name: str, lacking: list[str], advisory: Advisory | None) -> TestResult:
+    def _result(
+        self, library: Library, name: str, lacking: list[str], advisory: Advisory | None
+    ) -> TestResult:
         if not lacking:
             return TestResult(library.owner, name, Outcome.PASSED)
         owner, remedy = "the project", f"Rebuild it against torch {self._torch.version}"
@@ -128,7 +130,9 @@ class Linker:
             shown.append(f"  and {len(lacking) - len(shown):,} more")
         text = "\n".join([f"{library.name} cannot find {count(len(lacking), 'name')}:", *shown, f"{remedy}."])
         failure = own_failure(f"{library.path.name} of {owner} does not link", text)
-        return TestResult(library.owner, name, Outcome.FAILED, (failure,), advisory=advisory, explains=library.users)
+        return TestResult(
+            library.owner, name, Outcome.FAILED, (failure,), advisory=advisory, explains=library.users
+        )
 
 
 def judge_libraries(

@@ -88,13 +88,17 @@ class Usage:
         results = []
         for (owner, advisory, label), evidence in subjects.items():
             kind = advisory if advisory or evidence.sure else Advisory.LIKELY
-            results.append(_result(heading(owner, advisory), label, evidence.error, sorted(evidence.places), kind))
+            results.append(
+                _result(heading(owner, advisory), label, evidence.error, sorted(evidence.places), kind)
+            )
         for name, places in self._methods.items():
             first = sorted(places)[:_MOST_LIKELY_PLACES]
             results.append(_result("methods", dotted(name), lookups[name].error, first, Advisory.LIKELY))
         return results
 
-    def _verdicts(self, use: Use, file: SourceFile, lookups: Mapping[str, Lookup]) -> Iterator[tuple[_Subject, str]]:
+    def _verdicts(
+        self, use: Use, file: SourceFile, lookups: Mapping[str, Lookup]
+    ) -> Iterator[tuple[_Subject, str]]:
         """What this use is evidence of, each with its error or an empty string."""
         name, lookup = dotted(use.name), lookups[use.name]
         if lookup.error and use.form.startswith("("):
@@ -106,7 +110,10 @@ class Usage:
             return
         error = _error_of(use, lookup)
         if not error or _is_reached(use, tested, lookups):
-            yield _Subject(file.owner, Advisory.GUARDED if is_guarded else file.advisory, name + use.form), error
+            yield (
+                _Subject(file.owner, Advisory.GUARDED if is_guarded else file.advisory, name + use.form),
+                error,
+            )
         if file.owner == PROJECT and not (use.form or lookup.error or is_guarded):
             warning = lookup.deprecated and f"{name} is deprecated: {one_line(lookup.deprecated, 200)}"
             yield _Subject(PROJECT, Advisory.DEPRECATED, name), warning
@@ -129,7 +136,9 @@ def _is_reached(use: Use, tested_by_flags: list[list[str]], lookups: Mapping[str
     return not use.instead_of or lacks(use.instead_of)
 
 
-def _result(classname: str, name: str, error: str, places: list[Place], advisory: Advisory | None) -> TestResult:
+def _result(
+    classname: str, name: str, error: str, places: list[Place], advisory: Advisory | None
+) -> TestResult:
     if not error:
         return TestResult(classname, name, Outcome.PASSED)
     failures = (own_failure(error),)

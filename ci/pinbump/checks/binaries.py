@@ -121,7 +121,7 @@ def provided_by(path: Path, wanted: Collection[str], *, thorough: bool) -> set[s
 
 
 def provided_by_system(wanted: Collection[str]) -> set[str]:
-    """Those that Python or a compiler's runtime defines. torch exports some of the C++ runtime's by chance."""
+    """Those that Python or a compiler's runtime defines. torch exports some of the latter by chance."""
     provided = set(filter(_PYTHONS_SYMBOL.match, wanted))
     for name in _RUNTIMES:
         with contextlib.suppress(OSError):

@@ -27,7 +27,9 @@ class Guard(NamedTuple):
     opaque: bool = False  # a test that pinbump does not evaluate, such as one of torch's version
     needs: tuple[str, ...] = ()  # the line runs only if all of these exist
     instead_of: tuple[str, ...] = ()  # it runs only if one of these is missing
-    asks: tuple[str, ...] = ()  # imported names that it depends on, which may be another file's tests of torch
+    asks: tuple[
+        str, ...
+    ] = ()  # imported names that it depends on, which may be another file's tests of torch
     caught: frozenset[str] = frozenset()
 
     @property

@@ -48,7 +48,9 @@ def judge_headers(projects: Mapping[Path, Sequence[str]], torch: Package) -> lis
             sources.append(file)
             with contextlib.suppress(OSError):  # git lists a file until its removal is staged
                 for header, line, guarded in includes_in((folder / file).read_bytes()):
-                    places[header, Advisory.GUARDED if guarded else advisory_of(file)].append(Place(file, line))
+                    places[header, Advisory.GUARDED if guarded else advisory_of(file)].append(
+                        Place(file, line)
+                    )
 
     in_wheel = set(torch.files)
     results = []

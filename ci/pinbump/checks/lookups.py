@@ -38,7 +38,9 @@ class Unanswered(Exception):
         self.failure = failure
 
 
-def look_up(questions: Questions, environment: Environment, sources: list[Path], log: process.Log) -> dict[str, Lookup]:
+def look_up(
+    questions: Questions, environment: Environment, sources: list[Path], log: process.Log
+) -> dict[str, Lookup]:
     """The last answers are kept whole, since one import can change what another name resolves to."""
     code = [file.read_bytes() for file in sorted(IN_CELL.glob("pinbump_api*.py"))]
     installed = [(folder.name, folder.stat().st_mtime_ns) for folder in metadata_folders(environment.venv)]

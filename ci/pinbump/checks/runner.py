@@ -75,7 +75,8 @@ def _read_sources(job: JobSpec, packages: Mapping[str, Package], companions: lis
     for companion in companions:
         roots.update(packages[companion].main_modules)
     folders = _source_folders(job)
-    cache = storage.cache_folder() / "scans" / storage.short_hash(str(folders[-1].resolve())) / "api.json"
+    # By the folder's name, which a merge base's checkout and a bump's copy keep.
+    cache = storage.cache_folder() / "scans" / storage.short_hash(folders[-1].resolve().name) / "api.json"
     files = []
     with scanner_for(cache, sorted(roots)) as scanner:
         for folder in folders:

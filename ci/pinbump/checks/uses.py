@@ -8,6 +8,7 @@ from pinbump.checks.guards import ATTRIBUTE_ERROR, CALL_ERROR, IMPORT_ERROR, UNG
 from pinbump.checks.scopes import Alias, Namespace
 from pinbump.checks.walker import ASSIGNMENT, GuardWalker
 
+
 class UseFinder(GuardWalker):
     """Walks a module in the order in which it would run, keeping track of aliases."""
 

@@ -142,5 +142,3 @@ class GuardWalker:
 
 def _nothing(node: object) -> None:
     pass
-
-

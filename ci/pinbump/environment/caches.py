@@ -51,7 +51,9 @@ def items() -> list[Item]:
     """The least recently used first."""
     root = storage.cache_folder()
     found = [Item("environment", path) for project in _own(root / "envs") for path in _environments(project)]
-    found += [Item(kind, path) for kind in ("checkout", "bisection") for path in _own(root / f"{kind}s")]
+    found += [
+        Item(kind, path) for kind in ("checkout", "bisection", "scan") for path in _own(root / f"{kind}s")
+    ]
     return sorted(found, key=lambda item: -item.days_unused)
 
 

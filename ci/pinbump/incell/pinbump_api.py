@@ -107,7 +107,7 @@ class Resolver:
         }
 
     def _remember(self, dotted: str, caught: list[warnings.WarningMessage]) -> None:
-        """An import brings other modules' warnings. Each belongs to the last part of the name that it says."""
+        """An import brings others' warnings too. Each belongs to the last part of the name that it says."""
         for warning in caught:
             message = str(warning.message)
             if not calls.announces_deprecation(f"{warning.category.__name__} {message}"):

@@ -39,7 +39,9 @@ def beside(checks: Sequence[Suite], suites: Sequence[Suite]) -> tuple[Suite, ...
 def _read_checks(node: Node) -> tuple[Suite, ...]:
     fields = _SETTINGS.read(node)
     if fields["ignore"] and not fields["run"]:
-        raise node.error("`run` is empty, so there is nothing to ignore. Write `checks: []`, or name a check.")
+        raise node.error(
+            "`run` is empty, so there is nothing to ignore. Write `checks: []`, or name a check."
+        )
     return check_suites(fields["run"], fields["ignore"])
 
 

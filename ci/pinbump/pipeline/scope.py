@@ -79,8 +79,8 @@ class Scope:
         builtin = BuiltinSettings(matrix.tier, matrix.models, matrix.shims, matrix.installs_executorch)
         for check in self.matrix.checks:
             if check.name == name and name in self.selections:
-                change = None if matrix is self.matrix else self.matrix.project
-                return JobSpec(self.spec(cell), check, change=change)
+                change = self.staged or self.matrix.project
+                return JobSpec(self.spec(cell), check, change=None if change == matrix.project else change)
         for suite in (COMPANIONS_SUITE, *matrix.suites):
             if suite.name == name and name in self.selections:
                 return JobSpec(self.spec(cell), suite, self.selections[name], builtin=builtin)

@@ -26,6 +26,16 @@ def add_commands(add: options.AddCommand) -> None:
         "--resume", nargs="?", const="", metavar="RUN", help="finish a run; default: --out, or the latest"
     )
 
+    checking = (options.matrix_options, options.cell_options, options.out_option)
+    check = add("check", "find what a bump breaks, with no tests and no matrix.yaml", *checking)
+    check.add_argument(
+        "version",
+        nargs="?",
+        default="",
+        metavar="VERSION",
+        help="default: the candidates, or the newest release",
+    )
+
     cell = add("cell", "build and run one cell, with no verdict", *running)
     cell.add_argument("cell_id", metavar="CELL")
 
