@@ -1,21 +1,26 @@
-"""A pytest plugin that runs inside a cell.
+"""Runs inside a cell, and writes down what pytest does as it happens, so that a crash loses nothing earlier.
 
-It appends each event to a journal as it happens, so that a crash or a kill loses nothing earlier,
-and it holds every test to a time limit. pinbump reads the journal; this module imports none of it.
+Each process appends to a file of its own, which jobs/journal.py reads. What is called during a test
+is imported by name, where a mock cannot replace it.
 """
 
-import faulthandler
-import json
+import contextlib
+import importlib.util
 import os
 import sys
 import time
 import warnings
 import zlib
+from collections import Counter
 from collections.abc import Callable, Generator
+from faulthandler import cancel_dump_traceback_later, dump_traceback_later
+from faulthandler import enable as dump_on_crash
+from json import JSONEncoder
 from pathlib import Path
 from typing import Any
 
 import pytest
+from pinbump_selection import Selector
 
 TEXT_LIMIT = 200_000
 SHORTEST_IMPORT_LIMIT = 60  # collecting a module may be what first imports torch
@@ -23,34 +28,214 @@ _MANY_MODULES = 50
 _DEPRECATIONS = (DeprecationWarning, PendingDeprecationWarning, FutureWarning)
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--pinbump-folder", help="where the journal goes")
-    parser.addoption("--pinbump-timeout", type=float, default=600, help="seconds for one test")
-    parser.addoption("--pinbump-select", help="a JSON list of the node ids to run, in order")
-
-
 def _now(clock: Callable[[], float] = time.monotonic) -> float:
     return clock()  # kept in an argument, where freezegun cannot replace it
 
 
-def _steady_plugins(config: pytest.Config) -> None:
-    """Cells must differ only in torch, and a verdict is about tests, not about coverage."""
-    for option in ("randomly_seed", "random_order_seed"):
-        if str(getattr(config.option, option, "")).startswith("default"):
-            setattr(config.option, option, 1 if option == "randomly_seed" else "1")
-    if coverage := config.pluginmanager.get_plugin("_cov"):
-        coverage.options.cov_fail_under = 0
+def _plain(value: object) -> object:
+    return sorted(map(str, value)) if isinstance(value, (set, frozenset)) else str(value)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_configure(config: pytest.Config) -> None:
-    _steady_plugins(config)
-    folder = Path(config.getoption("pinbump_folder"))
-    worker = getattr(config, "workerinput", {}).get("workerid")
-    if worker or not getattr(config.option, "numprocesses", None):
-        config.pluginmanager.register(_Runner(config, folder, worker or "main"))
-    if not worker:
-        config.pluginmanager.register(_Journal(folder / "journal.jsonl"))
+_encode = JSONEncoder(default=_plain, skipkeys=True).encode
+
+
+class _Writer:
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("ab", buffering=0)
+        self._is_forked = False
+
+    def _write(self, event: str, **fields: object) -> None:
+        if not self._is_forked:
+            self._file.write(f"{_encode([event, fields])}\n".encode())
+
+
+class Supervisor(_Writer):
+    """In pytest's first process: how it and its xdist workers ended."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / "supervisor.jsonl")
+        self._first_collection: list[str] | None = None
+        self._finished_workers: list[Any] = []
+        self._session: pytest.Session | None = None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        if self._first_collection is None:
+            self._first_collection = list(ids)
+        elif self._first_collection != list(ids):
+            self._write("workers_disagree")
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if error is None:
+            self._finished_workers.append(node)
+            return
+        self._write("died", worker=node.gateway.id, status=_exit_status(node))
+        if self._first_collection is None:
+            # Its replacement would die in the same place, without end.
+            node.config.pluginmanager.get_plugin("dsession")._max_worker_restart = 0
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._session = session
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self) -> None:
+        for node in self._finished_workers:
+            self._write("exited", status=_exit_status(node))
+        if self._session:
+            self._write("finished", status=int(self._session.exitstatus))
+
+
+def _exit_status(node: Any) -> int | None:
+    try:
+        return int(node.gateway._io.popen.wait(10))
+    except Exception:  # xdist has no public way to ask
+        return None
+
+
+class Recorder(_Writer):
+    """In each process that runs tests: their results, their time limit, and the torch that they import."""
+
+    def __init__(self, folder: Path, worker: str, timeout: float, selector: Selector) -> None:
+        super().__init__(folder / f"{worker}.jsonl")
+        self._dump = (folder / f"{worker}.dump").open("w")
+        self._timeout, self._selector = timeout, selector
+        self._deadline: float | None = None
+        self._modules = 0
+        self._setup_seconds = 0.0
+        self._labels: Counter[str] = Counter()
+        self._deprecations: set[str] = set()
+        self._torch: object = None
+        if hasattr(os, "register_at_fork"):
+            # A child would inherit the timer's lock without its thread, and hang on it.
+            os.register_at_fork(
+                before=cancel_dump_traceback_later, after_in_parent=self._arm, after_in_child=self._leave
+            )
+
+    def _arm(self) -> None:
+        # This timer runs outside the interpreter, so it also ends a hang in native code.
+        if self._deadline is not None:
+            dump_traceback_later(max(self._deadline - _now(), 0.01), exit=True, file=self._dump)
+
+    def _leave(self) -> None:
+        self._deadline, self._is_forked = None, True
+
+    def _watch(self, event: str, nodeid: str, limit: float) -> Generator[None, None, None]:
+        self._write(event, nodeid=self._selector.id_of(nodeid), limit=limit)
+        dump_on_crash(self._dump)
+        self._modules, self._deadline = len(sys.modules), _now() + limit
+        self._arm()
+        yield
+        self._deadline = None
+        cancel_dump_traceback_later()
+        self._note_torch()
+        self._write("end")
+
+    def _note_torch(self) -> None:
+        torch = sys.modules.get("torch")
+        if torch is not None and torch is not self._torch:
+            self._torch = torch
+            file = getattr(torch, "__file__", None)
+            self._write("torch", file=file if isinstance(file, str) else "")
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, None, None]:
+        if isinstance(collector, pytest.Session):
+            yield
+        else:
+            limit = max(self._timeout, SHORTEST_IMPORT_LIMIT)
+            yield from self._watch("collecting", collector.nodeid.partition("::")[0], limit)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
+        yield from self._watch("running", item.nodeid, self._timeout)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_exception_interact(self) -> None:
+        # pytest cancels the timer after a failure, for a debugger's sake. Teardown can still hang.
+        self._arm()
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._write("report", nodeid=report.nodeid, when="collect", **_outcome_of(report))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        selector = self._selector
+        self._write(
+            "collected",
+            nodeids=[selector.id_of(item.nodeid) for item in session.items],
+            not_run=selector.not_run,
+            split=selector.split,
+            in_other_shards=selector.in_other_shards,
+        )
+
+    # First, since pytest's terminal goes on to rewrite the report of a test with failed subtests.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "setup":
+            self._labels.clear()
+            if report.passed:
+                self._setup_seconds = report.duration
+                return
+        fields = _outcome_of(report)
+        context = getattr(report, "context", None)
+        if hasattr(context, "kwargs"):
+            fields["subtest"] = self._label(context)
+        else:
+            fields["seconds"] = report.duration + self._setup_seconds
+            self._setup_seconds = 0.0
+        if len(sys.modules) - self._modules > _MANY_MODULES:
+            fields["cold"] = True
+        if report.user_properties:
+            fields["observed"] = [p for p in report.user_properties if str(p[0]).startswith("observe:")]
+        self._write("report", nodeid=self._selector.id_of(report.nodeid), when=report.when, **fields)
+
+    def _label(self, context: Any) -> str:
+        """A subtest's name as pytest prints it, numbered if an earlier one had the same."""
+        # Newer versions of pytest have already turned the values into text.
+        spell = str if hasattr(context, "__post_init__") else _repr
+        parts = [] if context.msg is None else [f"[{context.msg}]"]
+        if context.kwargs:
+            values = ", ".join(f"{name}={spell(value)}" for name, value in context.kwargs.items())
+            parts.append(f"({values})")
+        label = _clip(" ".join(parts)) or "(subtest)"
+        self._labels[label] += 1
+        return label if self._labels[label] == 1 else f"{label} #{self._labels[label]}"
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        text = str(warning_message.message)
+        if issubclass(warning_message.category, _DEPRECATIONS) or "deprecat" in text.lower():
+            message = f"{warning_message.category.__name__}: {text[:2000]}"
+            if message not in self._deprecations:
+                self._deprecations.add(message)
+                self._write("deprecation", message=message)
+
+    def pytest_sessionfinish(self) -> None:
+        if self._torch is None:
+            # The tests may have left the import to processes of their own.
+            with contextlib.suppress(ImportError, ValueError):
+                spec = importlib.util.find_spec("torch")
+                if spec and spec.origin:
+                    self._write("torch", file=spec.origin)
+
+
+def _outcome_of(report: Any) -> dict[str, object]:
+    if report.passed:
+        return {"outcome": "passed"}
+    if report.skipped:
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
+        return {"outcome": "skipped", "text": _clip(getattr(report, "wasxfail", "") or reason)}
+    text = "" if report.longrepr is None else str(report.longrepr)
+    crash = getattr(report.longrepr, "reprcrash", None)
+    return {"outcome": report.outcome, "message": _clip(crash.message if crash else text), "text": _clip(text)}
+
+
+def _repr(value: object) -> str:
+    try:
+        return repr(value)
+    except Exception:
+        return object.__repr__(value)
 
 
 def _clip(text: str) -> str:
@@ -61,157 +246,3 @@ def _clip(text: str) -> str:
     gap = text[half:-half]
     mark = f"[{len(gap)} characters left out, checksum {zlib.crc32(gap.encode(errors='replace'))}]"
     return f"{text[:half]}\n{mark}\n{text[-half:]}"
-
-
-class _Runner:
-    """In the process that runs the tests: the time limit, and a note of what it was doing when it died."""
-
-    def __init__(self, config: pytest.Config, folder: Path, worker: str) -> None:
-        self._timeout = config.getoption("pinbump_timeout")
-        # Appended to: rewriting a file makes ext4 wait for the disk, twice per test.
-        self._doing = (folder / f"{worker}.doing").open("a", buffering=1, encoding="utf-8")
-        self._dump = (folder / f"{worker}.dump").open("w")
-        selection = config.getoption("pinbump_select")
-        self._selected: list[str] | None = json.loads(Path(selection).read_bytes()) if selection else None
-        self._modules = 0
-        self._deadline: float | None = None
-        if hasattr(os, "register_at_fork"):
-            # A child would inherit the timer's lock without its thread, and hang on it.
-            stop = faulthandler.cancel_dump_traceback_later
-            os.register_at_fork(before=stop, after_in_parent=self._arm, after_in_child=self._disarm)
-
-    def _arm(self) -> None:
-        # This timer runs outside the interpreter, so it also ends a hang in native code.
-        if self._deadline is not None:
-            left = max(self._deadline - _now(), 0.01)
-            faulthandler.dump_traceback_later(left, exit=True, file=self._dump)
-
-    def _disarm(self) -> None:
-        self._deadline = None
-        faulthandler.cancel_dump_traceback_later()
-
-    def _watch(self, nodeid: str, limit: float) -> Generator[None, None, None]:
-        self._doing.write(json.dumps([nodeid, limit]) + "\n")
-        faulthandler.enable(self._dump)
-        self._modules, self._deadline = len(sys.modules), _now() + limit
-        self._arm()
-        yield
-        self._disarm()
-        self._doing.write("null\n")
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, None, None]:
-        if isinstance(collector, pytest.Session):
-            yield
-        else:
-            yield from self._watch(collector.nodeid, max(self._timeout, SHORTEST_IMPORT_LIMIT))
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
-        yield from self._watch(item.nodeid, self._timeout)
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_exception_interact(self) -> None:
-        # pytest cancels the timer after a failure, for a debugger's sake. Teardown can still hang.
-        self._arm()
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
-        report = (yield).get_result()
-        report.pinbump_cold = len(sys.modules) - self._modules > _MANY_MODULES
-        # xdist can send only plain values, and dies on any other.
-        report.user_properties = json.loads(json.dumps(report.user_properties, default=_plain, skipkeys=True))
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
-        yield
-        if self._selected is not None:
-            order = {nodeid: place for place, nodeid in enumerate(self._selected)}
-            items[:] = sorted(
-                (item for item in items if item.nodeid in order), key=lambda item: order[item.nodeid]
-            )
-
-
-class _Journal:
-    """In the process that hears of every test."""
-
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("a", encoding="utf-8", buffering=1)
-        self._collected = False
-        self._finished_workers: list[Any] = []
-
-    def _write(self, event: str, **fields: object) -> None:
-        self._file.write(json.dumps({"event": event, **fields}, default=_plain) + "\n")
-
-    def _report(self, event: str, report: Any) -> None:
-        crash = getattr(report.longrepr, "reprcrash", None)
-        text = "" if report.longrepr is None else str(report.longrepr)
-        if report.skipped:
-            text = getattr(report, "wasxfail", "") or (
-                report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
-            )
-        self._write(
-            event,
-            nodeid=report.nodeid,
-            when=report.when,
-            outcome=report.outcome,
-            subtest=str(getattr(report, "context", "")),
-            cold=getattr(report, "pinbump_cold", False),
-            message=_clip(crash.message if crash else text),
-            text=_clip(text),
-            seconds=getattr(report, "duration", 0.0),
-            worker=getattr(getattr(getattr(report, "node", None), "gateway", None), "id", "main"),
-            properties=[
-                pair for pair in getattr(report, "user_properties", ()) if str(pair[0]).startswith("observe:")
-            ],
-        )
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if not report.passed:
-            self._report("collect", report)
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._report("test", report)
-
-    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
-        text = str(warning_message.message)
-        if issubclass(warning_message.category, _DEPRECATIONS) or "deprecat" in text.lower():
-            self._write("deprecation", message=f"{warning_message.category.__name__}: {text[:2000]}")
-
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if not session.config.pluginmanager.has_plugin("dsession"):
-            self._write("collected", nodeids=[item.nodeid for item in session.items])
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
-        if not self._collected:
-            self._collected = True
-            self._write("collected", nodeids=list(ids))
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any, error: object) -> None:
-        if error is None:
-            self._finished_workers.append(node)
-            return
-        self._write("died", worker=node.gateway.id, status=_exit_status(node))
-        if not self._collected:
-            # Its replacement would die in the same place, without end.
-            node.config.pluginmanager.get_plugin("dsession")._max_worker_restart = 0
-
-    def pytest_sessionfinish(self, exitstatus: int) -> None:
-        self._write("finished", status=int(exitstatus))
-
-    def pytest_unconfigure(self) -> None:
-        for node in self._finished_workers:
-            self._write("exited", status=_exit_status(node))
-
-
-def _exit_status(node: Any) -> int | None:
-    try:
-        return int(node.gateway._io.popen.wait(10))
-    except Exception:  # xdist has no public way to ask
-        return None
-
-
-def _plain(value: object) -> object:
-    return sorted(map(str, value)) if isinstance(value, (set, frozenset)) else str(value)

@@ -1,4 +1,4 @@
-"""A pytest plugin that runs inside a cell, and keeps a test that prints without end from filling the machine.
+"""Runs inside a cell, and keeps a test that prints without end from filling the machine.
 
 pytest gathers what a test prints in two files, and then reads them whole. This cuts out their middle.
 What its thread calls is imported by name, where neither a mock nor gevent can replace it.
@@ -18,12 +18,7 @@ LIMIT = 4 << 20
 KEPT = 64 << 10  # at each end
 
 
-def pytest_configure(config: pytest.Config) -> None:
-    if config.getoption("capture", "") == "fd":
-        config.pluginmanager.register(_Trimmer())
-
-
-class _Trimmer:
+class Trimmer:
     def __init__(self) -> None:
         self._files: dict[int, int] | None = None  # descriptor: inode
         self._capturing = False

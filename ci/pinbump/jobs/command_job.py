@@ -1,15 +1,18 @@
 """A suite that is a command, with or without JUnit files of its own."""
 
-import shutil
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from pinbump.causes import last_error
 from pinbump.environment.built import Environment
-from pinbump.jobs.junit import UnreadableJUnit, read_junit
-from pinbump.model.outcomes import Failure, FailureKind, Outcome, TestKey, TestResult
+from pinbump.jobs.early_stops import why_stopped, words_of
+from pinbump.jobs.invocation import invocation_of
+from pinbump.jobs.junit import UnreadableJUnit, join_files, read_junit
+from pinbump.jobs.other_torch import other_torch_of_command
+from pinbump.jobs.spelling import Spelling
+from pinbump.model.outcomes import Failure, FailureKind, Outcome, Place, TestKey, TestResult
 from pinbump.model.results import Fault, JobResult, State, crash_failure, own_failure
-from pinbump.model.settings import Suite
+from pinbump.model.specs import JobSpec
 from pinbump.util import process
 from pinbump.util.crashes import crash_of
 
@@ -30,42 +33,39 @@ def single_test(key: TestKey, failure: Failure | None) -> TestResult:
     return TestResult(*key, Outcome.FAILED, (failure,)) if failure else TestResult(*key, Outcome.PASSED)
 
 
-def run_command(suite: Suite, environment: Environment, log: process.Log) -> JobResult:
+def run_command(job: JobSpec, environment: Environment, log: process.Log) -> JobResult:
+    suite = job.suite
+    start, words = invocation_of(job, environment, environment.workdir), words_of(suite.arguments)
+    if other := other_torch_of_command(start, words, environment, log):
+        return JobResult(suite.name, State.SETUP_FAILED, fault=Fault.said(other))
     # A file that this command does not write, such as the last cell's, must not be read as its result.
-    before = _stamps(environment.workdir, suite.junit)
-    variables = environment.variables(suite.env)
-    program = shutil.which(suite.arguments[0], path=variables["PATH"]) or suite.arguments[0]
+    before = _stamps(start.cwd, suite.junit)
     timeout = min(suite.timeout, suite.job_timeout)
-    finished = process.run(
-        [program, *suite.arguments[1:]], cwd=environment.workdir, env=variables, log=log, timeout=timeout
-    )
-    failure = failure_of(finished, timeout)
-    state = (
-        State.TIMED_OUT
-        if finished.timed_out
-        else State.CRASHED
-        if failure and failure.crash
-        else State.COMPLETED
-    )
+    finished = process.run(start.command, cwd=start.cwd, env=start.variables, log=log, timeout=timeout)
+    failure, state = failure_of(finished, timeout), State.COMPLETED
+    if finished.timed_out:
+        state = State.TIMED_OUT
+    elif failure and failure.crash:
+        state = State.CRASHED
     if not suite.junit:
         fault = Fault(failure) if failure and state is not State.COMPLETED else None
         return JobResult(suite.name, state, (single_test((COMMAND_CLASS, suite.name), failure),), fault)
-    written = [
-        path for path, stamp in _stamps(environment.workdir, suite.junit).items() if before.get(path) != stamp
-    ]
-    tests, unreadable = _read(written, log)
-    if failure and (
-        state is not State.COMPLETED or not any(test.outcome is Outcome.FAILED for test in tests)
-    ):
+    written = [path for path, stamp in _stamps(start.cwd, suite.junit).items() if before.get(path) != stamp]
+    spelling = Spelling.of(environment, job.cell.project, start, log.redact)
+    tests, unreadable = _read(written, start.cwd, spelling)
+    failures = sum(len(test.failures) for test in tests if test.outcome is Outcome.FAILED)
+    if failure and (state is not State.COMPLETED or not failures):
         # Nothing in the files accounts for the command's failure, so it is charged to the job.
         ours = failure.kind in (FailureKind.TIMEOUT, FailureKind.KILLED)
         ended = State.SETUP_FAILED if state is State.COMPLETED else state
         return JobResult(suite.name, ended, tests, Fault(failure, in_project=not ours))
-    if unreadable or not written:
-        why = unreadable or f"the command wrote no {suite.junit}"
-        return JobResult(
-            suite.name, State.UNREADABLE if unreadable else State.MISSING, tests, Fault.said(why)
-        )
+    if unreadable:
+        return JobResult(suite.name, State.UNREADABLE, tests, Fault.said(unreadable))
+    if not written:
+        return JobResult(suite.name, State.MISSING, tests, Fault.said(f"the command wrote no {suite.junit}"))
+    if failures and (sign := why_stopped(words, finished.tail, failures)):
+        why = f"the command did not go on after a failure ({sign}). Let it run every test"
+        return JobResult(suite.name, State.STOPPED_EARLY, tests, Fault.said(why))
     return JobResult(suite.name, state, tests, exit_status=finished.status, junit_files=len(written))
 
 
@@ -74,29 +74,27 @@ def _stamps(folder: Path, pattern: str) -> dict[Path, tuple[int, int]]:
     return {path: (path.stat().st_mtime_ns, path.stat().st_ctime_ns) for path in files}
 
 
-def _read(files: list[Path], log: process.Log) -> tuple[tuple[TestResult, ...], str]:
-    tests: dict[TestKey, TestResult] = {}
-    unreadable = ""
+def _read(files: list[Path], root: Path, spelling: Spelling) -> tuple[tuple[TestResult, ...], str]:
+    by_file, unreadable = {}, ""
     for file in files:
         try:
-            found = read_junit(file)
+            by_file[file.relative_to(root).as_posix()] = read_junit(file)
         except UnreadableJUnit as error:
             unreadable = f"{file.name} cannot be read: {error}"
-            continue
-        for test in found:
-            earlier = tests.get(test.key)
-            if earlier and earlier.outcome is Outcome.FAILED:
-                more = test.failures if test.outcome is Outcome.FAILED else ()
-                tests[test.key] = replace(earlier, failures=earlier.failures + more)
-            else:
-                tests[test.key] = test
-    return tuple(_redacted(test, log) for test in tests.values()), unreadable
+    return tuple(_stored(test, spelling) for test in join_files(by_file)), unreadable
 
 
-def _redacted(test: TestResult, log: process.Log) -> TestResult:
-    failures = tuple(
-        replace(f, message=log.redact(f.message), text=log.redact(f.text)) for f in test.failures
-    )
+def _stored(test: TestResult, spelling: Spelling) -> TestResult:
+    redact = spelling.redactor
+    failures = []
+    for failure in test.failures:
+        message, text = redact(failure.message), redact(failure.text)
+        failures.append(replace(failure, message=message, text=text, subtest=spelling.name(failure.subtest)))
     return replace(
-        test, name=log.redact(test.name), skip_reason=log.redact(test.skip_reason), failures=failures
+        test,
+        classname=spelling.name(test.classname),
+        name=spelling.name(test.name),
+        skip_reason=redact(test.skip_reason),
+        failures=tuple(failures),
+        place=test.place and Place(*map(spelling.name, astuple(test.place))),
     )

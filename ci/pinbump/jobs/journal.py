@@ -1,6 +1,5 @@
-"""From the journal that the pytest plugin leaves to test results."""
+"""From the files that one run of pytest writes, through incell/pinbump_journal.py, to test results."""
 
-import contextlib
 import json
 import linecache
 import math
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pinbump.jobs.spelling import Spelling
 from pinbump.model.outcomes import (
     OBSERVATION_PREFIX,
     Failure,
@@ -22,8 +22,7 @@ from pinbump.model.outcomes import (
 from pinbump.model.results import crash_failure, own_failure
 from pinbump.util.crashes import Crash, crash_of
 
-_XDIST_CRASH = "???"  # the phase in xdist's own report of a dead worker
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_MAIN = "main"  # the worker's name where pytest runs the tests in its first process
 
 
 def key_of(nodeid: str) -> TestKey:
@@ -32,6 +31,213 @@ def key_of(nodeid: str) -> TestKey:
     file, *names = path.split("::")
     *classname, name = [file.removesuffix(".py").replace("/", "."), *names]
     return (".".join(classname), name + bracket + parameters)
+
+
+@dataclass(slots=True)
+class _Reported:
+    worker: str
+    failures: tuple[Failure, ...] = ()
+    retried: tuple[Failure, ...] = ()
+    passed: bool = False
+    skip_reason: str | None = None
+    seconds: float = 0.0
+    cold: bool = False
+    skipped_subtests: int = 0
+    passed_subtests: int = 0
+    observations: dict[str, Observed] = field(default_factory=dict)
+
+    def outcome(self) -> Outcome | None:
+        if self.failures:
+            return Outcome.FAILED
+        if self.passed:
+            return Outcome.FLAKY if self.retried else Outcome.PASSED
+        return None if self.skip_reason is None else Outcome.SKIPPED
+
+
+@dataclass(slots=True)
+class _Doing:
+    nodeid: str
+    limit: float
+    is_import: bool
+
+
+class Journal:
+    """Node ids are pytest's own here, secrets and all. Only the results are fit to store."""
+
+    def __init__(
+        self, folder: Path, spelling: Spelling, failed: Callable[[TestResult], None], suffix: str = ""
+    ) -> None:
+        """`suffix` sets this run's workers apart from those of the job's earlier runs."""
+        self._folder, self._spelling, self._failed, self._suffix = folder, spelling, failed, suffix
+        self._read: dict[Path, int] = {}
+        self._tests: dict[str, _Reported] = {}
+        self._doing: dict[str, _Doing] = {}  # by worker
+        self._deaths: dict[str, int | None] = {}  # each dead worker's exit status
+        self.collected: list[str] | None = None
+        self.not_run: list[str] = []
+        self.split = ""
+        self.in_other_shards = 0
+        self.ended = 0  # how many tests
+        self.broken: list[str] = []  # files whose import ended a process
+        self.main_died = False  # in a test or an import, which was charged with it
+        self.workers_disagree = False
+        self.torch_files: set[str] = set()
+        self.deprecations: set[str] = set()
+        self.status: int | None = None  # the exit status that pytest chose, once it has finished
+        self.crash_at_exit: Crash | None = None
+
+    def catch_up(self) -> bool:
+        """Read what has been written since the last call, and say whether there was any."""
+        before = dict(self._read)
+        for path in sorted(self._folder.glob("*.jsonl")):
+            worker, read = path.stem, self._read.get(path, 0)
+            with path.open("rb") as file:
+                file.seek(read)
+                for line in file:
+                    if not line.endswith(b"\n"):  # it is being written, or a kill cut it
+                        break
+                    read += len(line)
+                    try:
+                        event, fields = json.loads(line.decode())
+                    except ValueError:  # a full disk cut it
+                        continue
+                    self._take(worker, event, fields)
+            self._read[path] = read
+        return self._read != before
+
+    def _take(self, worker: str, event: str, fields: dict[str, Any]) -> None:
+        match event:
+            case "report":
+                self._take_report(worker, fields)
+            case "running" | "collecting":
+                self._doing[worker] = _Doing(fields["nodeid"], fields["limit"], event == "collecting")
+            case "end":
+                doing = self._doing.pop(worker, None)
+                if doing and not doing.is_import:
+                    self.ended += 1
+                    self._tell_if_failed(doing.nodeid)
+            case "collected":
+                self.collected, self.not_run = fields["nodeids"], fields["not_run"]
+                self.split, self.in_other_shards = fields["split"], fields["in_other_shards"]
+            case "torch":
+                self.torch_files.add(fields["file"])
+            case "deprecation":
+                self.deprecations.add(self._spelling.text(fields["message"]))
+            case "workers_disagree":
+                self.workers_disagree = True
+            case "died":
+                self._deaths[fields["worker"]] = fields["status"]
+            case "exited":
+                # xdist itself stops a worker that is slow to leave, which is no crash.
+                crash = crash_of(fields["status"] or 0)
+                if crash and not crash.from_outside:
+                    self.crash_at_exit = crash
+            case "finished":
+                self.status = fields["status"]
+
+    def _take_report(self, worker: str, report: dict[str, Any]) -> None:
+        nodeid, outcome, when = report["nodeid"], report["outcome"], report["when"]
+        if nodeid not in self._tests:
+            self._tests[nodeid] = _Reported(worker)
+        elif when == "collect":
+            return  # every worker collects every file
+        test = self._tests[nodeid]
+        test.seconds += report.get("seconds", 0)
+        test.cold |= "cold" in report
+        for name, value in report.get("observed", ()):
+            name = self._spelling.name(name.removeprefix(OBSERVATION_PREFIX))
+            test.observations[name] = self._observed(value)
+        if outcome == "failed":
+            test.failures += (self._failure(report),)
+        elif outcome == "rerun":
+            test.retried += (self._failure(report),)
+        elif "subtest" in report:
+            test.skipped_subtests += outcome == "skipped"
+            test.passed_subtests += outcome == "passed"
+        elif outcome == "skipped":
+            test.skip_reason = self._spelling.text(report["text"])
+        elif when == "call":
+            test.passed = True
+        if when == "collect":
+            self._tell_if_failed(nodeid)
+
+    def _failure(self, report: dict[str, Any]) -> Failure:
+        spelling = self._spelling
+        message = "collection failure" if report["when"] == "collect" else spelling.text(report["message"])
+        return Failure(message, spelling.text(report["text"]), subtest=spelling.name(report.get("subtest", "")))
+
+    def _observed(self, value: object) -> Observed:
+        if isinstance(value, list):
+            return tuple(sorted({self._spelling.text(str(item)) for item in value}))
+        if isinstance(value, (int, float)) and not isinstance(value, bool) and math.isfinite(value):
+            return value
+        return self._spelling.text(str(value))
+
+    def _tell_if_failed(self, nodeid: str) -> None:
+        test = self._tests.get(nodeid)
+        if test and test.failures:
+            self._failed(self._result(nodeid, Outcome.FAILED))
+
+    def charge_deaths(self, main_status: int | None, own_code: Sequence[Path]) -> None:
+        """Charge each process that died to the test or module it was in. None: pinbump stopped pytest."""
+        deaths = dict(self._deaths)
+        if main_status is not None and self.status is None:
+            deaths[_MAIN] = main_status
+        for worker, doing in self._doing.items():
+            dump = (self._folder / f"{worker}.dump").read_bytes()[:100_000].decode("utf-8", "replace")
+            if worker not in deaths and not dump:
+                continue
+            test = self._tests.setdefault(doing.nodeid, _Reported(worker))
+            test.failures += (self._death(dump, deaths.get(worker), doing.limit, own_code),)
+            self.main_died |= worker == _MAIN
+            if doing.is_import and doing.nodeid in self.broken:
+                test.failures = test.failures[:1]
+                continue
+            if doing.is_import:
+                self.broken.append(doing.nodeid)
+            self._tell_if_failed(doing.nodeid)
+
+    def _death(self, dump: str, status: int | None, limit: float, own_code: Sequence[Path]) -> Failure:
+        # Where it died is part of the cause. A hang moves about, so its outermost call is taken.
+        calls = [f"\nat: {self._spelling.text(call)}" for call in _statements(dump, own_code)] or [""]
+        text = self._spelling.text(dump)
+        if re.search(r"(?m)^Timeout \(", dump):
+            return own_failure(f"timed out after {limit:g} s{calls[-1]}", text, FailureKind.TIMEOUT)
+        if crash := crash_of(status or 0):
+            return crash_failure(crash, text, calls[0])
+        how = f"crashed: its process ended with exit status {status}"
+        return own_failure(how + calls[0], text, FailureKind.CRASH)
+
+    def results(self) -> dict[str, TestResult]:
+        """By node id, in the order in which each worker ran them."""
+        results = {}
+        for nodeid, test in self._tests.items():
+            if outcome := test.outcome():
+                results[nodeid] = self._result(nodeid, outcome)
+        return results
+
+    def _result(self, nodeid: str, outcome: Outcome) -> TestResult:
+        test, stored_id = self._tests[nodeid], self._spelling.name(nodeid)
+        return TestResult(
+            *key_of(stored_id),
+            outcome=outcome,
+            failures=test.failures or tuple(dict.fromkeys(test.retried)),
+            seconds=round(test.seconds, 3),
+            skip_reason=test.skip_reason or "",
+            nodeid=stored_id,
+            worker=test.worker + self._suffix,
+            cold=test.cold,
+            observations=test.observations,
+            skipped_subtests=test.skipped_subtests,
+            passed_subtests=test.passed_subtests,
+        )
+
+    def has_failures(self) -> bool:
+        return any(test.failures for test in self._tests.values())
+
+    def unreported(self) -> int:
+        tests = self._tests
+        return sum(nodeid not in tests or not tests[nodeid].outcome() for nodeid in self.collected or ())
 
 
 def _statements(dump: str, folders: Sequence[Path]) -> Iterator[str]:
@@ -48,140 +254,3 @@ def _character(escape: re.Match[str]) -> str:
         return chr(int(escape[1] or escape[2], 16))
     except ValueError:  # a folder on Windows, such as \users
         return escape[0]
-
-
-@dataclass
-class _Reported:
-    failures: list[Failure] = field(default_factory=list)
-    retried: list[Failure] = field(default_factory=list)
-    passed: bool = False
-    skip_reason: str | None = None
-    seconds: float = 0.0
-    worker: str = ""
-    cold: bool = False
-    skipped_subtests: int = 0
-    observations: dict[str, Observed] = field(default_factory=dict)
-
-    def outcome(self) -> Outcome | None:
-        if self.failures or any(failure.crash for failure in self.retried):
-            return Outcome.FAILED
-        if self.passed:
-            return Outcome.FLAKY if self.retried else Outcome.PASSED
-        return None if self.skip_reason is None else Outcome.SKIPPED
-
-
-class Journal:
-    def __init__(self, folder: Path, redact: Callable[[str], str]) -> None:
-        self._folder, self._redact = folder, redact
-        self._tests: dict[str, _Reported] = {}
-        self._exit_statuses: dict[str, int | None] = {}
-        self.collected: list[str] = []
-        self.deprecations: set[str] = set()
-        self.finished = False
-        self.crash_at_exit: Crash | None = None
-        for event in self._events():
-            self._take(event)
-
-    def _clean(self, text: str) -> str:
-        return self._redact(_LONE_SURROGATE.sub("?", text))
-
-    def _events(self) -> Iterator[dict[str, Any]]:
-        with contextlib.suppress(FileNotFoundError), (self._folder / "journal.jsonl").open("rb") as file:
-            for line in file:
-                with contextlib.suppress(ValueError):  # a kill can cut the last line
-                    yield json.loads(line)
-
-    def _take(self, event: dict[str, Any]) -> None:
-        match event["event"]:
-            case "collected":
-                self.collected = event["nodeids"]
-            case "deprecation":
-                self.deprecations.add(self._clean(event["message"]))
-            case "died":
-                self._exit_statuses[event["worker"]] = event["status"]
-            case "exited":
-                # xdist itself stops a worker that is slow to leave, which is no crash.
-                crash = crash_of(event["status"] or 0)
-                if crash and not crash.from_outside:
-                    self.crash_at_exit = crash
-            case "finished":
-                self.finished = True
-            case _:
-                self._take_report(event)
-
-    def _take_report(self, report: dict[str, Any]) -> None:
-        test = self._tests.setdefault(report["nodeid"], _Reported())
-        test.seconds += 0 if report["subtest"] else report["seconds"]
-        test.worker = report["worker"]
-        test.cold |= report["cold"]
-        for name, value in report["properties"]:
-            test.observations[self._clean(name.removeprefix(OBSERVATION_PREFIX))] = self._observed(value)
-        text, died = self._clean(report["text"]), report["when"] == _XDIST_CRASH
-        message = "collection failure" if report["event"] == "collect" else self._clean(report["message"])
-        kind = FailureKind.CRASH if died else FailureKind.ERROR
-        failure = Failure(message, text, kind=kind, subtest=self._clean(report["subtest"]))
-        if report["outcome"] in ("failed", "rerun"):
-            (test.failures if report["outcome"] == "failed" else test.retried).append(failure)
-        elif report["subtest"]:
-            test.skipped_subtests += report["outcome"] == "skipped"
-        elif report["outcome"] == "skipped":
-            test.skip_reason = text
-        elif report["when"] == "call":
-            test.passed = True
-
-    def _observed(self, value: object) -> Observed:
-        if isinstance(value, list):
-            return tuple(sorted({self._clean(str(item)) for item in value}))
-        if isinstance(value, (int, float)) and not isinstance(value, bool) and math.isfinite(value):
-            return value
-        return self._clean(str(value))
-
-    def charge_deaths(self, main_status: int | None, own_code: Sequence[Path]) -> None:
-        """Charge each process that died to the test or module it was in. None: pinbump stopped pytest."""
-        for note in sorted(self._folder.glob("*.doing")):
-            worker = note.stem
-            raw = note.with_suffix(".dump").read_bytes()[:100_000].decode("utf-8", "replace")
-            dump = self._clean(raw)
-            died = worker in self._exit_statuses or (
-                worker == "main" and main_status is not None and not self.finished
-            )
-            doing = json.loads(["null", *note.read_text("utf-8").split("\n")[:-1]][-1])
-            if not doing or not (died or dump):
-                continue
-            status = main_status if worker == "main" else self._exit_statuses.get(worker)
-            nodeid, timeout = doing
-            # Where it died is part of the cause. A hang moves about, so its outermost call is taken.
-            calls = [f"\nat: {self._clean(call)}" for call in _statements(raw, own_code)] or [""]
-            if re.search(r"(?m)^Timeout \(", dump):
-                failure = own_failure(f"timed out after {timeout:g} s{calls[-1]}", dump, FailureKind.TIMEOUT)
-            elif crash := crash_of(status or 0):
-                failure = crash_failure(crash, dump, calls[0])
-            else:
-                how = f"crashed: its process ended with exit status {status}"
-                failure = own_failure(how + calls[0], dump, FailureKind.CRASH)
-            test = self._tests.setdefault(nodeid, _Reported(worker=worker))
-            kept = [each for each in test.failures if each != failure and (each.type or not each.crash)]
-            test.failures = [*kept, failure]
-
-    def results(self) -> tuple[TestResult, ...]:
-        return tuple(
-            TestResult(
-                *key_of(self._clean(nodeid)),
-                outcome,
-                tuple(dict.fromkeys(test.failures or test.retried)),
-                round(test.seconds, 3),
-                test.skip_reason or "",
-                self._clean(nodeid),
-                test.worker,
-                test.cold,
-                test.observations,
-                test.skipped_subtests,
-            )
-            for nodeid, test in self._tests.items()
-            if (outcome := test.outcome())
-        )
-
-    def unreported(self) -> int:
-        return sum(
-            nodeid not in self._tests or not self._tests[nodeid].outcome() for nodeid in self.collected
-        )

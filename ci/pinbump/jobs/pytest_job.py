@@ -1,33 +1,35 @@
 """A built-in suite, or the user's own pytest suite."""
 
-import json
-import os
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.version import Version
+
 from pinbump.causes import last_error
-from pinbump.environment.audit import site_folders
 from pinbump.environment.built import Environment
-from pinbump.environment.lock import relative_path
-from pinbump.jobs.journal import Journal
-from pinbump.model.outcomes import Outcome
-from pinbump.model.results import Fault, JobResult, State, crash_failure
-from pinbump.model.settings import Suite
+from pinbump.jobs.invocation import BUILTIN, Orders, invocation_of, with_plugin, xdist_workers
+from pinbump.jobs.journal import Journal, key_of
+from pinbump.jobs.other_torch import other_torch_among
+from pinbump.jobs.spelling import Spelling
+from pinbump.model.outcomes import FailureKind, Outcome, TestResult
+from pinbump.model.results import Fault, JobResult, State, crash_failure, own_failure
 from pinbump.model.specs import JobSpec
 from pinbump.util import process
 from pinbump.util.crashes import crash_of
-from pinbump.util.platforms import usable_cores
 from pinbump.util.text import count
 
-BUILTIN = Path(__file__).parent.parent / "incell" / "suites"
 INTERRUPTED = "the run was interrupted"
+OLDEST_PYTEST = "7.0"
 _NO_TESTS = 5
 # pytest is stopped once it has been silent this much longer than any test or import may take.
 _STALL_GRACE = 30
 _SHORTEST_IMPORT_LIMIT = 60
+_EXIT_LIMIT = 60  # from pytest's last word to the end of its process
+_EAGER_TESTS = "test_eager_"  # those of the aoti suite that compile nothing
 
 
 class Interrupted(KeyboardInterrupt):
@@ -37,161 +39,213 @@ class Interrupted(KeyboardInterrupt):
         self.job = job
 
 
-def run_pytest(
-    job: JobSpec, environment: Environment, log: process.Log, say: Callable[[str], None]
-) -> JobResult:
-    suite, keyword, select = job.suite, job.selection.keyword, job.selection.nodeids
-    workers = job.cores if suite.workers is None else suite.workers
-    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as name:
-        folder = Path(name)
-        options = ["-k", keyword] if keyword else []
-        if select is not None:
-            workers = min(workers, 1)
-            (folder / "select.json").write_text(json.dumps(list(select)), "utf-8")
-            options.append(f"--pinbump-select={folder / 'select.json'}")
-        options += [
-            *("-p", "pinbump_thrift", "-p", "pinbump_output", "-p", "pinbump_journal"),
-            *(f"--pinbump-folder={folder}", f"--pinbump-timeout={suite.timeout}"),
-            # Even one worker lets a crash be charged to one test.
-            *(f"-n{workers}", "--max-worker-restart=1000"),
-            # The project's own addopts must not let one failure hide the others, or their causes.
-            *("--maxfail=0", "--continue-on-collection-errors", "--tb=short", "--color=no"),
-            *("-o", f"cache_dir={folder / 'cache'}"),
-        ]
-        command, cwd, variables = _invocation(job, environment, folder, workers)
-        options += ["-p", "xdist"] if variables.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD") else []
-        tidy = partial(_shorten, _long_paths(environment, cwd), log.redact)
-        watch = _Watch(folder, max(suite.timeout, _SHORTEST_IMPORT_LIMIT) + _STALL_GRACE, say)
+@dataclass(frozen=True)
+class Listeners:
+    progress: Callable[[str], None]
+    failed: Callable[[TestResult], None]
+
+
+@dataclass
+class _Gathered:
+    """What the job's runs of pytest have reported so far. There is another run after each that dies."""
+
+    tests: dict[str, TestResult] = field(default_factory=dict)  # by pytest's own node ids
+    broken: list[str] = field(default_factory=list)
+    deprecations: set[str] = field(default_factory=set)
+    torch_files: set[str] = field(default_factory=set)
+    ended: int = 0
+
+    def add(self, journal: Journal) -> None:
+        for nodeid, test in journal.results().items():
+            self.tests.setdefault(nodeid, test)  # every run meets the collection errors again
+        self.broken += journal.broken
+        self.deprecations |= journal.deprecations
+        self.torch_files |= journal.torch_files
+        self.ended += journal.ended + journal.main_died
+
+
+def run_pytest(job: JobSpec, environment: Environment, log: process.Log, listeners: Listeners) -> JobResult:
+    if too_old := _too_old(environment):
+        return JobResult(job.suite.name, State.SETUP_FAILED, fault=Fault.said(too_old))
+    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as scratch:
+        return _PytestJob(job, environment, log, listeners, Path(scratch)).run()
+
+
+def _too_old(environment: Environment) -> str:
+    found = environment.installed.packages.get("pytest") if environment.installed else None
+    if found and Version(found) < Version(OLDEST_PYTEST):
+        return (
+            f"the cell has pytest {found}, and pinbump needs {OLDEST_PYTEST} or newer. "
+            "Allow that in `install`, or run this pytest as a `command` suite with `junit`"
+        )
+    return ""
+
+
+class _PytestJob:
+    def __init__(
+        self, job: JobSpec, environment: Environment, log: process.Log, listeners: Listeners, scratch: Path
+    ) -> None:
+        self._job, self._environment, self._log = job, environment, log
+        self._listeners, self._scratch = listeners, scratch
+        self._start = start = invocation_of(job, environment, scratch)
+        self._spelling = Spelling.of(environment, job.cell.project, start, log.redact)
+        self._deadline = time.monotonic() + job.suite.job_timeout
+        self._gathered = _Gathered()
+        self._runs = 0
+
+    def run(self) -> JobResult:
+        gathered = self._gathered
+        orders = Orders(self._spelling.in_names, xdist_workers(self._job))
+        left_before = None
+        while True:
+            journal, finished, watch = self._run_once(orders)
+            left = journal.unreported()
+            if finished.timed_out or self._job.suite.workers == 0:
+                break
+            if journal.workers_disagree:  # as when an id holds an address. xdist then runs nothing
+                orders = replace(orders, workers=1)
+            elif journal.broken:
+                if set(journal.broken) & set(orders.broken):
+                    break
+            elif journal.main_died and left and (left_before is None or left < left_before):
+                left_before = left  # ids that are random would keep this from ever ending
+            else:
+                break
+            orders = replace(orders, done=list(gathered.tests), broken=list(gathered.broken))
+        return self._result(journal, finished, watch)
+
+    def _run_once(self, orders: Orders) -> tuple[Journal, process.Finished, "_Watch"]:
+        self._runs += 1
+        folder = self._scratch / f"run{self._runs}"
+        folder.mkdir()
+        start = with_plugin(self._start, self._job, orders, folder)
+        suite, gathered = self._job.suite, self._gathered
+        journal = Journal(folder, self._spelling, self._tell, f".{self._runs}" if self._runs > 1 else "")
+        patience = max(suite.timeout, _SHORTEST_IMPORT_LIMIT) + _STALL_GRACE
+        watch = _Watch(journal, patience, gathered.ended, self._listeners.progress)
         try:
             finished = process.run(
-                [*command, *options],
-                cwd=cwd,
-                env=variables,
-                log=log,
-                timeout=suite.job_timeout,
+                start.command,
+                cwd=start.cwd,
+                env=start.variables,
+                log=self._log,
+                timeout=self._deadline - time.monotonic(),
                 stalled=watch.stalled,
             )
         except KeyboardInterrupt:
-            raise Interrupted(
-                JobResult(
-                    suite.name, State.CANCELLED, Journal(folder, tidy).results(), Fault.said(INTERRUPTED)
-                )
-            ) from None
-        journal = Journal(folder, tidy)
-        journal.charge_deaths(None if finished.timed_out else finished.status, (environment.workdir, BUILTIN))
-    tests = journal.results()
-    if keyword and finished.status == _NO_TESTS and all(test.outcome is Outcome.SKIPPED for test in tests):
-        return JobResult(suite.name, State.DESELECTED)
-    state, fault = _ending(suite, finished, journal, watch.gave_up)
-    return JobResult(suite.name, state, tests, fault, deprecations=tuple(sorted(journal.deprecations)))
+            journal.catch_up()
+            gathered.add(journal)
+            tests = _distinct(gathered.tests.values())
+            raise Interrupted(JobResult(suite.name, State.CANCELLED, tests, Fault.said(INTERRUPTED))) from None
+        journal.catch_up()
+        journal.charge_deaths(
+            None if finished.timed_out else finished.status, (self._environment.workdir, BUILTIN)
+        )
+        if journal.status is None:
+            self._log_failures(journal)
+        gathered.add(journal)
+        return journal, finished, watch
+
+    def _tell(self, test: TestResult) -> None:
+        if test.nodeid not in self._gathered.tests:
+            self._listeners.failed(test)
+
+    def _log_failures(self, journal: Journal) -> None:
+        """pytest prints them at its end, which this one did not reach."""
+        for test in journal.results().values():
+            for failure in test.failures:
+                self._log.write(f"\nFAILED {test.nodeid}: {failure.message}\n{failure.text}")
+
+    def _result(self, journal: Journal, finished: process.Finished, watch: "_Watch") -> JobResult:
+        job, gathered = self._job, self._gathered
+        if other := other_torch_among(gathered.torch_files, self._environment):
+            return JobResult(job.suite.name, State.SETUP_FAILED, fault=Fault.said(other))
+        tests = _distinct(gathered.tests.values())
+        if finished.timed_out and journal.status is not None:
+            tests += (_hang_at_exit(finished),)
+            finished = replace(finished, status=journal.status, timed_out=False)
+        state, fault = _ending(job, finished, journal, watch.gave_up)
+        is_narrowed = job.selection.keyword or journal.in_other_shards
+        ran_nothing = not journal.collected and all(test.outcome is Outcome.SKIPPED for test in tests)
+        if state is State.COMPLETED and is_narrowed and ran_nothing and not journal.not_run:
+            return JobResult(job.suite.name, State.DESELECTED, split=journal.split)
+        return JobResult(
+            job.suite.name,
+            state,
+            tests,
+            fault,
+            deprecations=tuple(sorted(gathered.deprecations)),
+            proves_nothing="" if journal.not_run else _proves_nothing(job, tests),
+            not_run=tuple(key_of(self._spelling.name(nodeid)) for nodeid in journal.not_run),
+            split=journal.split,
+        )
 
 
-def _invocation(
-    job: JobSpec, environment: Environment, folder: Path, workers: int
-) -> tuple[list[str | Path], Path, dict[str, str]]:
-    suite = job.suite
-    threads = {"OMP_NUM_THREADS": str(max(1, usable_cores() // workers))} if workers > 1 else {}
-    if suite.kind == "pytest":
-        # `python -m` puts the checkout on the path, where it would hide a project installed as a wheel.
-        built = any(e.directory and not e.directory.editable for e in environment.lock.entries)
-        start = [environment.python.with_name("pytest")] if built else [environment.python, "-m", "pytest"]
-        return [*start, *suite.arguments], environment.workdir, threads | environment.variables(suite.env)
-    temporary = environment.compiled / "tmp"  # AOTInductor keeps its precompiled headers here
-    temporary.mkdir(parents=True, exist_ok=True)
-    settings = {
-        "PINBUMP_TIER": job.builtin.tier,
-        "PINBUMP_MODELS": os.pathsep.join(str(environment.workdir / path) for path in job.builtin.models),
-        "PINBUMP_SHIMS": os.pathsep.join(str(environment.workdir / path) for path in job.builtin.shims),
-        "PINBUMP_EXECUTORCH": "1" if job.builtin.executorch else "",
-        "PYTEST_ADDOPTS": "",
-        "PYTEST_PLUGINS": "",
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary)),
-    }
-    arguments = [
-        "-c",
-        BUILTIN / "pytest.ini",
-        "--rootdir",
-        BUILTIN,
-        "--confcutdir",
-        BUILTIN,
-        BUILTIN / suite.name,
-    ]
-    command = [environment.python, "-m", "pytest", *arguments, f"--basetemp={folder / 'tmp'}"]
-    # The models are tiny, and the thread count must not differ between the sides: it changes sums.
-    return command, folder, {"OMP_NUM_THREADS": "1"} | environment.variables(settings | suite.env)  # type: ignore[return-value]
+def _distinct(tests: Iterable[TestResult]) -> tuple[TestResult, ...]:
+    """a/b.py::test and a.py::b::test have one classname in JUnit's manner. Such twins also name their file."""
+    tests = list(tests)
+    keys = Counter(test.key for test in tests)
+    for place, test in enumerate(tests):
+        if keys[test.key] > 1:
+            tests[place] = replace(test, name=f"{test.name} ({test.nodeid.partition('::')[0]})")
+    return tuple(tests)
 
 
-def _long_paths(environment: Environment, cwd: Path) -> list[tuple[str, str]]:
-    """Folders that make a trace long and tell its reader nothing, in both forms that pytest prints."""
-    folders = {site: site.name for site in site_folders(environment.venv)} | {BUILTIN: "pinbump/suites"}
-    forms = [
-        (form, short)
-        for folder, short in folders.items()
-        for form in (relative_path(folder, cwd), str(folder))
-    ]
-    return sorted(
-        (each for each in forms if each[0].startswith("..") or Path(each[0]).is_absolute()),
-        key=lambda each: -len(each[0]),
-    )
+def _hang_at_exit(finished: process.Finished) -> TestResult:
+    """As a test of its own, it is judged against the baseline, and costs the others nothing."""
+    why = "Python did not exit after the last test. A thread or a child process is still running"
+    return TestResult("pytest", "(exit)", Outcome.FAILED, (own_failure(why, finished.tail, FailureKind.TIMEOUT),))
 
 
-def _shorten(paths: list[tuple[str, str]], redact: Callable[[str], str], text: str) -> str:
-    for long, short in paths:
-        text = text.replace(long, short)
-    return redact(text)
+def _proves_nothing(job: JobSpec, tests: tuple[TestResult, ...]) -> str:
+    passed = [test for test in tests if test.passed]
+    is_aoti = job.suite.kind == "builtin" and job.suite.name == "aoti"
+    if is_aoti and passed and all(test.name.startswith(_EAGER_TESTS) for test in passed):
+        return "no test that compiles a model passed"
+    return ""
 
 
 def _ending(
-    suite: Suite, finished: process.Finished, journal: Journal, stalled: bool
+    job: JobSpec, finished: process.Finished, journal: Journal, stalled: bool
 ) -> tuple[State, Fault | None]:
+    tail = finished.tail
     if finished.timed_out:
-        why = (
-            "pytest hung outside any test"
-            if stalled
-            else f"the job passed its limit of {suite.job_timeout:g} s"
-        )
-        return State.TIMED_OUT, Fault.said(why, finished.tail)
+        overran = f"the job passed its limit of {job.suite.job_timeout:g} s"
+        return State.TIMED_OUT, Fault.said("pytest hung outside any test" if stalled else overran, tail)
+    if journal.main_died and job.suite.workers != 0 and not journal.broken and not journal.unreported():
+        return State.COMPLETED, None  # it died in the last test, whose failure that is
     if crash := crash_of(finished.status):
-        return State.CRASHED, Fault(crash_failure(crash, finished.tail), in_project=not crash.from_outside)
+        when = "" if journal.status is None else " as Python was exiting"
+        return State.CRASHED, Fault(crash_failure(crash, tail, when), in_project=not crash.from_outside)
     if journal.crash_at_exit:
-        failure = crash_failure(journal.crash_at_exit, finished.tail, " as Python was exiting")
+        failure = crash_failure(journal.crash_at_exit, tail, " as Python was exiting")
         return State.CRASHED, Fault(failure, in_project=True)
-    if not journal.finished and ("while loading conftest" in finished.tail or "Traceback" in finished.tail):
-        return State.SETUP_FAILED, Fault.said(last_error(finished.tail), finished.tail, in_project=True)
-    failed = any(test.outcome is Outcome.FAILED for test in journal.results())
-    if not journal.finished or finished.status not in ((1,) if failed else (0, _NO_TESTS)):
-        why = f"pytest ended with exit status {finished.status}: {last_error(finished.tail)}"
-        return State.CRASHED, Fault.said(why, finished.tail)
+    if journal.status is None and ("while loading conftest" in tail or "Traceback" in tail):
+        return State.SETUP_FAILED, Fault.said(last_error(tail), tail, in_project=True)
+    expected = (1,) if journal.has_failures() else (0, _NO_TESTS)
+    if journal.status is None or finished.status not in expected:
+        why = f"pytest ended with exit status {finished.status}: {last_error(tail)}"
+        return State.CRASHED, Fault.said(why, tail)
     if unreported := journal.unreported():
-        return State.CRASHED, Fault.said(
-            f"pytest stopped with {count(unreported, 'test')} not run", finished.tail
-        )
+        return State.CRASHED, Fault.said(f"pytest stopped with {count(unreported, 'test')} not run", tail)
     return State.COMPLETED, None
 
 
 class _Watch:
     """Follows the journal, to show progress and to notice a pytest that has gone silent."""
 
-    def __init__(self, folder: Path, patience: float, say: Callable[[str], None]) -> None:
-        self._folder, self._patience, self._say = folder, patience, say
-        self._read = self._done = self._total = 0
-        self._last_sign = time.time()
+    def __init__(self, journal: Journal, patience: float, earlier: int, say: Callable[[str], None]) -> None:
+        self._journal, self._patience, self._earlier, self._say = journal, patience, earlier, say
+        self._last_sign = time.monotonic()
         self.gave_up = False
 
     def stalled(self) -> bool:
-        journal = self._folder / "journal.jsonl"
-        if journal.exists() and journal.stat().st_size > self._read:
-            with journal.open("rb") as file:
-                file.seek(self._read)
-                for line in iter(file.readline, b""):
-                    if line.endswith(b"\n"):
-                        self._read += len(line)
-                        self._done += b'"when": "teardown"' in line
-                        if line.startswith(b'{"event": "collected"'):
-                            self._total = len(json.loads(line)["nodeids"])
-            self._last_sign = time.time()
-            self._say(f"{min(self._done, self._total)}/{self._total}")
-        signs = [self._last_sign, *(note.stat().st_mtime for note in self._folder.glob("*.doing"))]
-        self.gave_up = time.time() - max(signs) > self._patience
+        journal = self._journal
+        if journal.catch_up():
+            self._last_sign = time.monotonic()
+            if journal.collected is not None:
+                total = len(journal.collected)
+                self._say(f"{self._earlier + min(journal.ended, total)}/{self._earlier + total}")
+        patience = self._patience if journal.status is None else _EXIT_LIMIT
+        self.gave_up = time.monotonic() - self._last_sign > patience
         return self.gave_up

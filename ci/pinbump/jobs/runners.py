@@ -4,22 +4,26 @@ import contextlib
 import os
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from pinbump.environment.built import Environment
-from pinbump.environment.bytecode import prepare_bytecode
 from pinbump.environment.lock import notes_of
 from pinbump.environment.probe import IMPORT_TIME_LIMIT
 from pinbump.jobs.command_job import failure_of, run_command, single_test
 from pinbump.jobs.disk import unless_disk_was_full
-from pinbump.jobs.leftovers import Leftovers
-from pinbump.jobs.pytest_job import run_pytest
+from pinbump.jobs.invocation import Invocation, Orders, invocation_of, with_plugin
+from pinbump.jobs.pytest_job import Listeners, run_pytest
+from pinbump.jobs.spelling import Spelling
+from pinbump.model.outcomes import TestResult
 from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.settings import COMPANIONS_JOB, Suite
 from pinbump.model.specs import JobSpec
 from pinbump.util import process
 from pinbump.util.platforms import find_compiler
+from pinbump.util.text import Redactor
 
 NO_COMPILER = "the aoti suite needs a C++ compiler. Install one, name it in CXX, or leave the suite out"
 
@@ -48,38 +52,48 @@ def companions_of(environment: Environment) -> list[str]:
 
 
 def run_job(
-    job: JobSpec, environment: Environment, log: process.Log, say: Callable[[str], None]
+    job: JobSpec,
+    environment: Environment,
+    log: process.Log,
+    say: Callable[[str], None],
+    failed: Callable[[TestResult], None] = lambda test: None,
 ) -> JobResult:
-    """Only pytest can run part of a suite. The other kinds ignore the selection's node ids."""
+    """Only pytest can run part of a suite, and tell of each test as it fails. Other kinds run whole."""
     started = time.monotonic()
     suite = job.suite
-    if suite.kind == "imports":
-        result = _import_companions(environment, log)
-    elif suite.kind == "command" and job.selection.keyword:
+    if _is_another_shards(job) or (suite.kind == "command" and job.selection.keyword):
         result = JobResult(suite.name, State.DESELECTED)
+    elif suite.kind == "imports":
+        result = _import_companions(environment, log)
+    elif suite.kind == "command":
+        result = run_command(job, environment, log)
     elif lacks_compiler(suite, environment.cell_env):
         result = JobResult(suite.name, State.SETUP_FAILED, fault=Fault.said(NO_COMPILER))
     else:
-        shared = suite.kind != "builtin" and environment.workdir == job.cell.project.resolve()
-        leftovers = Leftovers(environment, suite.name) if shared and job.cell.checkout == "auto" else None
-        prepare_bytecode(environment.venv)
-        with _empty_compile_caches(environment) as cold:
-            if suite.kind == "command":
-                result = run_command(suite, cold, log)
-            else:
-                result = run_pytest(job, cold, log, say)
-        if leftovers:
-            result = leftovers.check(result)
+        result = run_pytest(job, environment, log, Listeners(say, failed))
     result = unless_disk_was_full(result, environment)
     return replace(result, seconds=max(0.01, round(time.monotonic() - started, 2)))
 
 
+def _is_another_shards(job: JobSpec) -> bool:
+    """What cannot be split runs whole, in the one shard that its name points to."""
+    shard = job.selection.shard
+    if not shard or job.suite.kind in ("pytest", "builtin"):
+        return False
+    return zlib.crc32(job.suite.name.encode()) % shard.total + 1 != shard.index
+
+
 @contextlib.contextmanager
-def _empty_compile_caches(environment: Environment) -> Iterator[Environment]:
-    """A fault in compiling would otherwise show once, and then pass for flaky."""
-    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as folder:
-        caches = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor", "TRITON_CACHE_DIR": f"{folder}/triton"}
-        yield replace(environment, cell_env={**caches, **environment.cell_env})
+def attached(job: JobSpec, environment: Environment, options: Sequence[str] = ()) -> Iterator[Invocation]:
+    """How to start a suite in a terminal, with these options added: in one process, and with no time limit."""
+    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as name:
+        scratch = Path(name)
+        start = invocation_of(job, environment, scratch)
+        if job.suite.kind == "command":
+            yield replace(start, command=(*start.command, *options))
+        else:
+            spelling = Spelling.of(environment, job.cell.project, start, Redactor())
+            yield with_plugin(start, job, Orders(spelling.in_names, attached=True), scratch, options)
 
 
 def _import_companions(environment: Environment, log: process.Log) -> JobResult:

@@ -62,6 +62,16 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
+class Place:
+    """Where a JUnit case stands. It tells apart cases with one classname and name."""
+
+    suite: str = ""
+    source: str = ""  # the case's or the suite's `file`
+    report: str = ""  # the XML file
+    mark: str = ""  # what was added to the classname of such a twin
+
+
+@dataclass(frozen=True, slots=True)
 class TestResult:
     """One test of one job. A collection error has no classname, and the dotted module as its name.
 
@@ -85,6 +95,7 @@ class TestResult:
     advisory: Advisory | None = None
     explains: tuple[str, ...] = ()  # a library that does not link may explain failures in these packages
     passed_subtests: int = 0
+    place: Place | None = field(default=None, compare=False)
 
     @property
     def key(self) -> TestKey:

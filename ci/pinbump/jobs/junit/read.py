@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 from xml.parsers import expat
 
+from pinbump.jobs.junit.twins import name_twins
 from pinbump.jobs.junit.write import WRITER, unescape
 from pinbump.model.outcomes import (
     OBSERVATION_PREFIX,
@@ -20,7 +21,7 @@ from pinbump.model.outcomes import (
     FailureKind,
     Observed,
     Outcome,
-    TestKey,
+    Place,
     TestResult,
 )
 from pinbump.util.decoding import Encoding, detect_encoding
@@ -54,13 +55,15 @@ _BAZEL_FAILURE = re.compile(r"exited with error code|timed out")
 # ctest fails the run for these, but writes them as skips.
 _CTEST_FAILURES = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
 
+_Case = tuple[str, str, int]  # a classname, a name, and the number of their place in the file
+
 
 class UnreadableJUnit(Exception):
     """The file gives no results at all. The message says why."""
 
 
 def read_junit(path: Path) -> tuple[TestResult, ...]:
-    """One result for each distinct classname and name, in the order of first appearance."""
+    """One result for each classname and name in each suite, in the order of first appearance."""
     reader = _Reader()
     try:
         with path.open("rb") as stream:
@@ -137,7 +140,7 @@ class _Details:
     def tagged(self, tags: tuple[str, ...]) -> list[Failure]:
         return [failure for tag, failures in self.failures.items() if tag in tags for failure in failures]
 
-    def result(self, key: TestKey, seconds: float) -> TestResult:
+    def result(self, classname: str, name: str, seconds: float, place: Place) -> TestResult:
         attempts = self.tagged(_RERUN + _FLAKY)
         failures = self.tagged(_FINAL)
         if failures or self.tagged(_RERUN) or any(attempt.crash for attempt in attempts):
@@ -153,7 +156,8 @@ class _Details:
             if name.startswith(OBSERVATION_PREFIX)
         }
         return TestResult(
-            *key,
+            classname,
+            name,
             outcome=outcome,
             failures=tuple(failures),
             seconds=seconds,
@@ -162,6 +166,7 @@ class _Details:
             worker=self.properties.get("pinbump:worker", ""),
             cold="pinbump:cold" in self.properties,
             observations=observations,
+            place=place,
         )
 
 
@@ -169,10 +174,12 @@ class _Reader:
     """Streams one file through expat, building no tree."""
 
     def __init__(self) -> None:
-        self.seconds: dict[TestKey, float] = {}
-        self.details: dict[TestKey, _Details] = {}
+        self.seconds: dict[_Case, float] = {}
+        self.details: dict[_Case, _Details] = {}
+        self.places: list[Place] = []
+        self.suites: list[dict[str, int]] = [{}]  # for each open one, its places' numbers by a case's `file`
         self.open: list[tuple[str, dict[str, str]]] = []
-        self.cases: list[TestKey] = []  # the open ones
+        self.cases: list[_Case] = []  # the open ones
         self.texts: list[tuple[int, _Text]] = []  # the open ones, each with its depth
         self.output: dict[int, str] = {}  # the tail of what an open element printed, by its depth
         self.wordless: dict[int, list[tuple[list[Failure], int]]] = {}  # failures that wait for that output
@@ -210,11 +217,24 @@ class _Reader:
             raise UnreadableJUnit(f"line {line}: not well-formed XML: the file is truncated") from None
 
     def results(self) -> tuple[TestResult, ...]:
-        details, passed = self.details, Outcome.PASSED
-        return tuple(
-            details[key].result(key, seconds) if key in details else TestResult(*key, passed, (), seconds)
-            for key, seconds in self.seconds.items()
-        )
+        details, places, passed = self.details, self.places, Outcome.PASSED
+        tests = []
+        for key, seconds in self.seconds.items():
+            classname, name, place = key
+            if key in details:
+                tests.append(details[key].result(classname, name, seconds, places[place]))
+            else:
+                tests.append(TestResult(classname, name, passed, (), seconds, place=places[place]))
+        return name_twins(tuple(tests))[0] if len(places) > 1 else tuple(tests)
+
+    def _place(self, source: str) -> int:
+        numbers = self.suites[-1]
+        if source not in numbers:
+            suites = [attributes for tag, attributes in self.open if tag == "testsuite"]
+            names = " > ".join(suite.get("name", "") for suite in suites)
+            numbers[source] = len(self.places)
+            self.places.append(Place(names, source or (suites[-1].get("file", "") if suites else "")))
+        return numbers[source]
 
     def _refusal(self, why: str) -> UnreadableJUnit:
         return UnreadableJUnit(f"line {self.parser.CurrentLineNumber}: {why}")
@@ -239,11 +259,13 @@ class _Reader:
         if len(self.open) > MAX_DEPTH:
             raise self._refusal(f"elements nest more than {MAX_DEPTH} deep")
         if tag == "testcase":
-            key = (attributes.get("classname", ""), attributes.get("name", ""))
+            key = (attributes.get("classname", ""), attributes.get("name", ""), self._place(attributes.get("file", "")))
             self.cases.append(key)
             if key in self.seconds:
                 self._details(key).repeated = True
             self.seconds[key] = self.seconds.get(key, 0.0) + _seconds(attributes.get("time", "0"))
+        elif tag == "testsuite":
+            self.suites.append({})
         elif tag in _WITH_TEXT:
             self.texts.append((len(self.open), _Text()))
             self.parser.CharacterDataHandler = self.texts[-1][1].add
@@ -255,6 +277,8 @@ class _Reader:
             key = self.cases.pop()
             if "status" in attributes or "result" in attributes:
                 self._status(key, attributes, depth)
+        elif tag == "testsuite":
+            self.suites.pop()
         elif tag in _WITH_TEXT:
             text = str(self.texts.pop()[1])
             self.parser.CharacterDataHandler = self.texts[-1][1].add if self.texts else None
@@ -262,10 +286,10 @@ class _Reader:
         if self.output or self.wordless:
             self._lend_output(depth)
 
-    def _details(self, key: TestKey) -> _Details:
+    def _details(self, key: _Case) -> _Details:
         return self.details.get(key) or self.details.setdefault(key, _Details())
 
-    def _status(self, key: TestKey, attributes: dict[str, str], depth: int) -> None:
+    def _status(self, key: _Case, attributes: dict[str, str], depth: int) -> None:
         for word in (attributes.get("status", "").lower(), attributes.get("result", "").lower()):
             if word in _FAILED_STATUS and not self._details(key).tagged(_FINAL):
                 self._fail(
@@ -291,14 +315,14 @@ class _Reader:
         elif self.cases and (name := attributes.get("name", "")).startswith((OBSERVATION_PREFIX, WRITER)):
             self._details(self.cases[-1]).properties[name] = attributes.get("value", text)
 
-    def _suite_as_test(self) -> TestKey:
+    def _suite_as_test(self) -> _Case:
         """A failure outside any case must still be seen. The classname keeps it from a real test's id."""
         suite = next((attributes["name"] for _, attributes in self.open[::-1] if attributes.get("name")), "")
-        key = (suite or "testsuite", "(suite)")
+        key = (suite or "testsuite", "(suite)", self._place(""))
         self.seconds.setdefault(key, 0.0)
         return key
 
-    def _fail(self, key: TestKey, tag: str, failure: Failure, parent: int) -> None:
+    def _fail(self, key: _Case, tag: str, failure: Failure, parent: int) -> None:
         failures = self._details(key).failures.setdefault(tag, [])
         if not self.ours and not failure.text.strip():
             self.wordless.setdefault(parent, []).append((failures, len(failures)))

@@ -1,0 +1,119 @@
+"""The command, folder and variables that start a suite, and the orders that pinbump's pytest plugin gets."""
+
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from pinbump.environment.built import IN_CELL, Environment
+from pinbump.model.specs import JobSpec
+from pinbump.util.platforms import usable_cores
+
+BUILTIN = IN_CELL / "suites"
+_MOST_AUTO_WORKERS = 8
+
+ShortPaths = list[tuple[str, str]]  # each long form with its short one, the longest first
+
+
+@dataclass(frozen=True)
+class Invocation:
+    command: tuple[str, ...]
+    cwd: Path
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What incell/pinbump_pytest.py needs to know beyond the job's selection."""
+
+    short_paths: ShortPaths
+    workers: int = 0  # of xdist; with none, pytest's first process runs the tests
+    attached: bool = False  # a person is watching, so nothing is overruled, timed or recorded
+    # After a process has died: the tests that have their result, and the files not to import again.
+    done: Sequence[str] = ()
+    broken: Sequence[str] = ()
+
+
+def invocation_of(job: JobSpec, environment: Environment, scratch: Path) -> Invocation:
+    """It does not depend on the selection, so that a rerun meets what the first attempt met."""
+    suite = job.suite
+    if suite.kind == "builtin":
+        return _builtin(job, environment, scratch)
+    variables = environment.variables(suite.env)
+    if suite.kind == "command":
+        program = shutil.which(suite.arguments[0], path=variables["PATH"]) or suite.arguments[0]
+        return Invocation((program, *suite.arguments[1:]), environment.workdir, variables)
+    start: tuple[str, ...] = (str(environment.python), "-m", "pytest")
+    # `python -m` puts the checkout on the path, where it would hide a project installed as a wheel.
+    if any(entry.directory and not entry.directory.editable for entry in environment.lock.entries):
+        start = (str(environment.python.with_name("pytest")),)
+    return Invocation((*start, *suite.arguments), environment.workdir, _threads(job) | variables)
+
+
+def _threads(job: JobSpec) -> dict[str, str]:
+    """Workers share the cores. Free memory has no say here, or the sides could get different sums."""
+    workers = job.suite.workers
+    if workers is None:
+        workers = min(usable_cores(), _MOST_AUTO_WORKERS) if job.cell.cell.accelerator == "cpu" else 1
+    return {"OMP_NUM_THREADS": str(max(1, usable_cores() // workers))} if workers > 1 else {}
+
+
+def _builtin(job: JobSpec, environment: Environment, scratch: Path) -> Invocation:
+    settings = {
+        "PINBUMP_TIER": job.builtin.tier,
+        "PINBUMP_MODELS": os.pathsep.join(str(environment.workdir / path) for path in job.builtin.models),
+        "PINBUMP_SHIMS": os.pathsep.join(str(environment.workdir / path) for path in job.builtin.shims),
+        "PINBUMP_EXECUTORCH": "1" if job.builtin.executorch else "",
+        "PYTEST_ADDOPTS": "",
+        "PYTEST_PLUGINS": "",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    command = (
+        *(environment.python, "-m", "pytest", "-c", BUILTIN / "pytest.ini"),
+        *("--rootdir", BUILTIN, "--confcutdir", BUILTIN, BUILTIN / job.suite.name),
+        f"--basetemp={scratch / 'tmp'}",
+    )
+    # The models are tiny, and the thread count must not differ between the sides: it changes sums.
+    variables = {"OMP_NUM_THREADS": "1"} | environment.variables(settings | job.suite.env)
+    return Invocation(tuple(map(str, command)), scratch, variables)
+
+
+def _processes_of(job: JobSpec) -> int:
+    return job.cores if job.suite.workers is None else job.suite.workers
+
+
+def xdist_workers(job: JobSpec) -> int:
+    """One process needs no xdist. But a rerun keeps it if the whole suite has it, as tests can tell."""
+    processes = _processes_of(job)
+    if processes < 2:
+        return 0
+    if job.selection.nodeids is None:
+        return processes
+    return 0 if job.suite.kind == "builtin" else 1
+
+
+def with_plugin(
+    start: Invocation, job: JobSpec, orders: Orders, folder: Path, options: Sequence[str] = ()
+) -> Invocation:
+    """The orders go into `folder`, as a file, since they may hold more ids than a command line can."""
+    selection = job.selection
+    told = {
+        **vars(orders),
+        "folder": str(folder),
+        "timeout": job.suite.timeout,
+        "worker_count": _processes_of(job),
+        "keyword": selection.keyword,
+        "nodeids": selection.nodeids,
+        "collects_all": selection.collects_all,
+        "unless": selection.unless,
+        "first": selection.first if job.suite.kind == "builtin" else (),
+        "shard": selection.shard and asdict(selection.shard),
+    }
+    (folder / "orders.json").write_text(json.dumps(told), "utf-8")
+    ours = ["-p", "pinbump_pytest", f"--pinbump-orders={folder / 'orders.json'}"]
+    ours += ["-o", f"cache_dir={folder / 'cache'}"]
+    command = start.command
+    end = command.index("--") if "--" in command else len(command)
+    return replace(start, command=(*command[:end], *ours, *options, *command[end:]))
