@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pinbump.environment.caches import Item
-from pinbump.jobs.pytest_job import BUILTIN
+from pinbump.jobs.invocation import BUILTIN
 
 TORCH = {"old": "2.11.0", "new": "2.12.0"}
 INSTALL = ["executorch==1.2.0", "torchao==0.17.0", "tosa-tools==2026.2.1"]

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
-from pinbump.jobs.pytest_job import BUILTIN
+from pinbump.jobs.invocation import BUILTIN
 
 _HELPERS = "pinbump_suites"
 _NODE_ID = re.compile(r"(\w+/test_\w+)\.py::(test_\w+)(?:\[(\w+)\])?")

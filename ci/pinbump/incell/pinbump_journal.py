@@ -228,7 +228,11 @@ def _outcome_of(report: Any) -> dict[str, object]:
         return {"outcome": "skipped", "text": _clip(getattr(report, "wasxfail", "") or reason)}
     text = "" if report.longrepr is None else str(report.longrepr)
     crash = getattr(report.longrepr, "reprcrash", None)
-    return {"outcome": report.outcome, "message": _clip(crash.message if crash else text), "text": _clip(text)}
+    return {
+        "outcome": report.outcome,
+        "message": _clip(crash.message if crash else text),
+        "text": _clip(text),
+    }
 
 
 def _repr(value: object) -> str:

@@ -10,7 +10,7 @@ from pinbump.jobs.invocation import invocation_of
 from pinbump.jobs.junit import UnreadableJUnit, join_files, read_junit
 from pinbump.jobs.other_torch import other_torch_of_command
 from pinbump.jobs.spelling import Spelling
-from pinbump.model.outcomes import Failure, FailureKind, Outcome, Place, TestKey, TestResult
+from pinbump.model.outcomes import CasePlace, Failure, FailureKind, Outcome, TestKey, TestResult
 from pinbump.model.results import Fault, JobResult, State, crash_failure, own_failure
 from pinbump.model.specs import JobSpec
 from pinbump.util import process
@@ -96,5 +96,5 @@ def _stored(test: TestResult, spelling: Spelling) -> TestResult:
         name=spelling.name(test.name),
         skip_reason=redact(test.skip_reason),
         failures=tuple(failures),
-        place=test.place and Place(*map(spelling.name, astuple(test.place))),
+        case_place=test.case_place and CasePlace(*map(spelling.name, astuple(test.case_place))),
     )

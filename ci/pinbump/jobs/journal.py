@@ -164,7 +164,9 @@ class Journal:
     def _failure(self, report: dict[str, Any]) -> Failure:
         spelling = self._spelling
         message = "collection failure" if report["when"] == "collect" else spelling.text(report["message"])
-        return Failure(message, spelling.text(report["text"]), subtest=spelling.name(report.get("subtest", "")))
+        return Failure(
+            message, spelling.text(report["text"]), subtest=spelling.name(report.get("subtest", ""))
+        )
 
     def _observed(self, value: object) -> Observed:
         if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Noticing that a suite tests another torch than its cell's. Both sides would then test the same, and pass."""
+"""Noticing that a suite tests another torch than its cell's. Both sides would test the same, and pass."""
 
 import re
 import shutil
@@ -11,7 +11,9 @@ from pinbump.jobs.invocation import Invocation
 from pinbump.util import process
 
 _FOUND = "torch is at: "
-_FIND_TORCH = f"import importlib.util as u; print({_FOUND!r} + ascii(u.find_spec('torch').origin or '')[1:-1])"
+_FIND_TORCH = (
+    f"import importlib.util as u; print({_FOUND!r} + ascii(u.find_spec('torch').origin or '')[1:-1])"
+)
 _FIND_LIMIT = 60
 _PYTHON = re.compile(r"python[\d.]*t?(\.exe)?")
 
@@ -40,7 +42,9 @@ def other_torch_of_command(
             named = word if Path(word).name == word else str(start.cwd / word)
             python = shutil.which(named, path=variables["PATH"]) or python
             break
-    finished = process.run([python, "-c", _FIND_TORCH], cwd=start.cwd, env=variables, log=log, timeout=_FIND_LIMIT)
+    finished = process.run(
+        [python, "-c", _FIND_TORCH], cwd=start.cwd, env=variables, log=log, timeout=_FIND_LIMIT
+    )
     for line in finished.tail.splitlines():
         if line.startswith(_FOUND) and line != _FOUND:
             file = line.removeprefix(_FOUND).encode().decode("unicode_escape")

@@ -136,7 +136,9 @@ class _PytestJob:
             journal.catch_up()
             gathered.add(journal)
             tests = _distinct(gathered.tests.values())
-            raise Interrupted(JobResult(suite.name, State.CANCELLED, tests, Fault.said(INTERRUPTED))) from None
+            raise Interrupted(
+                JobResult(suite.name, State.CANCELLED, tests, Fault.said(INTERRUPTED))
+            ) from None
         journal.catch_up()
         journal.charge_deaths(
             None if finished.timed_out else finished.status, (self._environment.workdir, BUILTIN)
@@ -182,7 +184,7 @@ class _PytestJob:
 
 
 def _distinct(tests: Iterable[TestResult]) -> tuple[TestResult, ...]:
-    """a/b.py::test and a.py::b::test have one classname in JUnit's manner. Such twins also name their file."""
+    """a/b.py::test and a.py::b::test have one classname in JUnit. Such twins also name their file."""
     tests = list(tests)
     keys = Counter(test.key for test in tests)
     for place, test in enumerate(tests):
@@ -194,7 +196,9 @@ def _distinct(tests: Iterable[TestResult]) -> tuple[TestResult, ...]:
 def _hang_at_exit(finished: process.Finished) -> TestResult:
     """As a test of its own, it is judged against the baseline, and costs the others nothing."""
     why = "Python did not exit after the last test. A thread or a child process is still running"
-    return TestResult("pytest", "(exit)", Outcome.FAILED, (own_failure(why, finished.tail, FailureKind.TIMEOUT),))
+    return TestResult(
+        "pytest", "(exit)", Outcome.FAILED, (own_failure(why, finished.tail, FailureKind.TIMEOUT),)
+    )
 
 
 def _proves_nothing(job: JobSpec, tests: tuple[TestResult, ...]) -> str:

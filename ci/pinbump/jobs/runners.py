@@ -85,7 +85,7 @@ def _is_another_shards(job: JobSpec) -> bool:
 
 @contextlib.contextmanager
 def attached(job: JobSpec, environment: Environment, options: Sequence[str] = ()) -> Iterator[Invocation]:
-    """How to start a suite in a terminal, with these options added: in one process, and with no time limit."""
+    """How to start a suite in a terminal, with these options added: in one process, with no time limit."""
     with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
         start = invocation_of(job, environment, scratch)

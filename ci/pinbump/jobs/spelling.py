@@ -20,9 +20,7 @@ class Spelling:
     in_names: ShortPaths
 
     @classmethod
-    def of(
-        cls, environment: Environment, project: Path, start: Invocation, redactor: Redactor
-    ) -> "Spelling":
+    def of(cls, environment: Environment, project: Path, start: Invocation, redactor: Redactor) -> "Spelling":
         folders = {site: site.name for site in site_folders(environment.venv)} | {BUILTIN: "pinbump/suites"}
         in_text = {}
         for folder, short in folders.items():

@@ -62,7 +62,7 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class CasePlace:
     """Where a JUnit case stands. It tells apart cases with one classname and name."""
 
     suite: str = ""
@@ -95,7 +95,7 @@ class TestResult:
     advisory: Advisory | None = None
     explains: tuple[str, ...] = ()  # a library that does not link may explain failures in these packages
     passed_subtests: int = 0
-    place: Place | None = field(default=None, compare=False)
+    case_place: CasePlace | None = field(default=None, compare=False)
 
     @property
     def key(self) -> TestKey:

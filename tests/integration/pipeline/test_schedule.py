@@ -25,7 +25,7 @@ def room(project, index, tmp_path, monkeypatch):
     project.serve_releases()
     index.add("pypi", wheel("numpy", "1"))
     project.write({"../suites/pytest.ini": "[pytest]", "../suites/export/test_a.py": MEETING})
-    monkeypatch.setattr("pinbump.jobs.pytest_job.BUILTIN", tmp_path / "suites")
+    monkeypatch.setattr("pinbump.jobs.invocation.BUILTIN", tmp_path / "suites")
     monkeypatch.setattr("pinbump.pipeline.local_machine.LocalMachine.cores", lambda machine, cell: 2)
     (tmp_path / "room").mkdir()
     return tmp_path / "room"

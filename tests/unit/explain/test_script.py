@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from pinbump.explain.script import script_of
-from pinbump.jobs.pytest_job import BUILTIN
+from pinbump.jobs.invocation import BUILTIN
 
 CASES = [
     "tosa/test_tosa_imports.py::test_import[quantizer]",

@@ -17,11 +17,11 @@ from pinbump.jobs.junit.write import WRITER, unescape
 from pinbump.model.outcomes import (
     OBSERVATION_PREFIX,
     OUTPUT_TYPE,
+    CasePlace,
     Failure,
     FailureKind,
     Observed,
     Outcome,
-    Place,
     TestResult,
 )
 from pinbump.util.decoding import Encoding, detect_encoding
@@ -140,7 +140,7 @@ class _Details:
     def tagged(self, tags: tuple[str, ...]) -> list[Failure]:
         return [failure for tag, failures in self.failures.items() if tag in tags for failure in failures]
 
-    def result(self, classname: str, name: str, seconds: float, place: Place) -> TestResult:
+    def result(self, classname: str, name: str, seconds: float, place: CasePlace) -> TestResult:
         attempts = self.tagged(_RERUN + _FLAKY)
         failures = self.tagged(_FINAL)
         if failures or self.tagged(_RERUN) or any(attempt.crash for attempt in attempts):
@@ -166,7 +166,7 @@ class _Details:
             worker=self.properties.get("pinbump:worker", ""),
             cold="pinbump:cold" in self.properties,
             observations=observations,
-            place=place,
+            case_place=place,
         )
 
 
@@ -176,7 +176,7 @@ class _Reader:
     def __init__(self) -> None:
         self.seconds: dict[_Case, float] = {}
         self.details: dict[_Case, _Details] = {}
-        self.places: list[Place] = []
+        self.places: list[CasePlace] = []
         self.suites: list[dict[str, int]] = [{}]  # for each open one, its places' numbers by a case's `file`
         self.open: list[tuple[str, dict[str, str]]] = []
         self.cases: list[_Case] = []  # the open ones
@@ -224,7 +224,7 @@ class _Reader:
             if key in details:
                 tests.append(details[key].result(classname, name, seconds, places[place]))
             else:
-                tests.append(TestResult(classname, name, passed, (), seconds, place=places[place]))
+                tests.append(TestResult(classname, name, passed, (), seconds, case_place=places[place]))
         return name_twins(tuple(tests))[0] if len(places) > 1 else tuple(tests)
 
     def _place(self, source: str) -> int:
@@ -233,7 +233,7 @@ class _Reader:
             suites = [attributes for tag, attributes in self.open if tag == "testsuite"]
             names = " > ".join(suite.get("name", "") for suite in suites)
             numbers[source] = len(self.places)
-            self.places.append(Place(names, source or (suites[-1].get("file", "") if suites else "")))
+            self.places.append(CasePlace(names, source or (suites[-1].get("file", "") if suites else "")))
         return numbers[source]
 
     def _refusal(self, why: str) -> UnreadableJUnit:
@@ -259,7 +259,11 @@ class _Reader:
         if len(self.open) > MAX_DEPTH:
             raise self._refusal(f"elements nest more than {MAX_DEPTH} deep")
         if tag == "testcase":
-            key = (attributes.get("classname", ""), attributes.get("name", ""), self._place(attributes.get("file", "")))
+            key = (
+                attributes.get("classname", ""),
+                attributes.get("name", ""),
+                self._place(attributes.get("file", "")),
+            )
             self.cases.append(key)
             if key in self.seconds:
                 self._details(key).repeated = True

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pinbump.model.outcomes import Place, TestKey, TestResult
+from pinbump.model.outcomes import CasePlace, TestKey, TestResult
 
 Tests = tuple[TestResult, ...]
 
@@ -27,7 +27,7 @@ def join_files(by_file: Mapping[str, Tests]) -> Tests:
                 if test.key in broken_modules:
                     continue
                 broken_modules.add(test.key)
-            tests.append(replace(test, place=replace(test.place or Place(), report=file)))
+            tests.append(replace(test, case_place=replace(test.case_place or CasePlace(), report=file)))
     return name_twins(tuple(tests))[0]
 
 
@@ -43,25 +43,25 @@ def name_twins(*sides: Tests) -> list[Tests]:
 
 
 def _plain_key(test: TestResult) -> TestKey:
-    if test.place and test.place.mark:
-        return (test.classname.removesuffix(test.place.mark), test.name)
+    if test.case_place and test.case_place.mark:
+        return (test.classname.removesuffix(test.case_place.mark), test.name)
     return test.key
 
 
-def _twins_of(sides: Sequence[Tests]) -> list[dict[TestKey, list[Place]]]:
+def _twins_of(sides: Sequence[Tests]) -> list[dict[TestKey, list[CasePlace]]]:
     twins = []
     for tests in sides:
         keys = Counter(map(_plain_key, tests))
-        places: dict[TestKey, list[Place]] = {}
+        places: dict[TestKey, list[CasePlace]] = {}
         if len(keys) < len(tests):
             for test in tests:
-                if test.place and keys[_plain_key(test)] > 1:
-                    places.setdefault(_plain_key(test), []).append(test.place)
+                if test.case_place and keys[_plain_key(test)] > 1:
+                    places.setdefault(_plain_key(test), []).append(test.case_place)
         twins.append(places)
     return twins
 
 
-def _telling_parts(places: list[Place], parts: list[str]) -> list[str]:
+def _telling_parts(places: list[CasePlace], parts: list[str]) -> list[str]:
     """`parts`, and as few more as tell these places apart."""
     for part in _PARTS:
         more = [each for each in _PARTS if each in parts or each == part]
@@ -70,7 +70,7 @@ def _telling_parts(places: list[Place], parts: list[str]) -> list[str]:
     return parts
 
 
-def _label(place: Place, parts: Sequence[str]) -> str:
+def _label(place: CasePlace, parts: Sequence[str]) -> str:
     return _STAMP.sub("N", ", ".join(getattr(place, part) for part in parts))
 
 
@@ -79,12 +79,12 @@ def _renamed(tests: Tests, telling: Mapping[TestKey, list[str]]) -> Tests:
     renamed = []
     for test in tests:
         key = _plain_key(test)
-        if key in telling and test.place:
-            label = _label(test.place, telling[key])
+        if key in telling and test.case_place:
+            label = _label(test.case_place, telling[key])
             seen[key, label] += 1
             if seen[key, label] > 1 or not label:  # nothing but their order tells them apart
                 label = f"{label} #{seen[key, label]}".lstrip()
             mark = f".({label})" if key[0] else f"({label})"
-            test = replace(test, classname=key[0] + mark, place=replace(test.place, mark=mark))
+            test = replace(test, classname=key[0] + mark, case_place=replace(test.case_place, mark=mark))
         renamed.append(test)
     return tuple(renamed)

@@ -1,0 +1,51 @@
+"""A cell made by hand, for running jobs without an index or uv. It borrows this environment's pytest."""
+
+import textwrap
+import venv
+from pathlib import Path
+
+import pytest
+
+from pinbump.environment.audit import site_folders
+from pinbump.environment.built import Environment
+from pinbump.environment.lock import Lock
+from pinbump.jobs.runners import run_job
+from pinbump.model.cells import Cell, Pin
+from pinbump.model.settings import Suite
+from pinbump.model.specs import CellSpec, JobSpec, Selection
+from pinbump.util.process import Log
+from pinbump.util.text import Redactor
+
+SECRET = "hunter2-token"
+
+
+class HandMadeCell:
+    def __init__(self, folder):
+        self.project = folder / "mön projet"
+        self.project.mkdir()
+        cell = Cell("cell", "baseline", Pin("old", "release", "2.11.0"), "cpu", "3.11")
+        self.environment = Environment(cell, folder, self.project, Lock(()), {})
+        self.log = Log(folder / "job.log", Redactor([f"https://me:{SECRET}@example.invalid"]))
+        self.failed = []
+        venv.create(self.environment.venv, symlinks=True)
+        (site,) = site_folders(self.environment.venv)
+        (site / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
+        (site / "torch.py").write_text("")
+        self.write({"pytest.ini": "[pytest]"})
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.project / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.project / name).write_text(textwrap.dedent(text), "utf-8")
+
+    def job(self, *arguments, kind="pytest", name="unit", selection=None, **settings):
+        suite = Suite(name, kind, arguments, **settings)
+        return JobSpec(CellSpec(self.environment.cell, self.project), suite, selection or Selection())
+
+    def run(self, *arguments, **options):
+        job = self.job(*arguments, **options)
+        return run_job(job, self.environment, self.log, lambda progress: None, self.failed.append)
+
+
+def outcomes(job):
+    return {test.name: test.outcome.value for test in job.tests}
