@@ -4,14 +4,13 @@ The job that runs the tests cannot write to the repository. It leaves a patch, a
 of the project's code pushes it.
 """
 
-import subprocess
 from pathlib import Path
 
 from pinbump.bump.describe import DESCRIPTION_FILE
 from pinbump.github.api import Api
 from pinbump.github.posts import BODY_LIMIT, BOT
 from pinbump.github.runner import WorkflowRun
-from pinbump.util.errors import PinbumpError
+from pinbump.util import git
 from pinbump.util.text import one_line
 
 PATCH_FILE = "bump.patch"
@@ -58,8 +57,4 @@ def describe(description: str, run_url: str) -> tuple[str, str]:
 
 
 def _git(*arguments: str) -> bytes:
-    """Unlike `git.ask`, this keeps the bytes exact and says why git failed."""
-    done = subprocess.run(["git", *arguments], capture_output=True, check=False)
-    if done.returncode:
-        raise PinbumpError(f"git failed: {one_line(done.stderr.decode(errors='replace'), 1000)}")
-    return done.stdout
+    return git.run(Path(), *arguments)
