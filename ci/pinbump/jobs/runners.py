@@ -4,7 +4,6 @@ import contextlib
 import os
 import tempfile
 import time
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -61,7 +60,7 @@ def run_job(
     """Only pytest can run part of a suite, and tell of each test as it fails. Other kinds run whole."""
     started = time.monotonic()
     suite = job.suite
-    if _is_another_shards(job) or (suite.kind == "command" and job.selection.keyword):
+    if suite.kind == "command" and job.selection.keyword:
         result = JobResult(suite.name, State.DESELECTED)
     elif suite.kind == "imports":
         result = _import_companions(environment, log)
@@ -73,14 +72,6 @@ def run_job(
         result = run_pytest(job, environment, log, Listeners(say, failed))
     result = unless_disk_was_full(result, environment)
     return replace(result, seconds=max(0.01, round(time.monotonic() - started, 2)))
-
-
-def _is_another_shards(job: JobSpec) -> bool:
-    """What cannot be split runs whole, in the one shard that its name points to."""
-    shard = job.selection.shard
-    if not shard or job.suite.kind in ("pytest", "builtin"):
-        return False
-    return zlib.crc32(job.suite.name.encode()) % shard.total + 1 != shard.index
 
 
 @contextlib.contextmanager

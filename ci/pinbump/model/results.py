@@ -112,6 +112,7 @@ class Run:
     deselected_cells: tuple[str, ...] = ()
     filters: tuple[str, ...] = ()  # as they were typed, for the report
     narrowed: bool = False  # a filter left out some tests of the suites that ran
+    shard: str = ""  # such as 2/4, in a run that is one part of several
     require_all: bool = False
     policy: Policy = field(default_factory=Policy)
     revision: Revision = field(default_factory=Revision)

@@ -14,9 +14,10 @@ from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
 from pinbump.model.results import Run
 from pinbump.model.settings import COMPANIONS_JOB, COMPANIONS_SUITE, Matrix
-from pinbump.model.specs import BuiltinSettings, CellSpec, JobSpec, Selection
+from pinbump.model.specs import BuiltinSettings, CellSpec, JobSpec, Selection, Shard
 from pinbump.pipeline.folder import RunFolder, now
 from pinbump.pipeline.merge_base import Base, load_base, rebased
+from pinbump.pipeline.shards import in_shard
 from pinbump.util.errors import InputError
 from pinbump.util.text import suggest
 
@@ -34,6 +35,8 @@ class Request:
     from_run: Path | None = None
     base: str = ""
     only_pin: bool = False
+    shard: tuple[int, int] | None = None
+    balance_by: Sequence[Path] = ()  # earlier runs, whose durations even out the shards
     fresh: bool = False
 
 
@@ -80,7 +83,7 @@ class Scope:
         for check in self.matrix.checks:
             if check.name == name and name in self.selections:
                 change = None if matrix is self.matrix else self.matrix.project
-                return JobSpec(self.spec(cell), check, change=change)
+                return JobSpec(self.spec(cell), check, self.selections[name], change=change)
         for suite in (COMPANIONS_SUITE, *matrix.suites):
             if suite.name == name and name in self.selections:
                 return JobSpec(self.spec(cell), suite, self.selections[name], builtin=builtin)
@@ -148,6 +151,8 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
     selections = dict.fromkeys(request.suites or unnamed, Selection(request.keyword))
     if not request.suites:
         selections = {COMPANIONS_JOB: Selection(), **selections}
+    if request.shard:
+        run, selections = in_shard(run, selections, Shard(*request.shard), request.balance_by)
     return Scope(matrix, run, selections, base, request.fresh or bool(request.from_run))
 
 

@@ -1,17 +1,18 @@
-"""Joining the parts of a sharded job, and finding durations to balance them by.
+"""Running one part of every job, and joining the parts.
 
 Which test goes to which shard is decided in the cell, by incell/pinbump_ids.py.
 """
 
 import contextlib
+import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
 from pinbump.model.results import LEFT_OUT, RUN_FILE, Fault, JobResult, Run, State
-from pinbump.model.specs import Shard
+from pinbump.model.specs import JobSpec, Selection, Shard
 from pinbump.pipeline.folder import RunFolder
 from pinbump.util import storage
 
@@ -19,6 +20,30 @@ Durations = dict[str, float]  # seconds, by node id
 
 _RAN_THROUGH = (State.COMPLETED, State.DESELECTED)  # a shard with none of a suite's tests is deselected
 _RUNS_READ = 5
+
+
+def in_shard(
+    run: Run, selections: Mapping[str, Selection], shard: Shard, history: Sequence[Path]
+) -> tuple[Run, dict[str, Selection]]:
+    durations = durations_of(history, run.profile)
+    parts = {}
+    for suite, selection in selections.items():
+        parts[suite] = replace(selection, shard=replace(shard, durations=durations.get(suite, {})))
+    return replace(run, shard=str(shard), filters=(*run.filters, f"--shard {shard}")), parts
+
+
+def is_for_another_shard(job: JobSpec) -> bool:
+    """What cannot be split runs whole, in the one shard that its name points to."""
+    shard = job.selection.shard
+    if not shard or job.suite.kind in ("pytest", "builtin"):
+        return False
+    return zlib.crc32(job.suite.name.encode()) % shard.total + 1 != shard.index
+
+
+def without_shard(run: Run) -> Run:
+    """For a report that joins parts. Its jobs say whether any is missing."""
+    filters = tuple(each for each in run.filters if each != f"--shard {run.shard}")
+    return replace(run, shard="", filters=filters)
 
 
 def join_shards(jobs: Sequence[JobResult]) -> list[JobResult]:

@@ -24,6 +24,7 @@ from pinbump.pipeline.ledger import Ledger
 from pinbump.pipeline.local_machine import LocalMachine, known_folders
 from pinbump.pipeline.machine import Machine
 from pinbump.pipeline.scope import Scope
+from pinbump.pipeline.shards import is_for_another_shard
 from pinbump.report.progress import Progress
 from pinbump.wheels.resolve import Plan, Resolved
 
@@ -153,6 +154,10 @@ def build_cell(context: RunContext, cell: Cell, lock: Lock | None) -> Environmen
 def run_job(context: RunContext, job: JobSpec, environment: Environment) -> JobResult | None:
     """Run a job and record its result. A candidate's stays unconfirmed until its reruns are through."""
     cell = job.cell.cell
+    if is_for_another_shard(job):
+        left_out = JobResult(job.suite.name, State.DESELECTED, selection=job.selection)
+        context.ledger.record(cell.id, left_out)
+        return left_out
     with context.guarded(cell):
         try:
             with context.ledger.timed(cell.id, job.suite.name):

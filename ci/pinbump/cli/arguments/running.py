@@ -21,6 +21,7 @@ def add_commands(add: options.AddCommand) -> None:
         options.out_option,
     )
     run = add("run", "run the cells and report", *running, options.cell_options, options.verdict_options)
+    run.add_argument("--shard", type=_shard, metavar="I/N", help="run part I of N; `report` joins the parts")
     run.add_argument("--fresh", action="store_true", help="run the baseline even if nothing has changed")
     run.add_argument(
         "--resume", nargs="?", const="", metavar="RUN", help="finish a run; default: --out, or the latest"
@@ -66,6 +67,13 @@ def add_commands(add: options.AddCommand) -> None:
         "--max-size", type=_size, metavar="SIZE", help="remove the oldest down to this, as in 20G"
     )
     clean.add_argument("--all", action="store_true", help="remove all that is not in use")
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d{1,4})\s*/\s*(\d{1,4})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise argparse.ArgumentTypeError(f"`{text}` is not I/N with I from 1 to N, such as 2/4")
+    return int(found[1]), int(found[2])
 
 
 def _days(text: str) -> float:

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from pinbump.cli.commands.common import conclude, request_of
@@ -15,7 +16,7 @@ from pinbump.util.errors import Exit, InputError
 
 
 def main(args: Namespace) -> Exit:
-    request = request_of(args)
+    request = replace(request_of(args), balance_by=args.history if args.shard else ())
     if args.resume is None:
         outcome = run_matrix(RunContext.open(load_scope(request), args.out), args.history, request)
     else:
