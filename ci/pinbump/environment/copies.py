@@ -7,7 +7,6 @@ leads somewhere. A manifest says what it must hold: the originals, and what the 
 import itertools
 import json
 import os
-import re
 import shutil
 import stat
 from collections.abc import Callable, Iterator
@@ -19,9 +18,6 @@ from pinbump.environment.failure import SetupFailed
 from pinbump.environment.originals import LEVELS_ABOVE, Kind, Original, Originals, data_stamp, too_large
 from pinbump.util import storage
 from pinbump.util.walk import walk
-
-# The user's own build was against their torch. A compiler would take it for this cell's.
-_BUILD_OUTPUT = re.compile(r"(^|/)(build/(lib|temp|bdist)[^/]*|[^/]+\.egg-info)(/|$)|\.(o|so|pyd|dylib)$")
 
 
 class _Item(NamedTuple):
@@ -52,9 +48,9 @@ class Copy:
     def update(self, originals: Originals, locate: Callable[[Path], Path], *, for_a_build: bool) -> None:
         """Take in the user's edits, and drop what jobs left. What the cell's own build made stays."""
         wanted = dict(self._neighbours(originals, locate))
-        for name, original in originals.files.items():
-            if original.tracked or not for_a_build or not _BUILD_OUTPUT.search(name):
-                wanted[self._prefix + name] = original
+        files = originals.without_builds() if for_a_build else originals.files
+        for name, original in files.items():
+            wanted[self._prefix + name] = original
         self._load()
         try:
             self._take(wanted, originals.spares)

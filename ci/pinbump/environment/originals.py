@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 from collections.abc import Collection
@@ -21,7 +22,7 @@ import filelock
 
 from pinbump.environment.git_files import git_files, is_gits
 from pinbump.util import git, storage
-from pinbump.util.walk import is_generated, walk
+from pinbump.util.walk import is_cmake_build, is_generated, walk
 
 # Untracked data beyond these limits is linked, not copied.
 LARGE_FILE = 16 << 20
@@ -29,6 +30,9 @@ COPIED_IN_ALL = 512 << 20
 CROWDED_FOLDER = 10_000
 LEVELS_ABOVE = 2  # `../data` and `../../data` work from a copy
 _RUNS_REMEMBERED = 4  # whose spares are kept, since those runs may still be going on
+_BUILD_OUTPUT = re.compile(r"(^|/)(build/(lib|temp|bdist)[^/]*|[^/]+\.egg-info)(/|$)|\.(o|so|pyd|dylib)$")
+# These name the user's folders, so a build that started from them would write there.
+_CMAKE_STATE = ("CMakeCache.txt", "CMakeFiles", "Makefile", "build.ninja")
 
 
 class Kind(str, Enum):
@@ -56,15 +60,26 @@ class Originals:
     root: Path
     files: dict[str, Original]  # by their paths from the root, each folder before what it holds
     neighbours: list[list[Path]]  # what lies in the folder above the root, and in the one above that
+    cmake_builds: list[str]
 
     @classmethod
     def read(cls, root: Path, outputs: Collection[Path] = ()) -> "Originals":
         """`outputs` are left out, but for what git tracks in them."""
-        files = _Reader(root, outputs).read()
+        reader = _Reader(root, outputs)
+        files = _link_large_files(_link_crowded_folders(root, reader.read()))
         neighbours = []
         for folder in list(root.parents)[:LEVELS_ABOVE]:
             neighbours.append([Path(entry.path) for _, entry in walk(folder, lambda name: False)])
-        return cls(root, _link_large_files(_link_crowded_folders(root, files)), neighbours)
+        return cls(root, files, neighbours, reader.cmake_builds)
+
+    def without_builds(self) -> dict[str, Original]:
+        """The user's own build was against their torch, and a compiler would take it for a cell's."""
+        builds = tuple(f"{folder}/" for folder in self.cmake_builds)
+        files = {}
+        for name, original in self.files.items():
+            if original.tracked or not (name.startswith(builds) or _BUILD_OUTPUT.search(name)):
+                files[name] = original
+        return files
 
     def with_data_of(self, other: "Originals") -> "Originals":
         """A checkout of an earlier commit lacks the files that git ignores, and stands elsewhere."""
@@ -75,7 +90,7 @@ class Originals:
             if name in ignored or name.rpartition("/")[0] in ignored:
                 ignored.add(name)
                 files.setdefault(name, original)
-        return Originals(self.root, files, other.neighbours)
+        return Originals(self.root, files, other.neighbours, other.cmake_builds)
 
     @cached_property
     def spares(self) -> Path:
@@ -137,6 +152,7 @@ class _Reader:
         self._tracked: set[str] = set()  # files, and the folders above them
         self._tracked_only: set[str] = set()  # folders whose other files are left out
         self._followed: dict[str, Path] = {}  # links to folders outside the root
+        self.cmake_builds: list[str] = []
 
     def read(self) -> dict[str, Original]:
         self._add_repository("")
@@ -155,6 +171,8 @@ class _Reader:
         if entry.name == ".git" or (parent in self._tracked_only and not tracked):
             return
         path = Path(entry.path)
+        if entry.name in _CMAKE_STATE and not tracked and self._is_in_cmake_build(name):
+            return
         if path in self._outputs and not tracked:
             return
         if storage.is_link(entry.path):
@@ -178,6 +196,11 @@ class _Reader:
             self._tracked_only.add(name)
         self._files[name] = Original(Kind.FOLDER, tracked=name in self._tracked)
         self._add_repository(f"{name}/")
+        if name not in self._tracked and is_cmake_build(path):
+            self.cmake_builds.append(name)
+
+    def _is_in_cmake_build(self, name: str) -> bool:
+        return any(name.startswith(f"{folder}/") for folder in self.cmake_builds)
 
     def _add_link(self, name: str, path: Path) -> None:
         real = Path(os.path.realpath(path))

@@ -8,8 +8,9 @@ from pinbump.environment.bytecode import bytecode_folder
 from pinbump.model.cells import Cell
 from pinbump.util import storage
 
+COPIES = "copies"
 # Windows ends a path at 259 characters, and torch's longest header lies 144 below a cell's folder.
-LONGEST_ON_WINDOWS = 115
+_LONGEST_ON_WINDOWS = 115
 _LONGEST_ID_ON_WINDOWS = 40
 
 
@@ -25,12 +26,12 @@ def cell_folder(project: Path, cell: Cell) -> Path:
 
 
 def is_too_deep(folder: Path) -> bool:
-    return sys.platform == "win32" and len(str(folder)) > LONGEST_ON_WINDOWS
+    return sys.platform == "win32" and len(str(folder)) > _LONGEST_ON_WINDOWS
 
 
 def copies_folder(folder: Path) -> Path:
     """Its path is as long in one cell as in the next, since pytest cuts and renames long ones."""
-    return storage.cache_folder().resolve() / "copies" / storage.short_hash(str(folder))
+    return storage.cache_folder().resolve() / COPIES / storage.short_hash(str(folder))
 
 
 def folders_of_cell(folder: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """Reading the state of a project's code, to decide whether a stored result still speaks of it."""
 
+import contextlib
 import re
 import threading
 from collections.abc import Collection
@@ -16,11 +17,12 @@ from pinbump.model.specs import CellSpec, Snapshot, fingerprint
 from pinbump.util import git, storage
 from pinbump.util.storage import short_hash
 from pinbump.util.text import matches
-from pinbump.util.walk import REPORTS, holds_reports, source_files
+from pinbump.util.walk import QUIET_REPORTS, REPORTS, holds_reports, source_files
 
 # Only source counts among the files that git does not track: logs and results often lie there too.
 _SOURCE = re.compile(
-    r"\.(py[xi]?|c|cc|cpp|cuh?|h|hpp|ini|cfg|toml|sh|cmake)$|(^|/)(requirements[^/]*|CMakeLists)\.txt$"
+    r"\.(py[xi]?|c|cc|cpp|cuh?|h|hpp|ini|cfg|sh|cmake)$"
+    r"|(^|/)(pyproject\.toml|requirements[^/]*\.txt|CMakeLists\.txt)$"
 )
 # These change while pinbump runs, or whenever an editor is open.
 _INCIDENTAL = re.compile(r"\.(log|sw[op])$|(^|/)(nohup\.out|\.DS_Store|\.coverage|\.idea)(/|$)")
@@ -77,7 +79,8 @@ class ProjectFiles:
                 if any(matches(pattern, (project / name).as_posix()) for pattern in written):
                     del files[name]
         for root in roots_of(project, copied_folders(matrix)):
-            self.originals(root)
+            with contextlib.suppress(OSError):  # each cell meets it again, and reports it
+                self.originals(root)
         return Snapshot(dict(sorted(files.items())))
 
     def originals(self, root: Path) -> Originals:
@@ -103,8 +106,7 @@ class ProjectFiles:
         outputs = [self._out]
         if project.is_relative_to(self._out):
             outputs = [self._out / name for name in _RUN_NAMES]
-        if holds_reports(project / REPORTS):
-            outputs.append(project / REPORTS)
+        outputs += filter(holds_reports, (project / REPORTS, project / QUIET_REPORTS))
         originals = Originals.read(root, outputs)
         with self._reading:
             is_earlier_commit = root.is_relative_to((storage.cache_folder() / "checkouts").resolve())

@@ -1,17 +1,21 @@
 """Paths of a cell's copy, as they turn up in results. They must read the same in every cell."""
 
+import contextlib
 import dataclasses
 import os
+import re
+from collections.abc import Iterator
 from enum import Enum
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from pinbump.environment.checkout import Checkout
+from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import relative_path
 from pinbump.environment.originals import LEVELS_ABOVE
+from pinbump.environment.places import COPIES
 from pinbump.model.results import JobResult
 from pinbump.model.specs import JobSpec
 
-T = TypeVar("T")
 PROJECT = "<project>"
 _ID_FIELDS = ("classname", "name", "nodeid", "nodeids", "subtest")
 
@@ -45,16 +49,22 @@ class CopyPaths:
             nodeids.append(nodeid)
         return dataclasses.replace(job, selection=dataclasses.replace(job.selection, nodeids=tuple(nodeids)))
 
-    def out_of(self, value: T) -> T:
-        """A result or a fault, with every text in it rewritten."""
+    def out_of(self, job: JobResult) -> JobResult:
         if not self._places:
-            return value
-        if isinstance(value, JobResult):  # most tests name no path, and are passed over quickly
-            tests = tuple(self._rewritten(t) if "copies" in repr(t) else t for t in value.tests)
-            return cast(
-                T, dataclasses.replace(self._rewritten(dataclasses.replace(value, tests=())), tests=tests)
-            )
-        return cast(T, self._rewritten(value))
+            return job
+        tests = []
+        for test in job.tests:  # most name no path, and are passed over quickly
+            tests.append(self._rewritten(test) if COPIES in repr(test) else test)
+        rest: JobResult = self._rewritten(dataclasses.replace(job, tests=()))
+        return dataclasses.replace(rest, tests=tuple(tests))
+
+    @contextlib.contextmanager
+    def out_of_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except SetupFailed as failed:
+            failed.fault = self._rewritten(failed.fault)
+            raise
 
     def _rewritten(self, value: Any, is_id: bool = False) -> Any:
         if isinstance(value, str) and not isinstance(value, Enum):
@@ -71,14 +81,14 @@ class CopyPaths:
         return value
 
     def _text(self, text: str, is_id: bool) -> str:
+        if COPIES not in text:
+            return text
         for folder, short in self._places:
-            for form in dict.fromkeys((folder, _escaped(folder), folder.replace(os.sep, "/"))):
-                if is_id:
-                    text = text.replace(form, _in_id(short))
-                    continue
-                if short == ".":
-                    text = text.replace(f"{form}/", "").replace(f"{form}{os.sep}", "")
-                text = text.replace(form, short)
+            forms = "|".join(map(re.escape, (folder, _escaped(folder), folder.replace(os.sep, "/"))))
+            if short == "." and not is_id:
+                text = re.sub(rf"(?:{forms})[/\\]+", "", text)
+            pieces = re.split(rf"(?:{forms})(?![\w-]|\.\w)", text)  # not a neighbour with a longer name
+            text = (_in_id(short) if is_id else short).join(pieces)
         return text
 
 

@@ -99,15 +99,14 @@ class LocalMachine:
             yield
 
     def lock(self, spec: CellSpec, wheels: tuple[Wheel, ...], baseline: Lock | None) -> Lock:
-        return self.builder(spec).lock(wheels, baseline.versions if baseline else {})
+        builder = self.builder(spec)
+        with CopyPaths(builder.checkout).out_of_failures():
+            return builder.lock(wheels, baseline.versions if baseline else {})
 
     def build(self, spec: CellSpec, lock: Lock) -> Environment:
         builder = self.builder(spec)
-        try:
+        with CopyPaths(builder.checkout).out_of_failures():
             return builder.build(lock)
-        except SetupFailed as failed:
-            failed.fault = CopyPaths(builder.checkout).out_of(failed.fault)
-            raise
 
     def run(self, job: JobSpec, environment: Environment) -> JobResult:
         name = job.suite.name

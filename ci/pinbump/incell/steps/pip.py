@@ -25,10 +25,14 @@ _COSMETIC = re.compile(
 def _through_uv(arguments: list[str]) -> None:
     """Ends the process, unless uv cannot stand in."""
     settings = json.loads(os.environ["PINBUMP_PIP"])
-    if Path(sys.prefix).resolve() != Path(settings["venv"]).resolve():
-        for name in ("PIP_CONSTRAINT", "PIP_PYTHON"):  # the script has made an environment of its own
-            os.environ.pop(name, None)
-        return
+    python = Path(settings["python"])
+    if python.with_name(
+        f"pip{python.suffix}"
+    ).exists():  # otherwise `pip` is the user's, and PIP_PYTHON aims it
+        os.environ.pop("PIP_PYTHON", None)
+        if Path(sys.prefix).resolve() != python.parents[1].resolve():
+            os.environ.pop("PIP_CONSTRAINT", None)  # the script has made an environment of its own
+            return
     words = [word for word in arguments if not _COSMETIC.fullmatch(word)]
     verb = next((word for word in words if not word.startswith("-")), "")
     if verb not in ("install", "uninstall") or {"-h", "--help"} & set(words):
@@ -40,7 +44,7 @@ def _through_uv(arguments: list[str]) -> None:
             sys.exit(0)
     else:
         words += ["--no-sources", "--index-strategy=unsafe-best-match"]  # as pip chooses
-    command = [settings["uv"], "pip", verb, "--python", sys.executable, *words]
+    command = [settings["uv"], "pip", verb, "--python", str(python), *words]
     if subprocess.run([*command, "--help"], capture_output=True, check=False).returncode == 0:
         sys.exit(subprocess.run(command, check=False).returncode)
 
