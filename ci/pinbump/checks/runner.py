@@ -11,14 +11,9 @@ from pathlib import Path
 from pinbump.checks import abi
 from pinbump.checks.api import Usage
 from pinbump.checks.headers import judge_headers
-<<<<<<< HEAD
-from pinbump.checks.packages import installed_packages
-from pinbump.checks.sources import PROJECT, scanner_for
-=======
 from pinbump.checks.lookups import Unanswered, look_up
 from pinbump.checks.packages import Package, installed_packages
 from pinbump.checks.sources import PROJECT, SourceFile, scanner_for
->>>>>>> main
 from pinbump.environment.built import Environment
 from pinbump.environment.places import cell_folder
 from pinbump.jobs.runners import companions_of

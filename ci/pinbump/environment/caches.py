@@ -16,7 +16,7 @@ from pinbump.model.settings import Matrix
 from pinbump.util import storage
 
 NIGHTLY_DAYS = 7
-_KINDS = ("checkout", "original", "bisection")  # beside environments; each has a folder of the cache
+_KINDS = ("checkout", "original", "bisection", "scan")  # the cache's other folders
 # The cache may be a folder with other things in it, so only names of pinbump's own making count.
 _OWN_NAME = re.compile(r"(.*-)?[0-9a-f]{12}")
 
@@ -51,13 +51,9 @@ def items() -> list[Item]:
     """The least recently used first."""
     root = storage.cache_folder()
     found = [Item("environment", path) for project in _own(root / "envs") for path in _environments(project)]
-<<<<<<< HEAD
-    found += [Item(kind, path) for kind in _KINDS for path in _own(root / f"{kind}s")]
-=======
     found += [
-        Item(kind, path) for kind in ("checkout", "bisection", "scan") for path in _own(root / f"{kind}s")
+        Item(kind, path) for kind in _KINDS for path in _own(root / f"{kind}s")
     ]
->>>>>>> main
     return sorted(found, key=lambda item: -item.days_unused)
 
 

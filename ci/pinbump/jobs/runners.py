@@ -1,8 +1,10 @@
 """Running a job of any kind."""
 
+import contextlib
 import os
+import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,14 +13,10 @@ from pinbump.environment.lock import notes_of
 from pinbump.environment.probe import IMPORT_TIME_LIMIT
 from pinbump.jobs.command_job import failure_of, run_command, single_test
 from pinbump.jobs.disk import unless_disk_was_full
-<<<<<<< HEAD
-from pinbump.jobs.pytest_job import run_pytest
-=======
 from pinbump.jobs.invocation import Invocation, Orders, invocation_of, with_plugin
 from pinbump.jobs.pytest_job import Listeners, run_pytest
 from pinbump.jobs.spelling import Spelling
 from pinbump.model.outcomes import TestResult
->>>>>>> main
 from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.settings import COMPANIONS_JOB, Suite
 from pinbump.model.specs import JobSpec
@@ -70,20 +68,12 @@ def run_job(
         result = run_command(job, environment, log)
     elif lacks_compiler(suite, environment.cell_env):
         result = JobResult(suite.name, State.SETUP_FAILED, fault=Fault.said(NO_COMPILER))
-    elif suite.kind == "command":
-        result = run_command(suite, environment, log)
     else:
-<<<<<<< HEAD
-        result = run_pytest(job, environment, log, say)
-=======
         result = run_pytest(job, environment, log, Listeners(say, failed))
->>>>>>> main
     result = unless_disk_was_full(result, environment)
     return replace(result, seconds=max(0.01, round(time.monotonic() - started, 2)))
 
 
-<<<<<<< HEAD
-=======
 @contextlib.contextmanager
 def attached(job: JobSpec, environment: Environment, options: Sequence[str] = ()) -> Iterator[Invocation]:
     """How to start a suite in a terminal, with these options added: in one process, with no time limit."""
@@ -97,7 +87,6 @@ def attached(job: JobSpec, environment: Environment, options: Sequence[str] = ()
             yield with_plugin(start, job, Orders(spelling.in_names, attached=True), scratch, options)
 
 
->>>>>>> main
 def _import_companions(environment: Environment, log: process.Log) -> JobResult:
     """Some companions declare no torch requirement, so only an import shows that they fit."""
     tests = []
