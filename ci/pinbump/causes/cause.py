@@ -1,8 +1,9 @@
 """From a failure to its cause."""
 
+from pinbump.causes.measurements import Figure
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from pinbump.causes.boilerplate import without_boilerplate
@@ -20,6 +21,7 @@ _GAP = re.compile(r"^\[\d+ characters left out, checksum \d+\]$", re.M)
 class Cause:
     key: str  # equal keys mean the same cause
     headline: str  # one line, for people
+    figures: tuple[Figure, ...] = field(default=(), compare=False)
 
 
 @lru_cache(maxsize=1 << 16)  # triage passes over its failures several times, so all of them should fit
@@ -29,7 +31,7 @@ def cause_of(failure: Failure, torch_version: str = "") -> Cause:
     cause = _cause(errors, torch_version)
     gaps = _GAP.findall(failure.text) if " characters left out" in failure.text else []
     if gaps and failure.type != RUNNER_TYPE:
-        return Cause("\n".join((cause.key, *gaps)), cause.headline)
+        return replace(cause, key="\n".join((cause.key, *gaps)))
     return cause
 
 
@@ -43,8 +45,10 @@ def causes_of(failures: Iterable[Failure]) -> tuple[Cause, ...]:
 @lru_cache(maxsize=4096)  # tests that fail for one reason differ in their frames, but not in their errors
 def _cause(errors: tuple[Raised, ...], torch_version: str) -> Cause:
     parts = []
+    figures: list[Figure] = []
     for error in errors:
-        part = without_noise(without_boilerplate(error.text), torch_version)
+        part, measured = without_noise(without_boilerplate(error.text), torch_version)
+        figures += measured
         # Source code holds no noise: a number in it is part of the check.
         parts.append(f"{part}\nat: {error.statement}" if error.statement else part)
-    return Cause("\n".join(dict.fromkeys(parts)), headline_of(errors))
+    return Cause("\n".join(dict.fromkeys(parts)), headline_of(errors), tuple(figures))

@@ -1,6 +1,8 @@
 """Blank the numbers that a run measures, and leave those that a program states: shapes, counts and codes."""
 
 import re
+from enum import Enum
+from typing import NamedTuple
 
 _FLOAT = r"(?:\d{1,30}\.\d{1,30}(?:[eE][-+]?\d{1,3})?|\d{1,30}\.?[eE][-+]?\d{1,3})"
 _EDGE = r"(?<![\w.])[-+]?"
@@ -49,6 +51,52 @@ _TENSOR = re.compile(
 )
 _NUMBER_LIST = re.compile(r"\[[-+\d.,e\s\u00b1]+\]")
 _LONG_FRACTION = re.compile(r"\.\d{4}|\d\.\d{1,3}\.\.\.")
+
+
+_MISMATCHES = re.compile(r"(?i)mismatch(?:ed elements|es)?[:=] ?(\d{1,30})(?: ?/ ?\d+)?(?: \([\d.e-]+%\))?")
+_DIFFERENCE = re.compile(
+    r"(?i)(?:absolute difference[a-z ]{0,30}|(?:max|abs|mean)\w{0,5}[ _](?:abs\w{0,5}[ _])?(?:diff|err)\w{0,6})"
+    rf"(?: (?:of|is|was))?[ :=(]{{1,3}}(?:tensor\()?({_NUMBER})"
+)
+_SIZE = re.compile(rf"({_NUMBER}) ?(?:([KMGTk])i?B|bytes)\b")
+_SCALAR = re.compile(rf"\b(?:tensor|array)\(\[?({_NUMBER})\]?(?=[,)])(?!, ?[-\d])")
+# These jump about between two equally wrong results, or with the machine's load.
+_UNTELLING = re.compile(
+    rf"(?i)relative difference[a-z ]{{0,30}}: {_NUMBER}|{_NUMBER} ?{_TIME_UNIT}\b|\u00b1 {_NUMBER}"
+    r"|(?m:^\[[\d, ]{1,99}\]: .{1,60} \(ACTUAL\), .*|^[\d(), ]{1,40}\| .*)"
+)
+
+
+class Quantity(Enum):
+    MISMATCHES = "mismatches"
+    DIFFERENCE = "difference"
+    SIZE = "size"
+    OTHER = "other"
+
+
+class Figure(NamedTuple):
+    quantity: Quantity
+    value: float
+    text: str
+
+
+def figures_in(text: str) -> tuple[Figure, ...]:
+    """The measurements that say how bad a failure is. Its cause leaves them out."""
+    figures = []
+    for quantity, pattern in ((Quantity.MISMATCHES, _MISMATCHES), (Quantity.DIFFERENCE, _DIFFERENCE)):
+        for found in pattern.finditer(text):
+            figures.append(Figure(quantity, float(found[1]), found[1]))
+        text = pattern.sub(" ", text)
+    # Out of memory, the first size is the one that was asked for. The rest tell of the machine.
+    sizes = list(_SIZE.finditer(text))
+    for found in sizes[:1] if _OUT_OF_MEMORY.search(text) else sizes:
+        unit = 1024 ** " KMGT".index((found[2] or " ").upper())
+        figures.append(Figure(Quantity.SIZE, float(found[1]) * unit, found[0]))
+    text = _UNTELLING.sub(" ", _SIZE.sub(" ", text))
+    text = _NUMBER_LIST.sub(" ", _TENSOR.sub(" ", _SCALAR.sub(r" \1 ", text)))
+    for number in _FLOATS.findall(text):
+        figures.append(Figure(Quantity.OTHER, float(number), number))
+    return tuple(figures)
 
 
 def without_measurements(text: str) -> str:

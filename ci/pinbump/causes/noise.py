@@ -7,7 +7,7 @@ Time must be linear: start a pattern at a literal or at a word's edge, and bound
 import re
 from itertools import groupby
 
-from pinbump.causes.measurements import without_measurements
+from pinbump.causes.measurements import Figure, figures_in, without_measurements
 from pinbump.causes.paths import without_places
 from pinbump.causes.terminal import squeezed
 from pinbump.causes.versions import without_torch_version
@@ -82,11 +82,12 @@ _MEMBER = r"""(?:'[^'\n{]{0,300}'|"[^"\n{]{0,300}"|[A-Za-z_][\w.:]{0,300}|<[^<>\
 _SET = re.compile(rf"\{{({_MEMBER}(?:, {_MEMBER})+)\}}")
 
 
-def without_noise(text: str, torch_version: str = "") -> str:
-    """One line, in which each kind of noise is a placeholder such as <n>."""
+def without_noise(text: str, torch_version: str = "") -> tuple[str, tuple[Figure, ...]]:
+    """One line, in which each kind of noise is a placeholder such as <n>, and the figures taken out of it."""
     text = without_torch_version(without_places(text), torch_version)
     for pattern, blank in _RULES:
         text = pattern.sub(blank, text)
+    figures = figures_in(text)
     text = _renumbered(_COUNTED, without_measurements(text))
     if _SYMBOLIC.search(text):
         text = _renumbered(_SIZE_SYMBOL, text)
@@ -94,7 +95,7 @@ def without_noise(text: str, torch_version: str = "") -> str:
     text = _SET.sub(lambda match: "{" + ", ".join(sorted(re.findall(_MEMBER, match[1]))) + "}", text)
     # Every thread or rank that met the fault prints the same line.
     runs = groupby(text.split("\n"))
-    return squeezed(" ".join(line if "<n>" in line else " ".join(run) for line, run in runs))
+    return squeezed(" ".join(line if "<n>" in line else " ".join(run) for line, run in runs)), figures
 
 
 def _renumbered(pattern: re.Pattern[str], text: str) -> str:

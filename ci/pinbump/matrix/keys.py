@@ -5,6 +5,7 @@
 3. Run `pinbump schema > docs/matrix.schema.json`, and describe the key in docs/matrix.md.
 """
 
+from pinbump.model.settings import RerunBudget
 from pinbump.matrix import axes, install_steps, suites, values
 from pinbump.matrix.forms import (
     BOOLEAN,
@@ -114,6 +115,11 @@ BLOCKING = Table(
     Key("observations", list_of(TEXT), "Globs of the observations that must not differ", ()),
 )
 
+RERUN_BUDGET = Table(
+    Key("attempts", WHOLE_NUMBER, "The most attempts of one test on one side", RerunBudget.attempts),
+    Key("time", SECONDS, "No more repeats of a job's failures start after this long", RerunBudget.time),
+)
+
 PIN_PATTERN = Table(
     Key(
         "regex",
@@ -167,6 +173,7 @@ PROFILE = Table(
     Key("known", list_of(mapping(KNOWN, values.build_known)), "Accepted failures and outages", ()),
     Key("blocking", mapping(BLOCKING), "What blocks a bump beyond new failures"),
     Key("reruns", WHOLE_NUMBER, "How many failures of one cause are confirmed", 5),
+    Key("rerun_budget", record(RerunBudget, RERUN_BUDGET), "Limits on repeating a failure", RerunBudget()),
     Key("tier", choice(("default", "full")), "How much of the built-in suites runs", "default"),
     Key("models", list_of(TEXT), "Files of your own models, for the built-in suites", ()),
     Key("shims", list_of(TEXT), "Libraries or sources that hold your runtime's AOTInductor shims", ()),

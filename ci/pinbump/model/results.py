@@ -79,6 +79,7 @@ class JobResult:
     junit_files: int = 0
     reused_from: str = ""  # when it really ran, if that was in an earlier run
     unconfirmed: bool = False  # a candidate's job, until its reruns and the check of a reused baseline
+    crowded: bool = False  # another cell's tests ran meanwhile, and may have taken a port or the memory
     proves_nothing: str = ""  # why its passing tests do not count, where the runner can tell
     selection: Selection = field(default_factory=Selection)
 
@@ -106,6 +107,7 @@ class Run:
     filters: tuple[str, ...] = ()  # as they were typed, for the report
     narrowed: bool = False  # a filter left out some tests of the suites that ran
     require_all: bool = False
+    quick: bool = False  # the baselines ran only what the candidates did not pass
     policy: Policy = field(default_factory=Policy)
     revision: Revision = field(default_factory=Revision)
     matrix_file: str = "matrix.yaml"

@@ -60,6 +60,14 @@ class Policy:
 
 
 @dataclass(frozen=True)
+class RerunBudget:
+    """How far the repeats of one job's failures may go."""
+
+    attempts: int = 80  # of one test on one side, the first included
+    time: float = 600
+
+
+@dataclass(frozen=True)
 class Indexes:
     pytorch: str = "https://download.pytorch.org/whl"
     pypi: str = ""  # the user's mirror, or else PyPI
@@ -90,6 +98,7 @@ class Matrix:
     indexes: Indexes
     policy: Policy
     reruns: int
+    rerun_budget: RerunBudget
     tier: str
     checkout: str
     models: tuple[str, ...]

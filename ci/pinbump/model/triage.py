@@ -82,6 +82,8 @@ class Group:
     known: str = ""
     first_seen: str = ""
     last_passed: str = ""
+    difference: str = ""  # for a changed cause, the words that differ from the baseline's
+    known_entry: str = ""  # for a changed cause, the lines of matrix.yaml that would accept it
     blocks: bool = False  # though its section does not, as the matrix can make flaky tests do
 
     @property
@@ -141,6 +143,17 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class Unexamined:
+    """Tests that say nothing about the bump, for one reason."""
+
+    reason: str
+    remedy: str
+    count: int
+    cells: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()  # the first few
+
+
+@dataclass(frozen=True)
 class KnownUse:
     entry: Known
     status: Literal["active", "expired", "unused"]
@@ -173,6 +186,8 @@ class Triage:
     problems: tuple[Problem, ...]
     tests: tuple[ListedTest, ...]
     observations: tuple[Difference, ...] = ()
+    judged: int = 0  # how many tests judged the bump, over all candidates
+    unexamined: tuple[Unexamined, ...] = ()
     known: tuple[KnownUse, ...] = ()
     notes: tuple[str, ...] = ()
     started: str = ""

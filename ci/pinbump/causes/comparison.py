@@ -1,0 +1,202 @@
+"""Which attempts show one and the same failure, learning from the attempts what is noise.
+
+The failures are lined up as the rows of a table, with a column for each word and each figure. What varies
+between attempts of one side, under the same conditions, is noise. What is steady and differs is a change.
+"""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pinbump.causes.cause import Cause
+from pinbump.causes.measurements import Figure, Quantity
+from pinbump.causes.words import Words, aligned, differing_words, is_same_word, words_of
+
+BARELY = 0.2  # of the larger value
+BARELY_MISMATCHES = 2
+CLEAR_GAP = 10  # times the spread of the attempts
+TENFOLD = 10
+MUCH_WORSE = {Quantity.MISMATCHES: TENFOLD, Quantity.DIFFERENCE: TENFOLD, Quantity.SIZE: 100}
+
+_NUMBER = re.compile(r"([-+]?\d{1,30}(\.\d{1,30})?(?:[eE][-+]?\d{1,2})?)[a-z%]{0,2}\.?")
+_NOT_MEASURED = re.compile(r"(?i)version|opset|torch|python|cuda")
+
+
+class Series(NamedTuple):
+    """Attempts that ran under the same conditions."""
+
+    on_baseline: bool
+    in_context: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """One failure in one attempt."""
+
+    series: Series
+    subtest: str
+    cause: Cause
+
+    @property
+    def words(self) -> Words:
+        return words_of(self.cause.key) + words_of(self.subtest)
+
+    def is_identical(self, other: "Sighting") -> bool:
+        same_text = self.cause.key == other.cause.key and self.subtest == other.subtest
+        return same_text and self.cause.figures == other.cause.figures
+
+
+@dataclass(frozen=True)
+class Likeness:
+    alike: list[bool]  # for each sighting
+    needs_repeats: bool = False  # figures differ, and only more attempts can tell whether they are steady
+
+
+def compare(focus: Sighting, sightings: Sequence[Sighting]) -> Likeness:
+    """`focus` is a failure of the candidate's, and is among the sightings."""
+    if all(focus.is_identical(each) for each in sightings):
+        return Likeness([True] * len(sightings))
+    words = focus.words
+    rows = {}
+    for place, sighting in enumerate(sightings):
+        row = aligned(words, sighting.words)
+        if row is not None:
+            rows[place] = row
+    series = {place: sightings[place].series for place in rows}
+    alike = set(rows)
+    in_cause = len(words_of(focus.cause.key))
+    for column, word in enumerate(words):
+        values = {place: row[column] for place, row in rows.items()}
+        if any(value != word for value in values.values()):
+            context = " ".join(words[max(0, column - 3) : column])
+            may_be_measured = column < in_cause and not _NOT_MEASURED.search(context)
+            alike &= _alike_words(word, focus.series, values, series, may_be_measured)
+    needs_repeats = False
+    peers = set(alike)
+    for column, figure in enumerate(focus.cause.figures):
+        numbers = {}
+        for place in peers:
+            if theirs := _same_figure(focus.cause, column, sightings[place].cause):
+                numbers[place] = theirs.value
+        table = _Numbers(figure.quantity, _by_series(numbers, series))
+        needs_repeats |= not table.is_repeated and table.moved_from(figure.value)
+        apart = table.apart_from(focus.series)
+        alike -= {place for place in numbers if series[place] in apart}
+    return Likeness([place in alike for place in range(len(sightings))], needs_repeats)
+
+
+def describe_difference(before: Sighting, now: Sighting) -> list[str]:
+    changes = differing_words(before.words, now.words)
+    if changes:
+        return changes
+    for column, figure in enumerate(now.cause.figures):
+        old = _same_figure(now.cause, column, before.cause)
+        if old and not _barely_moved(figure.quantity, old.value, figure.value):
+            changes.append(f"{old.text} → {figure.text}")
+    return changes
+
+
+def _same_figure(cause: Cause, column: int, other: Cause) -> Figure | None:
+    quantities = [figure.quantity for figure in cause.figures]
+    quantity = quantities[column]
+    theirs = [figure for figure in other.figures if figure.quantity is quantity]
+    if len(theirs) != quantities.count(quantity):
+        return None
+    return theirs[quantities[:column].count(quantity)]
+
+
+def _alike_words(
+    word: str, own: Series, values: Mapping[int, str], series: Mapping[int, Series], may_be_measured: bool
+) -> set[int]:
+    seen: dict[Series, set[str]] = {}
+    for place, value in values.items():
+        seen.setdefault(series[place], set()).add(value)
+    varying = [each for each in seen.values() if len(each) > 1]
+    parsed = {place: _NUMBER.fullmatch(value) for place, value in values.items()}
+    numbers = {place: float(found[1]) for place, found in parsed.items() if found}
+    if len(numbers) == len(values):
+        table = _Numbers(Quantity.OTHER, _by_series(numbers, series))
+        # A steady whole number is a shape, a count or a code, and any change in it matters.
+        is_measured = may_be_measured and all(found and found[2] for found in parsed.values())
+        if varying or (is_measured and table.is_repeated):
+            apart = table.apart_from(own)
+            return {place for place in values if series[place] not in apart}
+    alike = {place for place, value in values.items() if is_same_word(word, value)}
+    if varying:
+        pattern = _pattern_of(sorted(set().union(*varying)))
+        if pattern.fullmatch(word):
+            alike |= {place for place, value in values.items() if pattern.fullmatch(value)}
+    return alike
+
+
+def _pattern_of(values: list[str]) -> re.Pattern[str]:
+    """What the values have in common: `model_` and `.pt2` around a random name, or being numbers."""
+    if all(_NUMBER.fullmatch(value) for value in values):
+        return _NUMBER
+    start = re.sub(r"[^\W_]+$", "", os.path.commonprefix(values))
+    end = re.sub(r"^[^\W_]+", "", os.path.commonprefix([value[::-1] for value in values])[::-1])
+    if start or end or any(_NUMBER.fullmatch(value) for value in values):
+        return re.compile(f"(?={re.escape(start)}).*{re.escape(end)}")
+    return re.compile(r"(?!-?(?:nan|inf)$).*")
+
+
+def _by_series(numbers: Mapping[int, float], series: Mapping[int, Series]) -> dict[Series, list[float]]:
+    grouped: dict[Series, list[float]] = {}
+    for place, number in numbers.items():
+        grouped.setdefault(series[place], []).append(number)
+    return grouped
+
+
+def _barely_moved(quantity: Quantity, one: float, other: float) -> bool:
+    if quantity is Quantity.MISMATCHES and abs(one - other) <= BARELY_MISMATCHES:
+        return True
+    if quantity is Quantity.SIZE:
+        return max(one, other) < min(one, other) * MUCH_WORSE[quantity]
+    return abs(one - other) <= BARELY * max(abs(one), abs(other))
+
+
+@dataclass(frozen=True)
+class _Numbers:
+    """One figure, in each attempt."""
+
+    quantity: Quantity
+    values: dict[Series, list[float]]
+
+    @property
+    def is_repeated(self) -> bool:
+        return any(len(values) > 1 for values in self.values.values())
+
+    def moved_from(self, value: float) -> bool:
+        return any(not _barely_moved(self.quantity, value, old) for old in self._side(on_baseline=True))
+
+    def apart_from(self, own: Series) -> set[Series]:
+        """The series in which the figure is clearly another."""
+        apart = set()
+        if self._is_much_worse():
+            apart = {series for series in self.values if series.on_baseline}
+        if self.is_repeated:
+            spread = max(max(values) - min(values) for values in self.values.values())
+            for series, values in self.values.items():
+                lower, upper = sorted((self.values[own], values), key=min)
+                is_clear = min(upper) - max(lower) > spread * CLEAR_GAP
+                if is_clear and not _barely_moved(self.quantity, max(lower), min(upper)):
+                    apart.add(series)
+        return apart
+
+    def _is_much_worse(self) -> bool:
+        before, now = self._side(on_baseline=True), self._side(on_baseline=False)
+        if not before or max(before) <= 0:
+            return False
+        if self.quantity in MUCH_WORSE:
+            # In floats, 0.012 times ten is more than 0.12.
+            return round(min(now) / max(before), 6) >= MUCH_WORSE[self.quantity]
+        return min(len(before), len(now)) > 2 and min(now) >= max(before) * TENFOLD
+
+    def _side(self, *, on_baseline: bool) -> list[float]:
+        found = []
+        for series, values in self.values.items():
+            if series.on_baseline == on_baseline:
+                found += values
+        return found

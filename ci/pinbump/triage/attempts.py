@@ -1,0 +1,170 @@
+"""A test's attempts on both sides, and how often each of its failures showed in them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from pinbump.causes import cause_of
+from pinbump.causes.comparison import Series, Sighting, compare, describe_difference
+from pinbump.causes.names import steady_name
+from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
+from pinbump.triage.pairs import Pair
+
+
+class Attempt(NamedTuple):
+    """One execution of a test, in which it passed or failed. A job's first run is in context."""
+
+    series: Series
+    failures: tuple[Failure, ...]
+
+
+class Tally(NamedTuple):
+    failed: int = 0
+    total: int = 0
+
+    @property
+    def always(self) -> bool:
+        return 0 < self.failed == self.total
+
+    def __str__(self) -> str:
+        return f"{self.failed} of {self.total}"
+
+
+class Counts(NamedTuple):
+    """One side's attempts."""
+
+    in_context: Tally
+    alone: Tally
+
+    @property
+    def together(self) -> Tally:
+        return Tally(self.in_context.failed + self.alone.failed, self.in_context.total + self.alone.total)
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """How often a failure of the candidate's showed on each side."""
+
+    failures: tuple[Failure, ...]  # several, where the baseline shows none of them
+    on_candidate: Counts
+    on_baseline: Counts
+    began_later: bool = False  # the baseline shows it in every attempt but its first
+    needs_repeats: bool = False
+    difference: str = ""  # from the baseline's failure
+
+    @property
+    def order_matters(self) -> bool:
+        """On its own the test behaves otherwise, so those attempts say nothing."""
+        now, before = self.on_candidate, self.on_baseline
+        needs_context = now.in_context.total > 1 and now.in_context.always and not now.alone.failed
+        lacks_context = before.in_context.total > 1 and not before.in_context.failed and before.alone.always
+        return (needs_context and now.alone.total > 0) or lacks_context
+
+    @property
+    def candidate(self) -> Tally:
+        return self.on_candidate.in_context if self.order_matters else self.on_candidate.together
+
+    @property
+    def baseline(self) -> Tally:
+        return self.on_baseline.in_context if self.order_matters else self.on_baseline.together
+
+
+def broken_modules(tests: Iterable[TestResult]) -> dict[str, TestResult]:
+    return {test.name: test for test in tests if not test.classname and test.outcome is Outcome.FAILED}
+
+
+def enclosing(classname: str, modules: Mapping[str, TestResult]) -> TestResult | None:
+    while classname and classname not in modules:
+        classname = classname.rpartition(".")[0]
+    return modules.get(classname)  # pytest 7 gives a broken conftest no name
+
+
+def attempt_of(test: TestResult | None, series: Series) -> list[Attempt]:
+    """Empty if the test did not run."""
+    if not test or test.outcome is Outcome.SKIPPED:
+        return []
+    return [Attempt(series, test.failures if test.outcome is Outcome.FAILED else ())]
+
+
+def later_attempts(pair: Pair) -> dict[TestKey, list[Attempt]]:
+    found: dict[TestKey, list[Attempt]] = {}
+    for rerun in pair.candidate.reruns:
+        series = Series(rerun.on_baseline, rerun.in_context)
+        for test in rerun.tests:
+            found.setdefault(test.key, []).extend(attempt_of(test, series))
+    return found
+
+
+def evidence_of(pair: Pair, attempts: Sequence[Attempt]) -> list[Evidence]:
+    """One for each failure that the baseline shows too, and one for all the others."""
+    left = [_sightings(pair, attempt) for attempt in attempts]
+    first_old = next((list(each.values()) for each in _of_baseline(attempts, left) if each), [])
+    found = []
+    novel: list[tuple[int, Failure, Sighting]] = []
+    showing_novel: set[int] = set()
+    for place, attempt in enumerate(attempts):
+        while left[place] and not attempt.series.on_baseline:
+            number, focus = next(iter(left[place].items()))
+            showing, needs_repeats = _take_alike(focus, left)
+            if any(attempts[each].series.on_baseline for each in showing):
+                evidence = _counted((attempt.failures[number],), attempts, showing)
+                found.append(replace(evidence, needs_repeats=True) if needs_repeats else evidence)
+            else:
+                novel.append((place, attempt.failures[number], focus))
+                showing_novel |= showing
+    if novel:
+        first_place, _, focus = novel[0]
+        failures = tuple(failure for place, failure, _ in novel if place == first_place)
+        old = next((each for each in first_old if each.subtest == focus.subtest), next(iter(first_old), None))
+        difference = "; ".join(describe_difference(old, focus)) if old else ""
+        found.append(replace(_counted(failures, attempts, showing_novel), difference=difference))
+    return found
+
+
+def _of_baseline(attempts: Sequence[Attempt], left: list[dict[int, Sighting]]) -> list[dict[int, Sighting]]:
+    return [each for attempt, each in zip(attempts, left, strict=True) if attempt.series.on_baseline]
+
+
+def _sightings(pair: Pair, attempt: Attempt) -> dict[int, Sighting]:
+    torch = pair.baseline_torch if attempt.series.on_baseline else pair.torch
+    return {
+        number: Sighting(attempt.series, steady_name(failure.subtest, torch), cause_of(failure, torch))
+        for number, failure in enumerate(attempt.failures)
+    }
+
+
+def _take_alike(focus: Sighting, left: list[dict[int, Sighting]]) -> tuple[set[int], bool]:
+    """Remove the failure from each attempt that shows it. So one old failure excuses only one new one."""
+    nearest = {place: _nearest(focus, sightings) for place, sightings in enumerate(left) if sightings}
+    likeness = compare(focus, [left[place][number] for place, number in nearest.items()])
+    showing = set()
+    for (place, number), is_alike in zip(nearest.items(), likeness.alike, strict=True):
+        if is_alike:
+            del left[place][number]
+            showing.add(place)
+    return showing, likeness.needs_repeats
+
+
+def _nearest(focus: Sighting, sightings: dict[int, Sighting]) -> int:
+    same_subtest = []
+    for number, sighting in sightings.items():
+        if sighting.subtest == focus.subtest:
+            if sighting.cause.key == focus.cause.key:
+                return number
+            same_subtest.append(number)
+    return next(iter(same_subtest or sightings))
+
+
+def _counted(failures: tuple[Failure, ...], attempts: Sequence[Attempt], showing: set[int]) -> Evidence:
+    totals = Counter(attempt.series for attempt in attempts)
+    failed = Counter(attempts[place].series for place in showing)
+
+    def counts(on_baseline: bool) -> Counts:
+        in_context, alone = Series(on_baseline, True), Series(on_baseline, False)
+        return Counts(Tally(failed[in_context], totals[in_context]), Tally(failed[alone], totals[alone]))
+
+    on_baseline = counts(True)
+    reruns = [place for place, attempt in enumerate(attempts) if attempt.series.on_baseline][1:]
+    began_later = on_baseline.in_context.total > 1 and showing.issuperset(reruns)
+    return Evidence(failures, counts(False), on_baseline, began_later)
