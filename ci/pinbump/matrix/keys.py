@@ -7,6 +7,7 @@
 
 from pinbump.model.settings import RerunBudget
 from pinbump.matrix import axes, install_steps, suites, values
+from pinbump.matrix import axes, checks, install_steps, suites, values
 from pinbump.matrix.forms import (
     BOOLEAN,
     SECONDS,
@@ -79,7 +80,9 @@ SUITE = Table(
     Key("junit", suites.JUNIT_PATH, "The file or glob that the command writes"),
     Key("timeout", SECONDS, "For one test, or for the whole command"),
     Key("job_timeout", SECONDS, "For the whole suite"),
-    Key("workers", suites.WORKERS, "xdist workers"),
+    Key("workers", suites.WORKERS, "Processes that run its tests"),
+    Key("shards", suites.SHARDS, "GitHub jobs that share its tests"),
+    Key("runner", suites.RUNNER, "The labels of its own GitHub runner"),
     Key("env", values.ENV, "Variables for this suite"),
 )
 
@@ -113,6 +116,7 @@ KNOWN = Table(
 BLOCKING = Table(
     Key("flaky", BOOLEAN, "A flaky test is a regression", False),
     Key("observations", list_of(TEXT), "Globs of the observations that must not differ", ()),
+    Key("checks", checks.ADVISORIES, "Kinds of the checks' findings that are otherwise only listed", ()),
 )
 
 RERUN_BUDGET = Table(
@@ -169,6 +173,7 @@ PROFILE = Table(
     Key(
         "suites", suites.suite_list(SUITE), "Default: export and aoti, and tosa when executorch is installed"
     ),
+    Key("checks", checks.CHECK_LIST, "Default: api and abi. [] turns them off", checks.check_suites()),
     Key("indexes", record(Indexes, INDEXES), "Mirrors", Indexes()),
     Key("known", list_of(mapping(KNOWN, values.build_known)), "Accepted failures and outages", ()),
     Key("blocking", mapping(BLOCKING), "What blocks a bump beyond new failures"),
@@ -179,6 +184,7 @@ PROFILE = Table(
     Key("shims", list_of(TEXT), "Libraries or sources that hold your runtime's AOTInductor shims", ()),
     Key("checkout", choice(("auto", "copy", "shared")), "Whether cells share the checkout", "auto"),
     Key("pins", record(PinSettings, PIN_SETTINGS), "How `pinbump pins` reads the repository", PinSettings()),
+    Key("sync", list_of(suites.COMMAND), "Commands whose edits join a bump before it is tested", ()),
     Key("after_bump", list_of(suites.COMMAND), "Commands that follow `pinbump bump --write`", ()),
     Key("runners", values.RUNNERS, "GitHub runner labels, by accelerator, OS or cell id", ()),
 )

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from pinbump.model.cells import Cell
+from pinbump.model.outcomes import Advisory
 
 BUILTIN_SUITES = ("export", "aoti", "tosa")
+CHECKS = ("api", "abi")
 COMPANIONS_JOB = "companions"
 
 
@@ -26,13 +28,17 @@ class InstallStep:
 @dataclass(frozen=True)
 class Suite:
     name: str
-    kind: Literal["builtin", "pytest", "command", "imports"]
-    arguments: tuple[str, ...] = ()
+    kind: Literal["builtin", "pytest", "command", "imports", "check"]
+    arguments: tuple[str, ...] = ()  # for a check, which of CHECKS it is
     junit: str = ""
     timeout: float = 600  # for one test; a command is one test
     job_timeout: float = 6 * 3600
     workers: int | None = 1  # None: as many as the machine suits
     env: dict[str, str] = field(default_factory=dict)
+    ignore: tuple[str, ...] = ()  # globs of what a check passes over
+    # Where GitHub runs it, which changes no result.
+    shards: int = field(default=1, repr=False)
+    runner: tuple[str, ...] = field(default=(), repr=False)
 
 
 COMPANIONS_SUITE = Suite(COMPANIONS_JOB, "imports")
@@ -57,6 +63,7 @@ class Policy:
     known: tuple[Known, ...] = ()
     flaky_blocks: bool = False
     blocking_observations: tuple[str, ...] = ()
+    blocking_advisories: tuple[Advisory, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,7 @@ class Matrix:
     cell_env: dict[str, dict[str, str]]  # apart from Cell, which is stored: values may be secret
     install: tuple[InstallStep, ...]
     suites: tuple[Suite, ...]
+    checks: tuple[Suite, ...]
     indexes: Indexes
     policy: Policy
     reruns: int
@@ -105,6 +113,7 @@ class Matrix:
     shims: tuple[str, ...]
     installs_executorch: bool
     pins: PinSettings
+    sync: tuple[tuple[str, ...], ...]
     after_bump: tuple[tuple[str, ...], ...]
     runners: tuple[tuple[str, tuple[str, ...]], ...]  # a pattern, and the labels of its runner
 
