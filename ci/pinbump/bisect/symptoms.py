@@ -8,8 +8,8 @@ from pinbump.model.outcomes import Failure, TestKey
 from pinbump.model.results import CellResult, JobResult, State
 from pinbump.model.specs import Selection
 from pinbump.model.triage import Category
-from pinbump.triage.classify import Pair, classify
-from pinbump.triage.matrix_run import pair_of
+from pinbump.triage.classify import classify
+from pinbump.triage.pairs import Pair, pair_of
 
 Selections = Mapping[str, Selection]  # for each suite that is to run
 

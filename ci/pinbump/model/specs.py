@@ -106,8 +106,13 @@ class JobSpec:
     cores: int = field(default=1, repr=False)  # its share of the machine, for `workers: auto`
     is_rerun: bool = field(default=False, repr=False)
 
-    def rerun_of(self, nodeids: tuple[str, ...] | None) -> "JobSpec":
-        return replace(self, selection=replace(self.selection, nodeids=nodeids), is_rerun=True)
+    def rerun_of(self, nodeids: tuple[str, ...] | None, *, in_context: bool = False) -> "JobSpec":
+        """With no node ids, the whole job again."""
+        if nodeids is None:
+            return replace(self, is_rerun=True)
+        # Another file's import can be what makes a test fail.
+        collects_all = in_context and (self.selection.nodeids is None or self.selection.collects_all)
+        return replace(self, selection=Selection(self.selection.keyword, nodeids, collects_all), is_rerun=True)
 
     def without_code(self) -> "JobSpec":
         """For those who compare the code file by file, with `Snapshot.first_change`."""

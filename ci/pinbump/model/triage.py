@@ -1,5 +1,6 @@
 """The outcome of triage. triage.json is this, and every other report is drawn from it."""
 
+from pinbump.model.outcomes import Advisory, Place
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
@@ -25,6 +26,7 @@ class Category(str, Enum):
     CHANGED = "changed"
     UNCLASSIFIED = "unclassified"
     LOST = "lost"
+    ADVISORY = "advisory"  # a check's finding that does not block
     FLAKY = "flaky"
     BROKEN_TRUNK = "broken_trunk"
     FIXED = "fixed"
@@ -59,6 +61,11 @@ class ListedTest:
     nodeid: str = ""
     note: str = ""
     known: str = ""  # the link of the entry that excuses it
+    failed: tuple[int, int] = (0, 0)  # in how many of its attempts on the candidate, where it was rerun
+    failed_on_baseline: tuple[int, int] = (0, 0)
+    needs_order: bool = False  # it fails only after the tests that run before it
+    places: tuple[Place, ...] = ()  # where the source uses what a check found fault with
+    advisory: Advisory | None = None
 
     @property
     def label(self) -> str:
@@ -85,6 +92,7 @@ class Group(Explanation):
     last_passed: str = ""
     difference: str = ""  # for a changed cause, the words that differ from the baseline's
     known_entry: str = ""  # for a changed cause, the lines of matrix.yaml that would accept it
+    may_explain: int = 0  # for a library that does not link, the failures in its package
     blocks: bool = False  # though its section does not, as the matrix can make flaky tests do
 
     @property
@@ -105,6 +113,7 @@ class Problem(Explanation):
     state: State | None = None
     trace: str = ""
     known: str = ""
+    lost_tests: int = 0  # they pass on the baseline, and have no result here
 
 
 @dataclass(frozen=True)

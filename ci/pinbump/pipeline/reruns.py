@@ -1,102 +1,154 @@
-"""Confirming before blaming: reruns of a candidate's failures, on both sides, in fresh processes."""
+"""Deciding by experiment: a job's failures run again on both sides, in fresh processes, until the counts tell."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 
-from pinbump.model.outcomes import RUNNER_TYPE, FailureKind, Outcome, TestKey, TestResult
-from pinbump.model.results import JobResult, Rerun
+from pinbump.model.outcomes import FailureKind, TestKey
+from pinbump.model.results import Rerun
+from pinbump.model.settings import RerunBudget
 from pinbump.model.triage import Category
-from pinbump.triage.classify import Finding, Pair, classify, fails_alike
+from pinbump.pipeline.repeating import Repeater, context_of
+from pinbump.triage.attempts import Evidence
+from pinbump.triage.chance import LEAST_TO_EXCUSE, is_decided, looks_steady
+from pinbump.triage.classify import classify
+from pinbump.triage.findings import Finding
 from pinbump.triage.observations import slow_suspects
-from pinbump.util import process
+from pinbump.triage.pairs import Pair
 
-MOST_RERUNS = 100  # in one job, over all causes
+MOST_RERUNS = 1000  # tests of one job, over all causes
 _MOST_TIMED = 3
+_OVERHEAD_SECONDS = 0.005  # of a test, beyond its own time
+_SHARE_FOR_CONTEXT = 0.5  # of the time budget
 
-# Runs the given node ids of the job's suite. A suite that is a command ignores them and runs whole.
-Rerunner = Callable[[Sequence[str]], JobResult]
-
-
-def confirm(
-    pair: Pair, per_cause: int, on_candidate: Rerunner, on_baseline: Rerunner | None, *, at_once: bool = False
-) -> tuple[Rerun, ...]:
-    suspects = _suspects(pair, per_cause)
-    timed = (
-        [test for test in slow_suspects(pair) if test.nodeid][:_MOST_TIMED]
-        if per_cause and on_baseline
-        else []
-    )
-    # A crash is never flaky, so only the baseline's rerun could say anything about it.
-    curable = [finding for finding in suspects if not any(failure.crash for failure in finding.failures)]
-    own_side = partial(
-        _both_ways, pair.candidate, curable, timed, on_candidate, False, lambda finding, test: test.passed
-    )
-    if not on_baseline:
-        return tuple(own_side())
-    ran_there = {test.key for test in pair.baseline.tests if test.outcome is not Outcome.SKIPPED}
-    comparable = [finding for finding in suspects if finding.test.key in ran_there]
-    other_side = partial(_both_ways, pair.baseline, comparable, timed, on_baseline, True, fails_alike)
-    if not at_once:
-        return (*own_side(), *other_side())
-    with process.threads(1) as helper:
-        own, others = helper.submit(own_side), other_side()
-        return (*process.result_of(own), *others)
+CauseKeys = tuple[str, ...]
 
 
-def _suspects(pair: Pair, per_cause: int) -> list[Finding]:
-    by_cause: dict[tuple[str, ...], list[Finding]] = {}
-    for finding in classify(pair):
-        if finding.category in (Category.NEW, Category.CHANGED, Category.UNCLASSIFIED):
-            by_cause.setdefault(tuple(cause.key for cause in finding.causes), []).append(finding)
-    chosen = []
-    for findings in by_cause.values():
+@dataclass
+class Experiment:
+    """The reruns of one job. `pair` gains them as they are made."""
+
+    pair: Pair
+    repeater: Repeater
+    per_cause: int
+    budget: RerunBudget
+    on_decided: Callable[[Finding], None] = lambda finding: None
+    _rounds: Counter[TestKey] = field(default_factory=Counter)
+
+    def run(self) -> tuple[Rerun, ...]:
+        causes = self._doubtful_by_cause()
+        chosen = {cause: self._first_of(findings) for cause, findings in causes.items()}
+        rerun_already = {test.key for rerun in self.pair.candidate.reruns for test in rerun.tests}
+        suspects = [key for keys in chosen.values() for key in keys][:MOST_RERUNS]
+        self._repeat([key for key in (*suspects, *self._timed()) if key not in rerun_already], in_context=False)
+        deadline = time.monotonic() + self.budget.time
+        while chosen:
+            now = self._findings_of({key for keys in chosen.values() for key in keys})
+            alone: list[TestKey] = []
+            in_context: list[TestKey] = []
+            has_time = time.monotonic() < deadline
+            for cause, keys in list(chosen.items()):
+                findings = [now[key] for key in keys if key in now]
+                if len(keys) < len(causes[cause]) and not all(map(_is_steady, findings)):
+                    # These few do not speak for the rest.
+                    chosen[cause] = [finding.test.key for finding in causes[cause]][:MOST_RERUNS]
+                    alone += [key for key in chosen[cause] if key not in keys and has_time]
+                    causes[cause] = causes[cause][:MOST_RERUNS]
+                undecided = self._undecided(findings, has_time)
+                for finding in undecided:
+                    (in_context if self._needs_context(finding) else alone).append(finding.test.key)
+                if not undecided and chosen[cause] is keys:
+                    del chosen[cause]
+                    for finding in findings:
+                        self.on_decided(finding)
+            self._repeat(alone, in_context=False)
+            self._repeat(in_context, in_context=True)
+        return self.pair.candidate.reruns
+
+    def _doubtful_by_cause(self) -> dict[CauseKeys, list[Finding]]:
+        by_cause: dict[CauseKeys, list[Finding]] = {}
+        for finding in classify(self.pair):
+            if not finding.evidence:
+                continue
+            figures_differ = any(evidence.needs_repeats for evidence in finding.evidence)
+            if finding.category is Category.BROKEN_TRUNK and not figures_differ and self._is_settled(finding):
+                continue
+            cause = tuple(cause.key for cause in finding.causes)
+            if finding.category is Category.BROKEN_TRUNK:
+                cause = (*cause, *finding.test.key)  # another test's figures say nothing of this one's
+            by_cause.setdefault(cause, []).append(finding)
+        return by_cause
+
+    def _is_settled(self, finding: Finding) -> bool:
+        return all(is_decided(each, crowded=self.pair.candidate.crowded) for each in finding.evidence)
+
+    def _first_of(self, findings: list[Finding]) -> list[TestKey]:
         # Each rerun of a hang costs the whole time limit.
         hangs = any(failure.kind is FailureKind.TIMEOUT for failure in findings[0].failures)
-        chosen += findings[: min(per_cause, 1) if hangs else per_cause]
-    return chosen[:MOST_RERUNS]
+        return [finding.test.key for finding in findings[: 1 if hangs else self.per_cause]]
+
+    def _timed(self) -> list[TestKey]:
+        if not self.repeater.has_baseline or self.pair.candidate.crowded != self.pair.baseline.crowded:
+            return []
+        return [test.key for test in slow_suspects(self.pair) if test.nodeid][:_MOST_TIMED]
+
+    def _undecided(self, findings: Sequence[Finding], has_time: bool) -> list[Finding]:
+        undecided = []
+        has_spokesman = False
+        for finding in findings:
+            attempts = finding.evidence[0].on_candidate
+            rounds = self._rounds[finding.test.key]
+            # One test of a cause is enough to show that the cause is steady.
+            spoken_for = has_spokesman and _is_steady(finding) and attempts.together.total > 1
+            has_spokesman |= _is_steady(finding)
+            if spoken_for or self._is_settled(finding) or rounds >= attempts.together.total:
+                continue  # the last means that a rerun gave no result for it
+            # Whatever the budget, a test that passed alone is tried once in context.
+            is_owed = attempts.in_context.total == 1 and self._needs_context(finding)
+            if is_owed or (has_time and attempts.together.total < self.budget.attempts):
+                undecided.append(finding)
+        return undecided
+
+    def _needs_context(self, finding: Finding) -> bool:
+        """Whether its next attempt follows the tests that ran before it."""
+        if not finding.test.nodeid or any(evidence.order_matters for evidence in finding.evidence):
+            return True
+        if _is_steady(finding) or any(evidence.needs_repeats for evidence in finding.evidence):
+            return False
+        attempts = finding.evidence[0].on_candidate
+        if attempts.in_context.total == 1:
+            # Two attempts on its own show whether its text merely varies.
+            return attempts.alone.total > 1 or not _always_fails(finding.evidence) or _passed_before(finding)
+        # A failure may need both its context and luck, so repeats keep the context if time allows.
+        tests = context_of(self.pair.candidate, {finding.test.key})
+        seconds = sum(test.seconds + _OVERHEAD_SECONDS for test in tests)
+        return seconds * 2 * LEAST_TO_EXCUSE <= self.budget.time * _SHARE_FOR_CONTEXT
+
+    def _repeat(self, keys: Sequence[TestKey], *, in_context: bool) -> None:
+        if keys:
+            self._rounds.update(keys)
+            reruns = (*self.pair.candidate.reruns, *self.repeater.repeat(self.pair, keys, in_context=in_context))
+            self.pair = replace(self.pair, candidate=replace(self.pair.candidate, reruns=reruns))
+
+    def _findings_of(self, keys: Collection[TestKey]) -> dict[TestKey, Finding]:
+        """Only these are classified again, since a job may have thousands of other failures."""
+        sides = {}
+        for side, job in (("candidate", self.pair.candidate), ("baseline", self.pair.baseline)):
+            tests = tuple(test for test in job.tests if test.key in keys or not test.classname)
+            sides[side] = replace(job, tests=tests)
+        pair = replace(self.pair, candidate=sides["candidate"], baseline=sides["baseline"])
+        return {finding.test.key: finding for finding in classify(pair) if finding.evidence}
 
 
-def _both_ways(
-    first: JobResult,
-    suspects: list[Finding],
-    timed: list[TestResult],
-    rerun: Rerunner,
-    on_baseline: bool,
-    would_excuse: Callable[[Finding, TestResult], bool],
-) -> list[Rerun]:
-    """Rerun the suspects alone, then in context those whose rerun would excuse them."""
-    tests = [*(finding.test for finding in suspects), *timed]
-    if not tests:
-        return []
-    alone = _only(rerun([test.nodeid for test in tests]), {test.key for test in tests})
-    again = {test.key: test for test in alone}
-    doubtful = [f.test for f in suspects if f.test.key in again and would_excuse(f, again[f.test.key])]
-    reruns = [Rerun(on_baseline, False, alone)]
-    if doubtful:
-        keys = {test.key for test in doubtful}
-        context = _context(first, doubtful)
-        # A command ran whole, which is all the context there is.
-        in_context = (
-            _only(rerun(context), keys) if doubtful[0].nodeid else tuple(again[key] for key in sorted(keys))
-        )
-        reruns.append(Rerun(on_baseline, True, in_context))
-    return reruns
+def _is_steady(finding: Finding) -> bool:
+    """Each of its failures is in every attempt of the candidate's, and in all or none of the baseline's."""
+    return all(looks_steady(each) or (each.candidate.always and each.baseline.always) for each in finding.evidence)
 
 
-def _only(job: JobResult, keys: set[TestKey]) -> tuple[TestResult, ...]:
-    return tuple(test for test in job.tests if test.key in keys)
+def _always_fails(found: Sequence[Evidence]) -> bool:
+    return sum(each.on_candidate.together.failed for each in found) >= found[0].on_candidate.together.total
 
 
-def _context(first: JobResult, tests: list[TestResult]) -> list[str]:
-    """The tests, with the rest of their files and whatever their process had run before them."""
-    keys = {test.key for test in tests}
-    files = {test.nodeid.partition("::")[0] for test in tests}
-    last_place = {test.worker: place for place, test in enumerate(first.tests) if test.key in keys}
-    chosen = [
-        test.nodeid
-        for place, test in enumerate(first.tests)
-        if (place <= last_place.get(test.worker, -1) or test.nodeid.partition("::")[0] in files)
-        # These would end the process, and with it the state that is being tested for.
-        and (test.key in keys or not any(failure.type == RUNNER_TYPE for failure in test.failures))
-    ]
-    return list(dict.fromkeys([*chosen, *(test.nodeid for test in tests)]))
+def _passed_before(finding: Finding) -> bool:
+    return not finding.baseline_failures

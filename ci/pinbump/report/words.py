@@ -9,6 +9,7 @@ SECTIONS = {
     Category.NEW: "New failures",
     Category.UNCLASSIFIED: "Unclassified failures",
     Category.LOST: "Lost tests",
+    Category.ADVISORY: "Findings that do not block",
     Category.FLAKY: "Flaky tests",
     Category.BROKEN_TRUNK: "Broken trunk",
     Category.FIXED: "Fixed",

@@ -1,167 +1,161 @@
 """The category of each test of one job, against the same job on its baseline."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from pinbump.causes import Cause, cause_of
-from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
-from pinbump.model.results import JobResult, Rerun, State, own_failure
+from pinbump.causes import cause_of
+from pinbump.causes.comparison import Series
+from pinbump.model.outcomes import Outcome, TestKey, TestResult
+from pinbump.model.results import State
 from pinbump.model.triage import Category
+from pinbump.triage.attempts import (
+    Attempt,
+    Evidence,
+    attempt_of,
+    broken_modules,
+    enclosing,
+    evidence_of,
+    later_attempts,
+)
+from pinbump.triage.chance import category_of, looks_steady
+from pinbump.triage.findings import Finding, Subject
+from pinbump.triage.pairs import Pair
 
-
-@dataclass(frozen=True)
-class Pair:
-    """A candidate's job, and the only job that can excuse its failures."""
-
-    job: str
-    cell: str
-    candidate: JobResult
-    baseline: JobResult
-    torch: str = ""
-    baseline_torch: str = ""
-    traits: dict[str, str] = field(default_factory=dict)  # what can set this cell apart from others
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    pair: Pair
-    test: TestResult
-    category: Category
-    failures: tuple[Failure, ...] = ()  # for a changed test, only those that the baseline lacks
-    baseline_failures: tuple[Failure, ...] = ()
-    note: str = ""
-
-    @property
-    def causes(self) -> list[Cause]:
-        version = self.pair.baseline_torch if self.category is Category.FIXED else self.pair.torch
-        found = {(cause := cause_of(failure, version)).key: cause for failure in self.failures}
-        return [found[key] for key in sorted(found)]
+_FIRST_ON_CANDIDATE, _FIRST_ON_BASELINE = Series(False, True), Series(True, True)
+_GRAVEST_FIRST = (Category.NEW, Category.UNCLASSIFIED, Category.FLAKY, Category.BROKEN_TRUNK)
 
 
 def classify(pair: Pair) -> list[Finding]:
-    findings = list(_first_run(pair))
-    if not pair.candidate.reruns:
-        return findings
-    attempts = _Attempts(pair.candidate.reruns)
-    return [_confirmed(finding, attempts) for finding in findings]
-
-
-def fails_alike(finding: Finding, rerun: TestResult | None) -> bool:
-    """Whether a rerun on the baseline shows the candidate's failure."""
-    if not rerun or rerun.outcome is not Outcome.FAILED or not all(cause.key for cause in finding.causes):
-        return False
-    return not _unexcused(finding.pair, finding.failures, rerun.failures)
-
-
-def _unexcused(pair: Pair, failures: Sequence[Failure], before: Sequence[Failure]) -> tuple[Failure, ...]:
-    """The failures that the baseline does not account for. One there excuses only one here."""
-
-    def identity(failure: Failure, torch: str) -> tuple[str, str]:
-        return (cause_of(own_failure(failure.subtest), torch).key, cause_of(failure, torch).key)
-
-    allowed = Counter(identity(failure, pair.baseline_torch) for failure in before)
-    extra = []
-    for failure in failures:
-        allowed[key := identity(failure, pair.torch)] -= 1
-        if allowed[key] < 0:
-            extra.append(failure)
-    return tuple(extra)
-
-
-def _first_run(pair: Pair) -> Iterator[Finding]:
+    """A finding for each test that has a category."""
+    if pair.is_check:
+        return list(_of_check(pair))
     before = {test.key: test for test in pair.baseline.tests}
     now = {test.key: test for test in pair.candidate.tests}
-    broken_modules = {
-        test.name: test for test in now.values() if not test.classname and test.outcome is Outcome.FAILED
-    }
+    reruns = later_attempts(pair)
+    modules = broken_modules(now.values())
     deleted = set(pair.candidate.deleted)
+    findings = []
     accounted_for: set[TestKey] = set()
     for key, old in before.items():
         if key in now:
             continue
-        module = _enclosing(old.classname, broken_modules) if broken_modules else None
+        module = enclosing(old.classname, modules) if modules else None
         if key in deleted:
-            yield Finding(pair, old, Category.DELETED, note="removed by the change")
+            findings.append(_finding(pair, old, Category.DELETED, "removed by the change"))
         elif old.passed and module and module.key not in before:
             accounted_for.add(module.key)
-            yield Finding(pair, old, Category.NEW, module.failures, note="its module cannot be collected")
+            uncollected = replace(old, outcome=Outcome.FAILED, failures=module.failures)
+            found = _of_failing(pair, old, uncollected, reruns.get(key, ()))
+            findings.append(replace(found, note=_joined("its module cannot be collected", found.note)))
         elif old.passed:
-            yield _absent(pair, old)
+            findings.append(_absent(pair, old))
     for key, test in now.items():
-        if key not in accounted_for and (finding := _compare(pair, before.get(key), test)):
-            yield finding
+        if key not in accounted_for and (finding := _compare(pair, before.get(key), test, reruns.get(key, ()))):
+            findings.append(finding)
+    return findings
 
 
-def _enclosing(classname: str, modules: dict[str, TestResult]) -> TestResult | None:
-    while classname and classname not in modules:
-        classname = classname.rpartition(".")[0]
-    return modules.get(classname)  # pytest 7 gives a broken conftest no name
+def _finding(pair: Pair, test: TestResult, category: Category, note: str = "") -> Finding:
+    return Finding(Subject.TEST, category, pair, test, note=note)
+
+
+def _of_check(pair: Pair) -> Iterator[Finding]:
+    """Much of what a check looks up is absent from every torch, so only what stopped working counts."""
+    worked = {test.key for test in pair.baseline.tests if test.passed}
+    for test in pair.candidate.tests:
+        if test.outcome is Outcome.FAILED and test.key in worked:
+            category = Category.ADVISORY if test.advisory else Category.NEW
+            yield Finding(Subject.TEST, category, pair, test, test.failures)
 
 
 def _absent(pair: Pair, old: TestResult) -> Finding:
     job = pair.candidate
     if job.state is State.COMPLETED:
-        return Finding(pair, old, Category.LOST, note="absent from the candidate's results")
-    return Finding(pair, old, Category.LOST, note=f"no result, as the job's state is: {job.state.words}")
+        return _finding(pair, old, Category.LOST, "absent from the candidate's results")
+    return _finding(pair, old, Category.LOST, f"no result, as the job's state is: {job.state.words}")
 
 
-def _compare(pair: Pair, old: TestResult | None, test: TestResult) -> Finding | None:
+def _compare(pair: Pair, old: TestResult | None, test: TestResult, reruns: Sequence[Attempt]) -> Finding | None:
     was = old.outcome if old else None
-    old_failures = old.failures if old and was is Outcome.FAILED else ()
+    fails = test.outcome is Outcome.FAILED
+    if reruns and not fails:
+        fails = any(attempt.failures and not attempt.series.on_baseline for attempt in reruns)
+    if fails:
+        finding = _of_failing(pair, old, test, reruns)
+        if finding.category in (Category.FLAKY, Category.BROKEN_TRUNK):
+            return _lost_subtests(pair, old, test) or finding
+        return finding
     match was, test.outcome:
-        case _, Outcome.FLAKY:
-            return Finding(
-                pair, test, Category.FLAKY, test.failures, old_failures, "passed on its runner's retry"
-            )
-        case Outcome.FAILED, Outcome.PASSED:
-            return Finding(pair, test, Category.FIXED, old_failures)
         case ((Outcome.PASSED | Outcome.FLAKY), Outcome.SKIPPED):
-            return Finding(pair, test, Category.LOST, note=f"skipped: {test.skip_reason}".removesuffix(": "))
-        case ((Outcome.PASSED | Outcome.FLAKY), Outcome.FAILED):
-            return Finding(pair, test, Category.NEW, test.failures)
-        case Outcome.FAILED, Outcome.FAILED:
-            if extra := _unexcused(pair, test.failures, old_failures):
-                return Finding(pair, test, Category.CHANGED, extra, old_failures)
-            if not all(cause_of(failure, pair.torch).key for failure in test.failures):
-                note = "it fails on both sides with no message, so the causes cannot be compared"
-                return Finding(pair, test, Category.UNCLASSIFIED, test.failures, note=note)
-            return Finding(pair, test, Category.BROKEN_TRUNK, test.failures, old_failures)
-        case ((None | Outcome.SKIPPED), Outcome.FAILED):
-            note = "skipped on the baseline" if old else "no result on the baseline"
-            return Finding(pair, test, Category.UNCLASSIFIED, test.failures, note=note)
-        case ((Outcome.PASSED | Outcome.FLAKY), Outcome.PASSED) if (
-            old and test.skipped_subtests > old.skipped_subtests
-        ):
-            return Finding(pair, test, Category.LOST, note="more of its subtests are skipped")
+            return _finding(pair, test, Category.LOST, f"skipped: {test.skip_reason}".removesuffix(": "))
+        case _, Outcome.SKIPPED:
+            return _lost_subtests(pair, old, test)
+        case _, Outcome.FLAKY:
+            finding = _finding(pair, test, Category.FLAKY, "passed on its runner's retry")
+            before = old.failures if old and was is Outcome.FAILED else ()
+            return replace(finding, failures=test.failures, baseline_failures=before)
+        case Outcome.FAILED, Outcome.PASSED if old:
+            fixed = Finding(Subject.TEST, Category.FIXED, pair, test, old.failures)
+            return _lost_subtests(pair, old, test) or fixed
         case _:
-            return None
+            return _lost_subtests(pair, old, test)
 
 
-class _Attempts:
-    def __init__(self, reruns: Sequence[Rerun]) -> None:
-        self._tests = {(r.on_baseline, r.in_context, test.key): test for r in reruns for test in r.tests}
+def _lost_subtests(pair: Pair, old: TestResult | None, test: TestResult) -> Finding | None:
+    if not old or old.outcome is Outcome.SKIPPED:
+        return None
+    if test.skipped_subtests > old.skipped_subtests and (old.passed or old.passed_subtests):
+        return _finding(pair, test, Category.LOST, "more of its subtests are skipped")
+    newly_failing = max(0, len(test.failures) - len(old.failures))
+    if test.passed_subtests + newly_failing < old.passed_subtests:
+        return _finding(pair, test, Category.LOST, "fewer of its subtests ran")
+    return None
 
-    def of(self, key: TestKey, *, on_baseline: bool, in_context: bool) -> TestResult | None:
-        return self._tests.get((on_baseline, in_context, key))
+
+def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Sequence[Attempt]) -> Finding:
+    """A test that failed on the candidate, in any attempt. Its gravest failure decides."""
+    attempts = [*attempt_of(test, _FIRST_ON_CANDIDATE), *attempt_of(old, _FIRST_ON_BASELINE), *reruns]
+    judged = [(category_of(each, crowded=pair.candidate.crowded), each) for each in evidence_of(pair, attempts)]
+    judged.sort(key=lambda each: _GRAVEST_FIRST.index(each[0]))
+    category, evidence = judged[0]
+    failures = tuple(failure for kind, each in judged if kind is category for failure in each.failures)
+    on_baseline = [attempt.failures for attempt in attempts if attempt.series.on_baseline]
+    broken_before = bool(on_baseline) and all(on_baseline)
+    ever_passed = any(not attempt.failures and not attempt.series.on_baseline for attempt in attempts)
+    note = _note(category, evidence) if reruns else ""
+    if category is Category.NEW and broken_before:
+        category = Category.CHANGED
+    elif category is Category.FLAKY and not ever_passed:
+        category = Category.BROKEN_TRUNK if broken_before else Category.UNCLASSIFIED
+        note = "it fails in every attempt, in more than one way"
+    elif category is Category.UNCLASSIFIED and not on_baseline:
+        note = _joined("skipped on the baseline" if old else "no result on the baseline", note)
+    elif category is Category.BROKEN_TRUNK and not all(cause_of(f, pair.torch).key for f in failures):
+        category = Category.UNCLASSIFIED
+        note = "it fails on both sides with no message, so the causes cannot be compared"
+    before = next((each for each in on_baseline if each), ())
+    found = tuple(each for _, each in judged)
+    return Finding(Subject.TEST, category, pair, test, failures, before, note, found)
 
 
-def _confirmed(finding: Finding, attempts: _Attempts) -> Finding:
-    """A rerun excuses a failure only if it still does so after the tests that ran before it."""
-    if finding.category not in (Category.NEW, Category.CHANGED, Category.UNCLASSIFIED):
-        return finding
-    key = finding.test.key
-    trunk = attempts.of(key, on_baseline=True, in_context=True)
-    if trunk and fails_alike(finding, trunk):
-        note = "the baseline failed in the same way when rerun"
-        return replace(finding, category=Category.BROKEN_TRUNK, baseline_failures=trunk.failures, note=note)
-    alone, in_context = (attempts.of(key, on_baseline=False, in_context=each) for each in (False, True))
-    if not alone or any(failure.crash for failure in finding.failures):
-        return finding
-    if not alone.passed:
-        return replace(
-            finding, note="failed again when rerun" if alone.outcome is Outcome.FAILED else finding.note
-        )
-    if in_context and in_context.passed:
-        return replace(finding, category=Category.FLAKY, note="passed when rerun")
-    return replace(finding, note="passes alone, but not after the tests that run before it")
+def _note(category: Category, evidence: Evidence) -> str:
+    candidate, baseline = evidence.candidate, evidence.baseline
+    counts = f"failed {candidate}; baseline {baseline}" if baseline.total else f"failed {candidate}"
+    alone = evidence.on_candidate.alone
+    if category is Category.BROKEN_TRUNK and not baseline.always:
+        return f"the baseline failed in the same way when rerun: {counts}"
+    if category is Category.FLAKY:
+        return f"passed when rerun: {counts}"
+    if category is Category.BROKEN_TRUNK:
+        return counts
+    if evidence.on_candidate.in_context.always and alone.total and not alone.failed:
+        return f"passes alone, but not after the tests that run before it: {counts}"
+    if looks_steady(evidence) and candidate.total > 1:
+        return f"failed again when rerun: {counts}"
+    if category is Category.UNCLASSIFIED and baseline.total:
+        return f"the attempts ran out before they could tell it from chance: {counts}"
+    return counts
+
+
+def _joined(*notes: str) -> str:
+    return "; ".join(filter(None, notes))

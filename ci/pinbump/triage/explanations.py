@@ -98,6 +98,8 @@ def _distance(group: Group) -> int:
     """How far a cause is from a change that can be pointed at. An echo of another break is far."""
     if group.known:
         return 4
+    if group.may_explain:
+        return -1
     if COMPANIONS_JOB in group.suites:
         return 0  # a package that cannot be imported fails every test that uses it
     if group.suspects and group.suspects[0].change is not Novelty.CHANGED_FUNCTION:

@@ -4,10 +4,15 @@ from dataclasses import dataclass
 from enum import Enum
 
 from pinbump.causes import Cause, cause_of
-from pinbump.model.outcomes import Failure, TestResult
+from pinbump.model.outcomes import Failure, Outcome, TestResult
+from pinbump.model.results import JobResult, State
 from pinbump.model.triage import Category, Verdict
 from pinbump.triage.attempts import Evidence
 from pinbump.triage.pairs import Pair
+
+_NO_JOB = JobResult("run", State.COMPLETED)
+_NO_PAIR = Pair("", "", _NO_JOB, _NO_JOB)
+_NO_TEST = TestResult("", "", Outcome.SKIPPED)
 
 
 class Subject(Enum):
@@ -17,15 +22,37 @@ class Subject(Enum):
     OBSERVATION = "observation"
 
 
-NO_TEST = TestResult.__new__(TestResult)
-
-
 @dataclass(frozen=True, slots=True)
 class Finding:
     subject: Subject
-    pair: Pair
-    effect: Verdict
-    test: TestResult
     category: Category
-    failures: tuple[Failure, ...] = ()
-    note: str = ""
+    pair: Pair = _NO_PAIR  # the job that it is about, or lies in
+    test: TestResult = _NO_TEST
+    failures: tuple[Failure, ...] = ()  # for a changed test, only those that the baseline lacks
+    baseline_failures: tuple[Failure, ...] = ()
+    note: str = ""  # where the subject is no test, this is the headline
+    evidence: tuple[Evidence, ...] = ()  # for a test that failed, what decided its category first
+    cells: tuple[str, ...] = ()  # those that a finding about the run names
+    lost_tests: int = 0  # of a job that never ran, those that pass on its baseline
+    known: str = ""  # the link of the entry that excuses it
+    blocks: bool = False  # though its category does not, as the matrix can make flaky tests do
+
+    @property
+    def effect(self) -> Verdict:
+        if self.known:
+            return Verdict.PASS
+        return Verdict.REGRESSION if self.blocks else self.category.effect
+
+    @property
+    def causes(self) -> list[Cause]:
+        version = self.pair.baseline_torch if self.category is Category.FIXED else self.pair.torch
+        found = {}
+        for failure in self.failures:
+            cause = cause_of(failure, version)
+            found[cause.key] = cause
+        return [found[key] for key in sorted(found)]
+
+
+def about_run(headline: str, cells: tuple[str, ...] = ()) -> Finding:
+    """Something that makes the whole run inconclusive."""
+    return Finding(Subject.RUN, Category.UNCLASSIFIED, note=headline, cells=cells)

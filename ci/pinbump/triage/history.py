@@ -1,5 +1,6 @@
 """What earlier runs add to a triage. History informs: it changes no category and no verdict."""
 
+from pinbump.model.settings import CHECKS, COMPANIONS_JOB
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -37,8 +38,34 @@ def with_history(triage: Triage, results: Mapping[str, CellResult], earlier: Seq
     )
     past = {run.started: run for each in earlier for run in (*each.triage.history, _summary(each.triage))}
     history = tuple(past[started] for started in sorted(past, reverse=True)[:KEPT_RUNS])
-    previous = next((run.triage for run in earlier if not run.triage.partial), earlier[0].triage)
-    return replace(triage, causes=causes, history=history, since=_since(triage, previous))
+    triage = replace(triage, causes=causes, history=history)
+    telling = [run.triage for run in earlier if _ran_tests(run.triage)]
+    if not telling:
+        return triage
+    previous = next((each for each in telling if not each.partial), telling[0])
+    notes = (*triage.notes, *_known_with_another_cause(triage, previous))
+    return replace(triage, since=_since(triage, previous), notes=notes)
+
+
+def _ran_tests(triage: Triage) -> bool:
+    """Beside a run in which no candidate ran a test, every cause would seem to have appeared."""
+    for row in triage.grid:
+        for square in row.squares:
+            is_suite = square.suite not in (COMPANIONS_JOB, *CHECKS) or square.categories
+            if row.role == "candidate" and is_suite and (square.passed or square.failed):
+                return True
+    return False
+
+
+def _known_with_another_cause(triage: Triage, previous: Triage) -> list[str]:
+    before = {(test.suite, test.label): test.cause for test in previous.tests if test.known}
+    notes = []
+    for group in triage.causes:
+        for test in (triage.tests[place] for place in group.tests if group.known):
+            if test.category is Category.NEW and before.get((test.suite, test.label), test.cause) != test.cause:
+                changed = f"its cause has changed since the previous run: {group.headline}"
+                notes.append(f"{test.label} is known ({test.known}), but {changed}")
+    return list(dict.fromkeys(notes))
 
 
 def _failing(triage: Triage) -> list[Group]:

@@ -2,19 +2,25 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, timedelta
+
+import yaml
 
 from pinbump.model.outcomes import Failure
 from pinbump.model.settings import Known
-from pinbump.model.triage import KnownUse
-from pinbump.triage.classify import Finding
-from pinbump.util.text import matches
+from pinbump.model.triage import Category, KnownUse
+from pinbump.triage.findings import Finding
+from pinbump.util.text import matches, one_line
+
+_DAYS_TO_EXPIRY = 30
+_PATTERN_CHARS = 120
 
 
 class Excuses:
     def __init__(self, entries: Sequence[Known], today: date) -> None:
         self._entries, self._today = entries, today
         self._uses: Counter[Known] = Counter()
+        self.warnings: list[str] = []
 
     def for_test(self, finding: Finding) -> str:
         """The link of the entry that excuses this test, if any does."""
@@ -27,13 +33,18 @@ class Excuses:
         causes = [f"{cause.headline}\n{cause.key}" for cause in finding.causes]
         job_fault = finding.pair.candidate.fault
         causes = causes or [f"{finding.note}\n{job_fault.failure.message if job_fault else ''}"]
-        links = [self._excuse(finding.pair.cell, cause, names) for cause in causes]
-        return links[0] if all(links) else ""
+        entries = [self._excuse(finding.pair.cell, cause, names) for cause in causes]
+        if not entries[0] or not all(entries):
+            return ""
+        if not entries[0].cause:
+            self._warn_of_another_cause(finding, entries[0])
+        return entries[0].link
 
     def for_job(self, cell: str, headline: str, failure: Failure | None) -> str:
-        return self._excuse(cell, f"{headline}\n{failure.message if failure else ''}", [])
+        entry = self._excuse(cell, f"{headline}\n{failure.message if failure else ''}", [])
+        return entry.link if entry else ""
 
-    def _excuse(self, cell: str, cause: str, names: list[str]) -> str:
+    def _excuse(self, cell: str, cause: str, names: list[str]) -> Known | None:
         covering = [
             entry
             for entry in self._entries
@@ -42,14 +53,40 @@ class Excuses:
             and (not entry.test or any(matches(entry.test, name) for name in names))
         ]
         self._uses.update(covering)
-        return next((entry.link for entry in covering if entry.expires >= self._today), "")
+        return next((entry for entry in covering if entry.expires >= self._today), None)
+
+    def _warn_of_another_cause(self, finding: Finding, entry: Known) -> None:
+        """An entry that names no cause covers whatever its test does, long after it was written."""
+        if finding.category is Category.CHANGED:
+            what = "its cause has changed"
+        elif finding.category is Category.NEW and any(failure.crash for failure in finding.failures):
+            what = "it now crashes, so its cause may have changed"
+        else:
+            return
+        name, headline = one_line(finding.test.name, 200), finding.causes[0].headline
+        self.warnings.append(
+            f"{name} is known ({entry.link}), but {what}: {headline}. Give the entry a `cause` to narrow it"
+        )
 
     def uses(self) -> tuple[KnownUse, ...]:
-        return tuple(
-            KnownUse(
-                entry,
-                "expired" if entry.expires < self._today else "active" if self._uses[entry] else "unused",
-                self._uses[entry],
-            )
-            for entry in self._entries
-        )
+        found = []
+        for entry in self._entries:
+            uses = self._uses[entry]
+            if entry.expires < self._today:
+                found.append(KnownUse(entry, "expired", uses))
+            else:
+                found.append(KnownUse(entry, "active" if uses else "unused", uses))
+        return tuple(found)
+
+
+def entry_for(findings: Sequence[Finding], today: date) -> str:
+    """The lines of matrix.yaml that would accept these tests' failures, which share their causes."""
+    labels = {each.test.nodeid or f"{each.test.classname}::{each.test.name}" for each in findings}
+    entries = []
+    for cause in findings[0].causes:
+        entry: dict[str, object] = {"test": min(labels)[:1000]} if len(labels) == 1 else {}
+        entry["cause"] = cause.key.partition("\n")[0][:_PATTERN_CHARS].strip() or "*"
+        entry["link"] = "https://example.com/the-bug-report"
+        entry["expires"] = today + timedelta(days=_DAYS_TO_EXPIRY)
+        entries.append(entry)
+    return yaml.safe_dump({"known": entries}, sort_keys=False, width=2000)

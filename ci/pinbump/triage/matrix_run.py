@@ -1,41 +1,29 @@
 """Triage of a matrix run: each candidate against the baseline of its own accelerator, Python and OS."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from functools import partial
 
 from pinbump.model.cells import Cell
 from pinbump.model.results import LEFT_OUT, CellResult, Fault, JobResult, Run, State
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.model.triage import Problem, Row, Square, Triage, Verdict, worst
-from pinbump.triage.classify import Finding, Pair
-from pinbump.triage.judge import Judge, square_of
-from pinbump.triage.observations import differences
-from pinbump.triage.sentence import sentence
+from pinbump.model.triage import Row, Square, Triage, Verdict
+from pinbump.triage.explanations import with_leads
+from pinbump.triage.findings import Finding, Subject, about_run
+from pinbump.triage.judge import Judge, judged_square, square_of
+from pinbump.triage.known import Excuses
+from pinbump.triage.listing import Lister
+from pinbump.triage.notes import notes_of_run, not_run_here
+from pinbump.triage.pairs import Pair, job_of, pair_of
+from pinbump.triage.verdict import assemble
 from pinbump.util.text import count
 
 _NEVER_SET_UP = (State.UNAVAILABLE, State.PENDING, State.AWAITING_APPROVAL, *LEFT_OUT)
+_LONGEST_ARGUMENT = 2000
 
-
-def torch_of(result: CellResult) -> str:
-    return result.installed.torch if result.installed else ""
-
-
-def pair_of(candidate: CellResult, baseline: CellResult, suite: str) -> Pair:
-    cell = candidate.cell
-    traits = {
-        "pin": cell.pin.label,
-        "accelerator": cell.accelerator,
-        "python": f"Python {cell.python}",
-        "os": cell.os,
-    }
-    now, before = _job(candidate, suite), _job(baseline, suite)
-    if suite == COMPANIONS_JOB and now.state in (State.COMPLETED, State.DESELECTED):
-        # A candidate may list fewer companions than its baseline. That loses no test.
-        listed = {test.key for test in now.tests}
-        before = replace(before, tests=tuple(test for test in before.tests if test.key in listed))
-    return Pair(f"{cell.id}/{suite}", cell.id, now, before, torch_of(candidate), torch_of(baseline), traits)
+Results = Mapping[str, CellResult]
 
 
 def package_differences(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, tuple[str, str]]:
@@ -44,65 +32,53 @@ def package_differences(old: Mapping[str, str], new: Mapping[str, str]) -> dict[
     return {name: (old.get(name, ""), new.get(name, "")) for name in names if old.get(name) != new.get(name)}
 
 
-def _job(result: CellResult, suite: str) -> JobResult:
-    if job := result.job(suite):
-        return job
-    if suite != COMPANIONS_JOB:
-        return JobResult(suite, State.MISSING)
-    # This job exists only where there is a companion to import.
-    shared = result.jobs[0] if result.jobs and not result.installed else JobResult(suite, State.DESELECTED)
-    return replace(shared, suite=suite)
-
-
 def stand_in(cell: Cell, run: Run, state: State, why: str = "") -> CellResult:
     """The result of a cell in which nothing ran."""
     jobs = tuple(JobResult(suite, state, fault=Fault.said(why) if why else None) for suite in run.suites)
     return CellResult(cell, run, jobs)
 
 
-def triage_run(run: Run, found: Mapping[str, CellResult], today: date, folder: str = "") -> Triage:
+def triage_run(run: Run, found: Results, today: date, folder: str = "") -> Triage:
     """`folder` is where the results lie, for the `pinbump repro` lines."""
     results = {cell.id: found.get(cell.id) or _absent(cell, run) for cell in run.cells}
     has_companions = any(result.job(COMPANIONS_JOB) for result in results.values())
-    suites = (*([COMPANIONS_JOB] if has_companions else []), *run.suites)
-    judge = Judge(run.policy, today, lambda finding: _repro(run, finding, folder))
-    rows = tuple(_row(judge, result, results, suites) for result in results.values())
-    problems = (*_problems_of_run(run, results, judge), *judge.problems())
-    tests, causes = judge.tests_and_causes()
-    observations = differences(judge.pairs, run.policy.blocking_observations)
-    verdict = worst(
-        *(problem.effect for problem in problems),
-        *(group.effect for group in causes),
-        *(Verdict.REGRESSION for difference in observations if difference.blocks),
-    )
-    states = [job.state for result in results.values() for job in result.jobs]
-    partial = run.narrowed or (bool(run.filters) and State.DESELECTED in states)
-    coverage = _coverage(results, partial)
-    return Triage(
-        verdict=verdict,
-        sentence=sentence(
-            verdict, tests, problems, observations, coverage, flaky_blocks=run.policy.flaky_blocks
-        ),
-        suites=suites,
-        grid=rows,
-        causes=causes,
-        problems=problems,
-        tests=tests,
-        observations=observations,
-        known=judge.excuses.uses(),
-        notes=(
-            *([f"Partial run: {' '.join(run.filters)}"] if partial else []),
-            *run.notes,
-            *_not_run_here(results),
-            *_same_wheels(results),
-            *_reused(results),
-        ),
+    suites = (COMPANIONS_JOB, *run.suites) if has_companions else run.suites
+    judge = Judge(run.policy, Excuses(run.policy.known, today))
+    pairs: list[Pair] = []
+    findings: list[Finding] = []
+    rows = []
+    for result in results.values():
+        squares = []
+        for suite in suites:
+            job = job_of(result, suite)
+            if result.cell.role == "baseline":
+                of_job = _about_baseline(judge, result.cell, job, results)
+                effect = None if all(each.known for each in of_job) else Verdict.INCONCLUSIVE
+                square = square_of(job, effect, is_check=suite in run.checks)
+            elif job.state is State.NOT_RUN_HERE or (job.state is State.DESELECTED and not result.installed):
+                of_job, square = [], square_of(job)
+            else:
+                pairs.append(pair_of(result, results[result.cell.baseline], suite))
+                of_job = judge.findings_of(pairs[-1])
+                square = judged_square(pairs[-1], of_job)
+            findings += of_job
+            squares.append(replace(square, log=_log_of(result, job)))
+        rows.append(_row(result, squares, results))
+    findings += _about_run(run, results, pairs, findings, judge)
+    states = {job.state for result in results.values() for job in result.jobs}
+    is_partial = run.narrowed or (bool(run.filters) and State.DESELECTED in states)
+    lister = Lister(pairs, today, partial(_repro, run, folder))
+    triage = assemble(findings, judge, lister, rows, _extent(results, is_partial))
+    triage = replace(
+        triage,
+        notes=(*notes_of_run(run, results, is_partial), *triage.notes),
         started=run.started,
         profile=run.profile,
-        partial=partial,
-        complete=not partial and State.NOT_RUN_HERE not in states,
+        partial=is_partial,
+        complete=not is_partial and State.NOT_RUN_HERE not in states and not _only_checks(run, results),
         revision=run.revision,
     )
+    return with_leads(triage)
 
 
 def _absent(cell: Cell, run: Run) -> CellResult:
@@ -111,99 +87,93 @@ def _absent(cell: Cell, run: Run) -> CellResult:
     return stand_in(cell, run, State.MISSING, "the cell was planned, and left no result")
 
 
-def _row(judge: Judge, result: CellResult, results: Mapping[str, CellResult], suites: tuple[str, ...]) -> Row:
+def _log_of(result: CellResult, job: JobResult) -> str:
+    if job.seconds or job.tests:
+        return f"cells/{result.cell.id}/logs/{job.suite}.log"
+    if result.updated and job.state not in _NEVER_SET_UP:
+        return f"cells/{result.cell.id}/logs/setup.log"
+    return ""
+
+
+def _row(result: CellResult, squares: Sequence[Square], results: Results) -> Row:
     cell = result.cell
-    squares = []
-    for suite in suites:
-        job = _job(result, suite)
-        if cell.role == "baseline":
-            square = _baseline_square(judge, result, job, results)
-        elif job.state is State.NOT_RUN_HERE or (job.state is State.DESELECTED and not result.installed):
-            square = square_of(job)
-        else:
-            square = judge.take(pair_of(result, results[cell.baseline], suite))
-        ran = job.seconds or job.tests
-        set_up = result.updated and job.state not in _NEVER_SET_UP
-        log = f"cells/{cell.id}/logs/{suite if ran else 'setup'}.log" if ran or set_up else ""
-        squares.append(replace(square, log=log))
     changed = {}
     if cell.baseline and result.installed and (before := results[cell.baseline].installed):
         changed = package_differences(before.packages, result.installed.packages)
     return Row(cell.id, cell.role, tuple(squares), result.installed, changed, result.seconds)
 
 
-def _baseline_square(
-    judge: Judge, result: CellResult, job: JobResult, results: Mapping[str, CellResult]
-) -> Square:
+def _about_baseline(judge: Judge, cell: Cell, job: JobResult, results: Results) -> list[Finding]:
     """Without a whole baseline, tests that the candidate lost would go unseen."""
-    relying = [_job(r, job.suite) for r in results.values() if r.cell.baseline == result.cell.id]
-    needed = any(each.state not in LEFT_OUT for each in relying)
+    relying = [job_of(result, job.suite) for result in results.values() if result.cell.baseline == cell.id]
+    if all(each.state in LEFT_OUT for each in relying):
+        return []
+    itself = Pair(f"{cell.id}/{job.suite}", cell.id, job, job)
+    if job.not_run and not all(_has_passed(each, job) for each in relying if each.state is State.COMPLETED):
+        return [judge.about_job(itself, "it left out tests that the candidate did not pass; run without --quick")]
     # A command that crashed on the baseline still gave its one test's result.
-    whole = job.state is State.COMPLETED or (
-        job.fault and any(job.fault.failure in t.failures for t in job.tests)
-    )
-    if whole or not needed or (job.state is State.DESELECTED and result.installed):
-        return square_of(job)
-    problem = judge.add_problem(result.cell.id, job, Verdict.INCONCLUSIVE)
-    return square_of(job, None if problem.known else problem.effect)
+    gave_result = job.fault and any(job.fault.failure in test.failures for test in job.tests)
+    has_no_such_suite = job.state is State.DESELECTED and results[cell.id].installed
+    if job.state is State.COMPLETED or gave_result or has_no_such_suite:
+        return []
+    return [judge.about_job(itself)]
 
 
-def _problems_of_run(run: Run, results: Mapping[str, CellResult], judge: Judge) -> list[Problem]:
-    problems = []
-    jobs = (pair.candidate for pair in judge.pairs if pair.candidate.suite != COMPANIONS_JOB)
-    explained = any(problem.effect is not Verdict.PASS for problem in judge.problems())
-    if not any(job.tests for job in jobs) and not explained:
-        problems.append(Problem(Verdict.INCONCLUSIVE, "no candidate ran any test"))
-    required = _elsewhere(results) if run.require_all else []
+def _has_passed(candidate: JobResult, baseline: JobResult) -> bool:
+    """Whether the candidate passed all that a quick baseline left out. Results of other runs may not fit."""
+    failing = {test.key for test in candidate.tests if not test.passed}
+    if not candidate.selection.is_whole:
+        return failing.isdisjoint(baseline.not_run)
+    return {test.key for test in candidate.tests if test.passed}.issuperset(baseline.not_run)
+
+
+def _about_run(
+    run: Run, results: Results, pairs: Sequence[Pair], so_far: Sequence[Finding], judge: Judge
+) -> list[Finding]:
+    findings = []
+    suites = [pair for pair in pairs if not pair.is_check and pair.candidate.suite != COMPANIONS_JOB]
+    is_explained = any(each.subject is Subject.JOB and each.effect is not Verdict.PASS for each in so_far)
+    if not any(pair.candidate.tests for pair in suites) and not is_explained and not _only_checks(run, results):
+        findings.append(about_run("no candidate ran any test"))
+    required = not_run_here(results) if run.require_all else {}
     if ids := tuple(cell for cell in required if not judge.excuses.for_job(cell, "not run here", None)):
-        problems.append(Problem(Verdict.INCONCLUSIVE, "not every required cell ran", ids))
-    if len({result.run.revision.commit for result in results.values() if result.installed} - {""}) > 1:
-        problems.append(Problem(Verdict.INCONCLUSIVE, "the results come from different commits"))
-    return problems
+        findings.append(about_run("not every required cell ran", ids))
+    revisions = [result.run.revision for result in results.values() if result.installed]
+    if len({revision.commit for revision in revisions} - {""}) > 1:
+        findings.append(about_run("the results come from different commits"))
+    elif len({revision.uncommitted for revision in revisions}) > 1:
+        findings.append(about_run("the results come from different code: files were edited between the runs"))
+    return findings
 
 
-def _elsewhere(results: Mapping[str, CellResult]) -> list[str]:
-    return [r.cell.id for r in results.values() if any(job.state is State.NOT_RUN_HERE for job in r.jobs)]
+def _only_checks(run: Run, results: Results) -> bool:
+    """Whether checks were asked for, and no suite."""
+    jobs = [job for result in results.values() if result.cell.baseline for job in result.jobs]
+    checked = any(job.suite in run.checks and job.state is State.COMPLETED for job in jobs)
+    others = [job for job in jobs if job.suite not in (*run.checks, COMPANIONS_JOB)]
+    return checked and all(job.state in LEFT_OUT and not job.seconds for job in others)
 
 
-def _coverage(results: Mapping[str, CellResult], partial: bool) -> str:
-    ran = sum(any(job.tests for job in result.jobs) for result in results.values())
-    elsewhere = len(_elsewhere(results))
-    text = f"covers {ran} of {count(len(results), 'cell')}"
-    return (
-        text
-        + (f" ({elsewhere} not run here)" if elsewhere else "")
-        + (", and the run is partial" if partial else "")
-    )
+def _extent(results: Results, is_partial: bool) -> str:
+    def ran(result: CellResult) -> bool:
+        return any(job.tests or job.state is State.COMPLETED for job in result.jobs)
+
+    text = f"covers {sum(map(ran, results.values()))} of {count(len(results), 'cell')}"
+    if elsewhere := not_run_here(results):
+        text += f" ({len(elsewhere)} not run here)"
+    return f"{text}, and the run is partial" if is_partial else text
 
 
-def _not_run_here(results: Mapping[str, CellResult]) -> list[str]:
-    reasons: dict[str, list[str]] = {}
-    for result in results.values():
-        faults = (job.fault for job in result.jobs if job.state is State.NOT_RUN_HERE and job.fault)
-        if fault := next(faults, None):
-            reasons.setdefault(fault.failure.message, []).append(result.cell.id)
-    return [f"Not run here, as {reason}: {', '.join(ids)}" for reason, ids in reasons.items()]
-
-
-def _same_wheels(results: Mapping[str, CellResult]) -> list[str]:
-    wheels = {cell: result.installed.torch_sha256 for cell, result in results.items() if result.installed}
-    same = [cell for cell, wheel in wheels.items() if wheels.get(results[cell].cell.baseline) == wheel]
-    return [f"The same torch wheel as the baseline: {', '.join(same)}"] if same else []
-
-
-def _reused(results: Mapping[str, CellResult]) -> list[str]:
-    notes = []
-    for cell, result in results.items():
-        if jobs := [job for job in result.jobs if job.reused_from]:
-            suites, day = ", ".join(job.suite for job in jobs), min(job.reused_from for job in jobs)[:10]
-            notes.append(f"{cell} reused its results of {day} for {suites}; --fresh runs them again")
-    return notes
-
-
-def _repro(run: Run, finding: Finding, folder: str) -> str:
+def _repro(run: Run, folder: str, finding: Finding) -> str:
     words = ["pinbump", "repro", finding.pair.cell, finding.pair.candidate.suite]
-    words += [finding.test.nodeid] if finding.test.nodeid else []
-    words += ["--matrix", run.matrix_file] if run.matrix_file != "matrix.yaml" else []
-    words += ["--profile", run.profile] if run.profile else []
-    return shlex.join([*words, *(["--from", folder] if folder else [])])
+    if finding.test.nodeid:
+        # A parameter can be of any length, and pytest takes the name without it.
+        nodeid = finding.test.nodeid
+        words.append(nodeid if len(nodeid) <= _LONGEST_ARGUMENT else nodeid.partition("[")[0][:_LONGEST_ARGUMENT])
+    if run.matrix_file != "matrix.yaml":
+        words += ["--matrix", run.matrix_file]
+    if run.profile:
+        words += ["--profile", run.profile]
+    if folder:
+        words += ["--from", folder]
+    return shlex.join(words)

@@ -7,7 +7,7 @@ from pinbump.causes import cause_of
 from pinbump.model.outcomes import Observed, Outcome, TestResult
 from pinbump.model.results import State, own_failure
 from pinbump.model.triage import Difference
-from pinbump.triage.classify import Pair
+from pinbump.triage.pairs import Pair
 from pinbump.util.text import matches
 
 MEASUREMENT_FACTOR = 10
@@ -56,7 +56,7 @@ def _recorded(pair: Pair) -> Iterator[tuple[str, str, TestResult | None]]:
 
 def _deprecations(pair: Pair) -> Iterator[tuple[str, str, None]]:
     """Per job, not per test: a warning at import is charged to whichever test comes first."""
-    if pair.baseline.state is State.COMPLETED:
+    if pair.baseline.state is State.COMPLETED and not pair.baseline.not_run:
         before = {cause_of(own_failure(text), pair.baseline_torch).key for text in pair.baseline.deprecations}
         now = {
             (cause := cause_of(own_failure(text), pair.torch)).key: cause

@@ -21,6 +21,7 @@ class Pair:
     torch: str = ""
     baseline_torch: str = ""
     traits: dict[str, str] = field(default_factory=dict)  # what can set this cell apart from others
+    is_check: bool = False
 
 
 def pair_of(candidate: CellResult, baseline: CellResult, suite: str) -> Pair:
@@ -37,6 +38,8 @@ def pair_of(candidate: CellResult, baseline: CellResult, suite: str) -> Pair:
         listed = {test.key for test in now.tests}
         before = replace(before, tests=tuple(test for test in before.tests if test.key in listed))
     pair = Pair(f"{cell.id}/{suite}", cell.id, now, before, _torch_of(candidate), _torch_of(baseline), traits)
+    if suite in candidate.run.checks:
+        return replace(pair, is_check=True)
     return with_twins(pair)
 
 

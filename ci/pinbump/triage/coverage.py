@@ -1,0 +1,118 @@
+"""Which tests judged the bump. One that fails or is skipped on both sides examined nothing."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pinbump.model.outcomes import Outcome, TestKey, TestResult
+from pinbump.model.settings import COMPANIONS_JOB
+from pinbump.model.triage import Category, Unexamined
+from pinbump.triage.findings import Finding, Subject
+from pinbump.triage.pairs import Pair
+from pinbump.util.text import one_line
+
+LEAST_FOR_ONE_CAUSE = 5
+_NAMED = 20
+# A name with a dot is a module of a package that is there.
+_MISSING_PACKAGE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'")
+_UNITTEST_IMPORT = "unittest.loader._FailedTest"
+
+_FIX_ON_BASELINE = "Make it pass on the baseline; until then it cannot show a regression"
+_MEET_CONDITION = "Give the cells what the skip asks for, or test on a cell that has it"
+_REMEDIES = {
+    Category.LOST: "See the lost tests",
+    Category.UNCLASSIFIED: "See the unclassified failures",
+}
+
+
+@dataclass
+class _Members:
+    count: int = 0
+    cells: set[str] = field(default_factory=set)
+    labels: set[str] = field(default_factory=set)
+
+
+def signs_of_a_broken_harness(pair: Pair, findings: Sequence[Finding]) -> list[str]:
+    """Failures on both sides that are too wide to be ordinary broken tests."""
+    broken = [each for each in findings if each.category is Category.BROKEN_TRUNK and not each.known]
+    packages = sorted({_missing_package(finding) for finding in broken} - {""})
+    if packages:
+        return [
+            f"tests cannot be imported on either side, for want of the package {name}; add it to `install`"
+            for name in packages
+        ]
+    ran = sum(test.outcome is not Outcome.SKIPPED for test in pair.candidate.tests)
+    if len(broken) < max(LEAST_FOR_ONE_CAUSE, ran / 2):
+        return []
+    tests_by_cause = Counter(cause.key for finding in broken for cause in finding.causes)
+    key, tests = tests_by_cause.most_common(1)[0]
+    if tests < LEAST_FOR_ONE_CAUSE or tests <= ran / 2:
+        return []
+    headline = min(cause.headline for finding in broken for cause in finding.causes if cause.key == key)
+    return [f"one cause fails {tests:,} of {ran:,} tests on both sides: {headline}"]
+
+
+def _missing_package(finding: Finding) -> str:
+    """The package for want of which a whole module cannot be imported."""
+    if finding.test.classname and finding.test.classname != _UNITTEST_IMPORT:
+        return ""
+    for cause in finding.causes:
+        if found := _MISSING_PACKAGE.search(cause.key):
+            return found[1]
+    return ""
+
+
+def coverage_of(pairs: Sequence[Pair], findings: Sequence[Finding]) -> tuple[int, tuple[Unexamined, ...]]:
+    """How many tests judged the bump, and the others by reason, the largest group first."""
+    by_job: dict[str, dict[TestKey, Finding]] = {}
+    groups: dict[tuple[str, str], _Members] = {}
+    for finding in findings:
+        if finding.subject is Subject.TEST:
+            by_job.setdefault(finding.pair.job, {})[finding.test.key] = finding
+        elif finding.lost_tests:
+            reason = f"the job's state is: {finding.pair.candidate.state.words}"
+            members = groups.setdefault((reason, "See the problems with whole jobs"), _Members())
+            members.count += finding.lost_tests
+            members.cells.add(finding.pair.cell)
+    judged = 0
+    for pair in pairs:
+        if pair.is_check or pair.candidate.suite == COMPANIONS_JOB:
+            continue
+        found = by_job.get(pair.job, {})
+        judged += _judging(pair, found)
+        for test, reason, remedy in _unexamined(pair, found):
+            members = groups.setdefault((reason, remedy), _Members())
+            members.count += 1
+            members.cells.add(pair.cell)
+            members.labels.add(one_line(test.nodeid or "::".join(filter(None, test.key))))
+    unexamined = []
+    for (reason, remedy), members in sorted(groups.items(), key=lambda item: (-item[1].count, item[0])):
+        cells, named = tuple(sorted(members.cells)), tuple(sorted(members.labels)[:_NAMED])
+        unexamined.append(Unexamined(reason, remedy, members.count, cells, named))
+    return judged, tuple(unexamined)
+
+
+def _judging(pair: Pair, findings: Mapping[TestKey, Finding]) -> int:
+    telling = (Category.NEW, Category.CHANGED, Category.FLAKY, Category.FIXED)
+    listed = sum(finding.category in telling for finding in findings.values())
+    return listed + sum(test.passed and test.key not in findings for test in pair.candidate.tests)
+
+
+def _unexamined(pair: Pair, findings: Mapping[TestKey, Finding]) -> Iterator[tuple[TestResult, str, str]]:
+    for finding in findings.values():
+        if finding.category in _REMEDIES:
+            yield finding.test, finding.category.words, _REMEDIES[finding.category]
+        elif finding.category is Category.BROKEN_TRUNK and (package := _missing_package(finding)):
+            yield finding.test, f"the package {package} is missing on both sides", "Add it to `install`"
+        elif finding.category is Category.BROKEN_TRUNK:
+            yield finding.test, f"fails on both sides: {finding.causes[0].headline}", _FIX_ON_BASELINE
+    skipped = [test for test in pair.candidate.tests if test.outcome is Outcome.SKIPPED]
+    failed_before = {test.key for test in pair.baseline.tests if test.outcome is Outcome.FAILED}
+    for test in skipped:
+        if test.key in findings:
+            continue
+        if test.key in failed_before:
+            yield test, "fails on the baseline, and is skipped on the candidate", _FIX_ON_BASELINE
+        else:
+            yield test, f"skipped: {one_line(test.skip_reason, 200) or 'no reason given'}", _MEET_CONDITION

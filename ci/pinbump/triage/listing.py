@@ -1,0 +1,158 @@
+"""From findings to what a report lists: tests, the causes that they share, and problems."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+
+from pinbump.causes import cause_of, short_trace
+from pinbump.model.results import State
+from pinbump.model.triage import Category, Group, ListedTest, Problem, Verdict
+from pinbump.triage.explanations import explained, is_explained
+from pinbump.triage.findings import Finding, Subject
+from pinbump.triage.known import entry_for
+from pinbump.triage.pairs import Pair
+from pinbump.util.storage import short_hash
+from pinbump.util.text import one_line
+
+_LONGEST_NAME = 2000
+
+
+def problems_of(findings: Sequence[Finding]) -> tuple[Problem, ...]:
+    """Those of the run, then one per headline, the gravest first."""
+    of_run = [Problem(each.effect, each.note, each.cells) for each in findings if each.subject is Subject.RUN]
+    merged: dict[tuple[str, str, Verdict], Problem] = {}
+    for finding in sorted((f for f in findings if f.subject is Subject.JOB), key=lambda f: f.pair.cell):
+        key = (finding.note, finding.known, finding.effect)
+        first = merged.get(key) or _problem(finding)
+        merged[key] = replace(
+            first,
+            cells=tuple(sorted({*first.cells, finding.pair.cell})),
+            suites=tuple(sorted({*first.suites, finding.pair.candidate.suite})),
+            lost_tests=first.lost_tests + finding.lost_tests,
+        )
+    of_jobs = sorted(merged.values(), key=lambda p: (-list(Verdict).index(p.effect), p.cells, p.headline))
+    return (*of_run, *of_jobs)
+
+
+def _problem(finding: Finding) -> Problem:
+    job = finding.pair.candidate
+    trace = "".join(short_trace(failure) for failure in finding.failures if failure.text)
+    problem = Problem(finding.effect, finding.note, state=job.state, trace=trace, known=finding.known)
+    return explained(problem, job, finding.failures)
+
+
+@dataclass(frozen=True)
+class Lister:
+    pairs: Sequence[Pair]
+    today: date
+    repro: Callable[[Finding], str]
+
+    def tests_and_causes(self, found: Sequence[Finding]) -> tuple[tuple[ListedTest, ...], tuple[Group, ...]]:
+        findings = [finding for finding in found if finding.subject is Subject.TEST]
+        findings.sort(key=lambda finding: (finding.pair.job, finding.test.key))
+        tests = []
+        members: dict[tuple[Category, str, str], list[int]] = {}
+        for place, finding in enumerate(findings):
+            cause = short_hash("\n".join(cause.key for cause in finding.causes) or finding.note)
+            section = Category.NEW if finding.category is Category.CHANGED else finding.category
+            members.setdefault((section, finding.known, cause), []).append(place)
+            tests.append(_listed(finding, cause))
+        failing = [each for each in findings if each.effect is Verdict.REGRESSION and not each.pair.is_check]
+        groups = []
+        for (section, _, cause), places in members.items():
+            shared = [findings[place] for place in places]
+            group = self._group(cause, section, tuple(places), shared)
+            groups.append(replace(group, may_explain=_failures_in_packages_of(shared, failing)))
+        order = list(Category)
+        groups.sort(key=lambda group: (order.index(group.section), -len(group.tests), group.headline, group.id))
+        return tuple(tests), tuple(groups)
+
+    def _group(self, cause: str, section: Category, places: tuple[int, ...], findings: list[Finding]) -> Group:
+        pairs = list({finding.pair.job: finding.pair for finding in findings}.values())
+        changed = [finding for finding in findings if finding.category is Category.CHANGED]
+        sample = _sample(changed or findings)
+        before = sample.baseline_failures[:1]
+        headlines = dict.fromkeys(each.headline for each in sample.causes[:3])
+        group = Group(
+            id=cause,
+            section=section,
+            headline=" + ".join(headlines) or one_line(sample.note),
+            cells=tuple(sorted({pair.cell for pair in pairs})),
+            suites=tuple(sorted({pair.candidate.suite for pair in pairs})),
+            tests=places,
+            trace=short_trace(sample.failures[0]) if sample.failures else "",
+            baseline_headline=cause_of(before[0], sample.pair.baseline_torch).headline if before else "",
+            baseline_trace=short_trace(before[0]) if before else "",
+            only_on=_only_on(pairs, self.pairs),
+            repro="" if section in (Category.FIXED, Category.DELETED) else self.repro(sample),
+            known=sample.known,
+            blocks=sample.blocks,
+        )
+        if changed:
+            difference = one_line(sample.evidence[0].difference)
+            entry = "" if sample.known else entry_for(changed, self.today)
+            group = replace(group, difference=difference, known_entry=entry)
+        return explained(group, sample.pair.candidate, sample.failures)
+
+
+def _sample(findings: list[Finding]) -> Finding:
+    """The one that has most to show."""
+    for finding in findings:
+        if is_explained(finding.pair.candidate, finding.failures):
+            return finding
+    return next((finding for finding in findings if finding.baseline_failures), findings[0])
+
+
+def _listed(finding: Finding, cause: str) -> ListedTest:
+    pair, test = finding.pair, finding.test
+    listed = ListedTest(
+        job=pair.job,
+        classname=_cut(test.classname),
+        name=_cut(test.name),
+        category=finding.category,
+        cell=pair.cell,
+        suite=pair.candidate.suite,
+        cause=cause,
+        nodeid=_cut(test.nodeid),
+        note=one_line(finding.note, _LONGEST_NAME),
+        known=finding.known,
+        places=test.places,
+        advisory=test.advisory,
+    )
+    if not finding.evidence or not pair.candidate.reruns:
+        return listed
+    evidence = finding.evidence[0]
+    return replace(
+        listed,
+        failed=(evidence.candidate.failed, evidence.candidate.total),
+        failed_on_baseline=(evidence.baseline.failed, evidence.baseline.total),
+        needs_order=evidence.order_matters,
+    )
+
+
+def _cut(name: str) -> str:
+    """The digest keeps two long names apart."""
+    return name if len(name) <= _LONGEST_NAME else f"{name[:200]}… ({short_hash(name)})"
+
+
+def _failures_in_packages_of(libraries: Sequence[Finding], failing: Sequence[Finding]) -> int:
+    """How many new failures have a frame in a package whose library does not link."""
+    cells = {finding.pair.cell for finding in libraries}
+    marks = {f"{package}{end}" for each in libraries for package in each.test.explains for end in "/\\"}
+    if not marks:
+        return 0
+    texts = (failure.text for each in failing if each.pair.cell in cells for failure in each.failures[:1])
+    return sum(any(mark in text for mark in marks) for text in texts)
+
+
+def _only_on(affected: Sequence[Pair], everything: Sequence[Pair]) -> str:
+    """What the affected cells share, where the same suites ran without it and were spared."""
+    suites, cells = {pair.candidate.suite for pair in affected}, {pair.cell for pair in affected}
+    ran = [p for p in everything if p.candidate.suite in suites and p.candidate.state is State.COMPLETED]
+    spared = [pair.traits for pair in ran if pair.cell not in cells]
+    shared = []
+    for axis, value in affected[0].traits.items():
+        is_common = all(pair.traits[axis] == value for pair in affected)
+        if is_common and any(traits[axis] != value for traits in spared):
+            shared.append(value)
+    return ", ".join(shared)
