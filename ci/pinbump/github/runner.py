@@ -1,4 +1,4 @@
-"""The runner that executes this step: its workflow run, its Pythons, outputs and workflow commands."""
+"""The runner that executes this step: its workflow run, outputs and workflow commands."""
 
 import contextlib
 import json
@@ -6,15 +6,12 @@ import os
 import re
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pinbump.environment.uv import run_uv
-from pinbump.model.cells import Cell
 from pinbump.report.terminal import inert
 from pinbump.util.errors import InputError
-from pinbump.util.platforms import running_python
 
 # What is written to these files changes the later steps of the job.
 _COMMAND_FILES = ("GITHUB_ENV", "GITHUB_PATH", "GITHUB_OUTPUT", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
@@ -78,12 +75,6 @@ def shielded() -> Iterator[None]:
     finally:
         print(f"\n::{resume}::", flush=True)
         os.environ.update(hidden)
-
-
-def install_pythons(cells: Iterable[Cell]) -> None:
-    """A failure is left for the cell to report, as a Python that is not installed."""
-    if versions := sorted({cell.python for cell in cells} - {running_python()}):
-        print(run_uv("python", "install", "--no-bin", "--no-registry", "--", *versions).tail, end="")
 
 
 @dataclass(frozen=True)
