@@ -1,6 +1,5 @@
 """From a failure to its cause."""
 
-from pinbump.causes.measurements import Figure
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -9,6 +8,7 @@ from functools import lru_cache
 from pinbump.causes.boilerplate import without_boilerplate
 from pinbump.causes.errors import errors_of
 from pinbump.causes.excerpts import headline_of
+from pinbump.causes.measurements import Figure
 from pinbump.causes.noise import without_noise
 from pinbump.causes.tracebacks import Raised
 from pinbump.model.outcomes import RUNNER_TYPE, Failure

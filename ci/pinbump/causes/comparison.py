@@ -135,11 +135,15 @@ def _pattern_of(values: list[str]) -> re.Pattern[str]:
     """What the values have in common: `model_` and `.pt2` around a random name, or being numbers."""
     if all(_NUMBER.fullmatch(value) for value in values):
         return _NUMBER
-    start = re.sub(r"[^\W_]+$", "", os.path.commonprefix(values))
-    end = re.sub(r"^[^\W_]+", "", os.path.commonprefix([value[::-1] for value in values])[::-1])
+    start = re.sub(r"[^\W_]+$", "", _common_start(values))
+    end = re.sub(r"^[^\W_]+", "", _common_start([value[::-1] for value in values])[::-1])
     if start or end or any(_NUMBER.fullmatch(value) for value in values):
         return re.compile(f"(?={re.escape(start)}).*{re.escape(end)}")
     return re.compile(r"(?!-?(?:nan|inf)$).*")
+
+
+def _common_start(texts: list[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071 (these are no paths)
 
 
 def _by_series(numbers: Mapping[int, float], series: Mapping[int, Series]) -> dict[Series, list[float]]:

@@ -73,7 +73,8 @@ def _differences(words: Words, other: Words) -> list[tuple[int, int, Words]]:
     elif max(len(words), len(other)) > _MOST_ALIGNED:
         return [(0, len(words), other)]
     else:
-        stretches = [step[1:] for step in SequenceMatcher(None, *shapes, autojunk=False).get_opcodes()]
+        matcher = SequenceMatcher(None, shapes[0], shapes[1], autojunk=False)
+        stretches = [step[1:] for step in matcher.get_opcodes()]
     found: list[tuple[int, int, Words]] = []
     for start, end, their_start, their_end in stretches:
         theirs = other[their_start:their_end]

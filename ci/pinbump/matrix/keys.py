@@ -5,8 +5,6 @@
 3. Run `pinbump schema > docs/matrix.schema.json`, and describe the key in docs/matrix.md.
 """
 
-from pinbump.model.settings import RerunBudget
-from pinbump.matrix import axes, install_steps, suites, values
 from pinbump.matrix import axes, checks, install_steps, suites, values
 from pinbump.matrix.forms import (
     BOOLEAN,
@@ -26,7 +24,7 @@ from pinbump.matrix.forms import (
     one_or_more,
     record,
 )
-from pinbump.model.settings import Container, Indexes, PinPattern, PinSettings
+from pinbump.model.settings import Container, Indexes, PinPattern, PinSettings, RerunBudget
 from pinbump.util.yaml_nodes import Node
 
 COMPANION = Table(
@@ -81,6 +79,7 @@ SUITE = Table(
     Key("timeout", SECONDS, "For one test, or for the whole command"),
     Key("job_timeout", SECONDS, "For the whole suite"),
     Key("workers", suites.WORKERS, "Processes that run its tests"),
+    Key("exclusive", BOOLEAN, "It needs a port, a database or the machine to itself"),
     Key("shards", suites.SHARDS, "GitHub jobs that share its tests"),
     Key("runner", suites.RUNNER, "The labels of its own GitHub runner"),
     Key("env", values.ENV, "Variables for this suite"),

@@ -36,9 +36,14 @@ class Suite:
     workers: int | None = 1  # None: as many as the machine suits
     env: dict[str, str] = field(default_factory=dict)
     ignore: tuple[str, ...] = ()  # globs of what a check passes over
+    exclusive: bool = field(default=False, repr=False)  # no other job runs meanwhile
     # Where GitHub runs it, which changes no result.
     shards: int = field(default=1, repr=False)
     runner: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def is_users(self) -> bool:
+        return self.kind in ("pytest", "command")
 
 
 COMPANIONS_SUITE = Suite(COMPANIONS_JOB, "imports")

@@ -112,7 +112,9 @@ class JobSpec:
             return replace(self, is_rerun=True)
         # Another file's import can be what makes a test fail.
         collects_all = in_context and (self.selection.nodeids is None or self.selection.collects_all)
-        return replace(self, selection=Selection(self.selection.keyword, nodeids, collects_all), is_rerun=True)
+        return replace(
+            self, selection=Selection(self.selection.keyword, nodeids, collects_all), is_rerun=True
+        )
 
     def without_code(self) -> "JobSpec":
         """For those who compare the code file by file, with `Snapshot.first_change`."""

@@ -1,11 +1,11 @@
 """The outcome of triage. triage.json is this, and every other report is drawn from it."""
 
-from pinbump.model.outcomes import Advisory, Place
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
 from pinbump.model.explanation import Explanation
+from pinbump.model.outcomes import Advisory, Place
 from pinbump.model.results import Installed, Revision, State
 from pinbump.model.settings import Known
 from pinbump.util.errors import Exit

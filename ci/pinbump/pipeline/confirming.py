@@ -3,121 +3,109 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pinbump.causes import causes_of
-from pinbump.environment.built import Environment
-from pinbump.environment.failure import SetupFailed
-from pinbump.model.cells import Cell
-from pinbump.model.outcomes import Outcome, TestResult
-from pinbump.model.results import JobResult, State
-from pinbump.pipeline import reuse, stages
+from pinbump.model.outcomes import Outcome
+from pinbump.model.results import JobResult, Rerun, State
+from pinbump.model.triage import Category
+from pinbump.pipeline import rechecks
+from pinbump.pipeline.explaining import explain_job
 from pinbump.pipeline.merge_base import deleted_tests
-from pinbump.pipeline.reruns import confirm
+from pinbump.pipeline.news import News
+from pinbump.pipeline.repeating import Repeater, results_for
+from pinbump.pipeline.reruns import Experiment
 from pinbump.pipeline.stages import RunContext
-from pinbump.triage.classify import Pair
-from pinbump.triage.matrix_run import pair_of
-from pinbump.triage.observations import differences
+from pinbump.triage.classify import classify
+from pinbump.triage.observations import slow_suspects
+from pinbump.triage.pairs import Pair, pair_of
 
 
-class Side:
-    """A cell in which tests can run again. If this run has not built it, the first rerun does."""
-
-    def __init__(self, context: RunContext, cell: Cell, environment: Environment | None) -> None:
-        self.context, self.cell = context, cell
-        self._environment = environment
-        self._tried = environment is not None
-
-    def environment(self) -> Environment | None:
-        if not self._tried:
-            self._tried = True
-            lock = self.context.folder.read_lock(self.cell.id)
-            self._environment = stages.build_cell(self.context, self.cell, lock)
-        return self._environment
-
-    def rerun(self, suite: str, nodeids: Sequence[str] | None) -> JobResult:
-        job, environment = self.context.job(self.cell, suite), self.environment()
-        if not job or not environment:
-            return JobResult(suite, State.SETUP_FAILED)
-        try:
-            return self.context.machine.run(
-                job.rerun_of(None if nodeids is None else tuple(nodeids)), environment
-            )
-        except SetupFailed as failed:
-            return JobResult(suite, State.SETUP_FAILED, fault=failed.fault)
-
-    def run_again(self, suite: str) -> None:
-        """The whole job. Its result takes the place of the first."""
-        job, environment = self.context.job(self.cell, suite), self.environment()
-        if job and environment:
-            job = replace(job, cores=self.context.machine.cores(self.cell))
-            if result := stages.run_job(self.context, job, environment):
-                reuse.keep(self.context.machine, job, environment, result)
+def has_doubts(context: RunContext, cell_id: str, suite: str) -> bool:
+    """Whether confirming this job may run tests."""
+    results = context.ledger.results
+    job = context.ledger.job(cell_id, suite)
+    if not job or not job.unconfirmed or suite in context.scope.run.checks:
+        return False
+    pair = pair_of(results[cell_id], results[results[cell_id].cell.baseline], suite)
+    if context.scope.repeat > 1 or {pair.candidate.state, pair.baseline.state} != {State.COMPLETED}:
+        return True
+    if pair.baseline.reused_from and (
+        context.scope.run.policy.blocking_observations or rechecks.unpassed(pair)
+    ):
+        return True
+    return bool(
+        rechecks.unpassed(pair) - rechecks.skipped_on_both(pair) or classify(pair) or slow_suspects(pair)
+    )
 
 
-def confirm_job(candidate: Side, baseline: Side, suite: str) -> None:
+def confirm_job(repeater: Repeater, suite: str, early: Sequence[Rerun] = ()) -> None:
+    """`early` holds the attempts that were made before the job, of tests that failed in the last run."""
+    candidate, baseline = repeater.candidate, repeater.baseline
     context = candidate.context
     ledger, scope = context.ledger, context.scope
     job = ledger.job(candidate.cell.id, suite)
     if not job or not job.unconfirmed:
         return
-
-    def current_pair() -> Pair:
-        return pair_of(ledger.results[candidate.cell.id], ledger.results[baseline.cell.id], suite)
-
-    if current_pair().baseline.reused_from:
-        _recheck_baseline(current_pair(), baseline, scope.run.policy.blocking_observations)
-    old_code, new_code = scope.spec(baseline.cell).project, scope.spec(candidate.cell).project
-    if old_code != new_code:
-        job = replace(job, deleted=deleted_tests(current_pair().baseline, job, old_code, new_code))
-        ledger.record(candidate.cell.id, job)
-
-    def on_candidate(nodeids: Sequence[str]) -> JobResult:
+    news = News(context)
+    pair = repeater.pair(suite)
+    if not pair.is_check:
         with ledger.timed(candidate.cell.id, "reruns"):
-            return candidate.rerun(suite, nodeids)
+            pair = _with_attempts(repeater, _rechecked(repeater, suite), early)
+            if scope.matrix.reruns:
+                budget = scope.matrix.rerun_budget
+                reruns = Experiment(pair, repeater, scope.matrix.reruns, budget, news.tell).run()
+                pair = replace(pair, candidate=replace(pair.candidate, reruns=reruns))
+    job = replace(pair.candidate, unconfirmed=False)
+    ledger.record(candidate.cell.id, job)
+    pair = replace(pair, candidate=job)
+    if not pair.is_check:
+        new = [each for each in classify(pair) if each.category in (Category.NEW, Category.CHANGED)]
+        explained = explain_job(
+            context, job, [(each.test, each.failures) for each in new], candidate, baseline
+        )
+        if explained is not job:
+            ledger.record(candidate.cell.id, explained)
+    news.conclude(pair)
 
-    def on_baseline(nodeids: Sequence[str]) -> JobResult:
-        with ledger.timed(candidate.cell.id, "reruns"):
-            return baseline.rerun(suite, nodeids)
 
-    has_baseline = ledger.results[baseline.cell.id].installed is not None
-    at_once = suite in scope.matrix.builtin_suites and context.machine.cores(candidate.cell) > 1
-    reruns = confirm(
-        current_pair(),
-        scope.matrix.reruns,
-        on_candidate,
-        on_baseline if has_baseline else None,
-        at_once=at_once,
+def _rechecked(repeater: Repeater, suite: str) -> Pair:
+    """The pair, once each result that was reused, cut short or met side by side has been checked."""
+    candidate, baseline = repeater.candidate, repeater.baseline
+    context = candidate.context
+    rechecks.check_quick_baseline(repeater, suite)
+    rechecks.check_reused_baseline(repeater, suite)
+    rechecks.check_crowded_jobs(repeater, suite)
+    pair = repeater.pair(suite)
+    old_code, new_code = (context.scope.spec(side.cell).project for side in (baseline, candidate))
+    if old_code == new_code:
+        return pair
+    job = replace(pair.candidate, deleted=deleted_tests(pair.baseline, pair.candidate, old_code, new_code))
+    context.ledger.record(candidate.cell.id, job)
+    return replace(pair, candidate=job)
+
+
+def _with_attempts(repeater: Repeater, pair: Pair, early: Sequence[Rerun]) -> Pair:
+    """Add the attempts that --repeat asks for, and the early ones of tests that have failed again."""
+    job = pair.candidate
+    failing = {test.key for test in job.tests if test.outcome is Outcome.FAILED}
+    reruns = [replace(each, tests=tuple(t for t in each.tests if t.key in failing)) for each in early]
+    repeats = []
+    for _ in range(repeater.candidate.context.scope.repeat - 1):
+        again = repeater.candidate.rerun(job.suite, None)
+        repeats.append(Rerun(False, True, results_for(job.tests, pair.torch, again, pair.torch)))
+        job = _with_worse_ending(job, again)
+        if repeater.has_baseline:
+            again = repeater.baseline.rerun(job.suite, None)
+            repeats.append(Rerun(True, True, results_for(job.tests, pair.torch, again, pair.baseline_torch)))
+    # Of the many attempts that passed, only those of a test that also failed say anything.
+    failing |= {test.key for each in repeats for test in each.tests if test.outcome is Outcome.FAILED}
+    reruns += [replace(each, tests=tuple(t for t in each.tests if t.key in failing)) for each in repeats]
+    return replace(
+        pair, candidate=replace(job, reruns=(*job.reruns, *(each for each in reruns if each.tests)))
     )
-    ledger.record(candidate.cell.id, replace(job, reruns=reruns, unconfirmed=False))
 
 
-def _recheck_baseline(pair: Pair, baseline: Side, blocking: Sequence[str]) -> None:
-    """Before a failure is called new or old on the word of a reused result, the baseline runs it again.
-
-    If any such test now ends otherwise, or cannot be run apart, the whole job runs again.
-    """
-    stored, suite = pair.baseline, pair.baseline.suite
-    ledger = baseline.context.ledger
-    passed = {test.key for test in pair.candidate.tests if test.outcome is Outcome.PASSED}
-    doubtful = {test.key: test for test in (*pair.candidate.tests, *stored.tests) if test.key not in passed}
-    whole = (
-        pair.candidate.state is not State.COMPLETED
-        or not all(test.nodeid for test in doubtful.values())
-        or any(difference.blocks for difference in differences([pair], blocking))
-    )
-    if not whole and not doubtful:
-        return
-    # Until the check is through, the job has no result: an interrupt must not leave the stored one.
-    ledger.record(baseline.cell.id, JobResult(suite, State.PENDING))
-    if not whole:
-        live = baseline.rerun(suite, [test.nodeid for test in doubtful.values()])
-        before = {test.key: _ending(test) for test in stored.tests if test.key in doubtful}
-        now = {test.key: _ending(test) for test in live.tests if test.key in doubtful}
-        whole = live.state is not State.COMPLETED or before != now
-    if whole:
-        baseline.run_again(suite)
-    else:
-        ledger.record(baseline.cell.id, stored)
-
-
-def _ending(test: TestResult) -> tuple[object, ...]:
-    return (test.outcome, len(test.failures), *(cause.key for cause in causes_of(test.failures)))
+def _with_worse_ending(job: JobResult, again: JobResult) -> JobResult:
+    """A job that crashes only now and then has still crashed. A test's own fault counts as its."""
+    is_a_tests = again.fault and any(again.fault.failure in test.failures for test in again.tests)
+    if job.state is State.COMPLETED and again.state is not State.COMPLETED and not is_a_tests:
+        return replace(job, state=again.state, fault=again.fault)
+    return job

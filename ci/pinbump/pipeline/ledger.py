@@ -53,8 +53,9 @@ class Ledger:
         self.record(cell_id, job)
         if job.state is not State.DESELECTED and job.suite not in self.run.checks:
             self._folder.write_junit(cell_id, job)
+        square = square_of(job, is_check=job.suite in self.run.checks)
         cost = "reused" if job.reused_from else f"{job.seconds:.0f} s"
-        self._progress.say(f"{cell_id}: {job.suite}: {square_words(square_of(job))} ({cost})")
+        self._progress.say(f"{cell_id}: {job.suite}: {square_words(square)} ({cost})")
 
     def end(self, cell_id: str, state: State, fault: Fault) -> None:
         """Give every job of the cell that has not run this state."""

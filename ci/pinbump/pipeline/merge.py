@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pinbump.model.results import LEFT_OUT, RESULT_FILE, RUN_FILE, CellResult, JobResult, Revision, Run, State
+from pinbump.model.results import LEFT_OUT, RESULT_FILE, RUN_FILE, CellResult, Run, State
 from pinbump.pipeline.folder import RunFolder
+from pinbump.pipeline.joining import join_results
 from pinbump.triage.matrix_run import stand_in
 from pinbump.util import storage
 from pinbump.util.errors import InputError
@@ -70,9 +71,7 @@ def merge(folders: Sequence[Path]) -> Merged:
                 attempt[0].updated,
             )
         )
-    results = {
-        cell_id: _merge_attempts([result for result, _ in found]) for cell_id, found in attempts.items()
-    }
+    results = {cell_id: join_results([result for result, _ in found]) for cell_id, found in attempts.items()}
     notes = []
     for file, why in unreadable.items():
         # Nobody can tell whether the damaged file was the newest attempt, so it is not passed over.
@@ -110,6 +109,7 @@ def _merge_runs(runs: list[Run]) -> Run:
         deselected_cells=tuple(cell_id for cell_id in cells if cell_id not in selected),
         filters=tuple(dict.fromkeys(each for run in runs for each in run.filters)),
         narrowed=any(run.narrowed for run in runs),
+        quick=any(run.quick for run in runs),
         require_all=any(run.require_all for run in runs),
         notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
     )
@@ -117,17 +117,3 @@ def _merge_runs(runs: list[Run]) -> Run:
 
 def _was_tried(result: CellResult) -> bool:
     return any(job.state not in LEFT_OUT for job in result.jobs)
-
-
-def _merge_attempts(attempts: list[CellResult]) -> CellResult:
-    """The newest attempt counts. An older one on the same wheel fills in the suites it left out."""
-    newest = attempts[-1]
-
-    def wheel(result: CellResult) -> tuple[str, Revision]:
-        return (result.installed.torch_sha256 if result.installed else "", result.run.revision)
-
-    def fill(job: JobResult) -> JobResult:
-        older = (result.job(job.suite) for result in reversed(attempts) if wheel(result) == wheel(newest))
-        return next((each for each in older if each and each.state not in LEFT_OUT), job)
-
-    return replace(newest, jobs=tuple(map(fill, newest.jobs)))

@@ -11,7 +11,7 @@ from pinbump.model.results import JobResult, Rerun, State
 from pinbump.pipeline import stages
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.attempts import broken_modules, enclosing
-from pinbump.triage.pairs import Pair, named_like
+from pinbump.triage.pairs import Pair, named_like, pair_of
 from pinbump.util import process
 
 
@@ -52,8 +52,15 @@ class Side:
 class Repeater:
     candidate: Side
     baseline: Side
-    has_baseline: bool = True  # it has an environment, or can be given one
     at_once: bool = False  # the two sides cannot get in each other's way
+
+    @property
+    def has_baseline(self) -> bool:
+        return self.baseline.context.ledger.results[self.baseline.cell.id].installed is not None
+
+    def pair(self, suite: str) -> Pair:
+        results = self.candidate.context.ledger.results
+        return pair_of(results[self.candidate.cell.id], results[self.baseline.cell.id], suite)
 
     def repeat(self, pair: Pair, keys: Collection[TestKey], *, in_context: bool) -> list[Rerun]:
         def on_candidate() -> list[Rerun]:
@@ -96,7 +103,7 @@ class Repeater:
 def results_for(
     wanted: Sequence[TestResult], wanted_torch: str, rerun: JobResult, torch: str
 ) -> tuple[TestResult, ...]:
-    """What the rerun gave for each of these tests, under their names. A module that fails, fails its tests."""
+    """What the rerun gave for each of these tests, under their names. A broken module fails its tests."""
     found = {test.key: test for test in named_like(wanted, wanted_torch, rerun.tests, torch)}
     modules = broken_modules(rerun.tests)
     results = []

@@ -1,4 +1,4 @@
-"""Deciding by experiment: a job's failures run again on both sides, in fresh processes, until the counts tell."""
+"""Deciding by experiment: a job's failures run again on both sides, until the counts tell."""
 
 import time
 from collections import Counter
@@ -41,7 +41,9 @@ class Experiment:
         chosen = {cause: self._first_of(findings) for cause, findings in causes.items()}
         rerun_already = {test.key for rerun in self.pair.candidate.reruns for test in rerun.tests}
         suspects = [key for keys in chosen.values() for key in keys][:MOST_RERUNS]
-        self._repeat([key for key in (*suspects, *self._timed()) if key not in rerun_already], in_context=False)
+        self._repeat(
+            [key for key in (*suspects, *self._timed()) if key not in rerun_already], in_context=False
+        )
         deadline = time.monotonic() + self.budget.time
         while chosen:
             now = self._findings_of({key for keys in chosen.values() for key in keys})
@@ -128,7 +130,10 @@ class Experiment:
     def _repeat(self, keys: Sequence[TestKey], *, in_context: bool) -> None:
         if keys:
             self._rounds.update(keys)
-            reruns = (*self.pair.candidate.reruns, *self.repeater.repeat(self.pair, keys, in_context=in_context))
+            reruns = (
+                *self.pair.candidate.reruns,
+                *self.repeater.repeat(self.pair, keys, in_context=in_context),
+            )
             self.pair = replace(self.pair, candidate=replace(self.pair.candidate, reruns=reruns))
 
     def _findings_of(self, keys: Collection[TestKey]) -> dict[TestKey, Finding]:
@@ -143,7 +148,9 @@ class Experiment:
 
 def _is_steady(finding: Finding) -> bool:
     """Each of its failures is in every attempt of the candidate's, and in all or none of the baseline's."""
-    return all(looks_steady(each) or (each.candidate.always and each.baseline.always) for each in finding.evidence)
+    return all(
+        looks_steady(each) or (each.candidate.always and each.baseline.always) for each in finding.evidence
+    )
 
 
 def _always_fails(found: Sequence[Evidence]) -> bool:

@@ -1,8 +1,10 @@
 """A run from its scope to its report. `_run` is the pipeline; the command line and nox both come here."""
 
+from typing import Any
+from pinbump.util.tasks import Task
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pinbump.environment.caches import drop_old_nightlies
@@ -11,10 +13,11 @@ from pinbump.jobs.runners import NO_COMPILER, lacks_compiler
 from pinbump.model.cells import Cell
 from pinbump.model.results import CellResult, Fault, Run, State
 from pinbump.model.triage import Triage
-from pinbump.pipeline import schedule, stages
-from pinbump.pipeline.earlier_runs import find_earlier
+from pinbump.pipeline import stages
+from pinbump.pipeline.earlier_runs import LastRun, find_earlier
 from pinbump.pipeline.folder import REPORTS, RunFolder
 from pinbump.pipeline.local_machine import today
+from pinbump.pipeline.news import FailedFast
 from pinbump.pipeline.resume import (
     Checkpoint,
     check_unchanged,
@@ -22,7 +25,8 @@ from pinbump.pipeline.resume import (
     resolve_resumably,
     write_checkpoint,
 )
-from pinbump.pipeline.scope import Request, shown_path
+from pinbump.pipeline.schedule import Schedule
+from pinbump.pipeline.scope import BaselineRuns, Request, shown_path
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.history import Earlier, with_history
 from pinbump.triage.matrix_run import stand_in, triage_run
@@ -30,6 +34,7 @@ from pinbump.util import storage
 from pinbump.util.tasks import run_tasks
 from pinbump.wheels.resolve import Plan
 
+_FAILED_FAST = "--fail-fast ended the run at its first regression"
 _SPACE_IN_CACHE = "AOTInductor cannot compile under a path with a space. Set PINBUMP_CACHE_DIR to one without"
 
 
@@ -42,30 +47,34 @@ class FinishedRun:
 
 def _run(context: RunContext, checkpoint: Checkpoint | None, earlier: Sequence[Earlier]) -> FinishedRun:
     """resolve → lock → build → run → confirm → triage → report"""
+    context = replace(context, last_run=LastRun(earlier))
     scope, interrupted = context.scope, False
     try:
         with running(context, scope.cells):
             plan = resolve_resumably(context, checkpoint)
-            for cells in scope.by_target():
-                run_target(context, cells, plan)
+            # Cells that share the checkout take turns. Others go side by side.
+            for cells in scope.by_target() if scope.matrix.checkout == "shared" else [scope.cells]:
+                run_cells(context, cells, plan)
             drop_old_nightlies(scope.matrix)
+    except FailedFast:
+        context.ledger.add_notes(_FAILED_FAST)
     except KeyboardInterrupt:
         interrupted = True
     triage = write_report(context.ledger.run, context.ledger.results, context.folder, earlier)
     return FinishedRun(triage, context.folder, interrupted)
 
 
-def run_target(context: RunContext, cells: Sequence[Cell], plan: Plan) -> None:
-    """Take cells of one accelerator, Python and OS through the stages, which overlap where they can."""
-    locks = schedule.lock(context, cells, plan)
-    environments = schedule.build(context, cells, locks)
-    jobs = schedule.run(context, cells, environments)
-    reruns = schedule.confirm(context, cells, environments, jobs)
+def run_cells(context: RunContext, cells: Sequence[Cell], plan: Plan) -> None:
+    """Take the cells through the stages, which overlap where they can."""
+    schedule = Schedule(context, cells)
+    locks = schedule.lock(plan)
+    environments = schedule.build(locks)
+    early = schedule.try_first(environments)
+    jobs = schedule.run(environments, early)
+    reruns = schedule.confirm(environments, early, jobs)
     with claimed(context, cells):
-        run_tasks(
-            [*locks.values(), *environments.values(), *reruns, *jobs.values()],
-            context.machine.cores(cells[0]),
-        )
+        tasks: list[Task[Any]] = [*locks.values(), *environments.values(), *early.values(), *reruns, *jobs.values()]
+        run_tasks(tasks, schedule.rooms.cores)
 
 
 def write_report(
@@ -121,8 +130,23 @@ def run_cell(context: RunContext, cell: Cell) -> CellResult:
             if context.ledger.pending(cell.id) and not folder.read_lock(baseline.id):
                 with claimed(context, [baseline]):
                     stages.lock_cell(context, baseline, plan, None)
-        run_target(context, [cell], plan)
+        run_cells(context, [cell], plan)
     return context.ledger.results[cell.id]
+
+
+def run_with_baseline(context: RunContext, candidate: Cell) -> CellResult:
+    """Run a candidate, and of its baseline only what it takes to confirm the candidate's failures.
+
+    The rest of the baseline runs on another machine, unless the run is quick. Both cells leave a result.
+    """
+    scope = context.scope
+    if not scope.run.quick:
+        context = replace(context, scope=replace(scope, baseline_runs=BaselineRuns.ONLY_FOR_FAILURES))
+    cells = [scope.matrix.cell(candidate.baseline), candidate]
+    context.folder.clear([cell.id for cell in cells])
+    with running(context, cells):
+        run_cells(context, cells, stages.resolve_wheels(context, cells))
+    return context.ledger.results[candidate.id]
 
 
 @contextlib.contextmanager
@@ -139,6 +163,9 @@ def running(context: RunContext, cells: Sequence[Cell]) -> Iterator[None]:
             for cell in cells:
                 stages.check_cell(context, cell)
             yield
+    except FailedFast:
+        why = _FAILED_FAST
+        raise
     except Exception as error:
         state, why = State.CRASHED, context.machine.redact(f"pinbump failed: {error!r}")
     finally:

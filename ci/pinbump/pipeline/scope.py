@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from pathlib import Path
 
 from pinbump.environment.lock import Lock
@@ -35,6 +36,15 @@ class Request:
     base: str = ""
     only_pin: bool = False
     fresh: bool = False
+    quick: bool = False
+    repeat: int = 0
+    fail_fast: bool = False
+
+
+class BaselineRuns(Enum):
+    EVERYTHING = "everything"
+    WHAT_IS_NEEDED = "what is needed"  # --quick
+    ONLY_FOR_FAILURES = "only for failures"  # its whole job runs on another machine
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,9 @@ class Scope:
     fresh: bool = False
     # With --from, each cell's lock, and nothing is resolved.
     locks: dict[str, Lock | None] = field(default_factory=dict)
+    baseline_runs: BaselineRuns = BaselineRuns.EVERYTHING
+    repeat: int = 1
+    fail_fast: bool = False
     staged: Path | None = None  # the project's folder in a copy that has a bump's edits, for the candidates
 
     @property
@@ -85,6 +98,13 @@ class Scope:
             if suite.name == name and name in self.selections:
                 return JobSpec(self.spec(cell), suite, self.selections[name], builtin=builtin)
         return None
+
+    def builtin_jobs_at_once(self, cell: Cell) -> int:
+        suites = [name for name in self.matrix.builtin_suites if name in self.selections]
+        cells = [each for each in self.cells if each.target == cell.target]
+        if self.baseline_runs is not BaselineRuns.EVERYTHING:
+            cells = [each for each in cells if each.role == "candidate"]
+        return max(1, len(suites) * len(cells))
 
     def by_target(self) -> list[list[Cell]]:
         """Each baseline, followed by its candidates."""
@@ -148,7 +168,25 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
     selections = dict.fromkeys(request.suites or unnamed, Selection(request.keyword))
     if not request.suites:
         selections = {COMPANIONS_JOB: Selection(), **selections}
-    return Scope(matrix, run, selections, base, request.fresh or bool(request.from_run))
+    fresh = request.fresh or bool(request.from_run) or request.repeat > 1
+    scope = Scope(matrix, run, selections, base, fresh, fail_fast=request.fail_fast)
+    return _with_depth(scope, request)
+
+
+def _with_depth(scope: Scope, request: Request) -> Scope:
+    """--quick runs less than everything once, and --repeat more."""
+    run = scope.run
+    if request.quick and request.repeat > 1:
+        raise InputError("--quick leaves out tests that --repeat would run again. Give one of the two.")
+    if request.repeat > 1:
+        note = f"Each test ran at least {request.repeat} times on both sides"
+        return replace(scope, repeat=request.repeat, run=replace(run, notes=(*run.notes, note)))
+    if request.quick and run.policy.blocking_observations:
+        note = "--quick was given, but the baseline ran whole, since the matrix blocks on observations"
+        return replace(scope, run=replace(run, quick=True, notes=(*run.notes, note)))
+    if request.quick:
+        return replace(scope, baseline_runs=BaselineRuns.WHAT_IS_NEEDED, run=replace(run, quick=True))
+    return scope
 
 
 def select_cells(matrix: Matrix, patterns: Sequence[str]) -> set[str]:

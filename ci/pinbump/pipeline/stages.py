@@ -19,12 +19,14 @@ from pinbump.model.cells import Cell
 from pinbump.model.results import CellResult, Fault, JobResult, State
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.specs import JobSpec, Snapshot
+from pinbump.pipeline.earlier_runs import LastRun
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.ledger import Ledger
 from pinbump.pipeline.local_machine import LocalMachine, known_folders
 from pinbump.pipeline.machine import Machine
 from pinbump.pipeline.scope import Scope
 from pinbump.report.progress import Progress
+from pinbump.util.tasks import Crowd
 from pinbump.wheels.resolve import Plan, Resolved
 
 _PASSED_OVER_NOTES = 10
@@ -39,7 +41,10 @@ class RunContext:
     machine: Machine
     progress: Progress
     ledger: Ledger
+    last_run: LastRun = field(default_factory=LastRun)
+    crowd: Crowd = field(default_factory=Crowd)
     _code: dict[Path, Snapshot] = field(default_factory=dict)
+    _cores: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def open(cls, scope: Scope, out: Path | None) -> "RunContext":
@@ -57,7 +62,17 @@ class RunContext:
 
     def job(self, cell: Cell, suite: str) -> JobSpec | None:
         job = self.scope.job(cell, suite)
-        return replace(job, code=self.code(cell)) if job else None
+        if not job:
+            return None
+        cores = self.cores(cell)
+        if job.suite.kind == "builtin":
+            # These run side by side. That beats xdist, where every worker pays for the imports.
+            cores = max(1, cores // self.scope.builtin_jobs_at_once(cell))
+        return replace(job, code=self.code(cell), cores=cores)
+
+    def cores(self, cell: Cell) -> int:
+        """As when first asked for, so that every attempt has the same. The free memory goes up and down."""
+        return self._cores.setdefault(cell.accelerator, self.machine.cores(cell))
 
     @contextlib.contextmanager
     def guarded(self, cell: Cell) -> Iterator[None]:
@@ -155,12 +170,15 @@ def run_job(context: RunContext, job: JobSpec, environment: Environment) -> JobR
     cell = job.cell.cell
     with context.guarded(cell):
         try:
-            with context.ledger.timed(cell.id, job.suite.name):
+            with context.ledger.timed(cell.id, job.suite.name), context.crowd.joined(job.suite.kind) as met:
                 result = context.machine.run(job, environment)
         except Interrupted as interrupted:
             context.ledger.record(cell.id, replace(interrupted.job, selection=job.selection))
             raise
-        result = replace(result, selection=job.selection, unconfirmed=cell.role == "candidate")
+        crowded = job.suite.is_users and not met.isdisjoint(("pytest", "command", "builtin"))
+        result = replace(
+            result, selection=job.selection, unconfirmed=cell.role == "candidate", crowded=crowded
+        )
         context.ledger.finish(cell.id, result)
         return result
     return None

@@ -50,7 +50,9 @@ def classify(pair: Pair) -> list[Finding]:
         elif old.passed:
             findings.append(_absent(pair, old))
     for key, test in now.items():
-        if key not in accounted_for and (finding := _compare(pair, before.get(key), test, reruns.get(key, ()))):
+        if key not in accounted_for and (
+            finding := _compare(pair, before.get(key), test, reruns.get(key, ()))
+        ):
             findings.append(finding)
     return findings
 
@@ -75,7 +77,9 @@ def _absent(pair: Pair, old: TestResult) -> Finding:
     return _finding(pair, old, Category.LOST, f"no result, as the job's state is: {job.state.words}")
 
 
-def _compare(pair: Pair, old: TestResult | None, test: TestResult, reruns: Sequence[Attempt]) -> Finding | None:
+def _compare(
+    pair: Pair, old: TestResult | None, test: TestResult, reruns: Sequence[Attempt]
+) -> Finding | None:
     was = old.outcome if old else None
     fails = test.outcome is Outcome.FAILED
     if reruns and not fails:
@@ -115,7 +119,9 @@ def _lost_subtests(pair: Pair, old: TestResult | None, test: TestResult) -> Find
 def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Sequence[Attempt]) -> Finding:
     """A test that failed on the candidate, in any attempt. Its gravest failure decides."""
     attempts = [*attempt_of(test, _FIRST_ON_CANDIDATE), *attempt_of(old, _FIRST_ON_BASELINE), *reruns]
-    judged = [(category_of(each, crowded=pair.candidate.crowded), each) for each in evidence_of(pair, attempts)]
+    judged = [
+        (category_of(each, crowded=pair.candidate.crowded), each) for each in evidence_of(pair, attempts)
+    ]
     judged.sort(key=lambda each: _GRAVEST_FIRST.index(each[0]))
     category, evidence = judged[0]
     failures = tuple(failure for kind, each in judged if kind is category for failure in each.failures)

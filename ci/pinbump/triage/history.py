@@ -1,6 +1,5 @@
 """What earlier runs add to a triage. History informs: it changes no category and no verdict."""
 
-from pinbump.model.settings import CHECKS, COMPANIONS_JOB
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +7,7 @@ from packaging.version import InvalidVersion, Version
 
 from pinbump.model.outcomes import TestKey
 from pinbump.model.results import CellResult, State
+from pinbump.model.settings import CHECKS, COMPANIONS_JOB
 from pinbump.model.triage import Category, Group, PastRun, Since, Triage
 
 KEPT_RUNS = 60
@@ -62,7 +62,10 @@ def _known_with_another_cause(triage: Triage, previous: Triage) -> list[str]:
     notes = []
     for group in triage.causes:
         for test in (triage.tests[place] for place in group.tests if group.known):
-            if test.category is Category.NEW and before.get((test.suite, test.label), test.cause) != test.cause:
+            if (
+                test.category is Category.NEW
+                and before.get((test.suite, test.label), test.cause) != test.cause
+            ):
                 changed = f"its cause has changed since the previous run: {group.headline}"
                 notes.append(f"{test.label} is known ({test.known}), but {changed}")
     return list(dict.fromkeys(notes))

@@ -44,7 +44,7 @@ class Judge:
     ran_the_jobs: bool = True  # False for other people's results, whose harness pinbump knows nothing of
 
     def findings_of(self, pair: Pair) -> list[Finding]:
-        tests = [self._under_policy(finding) for finding in classify(pair)]
+        tests = [self.under_policy(finding) for finding in classify(pair)]
         findings = [*tests, *self._about_job(pair, tests)]
         if self.ran_the_jobs and pair.candidate.state in _NEVER_RAN:
             findings = _with_lost_counted(findings)
@@ -62,10 +62,12 @@ class Judge:
         headline = headline or ": ".join(filter(None, (job.state.words, said)))
         known = known or self.excuses.for_job(pair.cell, headline, failure)
         failures = (failure,) if failure else ()
-        return Finding(Subject.JOB, Category.UNCLASSIFIED, pair, failures=failures, note=headline, known=known)
+        return Finding(
+            Subject.JOB, Category.UNCLASSIFIED, pair, failures=failures, note=headline, known=known
+        )
 
-    def _under_policy(self, finding: Finding) -> Finding:
-        if finding.category in (Category.FIXED, Category.DELETED):
+    def under_policy(self, finding: Finding) -> Finding:
+        if finding.subject is not Subject.TEST or finding.category in (Category.FIXED, Category.DELETED):
             return finding
         if finding.category is Category.ADVISORY and finding.test.advisory in self.policy.blocking_advisories:
             finding = replace(finding, category=Category.NEW)

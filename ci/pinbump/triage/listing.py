@@ -17,6 +17,10 @@ from pinbump.util.text import one_line
 _LONGEST_NAME = 2000
 
 
+def cause_id(finding: Finding) -> str:
+    return short_hash("\n".join(cause.key for cause in finding.causes) or finding.note)
+
+
 def problems_of(findings: Sequence[Finding]) -> tuple[Problem, ...]:
     """Those of the run, then one per headline, the gravest first."""
     of_run = [Problem(each.effect, each.note, each.cells) for each in findings if each.subject is Subject.RUN]
@@ -53,21 +57,25 @@ class Lister:
         tests = []
         members: dict[tuple[Category, str, str], list[int]] = {}
         for place, finding in enumerate(findings):
-            cause = short_hash("\n".join(cause.key for cause in finding.causes) or finding.note)
+            cause = cause_id(finding)
             section = Category.NEW if finding.category is Category.CHANGED else finding.category
             members.setdefault((section, finding.known, cause), []).append(place)
             tests.append(_listed(finding, cause))
         failing = [each for each in findings if each.effect is Verdict.REGRESSION and not each.pair.is_check]
         groups = []
-        for (section, _, cause), places in members.items():
+        for (kind, _, cause), places in members.items():
             shared = [findings[place] for place in places]
-            group = self._group(cause, section, tuple(places), shared)
+            group = self._group(cause, kind, tuple(places), shared)
             groups.append(replace(group, may_explain=_failures_in_packages_of(shared, failing)))
         order = list(Category)
-        groups.sort(key=lambda group: (order.index(group.section), -len(group.tests), group.headline, group.id))
+        groups.sort(
+            key=lambda group: (order.index(group.section), -len(group.tests), group.headline, group.id)
+        )
         return tuple(tests), tuple(groups)
 
-    def _group(self, cause: str, section: Category, places: tuple[int, ...], findings: list[Finding]) -> Group:
+    def _group(
+        self, cause: str, section: Category, places: tuple[int, ...], findings: list[Finding]
+    ) -> Group:
         pairs = list({finding.pair.job: finding.pair for finding in findings}.values())
         changed = [finding for finding in findings if finding.category is Category.CHANGED]
         sample = _sample(changed or findings)

@@ -15,7 +15,7 @@ from pinbump.triage.findings import Finding, Subject, about_run
 from pinbump.triage.judge import Judge, judged_square, square_of
 from pinbump.triage.known import Excuses
 from pinbump.triage.listing import Lister
-from pinbump.triage.notes import notes_of_run, not_run_here
+from pinbump.triage.notes import not_run_here, notes_of_run
 from pinbump.triage.pairs import Pair, job_of, pair_of
 from pinbump.triage.verdict import assemble
 from pinbump.util.text import count
@@ -110,7 +110,9 @@ def _about_baseline(judge: Judge, cell: Cell, job: JobResult, results: Results) 
         return []
     itself = Pair(f"{cell.id}/{job.suite}", cell.id, job, job)
     if job.not_run and not all(_has_passed(each, job) for each in relying if each.state is State.COMPLETED):
-        return [judge.about_job(itself, "it left out tests that the candidate did not pass; run without --quick")]
+        return [
+            judge.about_job(itself, "it left out tests that the candidate did not pass; run without --quick")
+        ]
     # A command that crashed on the baseline still gave its one test's result.
     gave_result = job.fault and any(job.fault.failure in test.failures for test in job.tests)
     has_no_such_suite = job.state is State.DESELECTED and results[cell.id].installed
@@ -133,7 +135,11 @@ def _about_run(
     findings = []
     suites = [pair for pair in pairs if not pair.is_check and pair.candidate.suite != COMPANIONS_JOB]
     is_explained = any(each.subject is Subject.JOB and each.effect is not Verdict.PASS for each in so_far)
-    if not any(pair.candidate.tests for pair in suites) and not is_explained and not _only_checks(run, results):
+    if (
+        not any(pair.candidate.tests for pair in suites)
+        and not is_explained
+        and not _only_checks(run, results)
+    ):
         findings.append(about_run("no candidate ran any test"))
     required = not_run_here(results) if run.require_all else {}
     if ids := tuple(cell for cell in required if not judge.excuses.for_job(cell, "not run here", None)):
@@ -169,7 +175,9 @@ def _repro(run: Run, folder: str, finding: Finding) -> str:
     if finding.test.nodeid:
         # A parameter can be of any length, and pytest takes the name without it.
         nodeid = finding.test.nodeid
-        words.append(nodeid if len(nodeid) <= _LONGEST_ARGUMENT else nodeid.partition("[")[0][:_LONGEST_ARGUMENT])
+        words.append(
+            nodeid if len(nodeid) <= _LONGEST_ARGUMENT else nodeid.partition("[")[0][:_LONGEST_ARGUMENT]
+        )
     if run.matrix_file != "matrix.yaml":
         words += ["--matrix", run.matrix_file]
     if run.profile:

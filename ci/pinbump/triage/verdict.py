@@ -36,7 +36,9 @@ def assemble(
     )
     # It holds counts and pinbump's own words only, so it is safe in any format.
     parts = ", ".join(_counts(triage, flaky_blocks=judge.policy.flaky_blocks))
-    return replace(triage, sentence=f"{triage.verdict.value.capitalize()}: {parts}; {extent}. {_reach(triage)}")
+    return replace(
+        triage, sentence=f"{triage.verdict.value.capitalize()}: {parts}; {extent}. {_reach(triage)}"
+    )
 
 
 def _counts(triage: Triage, *, flaky_blocks: bool) -> list[str]:

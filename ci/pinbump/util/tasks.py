@@ -1,6 +1,8 @@
 """Running steps that depend on each other, as many at once as the machine has room for."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -61,3 +63,26 @@ def run_tasks(tasks: Iterable[Task[Any]], cores: int) -> None:
                 waiting.remove(task)
                 task.future = pool.submit(task.work)
                 running[task.future] = room
+
+
+class Crowd:
+    """Tells each of several threads what else ran while it did."""
+
+    def __init__(self) -> None:
+        self._present: dict[object, tuple[str, set[str]]] = {}
+        self._changing = threading.Lock()
+
+    @contextlib.contextmanager
+    def joined(self, kind: str) -> Iterator[set[str]]:
+        """Gives the kinds of the others, as a set that grows until the block ends."""
+        token = object()
+        with self._changing:
+            met = {other for other, _ in self._present.values()}
+            for _, theirs in self._present.values():
+                theirs.add(kind)
+            self._present[token] = (kind, met)
+        try:
+            yield met
+        finally:
+            with self._changing:
+                del self._present[token]

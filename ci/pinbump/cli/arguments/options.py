@@ -41,6 +41,12 @@ def test_options(command: argparse.ArgumentParser) -> None:
     )
 
 
+def quick_option(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--quick", action="store_true", help="run on the baseline only what the candidate did not pass"
+    )
+
+
 def from_option(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--from", dest="from_run", type=Path, metavar="RUN", help="use the environments of this run"

@@ -22,6 +22,11 @@ def add_commands(add: options.AddCommand) -> None:
     )
     run = add("run", "run the cells and report", *running, options.cell_options, options.verdict_options)
     run.add_argument("--fresh", action="store_true", help="run the baseline even if nothing has changed")
+    options.quick_option(run)
+    run.add_argument(
+        "--repeat", type=_times, default=0, metavar="N", help="run each test N times on both sides"
+    )
+    run.add_argument("--fail-fast", action="store_true", help="stop at the first confirmed regression")
     run.add_argument(
         "--resume", nargs="?", const="", metavar="RUN", help="finish a run; default: --out, or the latest"
     )
@@ -66,6 +71,12 @@ def add_commands(add: options.AddCommand) -> None:
         "--max-size", type=_size, metavar="SIZE", help="remove the oldest down to this, as in 20G"
     )
     clean.add_argument("--all", action="store_true", help="remove all that is not in use")
+
+
+def _times(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,3}", text):
+        raise argparse.ArgumentTypeError(f"`{text}` is not a whole number from 1 to 9999")
+    return int(text)
 
 
 def _days(text: str) -> float:

@@ -8,8 +8,8 @@ from pathlib import Path
 from pinbump.cli.commands.common import request_of
 from pinbump.model.results import State
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.pipeline.confirming import Side
 from pinbump.pipeline.folder import LATEST, REPORTS
+from pinbump.pipeline.repeating import Side
 from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.stages import RunContext, build_cell, lock_cell, planned_result
 from pinbump.report.terminal import inert

@@ -1,0 +1,72 @@
+"""What each step takes up of the machine, and which job goes first."""
+
+from collections.abc import Hashable, Sequence
+
+from pinbump.environment.checkout import local_projects
+from pinbump.model.cells import Cell
+from pinbump.model.settings import COMPANIONS_JOB
+from pinbump.pipeline.stages import RunContext
+from pinbump.util.tasks import Room
+
+_LONGEST_FIRST = ("aoti", "tosa", "export")
+_DEVICE = "device"  # cu126 and cu130 are one card
+
+
+class Rooms:
+    def __init__(self, context: RunContext, cells: Sequence[Cell]) -> None:
+        self._context, self._cells = context, cells
+        self._matrix = context.scope.matrix
+        self.cores = max(context.cores(cell) for cell in cells)
+        self.share_checkout = self._matrix.checkout == "shared"
+
+    def whole_machine(self) -> Room:
+        return Room(self.cores)
+
+    def to_set_up(self, cell: Cell) -> Room:
+        """In a shared checkout a local project is rebuilt in place, which must not happen under a test."""
+        spec = self._context.scope.spec(cell)
+        if self.share_checkout and any(local_projects(spec.install, spec.project)):
+            return self.whole_machine()
+        return Room()
+
+    def for_job(self, cell: Cell, name: str) -> Room:
+        job = self._context.job(cell, name)
+        if not job:
+            return Room()
+        suite = job.suite
+        needs: set[Hashable] = {(cell.id, name)}
+        if cell.accelerator != "cpu":
+            needs.add(_DEVICE)
+        if not suite.is_users:
+            return Room(suite.workers or job.cores, frozenset(needs))
+        # A failure that was met side by side takes reruns to clear, and is then called flaky.
+        cannot_clear = not self._matrix.reruns or self._matrix.policy.flaky_blocks
+        if suite.exclusive or self.share_checkout or cannot_clear:
+            return self.whole_machine()
+        # It may write to the cell's copy of the checkout, which the cell's other jobs read.
+        needs.update((cell.id, other) for other in self._context.scope.selections)
+        workers = job.cores if suite.workers is None else suite.workers
+        return Room(max(1, workers), frozenset(needs))
+
+    def jobs_in_order(self) -> list[tuple[Cell, str]]:
+        """Target by target: the checks, then what failed lately, then the longest of the built-in suites."""
+        scope, last_run = self._context.scope, self._context.last_run
+        builtin = [name for name in _LONGEST_FIRST if name in self._matrix.builtin_suites]
+        names = dict.fromkeys((*scope.run.checks, COMPANIONS_JOB, *builtin, *scope.selections))
+        suites = [name for name in names if name in scope.selections]
+        if self.share_checkout:
+            # Here a suite may use what the one before it left.
+            return [(cell, suite) for cell in self._cells for suite in suites]
+        jobs = [(cell, suite) for suite in suites for cell in self._cells]
+        failed = {(cell.target, suite) for cell, suite in jobs if last_run.regressions(cell, suite)}
+        targets = [cell.target for cell in self._cells]
+
+        def rank(job: tuple[Cell, str]) -> tuple[int, bool, bool]:
+            cell, suite = job
+            return (
+                targets.index(cell.target),
+                suite not in scope.run.checks,
+                (cell.target, suite) not in failed,
+            )
+
+        return sorted(jobs, key=rank)
