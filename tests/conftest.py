@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from support.fake_machine import FakeMachine
 from support.index import Index
 from support.project import REPOSITORY, Project
 
@@ -21,6 +22,18 @@ def pytest_ignore_collect(collection_path, config):
 def index():
     with Index() as served:
         yield served
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Makes a FakeMachine whose one suite holds these tests, and one more that passes."""
+    monkeypatch.setenv("PINBUMP_CACHE_DIR", str(tmp_path / "cache"))
+
+    def make(tests=None, **fields):
+        unit = {"test_fine": lambda call: None} | (tests or {})
+        return FakeMachine(tmp_path / "project", **{"suites": {"unit": unit}} | fields)
+
+    return make
 
 
 @pytest.fixture

@@ -55,7 +55,8 @@ _LONG_FRACTION = re.compile(r"\.\d{4}|\d\.\d{1,3}\.\.\.")
 
 _MISMATCHES = re.compile(r"(?i)mismatch(?:ed elements|es)?[:=] ?(\d{1,30})(?: ?/ ?\d+)?(?: \([\d.e-]+%\))?")
 _DIFFERENCE = re.compile(
-    r"(?i)(?:absolute difference[a-z ]{0,30}|(?:max|abs|mean)\w{0,5}[ _](?:abs\w{0,5}[ _])?(?:diff|err)\w{0,6})"
+    r"(?i)(?:absolute difference[a-z ]{0,30}"
+    r"|(?:max|abs|mean)\w{0,5}[ _](?:abs\w{0,5}[ _])?(?:diff|err)\w{0,6})"
     rf"(?: (?:of|is|was))?[ :=(]{{1,3}}(?:tensor\()?({_NUMBER})"
 )
 _SIZE = re.compile(rf"({_NUMBER}) ?(?:([KMGTk])i?B|bytes)\b")

@@ -12,11 +12,8 @@ from pinbump.model.cells import Cell
 from pinbump.model.results import RESULT_FILE, CellResult, Fault, JobResult, Run, State
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.merge import Merged
-from pinbump.pipeline.merge_base import deleted_tests
-from pinbump.pipeline.scope import Request, load_scope
 from pinbump.triage.matrix_run import stand_in
 from pinbump.util import storage
-from pinbump.util.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -85,30 +82,3 @@ class Gathering:
         if not lock or (ran and torch != sha256_of(lock.entry("torch"))):
             raise storage.UnreadableFile("it is not of the plan's torch wheel")
         return result
-
-
-def with_deleted_tests(merged: Merged, plan: RunFolder, checkout: Path) -> Merged:
-    """Tell the tests that a pull request removed from those that its torch lost.
-
-    That takes both sides' results, which no cell has. The checkout is read, and none of it runs.
-    """
-    if not merged.run.revision.merge_base:
-        return merged
-    try:
-        scope = load_scope(Request(checkout / merged.run.matrix_file, from_run=plan.path))
-    except InputError as error:
-        note = f"Tests that the change deleted count as lost: {error}"
-        return replace(merged, run=replace(merged.run, notes=(*merged.run.notes, note)))
-
-    def marked(result: CellResult, job: JobResult) -> JobResult:
-        baseline = merged.results.get(result.cell.baseline)
-        if not baseline or not (before := baseline.job(job.suite)):
-            return job
-        old, new = scope.matrix_of(baseline.cell).project, scope.matrix.project
-        return replace(job, deleted=deleted_tests(before, job, old, new))
-
-    results = {
-        cell_id: replace(result, jobs=tuple(marked(result, job) for job in result.jobs))
-        for cell_id, result in merged.results.items()
-    }
-    return replace(merged, results=results)

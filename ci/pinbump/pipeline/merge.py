@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pinbump.model.results import LEFT_OUT, RESULT_FILE, RUN_FILE, CellResult, Run, State
+from pinbump.model.results import LEFT_OUT, RESULT_FILE, RUN_FILE, CellResult, JobResult, Run, State
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.joining import join_results
+from pinbump.pipeline.merge_base import deleted_tests
+from pinbump.pipeline.scope import Request, load_scope
 from pinbump.triage.matrix_run import stand_in
+from pinbump.triage.pairs import pair_of
 from pinbump.util import storage
 from pinbump.util.errors import InputError
 
@@ -117,3 +120,33 @@ def _merge_runs(runs: list[Run]) -> Run:
 
 def _was_tried(result: CellResult) -> bool:
     return any(job.state not in LEFT_OUT for job in result.jobs)
+
+
+def with_deleted_tests(merged: Merged, locks: RunFolder, checkout: Path) -> Merged:
+    """Tell the tests that a change removed from those that its torch lost.
+
+    That takes both sides' results, which a cell that ran on its own lacks. None of the checkout's code runs.
+    """
+    if not merged.run.revision.merge_base:
+        return merged
+    try:
+        scope = load_scope(Request(checkout / merged.run.matrix_file, from_run=locks.path))
+        if scope.run.revision.commit != merged.run.revision.commit:
+            raise InputError("this folder is not at the commit that was tested.")
+    except InputError as error:
+        note = f"Tests that the change deleted may count as lost: {error}"
+        return replace(merged, run=replace(merged.run, notes=(*merged.run.notes, note)))
+
+    def marked(result: CellResult, job: JobResult) -> JobResult:
+        baseline = merged.results.get(result.cell.baseline)
+        if not baseline or job.suite in merged.run.checks or not baseline.job(job.suite):
+            return job
+        old, new = scope.matrix_of(baseline.cell).project, scope.matrix.project
+        return replace(
+            job, deleted=deleted_tests(pair_of(result, baseline, job.suite).baseline, job, old, new)
+        )
+
+    results = {}
+    for cell_id, result in merged.results.items():
+        results[cell_id] = replace(result, jobs=tuple(marked(result, job) for job in result.jobs))
+    return replace(merged, results=results)

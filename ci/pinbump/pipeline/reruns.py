@@ -1,9 +1,9 @@
 """Deciding by experiment: a job's failures run again on both sides, until the counts tell."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from time import monotonic
 
 from pinbump.model.outcomes import FailureKind, TestKey
 from pinbump.model.results import Rerun
@@ -44,12 +44,12 @@ class Experiment:
         self._repeat(
             [key for key in (*suspects, *self._timed()) if key not in rerun_already], in_context=False
         )
-        deadline = time.monotonic() + self.budget.time
+        deadline = monotonic() + self.budget.time
         while chosen:
             now = self._findings_of({key for keys in chosen.values() for key in keys})
             alone: list[TestKey] = []
             in_context: list[TestKey] = []
-            has_time = time.monotonic() < deadline
+            has_time = monotonic() < deadline
             for cause, keys in list(chosen.items()):
                 findings = [now[key] for key in keys if key in now]
                 if len(keys) < len(causes[cause]) and not all(map(_is_steady, findings)):

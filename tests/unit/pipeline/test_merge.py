@@ -89,7 +89,7 @@ def test_the_stored_sample_run_still_gives_its_verdict(project):
     stored = storage.read_json(sample / "triage.json", Triage)
     done = project.pinbump("report", sample, "--out", "out")
     assert done.status == 1
-    assert done.triage["sentence"] == stored.sentence
+    assert done.triage["sentence"].startswith(stored.sentence)
     assert done.categories == {test.name: test.category.value for test in stored.tests}
 
 

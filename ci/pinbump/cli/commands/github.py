@@ -16,7 +16,7 @@ from pinbump.github.api import Api, ApiError, Forbidden
 from pinbump.github.artifacts import newest_uploads, previous_run
 from pinbump.github.cell_job import is_worth_a_rerun, run_planned
 from pinbump.github.executions import last_executions
-from pinbump.github.gather import Gathering, with_deleted_tests
+from pinbump.github.gather import Gathering
 from pinbump.github.layout import JOBS_FILE, Layout
 from pinbump.github.planning import plan_jobs
 from pinbump.github.relevance import is_unrelated
@@ -26,7 +26,7 @@ from pinbump.model.results import RUN_FILE, Run
 from pinbump.model.triage import Triage
 from pinbump.pipeline.earlier_runs import find_earlier
 from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, now
-from pinbump.pipeline.merge import Merged
+from pinbump.pipeline.merge import Merged, with_deleted_tests
 from pinbump.pipeline.runs import run_matrix, write_report
 from pinbump.pipeline.scope import Request, load_scope
 from pinbump.pipeline.stages import RunContext

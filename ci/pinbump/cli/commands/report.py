@@ -7,7 +7,7 @@ from pathlib import Path
 from pinbump.cli.commands.common import conclude
 from pinbump.pipeline.earlier_runs import find_earlier
 from pinbump.pipeline.folder import REPORTS, RunFolder
-from pinbump.pipeline.merge import merge
+from pinbump.pipeline.merge import merge, with_deleted_tests
 from pinbump.pipeline.runs import write_report
 from pinbump.util.errors import Exit
 
@@ -21,4 +21,7 @@ def main(args: Namespace) -> Exit:
     earlier = find_earlier([*args.history, *([] if args.out else [Path(REPORTS)])], merged.run.profile)
     folder = RunFolder.at(args.out) if args.out else RunFolder.fresh(Path.cwd())
     merged.copy_into(folder)
+    merged = with_deleted_tests(merged, folder, Path())
+    for result in merged.results.values():
+        folder.write_result(result)
     return conclude(write_report(merged.run, merged.results, folder, earlier), folder)

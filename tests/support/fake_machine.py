@@ -1,0 +1,217 @@
+"""The real pipeline on a stand-in for indexes, environments and processes. A test is a Python function."""
+
+import contextlib
+import hashlib
+import random
+import threading
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import yaml
+
+from pinbump.environment.built import Environment
+from pinbump.environment.lock import Lock, held_package
+from pinbump.model.outcomes import Failure, FailureKind, Outcome, TestResult
+from pinbump.model.results import Installed, JobResult, State
+from pinbump.model.specs import Snapshot
+from pinbump.pipeline.folder import RunFolder
+from pinbump.pipeline.ledger import Ledger
+from pinbump.pipeline.runs import run_matrix
+from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.stages import RunContext
+from pinbump.report.progress import Progress
+from pinbump.wheels.family import Wheel
+from pinbump.wheels.resolve import Plan, Resolved
+
+OLD, NEW = "2.11.0", "2.12.0"
+SKIP, ABSENT = object(), object()
+
+
+@dataclass
+class Call:
+    """What a fake test sees. It returns None to pass, a message or a Failure to fail, or SKIP or ABSENT."""
+
+    torch: str
+    attempt: int  # from 1, on this torch
+    random: random.Random
+    process: dict  # shared with the tests that ran before it in this process
+    files: set  # what has been written in this attempt's copy of the project
+    crowded: bool  # another job is running
+    subtests: int = 0  # a test sets how many of its subtests passed
+
+    @property
+    def new(self):
+        return self.torch != OLD
+
+
+def crash(message="crashed: SIGSEGV", kind=FailureKind.CRASH):
+    return Failure(message, type="pinbump", kind=kind)
+
+
+class QuietProgress(Progress):
+    def __init__(self):
+        super().__init__()
+        self.lines = []
+
+    def say(self, line):
+        self.lines.append(line)
+
+
+@dataclass
+class FakeMachine:
+    """`suites` maps each suite to its tests by node id. {address} in an id differs each time."""
+
+    root: Path
+    suites: dict
+    seed: int = 0
+    core_count: int = 1
+    seconds: float = 0.01  # what each test says that it took
+    code: Snapshot = field(default_factory=Snapshot)
+    on_job: object = None  # called with each JobSpec; what it returns, if anything, is the result
+    jobs: list = field(default_factory=list)
+    built: list = field(default_factory=list)
+    attempts: Counter = field(default_factory=Counter)
+    running: set = field(default_factory=set)
+    meeting: threading.Barrier | None = None  # first attempts wait here, so that they surely overlap
+
+    def lacking(self, cell):
+        return ""
+
+    def check_python(self, spec):
+        pass
+
+    def cores(self, cell):
+        return self.core_count
+
+    def read_code(self, matrix):
+        return self.code
+
+    def resolve(self, matrix, cell_ids):
+        plan = Plan()
+        for cell in matrix.cells:
+            url = f"https://wheels.invalid/torch-{cell.pin.torch}-py3-none-any.whl"
+            plan.cells[cell.id] = Resolved((Wheel("torch", cell.pin.torch, url, channel="release"),))
+        return plan
+
+    def claim(self, specs):
+        return contextlib.nullcontext()
+
+    def lock(self, spec, wheels, baseline):
+        return Lock(
+            (held_package(wheels[0], _digest(wheels[0].version), "https://wheels.invalid", self.root),)
+        )
+
+    def build(self, spec, lock):
+        version = lock.versions["torch"]
+        self.built.append(version)
+        installed = Installed(version, _digest(version), packages={"torch": version})
+        return Environment(spec.cell, self.root / "cells" / spec.cell.id, self.root, lock, {}, installed)
+
+    def conditions(self, job, environment):
+        return ()
+
+    def redact(self, text):
+        return text
+
+    def run(self, job, environment):
+        self.jobs.append(job)
+        if self.on_job and (result := self.on_job(job)):
+            return result
+        token = object()
+        self.running.add(token)
+        try:
+            with self._meeting(job):
+                return self._run_tests(job, environment.installed.torch)
+        finally:
+            self.running.remove(token)
+
+    @contextlib.contextmanager
+    def _meeting(self, job):
+        barrier = self.meeting if not job.is_rerun and len(self.jobs) <= 2 else None
+        if barrier:
+            barrier.wait(30)
+        yield
+        if barrier:
+            barrier.wait(30)
+
+    def _run_tests(self, job, torch):
+        suite, selection = self.suites[job.suite.name], job.selection
+        wanted = suite if selection.nodeids is None else [_template(each) for each in selection.nodeids]
+        process, files, tests, not_run = {}, set(), [], []
+        unless = set(selection.unless)
+        for template in wanted:
+            if template not in suite or selection.keyword not in template:
+                continue
+            if template in unless:
+                not_run.append(_key(template))
+                continue
+            self.attempts[torch, template] += 1
+            attempt = self.attempts[torch, template]
+            chance = random.Random(f"{self.seed} {torch} {template} {attempt}")
+            call = Call(torch, attempt, chance, process, files, len(self.running) > 1)
+            nodeid = template.replace("{address}", f"0x7f{chance.getrandbits(40):010x}")
+            ending = suite[template](call)
+            if ending is not ABSENT:
+                tests.append(_result(nodeid, ending, self.seconds, call.subtests))
+        seconds = self.seconds * (len(tests) + 1)
+        return JobResult(
+            job.suite.name, State.COMPLETED, tuple(tests), seconds=seconds, not_run=tuple(not_run)
+        )
+
+    def count(self, nodeid):
+        """The attempts of a test, on the baseline and on the candidate."""
+        return [self.attempts[OLD, nodeid], self.attempts[NEW, nodeid]]
+
+    def write_matrix(self, **keys):
+        matrix = {
+            "baseline": {"channel": "release", "torch": OLD},
+            "candidates": [{"channel": "release", "torch": NEW}],
+            "suites": {name: {"pytest": "tests"} for name in self.suites},
+            "checks": [],
+        }
+        (self.root / "tests").mkdir(parents=True, exist_ok=True)
+        (self.root / "matrix.yaml").write_text(yaml.safe_dump(matrix | keys, sort_keys=False), "utf-8")
+
+    def request(self, **options):
+        if not (self.root / "matrix.yaml").exists():
+            self.write_matrix()
+        return Request(self.root / "matrix.yaml", **options)
+
+    def context(self, scope, out="out"):
+        folder, self.progress = RunFolder.at(self.root / "reports" / out), QuietProgress()
+        return RunContext(scope, folder, self, self.progress, Ledger(scope.run, folder, self.progress))
+
+    def triage(self, out="out", **options):
+        """Of a whole run, with these fields of Request."""
+        request = self.request(**options)
+        return run_matrix(self.context(load_scope(request), out), request=request).triage
+
+
+def categories(triage):
+    return {test.name: test.category.value for test in triage.tests}
+
+
+def _digest(version):
+    return hashlib.sha256(version.encode()).hexdigest()
+
+
+def _template(nodeid):
+    before, found, after = nodeid.partition("0x7f")
+    return f"{before}{{address}}{after[10:]}" if found else nodeid
+
+
+def _key(nodeid):
+    file, _, name = nodeid.rpartition("::")
+    return (file or "tests", name)
+
+
+def _result(nodeid, ending, seconds, subtests):
+    test = TestResult(*_key(nodeid), Outcome.PASSED, seconds=seconds, nodeid=nodeid, passed_subtests=subtests)
+    if ending is None:
+        return test
+    if ending is SKIP:
+        return replace(test, outcome=Outcome.SKIPPED, skip_reason="needs a GPU")
+    failures = ending if isinstance(ending, list) else [ending]
+    failures = tuple(each if isinstance(each, Failure) else Failure(each) for each in failures)
+    return replace(test, outcome=Outcome.FAILED, failures=failures)
