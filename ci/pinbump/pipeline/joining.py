@@ -7,6 +7,7 @@ from pinbump.model.cells import Role
 from pinbump.model.outcomes import Outcome, TestResult
 from pinbump.model.results import LEFT_OUT, CellResult, JobResult, Rerun, Revision, State
 from pinbump.model.specs import Selection
+from pinbump.pipeline.shards import join_shards
 
 _OTHER_CODE = "it ran in part, and the result that has the rest is of other code or another wheel"
 
@@ -21,7 +22,7 @@ def join_results(results: Sequence[CellResult]) -> CellResult:
     others = [result for result in built if _identity(result) != _identity(newest)]
     jobs = []
     for suite in dict.fromkeys(job.suite for result in reversed(alike) for job in result.jobs):
-        job = _join_all(_jobs_of(alike, suite), newest.cell.role)
+        job = _join_all(join_shards(_jobs_of(alike, suite)), newest.cell.role)
         is_part = job.selection.keyword or job.selection.nodeids is not None
         if is_part and any(each.tests for each in _jobs_of(others, suite)):
             job = replace(job, proves_nothing=_OTHER_CODE)

@@ -10,6 +10,7 @@ from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.joining import join_results
 from pinbump.pipeline.merge_base import deleted_tests
 from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.shards import without_shard
 from pinbump.triage.matrix_run import stand_in
 from pinbump.triage.pairs import pair_of
 from pinbump.util import storage
@@ -100,7 +101,7 @@ def _files(folders: Sequence[Path]) -> list[Path]:
 
 
 def _merge_runs(runs: list[Run]) -> Run:
-    runs = sorted(runs, key=lambda run: run.started)
+    runs = sorted(map(without_shard, runs), key=lambda run: run.started)
     cells = {cell.id: cell for run in runs for cell in run.cells}
     selected = {cell.id for run in runs for cell in run.cells if cell.id not in run.deselected_cells}
     return replace(

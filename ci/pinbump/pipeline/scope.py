@@ -15,9 +15,10 @@ from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
 from pinbump.model.results import Run
 from pinbump.model.settings import COMPANIONS_JOB, COMPANIONS_SUITE, Matrix
-from pinbump.model.specs import BuiltinSettings, CellSpec, JobSpec, Selection
+from pinbump.model.specs import BuiltinSettings, CellSpec, JobSpec, Selection, Shard
 from pinbump.pipeline.folder import RunFolder, now
 from pinbump.pipeline.merge_base import Base, load_base, rebased
+from pinbump.pipeline.shards import in_shard
 from pinbump.util.errors import InputError
 from pinbump.util.text import suggest
 
@@ -35,6 +36,8 @@ class Request:
     from_run: Path | None = None
     base: str = ""
     only_pin: bool = False
+    shard: tuple[int, int] | None = None
+    balance_by: Sequence[Path] = ()  # earlier runs, whose durations even out the shards
     fresh: bool = False
     quick: bool = False
     repeat: int = 0
@@ -92,8 +95,9 @@ class Scope:
         builtin = BuiltinSettings(matrix.tier, matrix.models, matrix.shims, matrix.installs_executorch)
         for check in self.matrix.checks:
             if check.name == name and name in self.selections:
-                change = self.staged or self.matrix.project
-                return JobSpec(self.spec(cell), check, change=None if change == matrix.project else change)
+                code = self.staged or self.matrix.project
+                change = None if code == matrix.project else code
+                return JobSpec(self.spec(cell), check, self.selections[name], change=change)
         for suite in (COMPANIONS_SUITE, *matrix.suites):
             if suite.name == name and name in self.selections:
                 return JobSpec(self.spec(cell), suite, self.selections[name], builtin=builtin)
@@ -168,6 +172,8 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
     selections = dict.fromkeys(request.suites or unnamed, Selection(request.keyword))
     if not request.suites:
         selections = {COMPANIONS_JOB: Selection(), **selections}
+    if request.shard:
+        run, selections = in_shard(run, selections, Shard(*request.shard), request.balance_by)
     fresh = request.fresh or bool(request.from_run) or request.repeat > 1
     scope = Scope(matrix, run, selections, base, fresh, fail_fast=request.fail_fast)
     return _with_depth(scope, request)
