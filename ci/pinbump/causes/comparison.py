@@ -113,7 +113,10 @@ def _alike_words(
     seen: dict[Series, set[str]] = {}
     for place, value in values.items():
         seen.setdefault(series[place], set()).add(value)
-    varying = [each for each in seen.values() if len(each) > 1]
+    varying: dict[bool, set[str]] = {}  # by side
+    for each, texts in seen.items():
+        if len(texts) > 1:
+            varying.setdefault(each.on_baseline, set()).update(texts)
     parsed = {place: _NUMBER.fullmatch(value) for place, value in values.items()}
     numbers = {place: float(found[1]) for place, found in parsed.items() if found}
     if len(numbers) == len(values):
@@ -124,10 +127,13 @@ def _alike_words(
             apart = table.apart_from(own)
             return {place for place in values if series[place] not in apart}
     alike = {place for place, value in values.items() if is_same_word(word, value)}
-    if varying:
-        pattern = _pattern_of(sorted(set().union(*varying)))
-        if pattern.fullmatch(word):
-            alike |= {place for place, value in values.items() if pattern.fullmatch(value)}
+    patterns = [_pattern_of(sorted(texts)) for texts in varying.values()]
+
+    def is_noise(value: str) -> bool:
+        return bool(patterns) and all(pattern.fullmatch(value) for pattern in patterns)
+
+    if is_noise(word):
+        alike |= {place for place, value in values.items() if is_noise(value)}
     return alike
 
 
