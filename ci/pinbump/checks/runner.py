@@ -15,7 +15,6 @@ from pinbump.checks.lookups import Unanswered, look_up
 from pinbump.checks.packages import Package, installed_packages
 from pinbump.checks.sources import PROJECT, SourceFile, scanner_for
 from pinbump.environment.built import Environment
-from pinbump.environment.places import cell_folder
 from pinbump.jobs.runners import companions_of
 from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.specs import JobSpec

@@ -81,6 +81,7 @@ class JobResult:
     junit_files: int = 0
     reused_from: str = ""  # when it really ran, if that was in an earlier run
     unconfirmed: bool = False  # a candidate's job, until its reruns and the check of a reused baseline
+    crowded: bool = False  # another cell's tests ran meanwhile, and may have taken a port or the memory
     proves_nothing: str = ""  # why its passing tests do not count, where the runner can tell
     not_run: tuple[TestKey, ...] = ()  # collected, and left out by the selection's `unless`
     split: str = ""  # of a shard: a digest of which shard has each of the suite's tests
@@ -114,6 +115,7 @@ class Run:
     narrowed: bool = False  # a filter left out some tests of the suites that ran
     shard: str = ""  # such as 2/4, in a run that is one part of several
     require_all: bool = False
+    quick: bool = False  # the baselines ran only what the candidates did not pass
     policy: Policy = field(default_factory=Policy)
     revision: Revision = field(default_factory=Revision)
     matrix_file: str = "matrix.yaml"
