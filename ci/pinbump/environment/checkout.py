@@ -10,7 +10,7 @@ from pinbump.environment.copies import Copy
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.layout import discovers_packages
 from pinbump.environment.lock import relative_path
-from pinbump.environment.originals import Originals
+from pinbump.environment.originals import LEVELS_ABOVE, Originals
 from pinbump.matrix.install_steps import flatten, local_path, requirement_name
 from pinbump.model.settings import InstallStep, Matrix
 from pinbump.model.specs import CellSpec
@@ -123,6 +123,18 @@ class Checkout:
             if real.is_relative_to(copy.path.resolve()):
                 return relative_path(copy.original / real.relative_to(copy.path.resolve()), self.project)
         return relative_path(real, self.project)
+
+    def short_paths(self) -> dict[Path, str]:
+        """Each folder of the copies that a result may name, with its path from the project's folder."""
+        originals: dict[Path, Path] = {}
+        for copy in self.copies:
+            originals |= dict(
+                zip(list(copy.path.parents)[:LEVELS_ABOVE], copy.original.parents, strict=False)
+            )
+            originals[copy.path] = copy.original
+            if self.project.is_relative_to(copy.original):
+                originals[self._in_copy(self.project)] = self.project
+        return {copied: relative_path(original, self.project) for copied, original in originals.items()}
 
     def update(self, originals_of: Callable[[Path], Originals], *, keep_build: bool = True) -> None:
         for copy in self.copies:

@@ -8,7 +8,6 @@ from pinbump.environment.bytecode import bytecode_folder
 from pinbump.model.cells import Cell
 from pinbump.util import storage
 
-COPIES = "copies"
 # Windows ends a path at 259 characters, and torch's longest header lies 144 below a cell's folder.
 _LONGEST_ON_WINDOWS = 115
 _LONGEST_ID_ON_WINDOWS = 40
@@ -31,7 +30,7 @@ def is_too_deep(folder: Path) -> bool:
 
 def copies_folder(folder: Path) -> Path:
     """Its path is as long in one cell as in the next, since pytest cuts and renames long ones."""
-    return storage.cache_folder().resolve() / COPIES / storage.short_hash(str(folder))
+    return storage.cache_folder().resolve() / "copies" / storage.short_hash(str(folder))
 
 
 def folders_of_cell(folder: Path) -> list[Path]:

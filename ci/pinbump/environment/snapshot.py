@@ -3,11 +3,9 @@
 import contextlib
 import re
 import threading
-from collections.abc import Collection
 from pathlib import Path
 
 from pinbump.environment.checkout import code_folders, copied_folders, roots_of
-from pinbump.environment.copies import Copy
 from pinbump.environment.git_files import is_gits
 from pinbump.environment.lock import relative_path
 from pinbump.environment.originals import Kind, Originals
@@ -40,15 +38,6 @@ def revision_of(folder: Path, merge_base: str = "") -> Revision:
         if name not in tracked and _SOURCE.search(name) and (folder / name).is_file():
             edits += [name, (folder / name).read_text("latin-1")]
     return Revision(commit, short_hash("\0".join(edits)) if any(edits) else "", merge_base)
-
-
-def copy_of(root: Path, home: Path, outputs: Collection[Path] = ()) -> Path:
-    """Make a copy under `home` equal to `root`, whatever was done to it since, and say where it is."""
-    originals = Originals.read(root.resolve(), outputs)
-    originals.keep_spares()
-    copy = Copy(originals.root, home)
-    copy.update(originals, lambda path: path, for_a_build=False)
-    return copy.path
 
 
 class ProjectFiles:

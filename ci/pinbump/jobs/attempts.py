@@ -6,26 +6,22 @@ import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from pinbump.environment.built import Environment
-from pinbump.jobs.copy_paths import CopyPaths
-from pinbump.model.results import JobResult
 from pinbump.model.specs import JobSpec
 from pinbump.util import storage
 
 _TURNS: dict[Path, threading.Lock] = {}  # by the folder that the suites run in
 
 
-def run_attempt(
-    job: JobSpec, environment: Environment, run: Callable[[JobSpec, Environment], JobResult]
-) -> JobResult:
+@contextlib.contextmanager
+def attempt(job: JobSpec, environment: Environment) -> Iterator[Environment]:
     """Raises SetupFailed if the job did something to its files that cannot be undone."""
-    paths = CopyPaths(environment.checkout)
     with _same_files(job, environment), _own_folders(job, environment) as prepared:
-        return paths.out_of(run(paths.into(job), prepared))
+        yield prepared
 
 
 @contextlib.contextmanager

@@ -28,6 +28,8 @@ class Spelling:
             relative = relative_path(folder, start.cwd)  # pytest prints whichever is shorter
             if relative.startswith(".."):
                 in_text[relative] = short
+        if environment.checkout:
+            folders |= environment.checkout.short_paths()
         if environment.workdir != project.resolve():
             folders[environment.workdir] = "."
         if Path(start.variables.get("TMPDIR", "")).is_absolute():

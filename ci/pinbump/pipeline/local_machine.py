@@ -21,13 +21,12 @@ from pinbump.environment.lock import Lock
 from pinbump.environment.places import cell_folder
 from pinbump.environment.snapshot import ProjectFiles
 from pinbump.environment.uv import Uv
-from pinbump.jobs.attempts import run_attempt
-from pinbump.jobs.copy_paths import CopyPaths
+from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import run_job
-from pinbump.jobs.spaces import without_spaces
+from pinbump.jobs.spaces import from_the_project, without_spaces
 from pinbump.matrix.install_steps import urls_in
 from pinbump.model.cells import Cell
-from pinbump.model.results import JobResult
+from pinbump.model.results import JobResult, State
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, JobSpec, Snapshot
 from pinbump.pipeline.folder import RunFolder
@@ -100,12 +99,12 @@ class LocalMachine:
 
     def lock(self, spec: CellSpec, wheels: tuple[Wheel, ...], baseline: Lock | None) -> Lock:
         builder = self.builder(spec)
-        with CopyPaths(builder.checkout).out_of_failures():
+        with _with_short_paths(builder):
             return builder.lock(wheels, baseline.versions if baseline else {})
 
     def build(self, spec: CellSpec, lock: Lock) -> Environment:
         builder = self.builder(spec)
-        with CopyPaths(builder.checkout).out_of_failures():
+        with _with_short_paths(builder):
             return builder.build(lock)
 
     def run(self, job: JobSpec, environment: Environment) -> JobResult:
@@ -113,21 +112,19 @@ class LocalMachine:
         label = f"{job.cell.cell.id}: {name}"
         doing = partial(self._progress.doing, label, "confirming" if job.is_rerun else "running")
         log = self._log(job.cell, f"{name}.reruns" if job.is_rerun else name)
-
-        def run(job: JobSpec, prepared: Environment) -> JobResult:
-            if job.suite.kind == "check":
-                return run_check(job, prepared, log)
-            return run_job(job, prepared, log, lambda done: doing(detail=done))
-
         stamp = torch_stamp(environment)
         doing()
         try:
-            result = run_attempt(job, environment, run)
+            with attempt(job, environment) as prepared:
+                if job.suite.kind == "check":
+                    result = run_check(job, prepared, log)
+                else:
+                    result = run_job(job, prepared, log, lambda done: doing(detail=done))
         finally:
             self._progress.finished(label)
         if torch_stamp(environment) != stamp:
             raise SetupFailed(f"the suite {name} reinstalled torch, so nothing since can be trusted")
-        return without_spaces(result, known_folders(job.cell))
+        return without_spaces(from_the_project(result, environment.checkout), known_folders(job.cell))
 
     def conditions(self, job: JobSpec, environment: Environment) -> object:
         variables = environment.variables(job.suite.env)
@@ -149,6 +146,16 @@ class LocalMachine:
 
     def _log(self, spec: CellSpec, name: str) -> Log:
         return Log(self._folder.log(spec.cell.id, name), self._redactor)
+
+
+@contextlib.contextmanager
+def _with_short_paths(builder: Builder) -> Iterator[None]:
+    try:
+        yield
+    except SetupFailed as failed:
+        job = JobResult("setup", State.SETUP_FAILED, fault=failed.fault)
+        failed.fault = from_the_project(job, builder.checkout).fault or failed.fault
+        raise
 
 
 def known_folders(spec: CellSpec) -> list[Path]:

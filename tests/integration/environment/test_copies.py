@@ -67,7 +67,7 @@ def test_imports_the_copy():
         "test_makes_a_folder": "new",
         "test_warms_a_cache": "new",
         "test_edits_ignored_data": "new",
-        "test_has_a_path_in_its_id[<project>/test_a.py]": "new",
+        "test_has_a_path_in_its_id[./test_a.py]": "new",
         "test_names_a_path": "broken_trunk",
     }, done
     for cell in (BASELINE, CANDIDATE):
