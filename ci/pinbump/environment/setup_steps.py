@@ -92,12 +92,14 @@ class Steps:
             program = shutil.which(program, path=variables["PATH"]) or program
         shown = one_line(self.uv.log.redact(shlex.join(step.command)), 80)
         self.say(f"{label}: {shown}", "")
-        started = time.monotonic()
+        log = self.uv.log
+        log.write(f"# {label}")
+        started, log_start = time.monotonic(), log.path.stat().st_size
         finished = process.run(
             [program, *arguments],
             cwd=self.environment.workdir,
             env=variables,
-            log=self.uv.log,
+            log=log,
             timeout=step.timeout,
             stalled=partial(self._show_last_line, label),
         )
@@ -105,7 +107,8 @@ class Steps:
             f"# {label} ended with status {finished.status} after {time.monotonic() - started:.0f} s"
         )
         if not finished.ok:
-            raise step_failure(shown, finished, step.timeout)
+            output = log.path.read_bytes()[log_start:].partition(b"\n")[2].decode("utf-8", "replace")
+            raise step_failure(shown, finished, output, step.timeout)
         self.exported()  # a bad line is this step's fault
 
     def _show_last_line(self, label: str) -> bool:
@@ -136,7 +139,7 @@ class Steps:
         names.write_text("\n".join(entry.name for entry in held), "utf-8")
         pins.write_text("\n".join(f"{entry.name}=={entry.version}" for entry in held), "utf-8")
         options = build_options(self.uv, held, environment.checkout, self.scratch)
-        pip = {"uv": find_uv_bin(), "venv": str(environment.venv), "held": [entry.name for entry in held]}
+        pip = {"uv": find_uv_bin(), "python": str(environment.python), "held": [entry.name for entry in held]}
         index = self.uv.reader.access.pypi
         # A shared cache would hand this cell a wheel that was built against another torch.
         cache = environment.folder / "build"

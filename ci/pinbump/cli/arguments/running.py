@@ -21,9 +21,25 @@ def add_commands(add: options.AddCommand) -> None:
         options.out_option,
     )
     run = add("run", "run the cells and report", *running, options.cell_options, options.verdict_options)
+    run.add_argument("--shard", type=_shard, metavar="I/N", help="run part I of N; `report` joins the parts")
     run.add_argument("--fresh", action="store_true", help="run the baseline even if nothing has changed")
+    options.quick_option(run)
+    run.add_argument(
+        "--repeat", type=_times, default=0, metavar="N", help="run each test N times on both sides"
+    )
+    run.add_argument("--fail-fast", action="store_true", help="stop at the first confirmed regression")
     run.add_argument(
         "--resume", nargs="?", const="", metavar="RUN", help="finish a run; default: --out, or the latest"
+    )
+
+    checking = (options.matrix_options, options.cell_options, options.out_option)
+    check = add("check", "find what a bump breaks, with no tests and no matrix.yaml", *checking)
+    check.add_argument(
+        "version",
+        nargs="?",
+        default="",
+        metavar="VERSION",
+        help="default: the candidates, or the newest release",
     )
 
     cell = add("cell", "build and run one cell, with no verdict", *running)
@@ -66,6 +82,19 @@ def add_commands(add: options.AddCommand) -> None:
         "--max-size", type=_size, metavar="SIZE", help="remove the oldest down to this, as in 20G"
     )
     clean.add_argument("--all", action="store_true", help="remove all that is not in use")
+
+
+def _times(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,3}", text):
+        raise argparse.ArgumentTypeError(f"`{text}` is not a whole number from 1 to 9999")
+    return int(text)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*(\d{1,4})\s*/\s*(\d{1,4})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise argparse.ArgumentTypeError(f"`{text}` is not I/N with I from 1 to N, such as 2/4")
+    return int(found[1]), int(found[2])
 
 
 def _days(text: str) -> float:
