@@ -103,9 +103,9 @@ class StarterFiles:
                     extras[str(key.value)] = self.strings(value) or []
         for node in self._setup_nodes:  # extras["test"] = ...
             match node:
-                case ast.Assign([ast.Subscript(ast.Name(variable), ast.Constant(name))], value):
+                case ast.Assign([ast.Subscript(ast.Name(variable), ast.Constant(key_name))], value):
                     if "extras" in variable.lower():
-                        extras[str(name)] = self.strings(value) or []
+                        extras[str(key_name)] = self.strings(value) or []
         return extras
 
     def requirements(
