@@ -1,4 +1,5 @@
-"""Finding the first bad wheel between two versions of torch.
+"""Finding the first bad wheel between two versions of torch. `pinbump supported` is built on it too.
 
-question → steps (record) → symptoms → search → answer → report. run.py composes them.
+question → listing → trials (record) → symptoms → repeats, counting → search → answer → bug_report.
+bisection.py composes them.
 """

@@ -1,14 +1,15 @@
 """What a bisection found. bisect.json is this, and the reports are drawn from it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from pinbump.bisect.question import Choice
 from pinbump.bisect.search import breaks
 from pinbump.bisect.symptoms import Judgement, Symptom
 from pinbump.causes import short_trace
 from pinbump.explain.links import compare_link
 from pinbump.model.explanation import TorchBuild
-from pinbump.model.results import Installed
+from pinbump.model.results import CellResult, Installed
 from pinbump.triage.matrix_run import package_differences
 
 
@@ -26,6 +27,10 @@ class Trial:
     @property
     def build(self) -> TorchBuild:
         return TorchBuild(self.version, self.channel, self.commit, self.sha256)
+
+    def __str__(self) -> str:
+        said = f"torch {self.version}: {self.outcome}{' (resumed)' if self.resumed else ''}"
+        return f"{said}: {self.reason}" if self.reason else said
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,13 @@ class Tried:
     installed: Installed | None
 
 
+def tried_of(wheel: Choice, result: CellResult, judgement: Judgement, *, resumed: bool) -> Tried:
+    step = Trial(str(wheel.version), wheel.channel, judgement.outcome, judgement.reason, result.cell.id)
+    if result.installed:
+        step = replace(step, sha256=result.installed.torch_sha256, commit=result.installed.torch_commit)
+    return Tried(replace(step, resumed=resumed), judgement, result.installed)
+
+
 def seen_in(tried: Mapping[int, Tried]) -> dict[int, frozenset[Symptom] | None]:
     return {place: None if t.judgement.skipped else t.judgement.symptoms for place, t in tried.items()}
 
@@ -97,12 +109,12 @@ def _break(before: Tried, after: Tried, between: Sequence[str]) -> Break:
         after.step.version,
         tuple(between),
         compare_link(before.step.build, after.step.build),
-        _causes(after.judgement.symptoms - before.judgement.symptoms),
+        causes_of(after.judgement.symptoms - before.judgement.symptoms),
         {name: versions for name, versions in changed.items() if name != "torch"},
     )
 
 
-def _causes(symptoms: Collection[Symptom]) -> tuple[BreakCause, ...]:
+def causes_of(symptoms: Collection[Symptom]) -> tuple[BreakCause, ...]:
     by_cause: dict[str, list[Symptom]] = {}
     for symptom in sorted(symptoms, key=lambda each: (each.suite, each.label, each.cause)):
         by_cause.setdefault(symptom.cause, []).append(symptom)

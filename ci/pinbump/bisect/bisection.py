@@ -1,15 +1,20 @@
 """A bisection from its question to its answer: both ends, then whatever the search asks for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from pinbump.bisect.answer import Answer, Trial, Tried, answer_of, seen_in
-from pinbump.bisect.question import Question
+from pinbump.bisect.answer import Answer, Tried, answer_of, seen_in, tried_of
+from pinbump.bisect.counting import Counting
+from pinbump.bisect.question import Choice, Question
+from pinbump.bisect.repeats import Confirmation, Sample, confirm, varying_in
 from pinbump.bisect.search import MOST_BREAKS, breaks, next_place
-from pinbump.bisect.symptoms import Judgement, Selections, Symptom, judge, narrowed
+from pinbump.bisect.symptoms import Case, Judgement, Selections, Symptom, blurred, judge
 from pinbump.bisect.trials import Trials
 from pinbump.causes import cause_of
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import CellResult, State
+from pinbump.model.settings import COMPANIONS_JOB
+from pinbump.triage.chance import LEAST_TO_BLAME, LEAST_TO_EXCUSE
 from pinbump.util.text import count
 from pinbump.wheels.targets import WheelTarget
 
@@ -19,12 +24,18 @@ class _NoAnswer(Exception):
 
 
 class Bisection:
-    def __init__(self, question: Question, trials: Trials) -> None:
-        self._question, self._trials = question, trials
-        self._wheels = trials.wheels()
-        self._last = len(self._wheels) - 1
+    """`wheels` holds both ends and all between them, oldest first."""
+
+    _good: CellResult
+
+    def __init__(self, question: Question, wheels: Sequence[Choice], trials: Trials) -> None:
+        self._question, self._wheels, self._trials = question, wheels, trials
+        self._budget = question.experiment.matrix.rerun_budget
+        self._last = len(wheels) - 1
         self._tried: dict[int, Tried] = {}
         self._notes: list[str] = []
+        self._sought: frozenset[Symptom] = frozenset()
+        self._varying: frozenset[Case] = frozenset()
 
     def run(self) -> Answer:
         question, problem = self._question, ""
@@ -33,112 +44,148 @@ class Bisection:
             f"with {count(self._last - 1, 'wheel')} between them on {question.channel}"
         )
         try:
-            good = self._good_end()
-            self._search(good, self._bad_end(good))
+            self._good = self._good_end()
+            confirmed = self._bad_end()
+            if not confirmed.steady or not self._search_steadily(confirmed):
+                self._search_by_counts(confirmed.sample)
         except _NoAnswer as why:
             problem = str(why)
-        # Kept any longer, a failure that the user has since mended outside the project would come back.
+        # Kept any longer, a failure that the user has since fixed outside the project would come back.
         self._trials.record.discard()
         answer = answer_of([str(wheel.version) for wheel in self._wheels], self._tried, problem)
-        return replace(
-            answer, place=str(WheelTarget.of(question.template)), notes=(*self._notes, *self._limits())
-        )
+        target = WheelTarget.of(question.experiment.template)
+        return replace(answer, place=str(target), notes=(*self._notes, *self._limits()))
+
+    def _read(self, result: CellResult) -> Judgement:
+        judgement = judge(result, self._good, self._sought)
+        symptoms = judgement.symptoms
+        # A report's `changed` test fails on its baseline too. A version typed as good has to pass.
+        if not self._sought and not self._question.from_report:
+            symptoms = frozenset(symptom for symptom in symptoms if symptom.passed_before)
+        return replace(judgement, symptoms=blurred(symptoms, self._varying))
+
+    def _sample(self, selection: Selections) -> Sample:
+        return Sample(selection, self._read, self._budget)
 
     def _good_end(self) -> CellResult:
-        result = self._trials.run(self._question.good, self._question.selection)
-        version = self._question.good.version
+        with self._trials.visit(self._question.good) as visit:
+            result = visit.run(self._question.experiment.selection)
         if not any(job.tests for job in result.jobs):
             faults = (job.fault.failure.message for job in result.jobs if job.fault)
-            self._keep(0, result, Judgement(skipped=(why := next(faults, "no test was selected"))))
-            raise _NoAnswer(f"the good end, {version}, ran no test: {why}")
+            why = next(faults, "no test was selected")
+            self._keep(0, result, Judgement(skipped=why))
+            raise _NoAnswer(f"the good end, {self._question.good.version}, ran no test: {why}")
         self._keep(0, result, Judgement())
         return result
 
-    def _bad_end(self, good: CellResult) -> frozenset[Symptom]:
-        question = self._question
-        result = self._trials.run(question.bad, question.selection)
-        judgement = judge(result, good)
-        # A report's `changed` test fails on its baseline too. A version typed as good has to pass.
-        if sought := frozenset(s for s in judgement.symptoms if s.passed_before or question.from_report):
-            self._keep(self._last, result, Judgement(sought))
-            return sought
-        own, before = _first_failure(result), _first_failure(good)
+    def _bad_end(self) -> Confirmation:
+        first = self._sample(self._question.experiment.selection)
+        with self._trials.visit(self._question.bad) as visit:
+            result = first.add(visit)
+            while visit.repeats and _may_be_luck(first, result):
+                result = first.add(visit)
+            self._sought = first.attempts[-1].symptoms
+            if not self._sought:
+                raise self._not_bad(result, first)
+            confirmed = confirm(visit, first, self._sought, self._good)
+        self._varying = confirmed.varying
+        self._sought = blurred(confirmed.steady or confirmed.unsteady, self._varying)
+        self._keep(self._last, result, Judgement(self._sought))
+        if confirmed.needs_whole_suites:
+            self._notes.append("The failing tests behave differently alone, so each step ran their suites")
+        if confirmed.steady and confirmed.unsteady:
+            labels = sorted({symptom.label for symptom in confirmed.unsteady})
+            self._notes.append(
+                f"Left out, as failing only sometimes on the bad end: {count(len(labels), 'test')}, "
+                f"such as {labels[0]}. Bisect such a test alone, with -k"
+            )
+        return confirmed
+
+    def _not_bad(self, result: CellResult, first: Sample) -> _NoAnswer:
+        good, bad, judgement = self._question.good.version, self._question.bad.version, first.attempts[-1]
+        own, before = _first_failure(result), _first_failure(self._good)
         self._keep(self._last, result, judgement, own)
         if judgement.skipped:
-            raise _NoAnswer(f"the bad end, {question.bad.version}, cannot be tested: {judgement.skipped}")
+            return _NoAnswer(f"the bad end, {bad}, cannot be tested: {judgement.skipped}")
         if not own:
-            raise _NoAnswer(f"the bad end, {question.bad.version}, is not bad: no selected test fails there")
+            attempts = count(len(first.attempts), "attempt")
+            return _NoAnswer(f"the bad end, {bad}, is not bad: no selected test fails there in {attempts}")
         if before:
-            self._tried[0] = replace(
-                self._tried[0], step=replace(self._tried[0].step, outcome="bad", reason=before)
-            )
+            step = replace(self._tried[0].step, outcome="bad", reason=before)
+            self._tried[0] = replace(self._tried[0], step=step)
         why = before or "the tests that fail on the bad end do not run there"
-        raise _NoAnswer(f"the good end, {question.good.version}, is not good: {why}")
+        return _NoAnswer(f"the good end, {good}, is not good: {why}")
 
-    def _search(self, good: CellResult, sought: frozenset[Symptom]) -> None:
-        whole = {suite: tests for suite, tests in self._question.selection.items() if _has(sought, suite)}
-        narrow = narrowed(whole, sought, good)
-        self._narrow_down(good, sought, narrow)
-        # Tests that fail only after others would pass on every step, and put the blame on the bad end.
-        if narrow != whole and len(self._tried) > 2 and breaks(seen_in(self._tried))[-1][1] == self._last:
-            self._trials.progress.say("Checking that the failing tests also fail on their own")
-            if judge(self._trials.run(self._question.bad, narrow), good, sought).symptoms != sought:
-                self._notes.append(
-                    "The failing tests behave differently alone, so each step ran their suites"
-                )
-                self._tried = {place: self._tried[place] for place in (0, self._last)}
-                self._narrow_down(good, sought, whole)
-
-    def _narrow_down(self, good: CellResult, sought: frozenset[Symptom], selection: Selections) -> None:
+    def _search_steadily(self, confirmed: Confirmation) -> bool:
+        """False if a step shows that the failure comes and goes after all."""
+        suites = {symptom.suite for symptom in self._sought}
+        once = {symptom.suite for symptom in self._sought if symptom.in_check or symptom.in_build}
+        repeated = {suite: tests for suite, tests in confirmed.sample.selection.items() if suite in suites}
+        selection = {**{suite: self._question.experiment.selection[suite] for suite in once}, **repeated}
         while (place := next_place(seen_in(self._tried))) is not None:
-            result = self._trials.run(self._wheels[place], selection)
-            judgement = judge(result, good, sought)
             familiar = {symptom for each in self._tried.values() for symptom in each.judgement.symptoms}
-            # A cause that no other wheel has shown becomes a break of its own, so it must not be a fluke.
-            if judgement.symptoms - familiar and self._question.matrix.reruns:
-                again = judge(self._trials.run(self._wheels[place], selection, attempt=2), good, sought)
-                if again != judgement:
-                    judgement = Judgement(skipped=f"it failed, and not so when rerun: {judgement.reason}")
+            sample = self._sample(selection)
+            with self._trials.visit(self._wheels[place]) as visit:
+                result = sample.add(visit)
+                judgement = sample.attempts[0]
+                # A pass may be luck. A cause that no other wheel has shown becomes a break, and may be a fluke.
+                if visit.repeats and repeated and (judgement == Judgement() or judgement.symptoms - familiar):
+                    sample.selection = repeated
+                    sample.fill(visit, 2 if judgement.symptoms else LEAST_TO_BLAME)
+            tested = frozenset(symptom for symptom in judgement.symptoms if symptom.suite in repeated)
+            if any(again.symptoms != tested for again in sample.attempts[1:]):
+                if not judgement.symptoms and self._sought.intersection(sample.symptoms):
+                    return False
+                reason = Judgement(frozenset(sample.symptoms)).reason
+                judgement = Judgement(skipped=f"it failed, and not so when rerun: {reason}")
             self._keep(place, result, judgement)
+        return True
+
+    def _search_by_counts(self, bad: Sample) -> None:
+        counting = Counting(self._sample(bad.selection), bad)
+        cases = {symptom.case for symptom in self._sought if not symptom.in_check}
+        counting.sample_ends(self._trials, self._question, cases)
+        if not counting.is_blamed(bad):
+            raise _NoAnswer(f"chance can explain the failure: {counting}")
+        self._notes.append(f"The failure comes and goes, so each step was repeated: {counting}")
+        self._varying |= varying_in(bad.attempts)
+        self._sought = blurred([counting.commonest_symptom(bad)], self._varying)
+        bad_end = replace(self._tried[self._last], judgement=Judgement(self._sought))
+        self._tried = {0: self._tried[0], self._last: bad_end}  # the other steps had too few attempts
+        while (place := next_place(seen_in(self._tried))) is not None:
+            sample = self._sample(bad.selection)
+            with self._trials.visit(self._wheels[place]) as visit:
+                result = sample.add(visit)
+                self._keep(place, result, counting.decide(visit, sample))
 
     def _keep(self, place: int, result: CellResult, judgement: Judgement, failure: str = "") -> None:
-        wheel, installed = self._wheels[place], result.installed
-        step = Trial(
-            str(wheel.version),
-            wheel.channel,
-            "bad" if failure and not judgement.skipped else judgement.outcome,
-            judgement.reason or failure,
-            result.cell.id,
-            installed.torch_sha256 if installed else "",
-            installed.torch_commit if installed else "",
-            resumed=wheel in self._trials.recalled,
-        )
-        self._tried[place] = Tried(step, judgement, installed)
-        said = (
-            f"{step.outcome}{' (resumed)' if step.resumed else ''}{f': {step.reason}' if step.reason else ''}"
-        )
-        self._trials.progress.say(f"Step {len(self._tried)}, torch {step.version}: {said}")
-
-    def _searches_nightlies_from_a_release(self) -> bool:
-        return self._question.channel == "nightly" and self._question.good.channel != "nightly"
+        wheel = self._wheels[place]
+        tried = tried_of(wheel, result, judgement, resumed=self._trials.was_recalled(wheel))
+        if failure and not judgement.skipped:
+            tried = replace(tried, step=replace(tried.step, outcome="bad", reason=failure))
+        self._tried[place] = tried
+        self._trials.progress.say(f"Step {len(self._tried)}, {tried.step}")
 
     def _limits(self) -> list[str]:
-        found = breaks(seen_in(self._tried))
-        notes = (
-            [f"Only the first {MOST_BREAKS} breaks were narrowed down"] if len(found) > MOST_BREAKS else []
-        )
-        if found and found[0][0] == 0 and self._searches_nightlies_from_a_release():
+        found, notes = breaks(seen_in(self._tried)), []
+        if len(found) > MOST_BREAKS:
+            notes.append(f"Only the first {MOST_BREAKS} breaks were narrowed down")
+        starts_at_a_release = self._question.channel == "nightly" and self._question.good.channel != "nightly"
+        if found and found[0][0] == 0 and starts_at_a_release:
             notes.append("The oldest nightly that could be tested is already bad: the index drops older ones")
         return notes
 
 
-def _has(symptoms: frozenset[Symptom], suite: str) -> bool:
-    return any(symptom.suite == suite for symptom in symptoms)
+def _may_be_luck(first: Sample, result: CellResult) -> bool:
+    """The wheel was said to be bad, so a few passes do not show that it is good."""
+    suites = [job for job in result.jobs if job.suite not in (*result.run.checks, COMPANIONS_JOB)]
+    passed = first.attempts[-1] == Judgement() and any(test.passed for job in suites for test in job.tests)
+    return passed and len(first.attempts) < LEAST_TO_EXCUSE and not first.is_spent
 
 
 def _first_failure(result: CellResult) -> str:
-    failures = [
-        f for job in result.jobs for t in job.tests if t.outcome is Outcome.FAILED for f in t.failures
-    ]
-    failures += [job.fault.failure for job in result.jobs if job.fault and job.state is not State.COMPLETED]
+    """Checks are left out: much of what they look up is absent from every torch."""
+    jobs = [job for job in result.jobs if job.suite not in result.run.checks]
+    failures = [f for job in jobs for t in job.tests if t.outcome is Outcome.FAILED for f in t.failures]
+    failures += [job.fault.failure for job in jobs if job.fault and job.state is not State.COMPLETED]
     return cause_of(failures[0]).headline if failures else ""

@@ -1,4 +1,4 @@
-"""What a bisection is asked: its ends, its place and its tests, from the arguments or the last report."""
+"""What a bisection is asked: its ends, its target and its tests, from the arguments or the last report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,27 +21,37 @@ from pinbump.util.text import one_line
 
 
 @dataclass(frozen=True)
-class End:
+class Choice:
+    """One torch that may be tried."""
+
     version: Version
     channel: str
+    python: str = ""  # if it is not the template's
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """What stays the same from one torch to the next."""
+
+    matrix: Matrix
+    template: Cell  # the baseline whose target and companions every step has
+    env: dict[str, str]
+    selection: Selections
 
 
 @dataclass(frozen=True)
 class Question:
-    matrix: Matrix
-    template: Cell  # the baseline whose place and companions every step has
-    env: dict[str, str]
-    good: End
-    bad: End
-    channel: str  # of the wheels between the ends
-    selection: Selections
+    experiment: Experiment
+    good: Choice
+    bad: Choice
+    channel: str = ""  # of the wheels between the ends
     from_report: bool = False
 
 
 def ask(request: Request, good: str, bad: str, channel: str) -> Question:
     """`good`, `bad` and `channel` are as typed, and may be empty."""
     question = _from_matrix(request, _typed("--bad", bad)) if bad else _from_report(request)
-    matrix = question.matrix
+    matrix = question.experiment.matrix
     if good:
         question = replace(question, good=_end(_typed("--good", good), matrix), from_report=False)
     elif not question.good.channel:
@@ -67,20 +77,20 @@ def _typed(option: str, text: str) -> Version:
     return version
 
 
-def _end(version: Version, matrix: Matrix) -> End:
+def _end(version: Version, matrix: Matrix) -> Choice:
     """A version is on the channel where the matrix has it, or else on the baseline's."""
     if version.is_devrelease:
-        return End(version, "nightly")
+        return Choice(version, "nightly")
     pins = [cell.pin for cell in matrix.cells if not cell.pin.wheel and cell.pin.channel != "nightly"]
     named = (pin.channel for pin in pins if exact_version(pin.torch) == version)
-    return End(version, next(named, "pypi" if pins and pins[0].channel == "pypi" else "release"))
+    return Choice(version, next(named, "pypi" if pins and pins[0].channel == "pypi" else "release"))
 
 
 def _runnable(cells: Sequence[Cell]) -> Cell:
     """The first of these that this machine can run."""
     reasons = [lacking_here(cell.accelerator, cell.os) for cell in cells]
     if all(reasons):
-        raise InputError(f"{cells[0].id} cannot be bisected here: {reasons[0]}.")
+        raise InputError(f"{cells[0].id} cannot run here: {reasons[0]}.")
     return cells[reasons.index("")]
 
 
@@ -91,16 +101,22 @@ def _whole_suites(matrix: Matrix, request: Request) -> Selections:
     return selections
 
 
-def _from_matrix(request: Request, bad: Version) -> Question:
-    if request.from_run:
-        raise InputError("--from takes the bad version from a report. Give it or --bad, not both.")
+def experiment_of(request: Request) -> Experiment:
+    """The selected tests, on the first selected baseline that can run here."""
     matrix = load_matrix(request.matrix, request.profile)
     chosen = select_cells(matrix, request.cells)
     baseline = _runnable([cell for cell in matrix.cells if cell.id in chosen and cell.role == "baseline"])
-    today = exact_version(baseline.pin.torch)
-    good = End(today, baseline.pin.channel) if today else End(bad, "")
-    env = matrix.cell_env[baseline.id]
-    return Question(matrix, baseline, env, good, _end(bad, matrix), "", _whole_suites(matrix, request))
+    return Experiment(matrix, baseline, matrix.cell_env[baseline.id], _whole_suites(matrix, request))
+
+
+def _from_matrix(request: Request, bad: Version) -> Question:
+    if request.from_run:
+        raise InputError("--from takes the bad version from a report. Give it or --bad, not both.")
+    experiment = experiment_of(request)
+    pin = experiment.template.pin
+    today = exact_version(pin.torch)
+    good = Choice(today, pin.channel) if today else Choice(bad, "")
+    return Question(experiment, good, _end(bad, experiment.matrix))
 
 
 def _from_report(request: Request) -> Question:
@@ -128,21 +144,18 @@ def _from_report(request: Request) -> Question:
     bad = _runnable(list(failing))
     baseline = next(cell for cell in run.cells if cell.id == bad.baseline)
     alike = [cell for cell in matrix.cells if cell.target == bad.target] or matrix.cells
-    good = _reported_end(folder, baseline)
-    env = matrix.cell_env[alike[0].id]
-    return Question(
-        matrix, baseline, env, good, _reported_end(folder, bad), "", failing[bad], from_report=True
-    )
+    experiment = Experiment(matrix, baseline, matrix.cell_env[alike[0].id], failing[bad])
+    return Question(experiment, _reported_end(folder, baseline), _reported_end(folder, bad), from_report=True)
 
 
-def _reported_end(folder: RunFolder, cell: Cell) -> End:
+def _reported_end(folder: RunFolder, cell: Cell) -> Choice:
     """The version that the cell had in that run, whatever `latest` means by now."""
     result = folder.read_result(cell.id)
     lock = None if result and result.installed else folder.read_lock(cell.id)
     version = result.installed.torch if result and result.installed else lock and lock.versions["torch"]
     if not (found := Version(Version(version).public) if version else exact_version(cell.pin.torch)):
         raise InputError(f"the report does not say which torch {cell.id} had. Give --good and --bad.")
-    return End(found, cell.pin.channel)
+    return Choice(found, cell.pin.channel)
 
 
 def _failing(triage: Triage, cell: Cell, suites: Selections) -> Selections:

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from pinbump.bisect.question import Question
 from pinbump.environment.lock import Lock
 from pinbump.model.results import CellResult
 from pinbump.model.specs import JobSpec, Snapshot, fingerprint
@@ -15,9 +14,8 @@ from pinbump.util import storage
 class Record:
     """A trial is filed under its jobs and the hash of every package, so other wheel bytes never match."""
 
-    def __init__(self, question: Question, code: Snapshot) -> None:
-        asked = fingerprint(question.matrix.path, question.good, question.bad, question.template.target)
-        self._folder = storage.cache_folder() / "bisections" / asked
+    def __init__(self, asked: object, code: Snapshot) -> None:
+        self._folder = storage.cache_folder() / "bisections" / fingerprint(asked)
         with contextlib.suppress(storage.UnreadableFile):
             if not storage.read_json(self._folder / "code.json", Snapshot).first_change(code):
                 return

@@ -1,17 +1,22 @@
 """What one wheel showed, judged as triage would judge it against the good end."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import date
 
 from pinbump.causes import cause_of
-from pinbump.model.outcomes import Failure, TestKey
-from pinbump.model.results import CellResult, JobResult, State
+from pinbump.causes.names import steady_name
+from pinbump.model.outcomes import Failure, TestKey, TestResult
+from pinbump.model.results import CellResult, State
 from pinbump.model.specs import Selection
 from pinbump.model.triage import Category
-from pinbump.triage.classify import Pair, classify
-from pinbump.triage.matrix_run import pair_of
+from pinbump.triage.findings import Finding, Subject
+from pinbump.triage.judge import Judge
+from pinbump.triage.known import Excuses
+from pinbump.triage.pairs import Pair, pair_of
 
 Selections = Mapping[str, Selection]  # for each suite that is to run
+Case = tuple[str, TestKey | None]  # a suite, and one test of it or else its job as a whole
 
 
 @dataclass(frozen=True)
@@ -26,10 +31,19 @@ class Symptom:
     nodeid: str = field(default="", compare=False)
     passed_before: bool = field(default=True, compare=False)  # on the good end
     in_build: bool = field(default=False, compare=False)  # the project did not install
+    in_check: bool = field(default=False, compare=False)
+    known: bool = field(default=False, compare=False)
+
+    @property
+    def case(self) -> Case:
+        return (self.suite, self.test)
 
     @property
     def label(self) -> str:
         return self.nodeid or ("::".join(filter(None, self.test)) if self.test else self.suite)
+
+    def whatever_the_cause(self) -> "Symptom":
+        return replace(self, cause=f"any failure of {self.suite} {self.test}")
 
 
 @dataclass(frozen=True)
@@ -39,69 +53,100 @@ class Judgement:
 
     @property
     def outcome(self) -> str:
-        return "skipped" if self.skipped else "bad" if self.symptoms else "good"
+        if self.skipped:
+            return "skipped"
+        return "bad" if self.symptoms else "good"
 
     @property
     def reason(self) -> str:
         return self.skipped or "; ".join(sorted({symptom.headline for symptom in self.symptoms}))
+
+    @property
+    def cases(self) -> set[Case]:
+        return {symptom.case for symptom in self.symptoms}
+
+
+def blurred(symptoms: Collection[Symptom], varying: Collection[Case]) -> frozenset[Symptom]:
+    """A message that differs from run to run must not make each wheel a break of its own."""
+    return frozenset(each.whatever_the_cause() if each.case in varying else each for each in symptoms)
+
+
+def steady_key(test: TestResult, result: CellResult) -> TestKey:
+    """The same on every wheel, even if the test's id holds an address or the version of torch."""
+    torch = result.installed.torch if result.installed else ""
+    return (steady_name(test.classname, torch), steady_name(test.name, torch))
+
+
+def findings_of(pair: Pair, result: CellResult) -> list[Finding]:
+    policy = result.run.policy
+    today = date.fromisoformat(result.run.started[:10])
+    return Judge(policy, Excuses(policy.known, today)).findings_of(pair)
 
 
 def judge(result: CellResult, good: CellResult, sought: Collection[Symptom] = ()) -> Judgement:
     """Only the tests of `sought`, the bad end's symptoms, count. With none given, every test does."""
     symptoms: set[Symptom] = set()
     doubts: list[str] = []
+    seeks_build = not sought or any(symptom.in_build for symptom in sought)
     for job in result.jobs:
         keys = {symptom.test for symptom in sought if symptom.suite == job.suite}
         if sought and not keys:
             continue
-        pair = pair_of(result, good, job.suite)
-        if sought and None not in keys:
-            pair = replace(pair, baseline=_only(pair.baseline, keys))
-        findings = [f for f in classify(pair) if not sought or None in keys or f.test.key in keys]
-        found = {
-            Symptom(
-                job.suite,
-                finding.test.key,
-                (cause := cause_of(failure, pair.torch)).key,
-                cause.headline,
-                failure,
-                finding.test.nodeid,
-                finding.category is Category.NEW,
-            )
-            for finding in findings
-            if finding.category in (Category.NEW, Category.CHANGED)
-            for failure in finding.failures
-        }
+        findings = findings_of(pair_of(result, good, job.suite), result)
+        found = set()
+        for finding in findings:
+            if finding.subject is not Subject.TEST:
+                continue
+            key = steady_key(finding.test, result)
+            if sought and None not in keys and key not in keys:
+                continue
+            if finding.category in (Category.NEW, Category.CHANGED):
+                found |= _symptoms_of(finding, key, result)
+            elif sought and finding.category is Category.LOST:
+                doubts.append(f"{finding.test.name}: {finding.note}")
         # A wheel that does not install is skipped, unless the project's build is what is being sought.
-        if not found and (result.installed or not sought or any(each.in_build for each in sought)):
-            found = set(_of_job(pair, result))
+        if not found and (result.installed or seeks_build):
+            for finding in findings:
+                if finding.subject is Subject.JOB and finding.category is Category.NEW:
+                    found |= _symptoms_of(finding, None, result)
         symptoms |= found
         if job.state not in (State.COMPLETED, State.DESELECTED):
-            doubts.append(job.fault.failure.message if job.fault else f"{job.suite}: {job.state.words}")
-        doubts += [f"{f.test.name}: {f.note}" for f in findings if sought and f.category is Category.LOST]
+            doubts.insert(0, job.fault.failure.message if job.fault else f"{job.suite}: {job.state.words}")
     return Judgement(frozenset(symptoms), doubts[0] if doubts and not symptoms else "")
 
 
-def _only(job: JobResult, keys: Collection[TestKey | None]) -> JobResult:
-    return replace(job, tests=tuple(test for test in job.tests if test.key in keys))
+def _symptoms_of(finding: Finding, key: TestKey | None, result: CellResult) -> set[Symptom]:
+    pair, symptoms = finding.pair, set()
+    for failure in finding.failures:
+        cause = cause_of(failure, pair.torch or result.cell.pin.torch)
+        symptom = Symptom(
+            pair.candidate.suite,
+            key,
+            cause.key,
+            cause.headline,
+            failure,
+            finding.test.nodeid,
+            passed_before=finding.category is Category.NEW,
+            in_build=not result.installed,
+            in_check=pair.is_check,
+            known=bool(finding.known),
+        )
+        # A check also says where a name went, which can change while the name stays gone.
+        symptoms.add(symptom.whatever_the_cause() if pair.is_check else symptom)
+    return symptoms
 
 
-def _of_job(pair: Pair, result: CellResult) -> Iterator[Symptom]:
-    fault = pair.candidate.fault
-    if fault and fault.in_project and pair.baseline.state is State.COMPLETED:
-        cause = cause_of(fault.failure, pair.torch or result.cell.pin.torch)
-        suite, in_build = pair.candidate.suite, not result.installed
-        yield Symptom(suite, None, cause.key, cause.headline, fault.failure, in_build=in_build)
-
-
-def narrowed(selection: Selections, symptoms: Collection[Symptom], good: CellResult) -> Selections:
-    """Only the failing tests, in the order in which they ran. A command can only run whole."""
+def narrowed(selection: Selections, symptoms: Collection[Symptom], order: CellResult) -> Selections:
+    """Only the failing tests, in the order in which they ran there. Commands and checks run whole."""
     narrow: dict[str, Selection] = {}
-    for job in good.jobs:
-        if keys := {symptom.test for symptom in symptoms if symptom.suite == job.suite}:
-            tests = [test for test in job.tests if test.key in keys]
-            nodeids = tuple(test.nodeid for test in tests)
-            can_narrow = None not in keys and all(nodeids) and len(tests) < len(job.tests)
-            whole = selection[job.suite]
-            narrow[job.suite] = replace(whole, nodeids=nodeids) if can_narrow else whole
+    for suite, whole in selection.items():
+        keys = {symptom.test for symptom in symptoms if symptom.suite == suite}
+        if not keys:
+            continue
+        job = order.job(suite)
+        ran = job.tests if job else ()
+        # An id that is not steady would select nothing on another wheel.
+        tests = [test for test in ran if test.key in keys and test.nodeid]
+        can_narrow = len(keys) == len(tests) < len(ran)
+        narrow[suite] = replace(whole, nodeids=tuple(test.nodeid for test in tests)) if can_narrow else whole
     return narrow

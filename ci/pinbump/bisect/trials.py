@@ -1,16 +1,21 @@
-"""Running some tests on one wheel, in an environment that is removed afterwards."""
+"""Running tests on one wheel after another, each in an environment that is removed afterwards."""
 
+import contextlib
 import shutil
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
-from pinbump.bisect.question import End, Question
+from pinbump.bisect.listing import Listing
+from pinbump.bisect.question import Choice, Experiment
 from pinbump.bisect.record import Record, recall
 from pinbump.bisect.symptoms import Selections
 from pinbump.environment.build import cell_folder
+from pinbump.environment.built import Environment
 from pinbump.environment.bytecode import bytecode_folder
+from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
 from pinbump.matrix.axes import pin_label
-from pinbump.model.cells import LATEST, Cell, Companion, Pin, cell_id
+from pinbump.model.cells import Cell, cell_id
 from pinbump.model.results import CellResult, JobResult, State
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.pipeline import stages
@@ -18,115 +23,132 @@ from pinbump.pipeline.ledger import Ledger
 from pinbump.pipeline.scope import Request, scope_of
 from pinbump.pipeline.stages import RunContext
 from pinbump.util import storage
-from pinbump.util.errors import PinbumpError
-from pinbump.wheels.family import Family, Lacking, wanted_versions
-from pinbump.wheels.http import Outage
-from pinbump.wheels.index_reader import IndexReader
-from pinbump.wheels.targets import WheelTarget
+
+
+@dataclass
+class Visit:
+    """The attempts on one wheel. Its environment is built for the first that is not in the record."""
+
+    context: RunContext
+    record: Record
+    cell: Cell
+    lock: Lock | None
+    attempts: int = 0
+    recalled: bool = False
+    _environment: Environment | None = field(default=None, repr=False)
+    _has_run: bool = False
+
+    @property
+    def repeats(self) -> bool:
+        return bool(self.context.scope.matrix.reruns)
+
+    def run(self, selections: Selections) -> CellResult:
+        cell, ledger = self.cell, self.context.ledger
+        if not self.lock:
+            return ledger.results[cell.id]
+        context = replace(self.context, scope=replace(self.context.scope, selections=dict(selections)))
+        jobs = [job for suite in selections if (job := context.job(cell, suite))]
+        self.attempts += 1
+        path = self.record.path_of(jobs, self.lock, self.attempts)
+        if result := recall(path):
+            self.recalled = True
+            return result
+        installed = self._environment.installed if self._environment else None
+        suites = list(selections) if installed else _planned(selections)
+        ledger.open(CellResult(cell, ledger.run, _pending(suites), installed))
+        self._environment = self._environment or stages.build_cell(context, cell, self.lock)
+        if not self._environment:
+            return ledger.results[cell.id]  # not recorded: the network or the disk may be back by next time
+        for job in jobs:
+            if job.suite.name in ledger.pending(cell.id):
+                job = replace(job, cores=context.machine.cores(cell), is_rerun=self._has_run)
+                stages.run_job(context, job, self._environment)
+        self._has_run = True
+        storage.write_text(path, storage.to_json(ledger.results[cell.id], compact=True))
+        return ledger.results[cell.id]
 
 
 class Trials:
-    """The good end runs first: every later step keeps its versions of the other packages."""
+    """Every wheel after the first keeps the first one's versions of the other packages, where it can."""
 
-    def __init__(self, question: Question, context: RunContext, reader: IndexReader) -> None:
-        self._question, self._matrix = question, question.matrix
-        self._context, self._reader = context, reader
-        self.progress = context.progress
-        self.record = Record(question, context.code(question.template))
-        self._target = WheelTarget.of(question.template)
-        self._cells: dict[End, Cell] = {}
-        self._good_lock: Lock | None = None
-        self.recalled: set[End] = set()
+    def __init__(self, experiment: Experiment, context: RunContext, listing: Listing, asked: object) -> None:
+        """`asked` names the search, so that the same command finds its record again."""
+        self.experiment, self.progress = experiment, context.progress
+        self._context, self._listing = context, listing
+        template = experiment.template
+        self.record = Record((experiment.matrix.path, template.target, asked), context.code(template))
+        self._visits: dict[Choice, Visit] = {}
+        self._cells: dict[Choice, Cell] = {}
+        self._first_lock: Lock | None = None
 
-    def wheels(self) -> list[End]:
-        """Both ends, and what the channel has between them for this place, oldest first."""
-        good, bad, channel = self._question.good, self._question.bad, self._question.channel
+    def was_recalled(self, wheel: Choice) -> bool:
+        return self._visits[wheel].recalled
+
+    def has_python(self, python: str) -> bool:
+        spec = self._context.scope.spec(self.experiment.template)
         try:
-            listed = wanted_versions(LATEST, channel, self._reader.builds(channel, "torch", self._target))
-        except Outage as outage:
-            raise PinbumpError(self._context.machine.redact(str(outage))) from None
-        return [good, *(End(v, channel) for v in sorted(listed) if good.version < v < bad.version), bad]
+            self._context.machine.check_python(replace(spec, cell=replace(spec.cell, python=python)))
+        except SetupFailed:
+            return False
+        return True
 
-    def run(self, wheel: End, selections: Selections, attempt: int = 1) -> CellResult:
+    @contextlib.contextmanager
+    def visit(self, wheel: Choice) -> Iterator[Visit]:
         if wheel not in self._cells:
             self._cells[wheel] = self._cell(wheel)
-        cell = self._cells[wheel]
-        context = self._context_for(selections)
-        good = context.scope.cells[0]
-        plan = context.machine.resolve(context.scope.matrix, {cell.id, good.id})
-        context.ledger.open(CellResult(cell, context.scope.run, _pending(selections)))
+        cell, context = self._cells[wheel], self._context_so_far()
         with context.machine.claim([context.scope.spec(cell)]):
             try:
-                lock = stages.lock_cell(context, cell, plan, None if cell is good else self._good_lock)
-                if cell is good:
-                    self._good_lock = lock
-                return self._recall_or_run(context, wheel, lock, attempt)
+                earlier = self._visits.get(wheel)
+                if earlier and earlier.lock:
+                    visit = Visit(context, self.record, cell, earlier.lock, earlier.attempts, earlier.recalled)
+                else:
+                    visit = Visit(context, self.record, cell, self._lock(context, cell))
+                self._visits[wheel] = visit
+                yield visit
             finally:
                 self._remove_environment(cell)
 
-    def _recall_or_run(self, context: RunContext, wheel: End, lock: Lock | None, attempt: int) -> CellResult:
-        cell, results = self._cells[wheel], context.ledger.results
-        if not lock:
-            return results[cell.id]
-        jobs = [job for suite in context.scope.selections if (job := context.job(cell, suite))]
-        path = self.record.path_of(jobs, lock, attempt)
-        if result := recall(path):
-            self.recalled.add(wheel)
-            return result
-        environment = stages.build_cell(context, cell, lock)
-        if not environment:
-            return results[cell.id]  # not recorded: the network or the disk may be back by the next time
-        for job in jobs:
-            if job.suite.name in context.ledger.pending(cell.id):
-                stages.run_job(context, replace(job, cores=context.machine.cores(cell)), environment)
-        storage.write_text(path, storage.to_json(results[cell.id], compact=True))
-        return results[cell.id]
+    def _lock(self, context: RunContext, cell: Cell) -> Lock | None:
+        plan = context.machine.resolve(context.scope.matrix, {cell.id, cell.baseline or cell.id})
+        context.ledger.open(CellResult(cell, context.scope.run, _pending(_planned(self.experiment.selection))))
+        lock = stages.lock_cell(context, cell, plan, self._first_lock)
+        self._first_lock = self._first_lock or lock
+        return lock
 
-    def _context_for(self, selections: Selections) -> RunContext:
+    def _context_so_far(self) -> RunContext:
         """A run of the cells that were tried so far. With their locks, it is what `pinbump repro` needs."""
         cells = tuple(self._cells.values())
-        matrix = replace(self._matrix, cells=cells, cell_env={cell.id: self._question.env for cell in cells})
-        scope = replace(scope_of(matrix, Request()), selections=dict(selections))
+        cell_env = {cell.id: self.experiment.env for cell in cells}
+        scope = scope_of(replace(self.experiment.matrix, cells=cells, cell_env=cell_env), Request())
         self._context.folder.write_run(scope.run)
-        return replace(
-            self._context, scope=scope, ledger=Ledger(scope.run, self._context.folder, self.progress)
-        )
+        ledger = Ledger(scope.run, self._context.folder, self.progress)
+        return replace(self._context, scope=scope, ledger=ledger)
 
     def _remove_environment(self, cell: Cell) -> None:
         """The matrix's own environments stay for its next run."""
-        if cell.id not in self._matrix.cell_env:
-            folder = cell_folder(self._matrix.project, cell)
+        matrix = self.experiment.matrix
+        if cell.id not in matrix.cell_env:
+            folder = cell_folder(matrix.project, cell)
             for each in (folder, bytecode_folder(folder)):
                 shutil.rmtree(each, ignore_errors=True)
 
-    def _cell(self, wheel: End) -> Cell:
-        template = self._question.template
-        pin = Pin(pin_label(wheel.channel, str(wheel.version)), wheel.channel, str(wheel.version))
-        companions = tuple(self._fitting(each, pin, wheel) for each in template.pin.companions)
-        cell = replace(template, pin=replace(pin, companions=companions))
+    def _cell(self, wheel: Choice) -> Cell:
+        template, version = self.experiment.template, str(wheel.version)
+        label = pin_label(wheel.channel, version)
+        pin = replace(template.pin, label=label, channel=wheel.channel, torch=version, wheel="")
+        cell = replace(template, pin=pin, python=wheel.python or template.python)
+        cell = replace(cell, pin=replace(pin, companions=self._listing.companions(cell)))
         if not self._cells:
-            return replace(cell, id=cell_id(f"baseline-{pin.label}", cell.target))
-        return replace(
-            cell,
-            id=cell_id(pin.label, cell.target),
-            role="candidate",
-            baseline=self._cells[self._question.good].id,
-        )
-
-    def _fitting(self, companion: Companion, pin: Pin, wheel: End) -> Companion:
-        """A companion's pinned version is let go only for a torch that it does not fit."""
-        if companion.version != LATEST:
-            alone = replace(pin, companions=(companion,))
-            try:
-                Family(self._reader, self._matrix.project, alone, self._target).wheels(wheel.version, {})
-            except Lacking:
-                return replace(companion, version=LATEST)
-            except Outage:
-                pass  # resolving the cell meets it again, and reports it
-        return companion
+            return replace(cell, id=cell_id(f"baseline-{label}", cell.target))
+        first = next(iter(self._cells.values()))
+        return replace(cell, id=cell_id(label, cell.target), role="candidate", baseline=first.id)
 
 
-def _pending(selections: Selections) -> tuple[JobResult, ...]:
+def _planned(selections: Selections) -> list[str]:
     """The companions job is added once the lock shows a companion, unless it is all there is."""
-    suites = [suite for suite in selections if suite != COMPANIONS_JOB] or [COMPANIONS_JOB]
+    return [suite for suite in selections if suite != COMPANIONS_JOB] or [COMPANIONS_JOB]
+
+
+def _pending(suites: list[str]) -> tuple[JobResult, ...]:
     return tuple(JobResult(suite, State.PENDING) for suite in suites)

@@ -1,13 +1,19 @@
-"""pinbump bisect"""
+"""pinbump bisect, and what `pinbump supported` does alike"""
 
+import contextlib
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
 
+from pinbump.bisect.answer import Answer
 from pinbump.bisect.bisection import Bisection
 from pinbump.bisect.bug_report import bug_report, summary
-from pinbump.bisect.question import Question, ask
+from pinbump.bisect.listing import Listing
+from pinbump.bisect.question import ask
 from pinbump.bisect.trials import Trials
 from pinbump.cli.commands.common import request_of
+from pinbump.model.settings import Matrix
 from pinbump.pipeline.folder import REPORTS, RunFolder
 from pinbump.pipeline.local_machine import reader_for
 from pinbump.pipeline.scope import Request, scope_of, shown_path
@@ -21,35 +27,52 @@ ANSWER_FILE, BUG_REPORT_FILE = "bisect.json", "bug-report.md"
 
 def main(args: Namespace) -> Exit:
     question = ask(request_of(args), args.good, args.bad, args.channel)
-    # Not a fresh run's folder: reports/latest must keep leading to the report that is being bisected.
-    default = question.matrix.project / REPORTS / f"bisect-{question.good.version}-{question.bad.version}"
-    folder = RunFolder.at(args.out or default).path
-    if not args.out:
-        storage.write_text(folder / ".gitignore", "*\n")
-    for name in (ANSWER_FILE, BUG_REPORT_FILE):
-        (folder / name).unlink(missing_ok=True)
-    context = RunContext.open(scope_of(question.matrix, Request()), folder)
-    trials = Trials(question, context, reader_for(question.matrix))
-    try:
-        with context.progress.shown():
-            answer = Bisection(question, trials).run()
-    except KeyboardInterrupt:
-        print("The finished steps are kept. Run the same command again to resume.", file=sys.stderr)
-        raise
+    experiment = question.experiment
+    listing = Listing(experiment, reader_for(experiment.matrix))
+    name = f"bisect-{question.good.version}-{question.bad.version}"
+    with searching(experiment.matrix, args.out, name, ANSWER_FILE) as context:
+        trials = Trials(experiment, context, listing, (question.good, question.bad))
+        answer = Bisection(question, listing.between(question), trials).run()
+    folder = context.folder.path
     storage.write_text(folder / ANSWER_FILE, document := storage.to_json(answer))
     if args.json:
         print(document, end="")
     if answer.problem:
         raise PinbumpError(f"{inert(answer.problem).rstrip('.')}. The logs are in {shown_path(folder)}.")
-    options = [*_matrix_options(question), "--from", shown_path(folder)]
-    reports = context.machine.redact("\n".join(bug_report(answer, found, options) for found in answer.breaks))
-    storage.write_text(folder / BUG_REPORT_FILE, reports)
+    reports = write_bug_reports(context, answer)
     if not args.json:
         print(inert("\n".join([*summary(answer), "", reports])), end="")
     print(f"\nBug report: {shown_path(folder / BUG_REPORT_FILE)}", file=sys.stderr)
     return Exit.PASS
 
 
-def _matrix_options(question: Question) -> list[str]:
-    matrix = shown_path(question.matrix.path)
-    return [] if matrix == "matrix.yaml" else ["--matrix", matrix]
+@contextlib.contextmanager
+def searching(matrix: Matrix, out: Path | None, name: str, answer_file: str) -> Iterator[RunContext]:
+    # Not a fresh run's folder: reports/latest must keep leading to the report that is being bisected.
+    folder = RunFolder.at(out or matrix.project / REPORTS / name)
+    with folder.exclusive():
+        if not out:
+            storage.write_text(folder.path / ".gitignore", "*\n")
+        for file in (answer_file, BUG_REPORT_FILE):
+            (folder.path / file).unlink(missing_ok=True)
+        context = RunContext.open(scope_of(matrix, Request()), folder.path)
+        try:
+            with context.progress.shown():
+                yield context
+        except KeyboardInterrupt:
+            print("The finished steps are kept. Run the same command again to resume.", file=sys.stderr)
+            raise
+
+
+def repro_options(context: RunContext) -> list[str]:
+    """They lead `pinbump repro` to the matrix and to this search's folder."""
+    matrix = shown_path(context.scope.matrix.path)
+    named = [] if matrix == "matrix.yaml" else ["--matrix", matrix]
+    return [*named, "--from", shown_path(context.folder.path)]
+
+
+def write_bug_reports(context: RunContext, answer: Answer) -> str:
+    reports = [bug_report(answer, found, repro_options(context)) for found in answer.breaks]
+    text = context.machine.redact("\n".join(reports))
+    storage.write_text(context.folder.path / BUG_REPORT_FILE, text)
+    return text

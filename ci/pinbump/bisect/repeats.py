@@ -1,0 +1,102 @@
+"""Running failing tests again on one wheel, to learn which fail every time and which only sometimes."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+from pinbump.bisect.symptoms import Judgement, Selections, Case, Symptom, narrowed
+from pinbump.bisect.trials import Visit
+from pinbump.model.results import CellResult
+from pinbump.model.settings import RerunBudget
+from pinbump.triage import chance
+from pinbump.triage.attempts import Tally
+
+Reading = Callable[[CellResult], Judgement]
+
+
+@dataclass
+class Sample:
+    """The attempts at one selection on one wheel."""
+
+    selection: Selections
+    read: Reading
+    budget: RerunBudget
+    attempts: list[Judgement] = field(default_factory=list)
+    seconds: float = 0.0
+
+    @property
+    def is_spent(self) -> bool:
+        return len(self.attempts) >= self.budget.attempts or self.seconds >= self.budget.time
+
+    @property
+    def symptoms(self) -> list[Symptom]:
+        return [symptom for attempt in self.attempts for symptom in attempt.symptoms]
+
+    def add(self, visit: Visit) -> CellResult:
+        result = visit.run(self.selection)
+        self.attempts.append(self.read(result))
+        self.seconds += sum(job.seconds for job in result.jobs)
+        return result
+
+    def fill(self, visit: Visit, total: int) -> None:
+        while len(self.attempts) < total and not self.is_spent:
+            self.add(visit)
+
+    def tally(self, case: Case) -> Tally:
+        counted = [attempt for attempt in self.attempts if not attempt.skipped]
+        return Tally(sum(case in attempt.cases for attempt in counted), len(counted))
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    sample: Sample  # of the smallest selection in which the failures recur
+    steady: frozenset[Symptom]
+    unsteady: frozenset[Symptom]
+    varying: frozenset[Case]  # whose message differs from one attempt to the next
+    needs_whole_suites: bool = False
+
+
+def confirm(visit: Visit, first: Sample, symptoms: frozenset[Symptom], order: CellResult) -> Confirmation:
+    """`first` has just shown these symptoms. `order` is a result that holds their tests."""
+    # A check gives the same answer every time, and a build costs too much to repeat.
+    repeatable = {symptom for symptom in symptoms if not symptom.in_check and not symptom.in_build}
+    cases = {symptom.case for symptom in repeatable}
+    suites = {symptom.suite for symptom in repeatable}
+    whole = {suite: selection for suite, selection in first.selection.items() if suite in suites}
+    total = chance.LEAST_TO_BLAME if visit.repeats and repeatable else 1
+    in_context = replace(first, selection=whole, attempts=list(first.attempts))
+    sample = alone = Sample(narrowed(whole, repeatable, order), first.read, first.budget)
+    if alone.selection == whole:
+        sample = in_context
+        sample.fill(visit, total)
+    else:
+        alone.fill(visit, max(1, total - 1))
+        unseen = {case for case in cases if not alone.tally(case).failed}
+        if unseen:
+            # Tests that fail only after others would pass on every wheel.
+            in_context.fill(visit, total)
+            if any(in_context.tally(case).failed >= min(2, total) for case in unseen):
+                sample = in_context
+    unsteady = set()
+    for symptom in repeatable:
+        if not in_context.tally(symptom.case).always or not sample.tally(symptom.case).always:
+            unsteady.add(symptom)
+    varying = varying_in([first.attempts[-1], *sample.attempts])
+    needs_whole_suites = sample is in_context and alone.selection != whole
+    return Confirmation(sample, symptoms - unsteady, frozenset(unsteady), varying, needs_whole_suites)
+
+
+def varying_in(attempts: Iterable[Judgement]) -> frozenset[Case]:
+    first: dict[Case, set[str]] = {}
+    varying = set()
+    for attempt in attempts:
+        for case, causes in causes_by_case(attempt.symptoms).items():
+            if first.setdefault(case, causes) != causes:
+                varying.add(case)
+    return frozenset(varying)
+
+
+def causes_by_case(symptoms: Iterable[Symptom]) -> dict[Case, set[str]]:
+    causes: dict[Case, set[str]] = {}
+    for symptom in symptoms:
+        causes.setdefault(symptom.case, set()).add(symptom.cause)
+    return causes

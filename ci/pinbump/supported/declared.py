@@ -1,0 +1,147 @@
+"""The range of torch that a project tells its users' installers."""
+
+import ast
+import configparser
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from pinbump.matrix.install_steps import as_requirement, flatten
+from pinbump.pins.ranges import standard_range
+from pinbump.util.decoding import decode
+from pinbump.util.errors import InputError
+from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
+from pinbump.util.text import one_line
+from pinbump.wheels.targets import WheelTarget
+
+_Lines = tuple[str, list[str]]  # a file, and some requirements in it
+
+
+@dataclass(frozen=True)
+class Declared:
+    torch: str  # such as ">=2.6,<3"; empty if any version will do
+    file: str
+    python: str = ""
+
+    def takes(self, version: Version) -> bool:
+        return SpecifierSet(self.torch).contains(version)
+
+    def takes_python(self, python: str) -> bool:
+        taken, series = SpecifierSet(self.python), python.rstrip("t")
+        return taken.contains(series) or taken.contains(f"{series}.99")
+
+
+def read_declared(project: Path, target: WheelTarget) -> Declared:
+    """From the first place that requires torch on this target."""
+    pyproject = read_pyproject(project)
+    for file, lines in _places(project, pyproject):
+        ranges = _ranges_of_torch(file, lines, target)
+        if ranges:
+            # A local tag names a build, and the matrix chooses that.
+            clauses = {str(clause).partition("+")[0] for each in ranges for clause in each}
+            return Declared(joined(clauses), file, _python_range(project, pyproject))
+    raise InputError(
+        f"{project} declares no torch for {target}. pinbump reads {PYPROJECT}, setup.cfg, setup.py and "
+        'requirements.txt. Add a dependency such as "torch>=2.6".'
+    )
+
+
+def joined(clauses: set[str]) -> str:
+    """In the order in which people write them: the lower bound, what is left out, the upper bound."""
+    return ",".join(sorted(clauses, key=lambda clause: (">~=!<".index(clause[0]), clause)))
+
+
+def _ranges_of_torch(file: str, lines: list[str], target: WheelTarget) -> list[SpecifierSet]:
+    ranges = []
+    for line in lines:
+        requirement = as_requirement(line)
+        if requirement and canonicalize_name(requirement.name) == "torch" and target.needs(requirement):
+            ranges.append(requirement.specifier)
+        elif not requirement and line.replace(" ", "").lower().startswith(("torch>", "torch<", "torch=", "torch~")):
+            raise InputError(f"{file}: `{one_line(line)}` is not a requirement that pip would take.")
+    return ranges
+
+
+def _places(project: Path, pyproject: dict[str, Any]) -> Iterator[_Lines]:
+    """Where a package says what it needs, the most binding first."""
+    yield PYPROJECT, _texts(table_at(pyproject, "project").get("dependencies"))
+    for name in _texts(table_at(pyproject, "tool", "setuptools", "dynamic", "dependencies").get("file")):
+        yield name, list(flatten((f"-r {name}",), project))
+    yield PYPROJECT, _from_poetry(table_at(pyproject, "tool", "poetry", "dependencies").get("torch"))
+    yield "setup.cfg", _setup_option(project, "install_requires").splitlines()
+    yield "setup.py", _setup_argument(project, "install_requires")
+    yield "requirements.txt", list(flatten(("-r requirements.txt",), project))
+    for name, extra in table_at(pyproject, "project", "optional-dependencies").items():
+        yield f"{PYPROJECT}, extra `{name}`", _texts(extra)
+
+
+def _texts(value: object) -> list[str]:
+    if isinstance(value, list):
+        return [str(each) for each in value]
+    return [value] if isinstance(value, str) else []
+
+
+def _from_poetry(value: object) -> list[str]:
+    lines = []
+    for entry in value if isinstance(value, list) else [value]:
+        table = entry if isinstance(entry, dict) else {"version": entry}
+        if not table.get("version"):
+            continue
+        markers = [table["markers"]] if "markers" in table else []
+        if "platform" in table:
+            markers.append(f"sys_platform == '{table['platform']}'")
+        condition = " and ".join(f"({marker})" for marker in markers)
+        lines.append(f"torch{_poetry_range(str(table['version']))}; {condition}".removesuffix("; "))
+    return lines
+
+
+def _poetry_range(text: str) -> str:
+    if text == "*":
+        return ""
+    return f"=={text}" if text[:1].isdigit() else standard_range(text)
+
+
+def _setup_option(project: Path, name: str) -> str:
+    path, parser = project / "setup.cfg", configparser.RawConfigParser(inline_comment_prefixes=("#",))
+    try:
+        parser.read_string(decode(path.read_bytes()) if path.is_file() else "")
+    except configparser.Error as error:
+        raise InputError(f"setup.cfg: {one_line(str(error))}. Fix that file first.") from None
+    value = parser.get("options", name, fallback="")
+    if value.startswith("file:"):
+        files = [f"-r {each.strip()}" for each in value.removeprefix("file:").split(",")]
+        return "\n".join(flatten(tuple(files), project))
+    return value
+
+
+def _setup_argument(project: Path, name: str) -> list[str]:
+    """The strings in an argument of setup(), and in the variables that it names. The script is not run."""
+    path = project / "setup.py"
+    try:
+        nodes = list(ast.walk(ast.parse(path.read_bytes() if path.is_file() else "")))
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"setup.py: {error}. Fix that file first.") from None
+    values = [node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == name]
+    variables = {each.id for value in values for each in ast.walk(value) if isinstance(each, ast.Name)}
+    for node in nodes:
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in variables:
+            values.append(node.value)
+    constants = [each.value for value in values for each in ast.walk(value) if isinstance(each, ast.Constant)]
+    return [constant for constant in constants if isinstance(constant, str)]
+
+
+def _python_range(project: Path, pyproject: dict[str, Any]) -> str:
+    named = [
+        *_texts(table_at(pyproject, "project").get("requires-python")),
+        *map(_poetry_range, _texts(table_at(pyproject, "tool", "poetry", "dependencies").get("python"))),
+    ]
+    named = named or [_setup_option(project, "python_requires"), *_setup_argument(project, "python_requires")]
+    try:
+        return str(SpecifierSet(next(filter(None, named), "")))
+    except InvalidSpecifier:
+        return ""  # the installer explains it

@@ -1,0 +1,102 @@
+"""What counts against a version, where no version is known to be good.
+
+Every failure does, unless `known` accepts it or the test is broken on every version.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from pinbump.bisect.symptoms import Case, Judgement, Symptom, findings_of, judge, steady_key
+from pinbump.model.outcomes import Outcome
+from pinbump.model.results import LEFT_OUT, CellResult, State
+from pinbump.triage.attempts import broken_modules, enclosing
+from pinbump.triage.findings import Subject
+from pinbump.triage.pairs import pair_of
+
+
+@dataclass(frozen=True)
+class Showing:
+    """What one version showed, once its failures were rerun."""
+
+    result: CellResult
+    judgement: Judgement  # the failures that came every time
+    passed: frozenset[Case]
+    doubt: str = ""  # about a failure that came only sometimes
+
+
+def all_failures(result: CellResult) -> Judgement:
+    """The result, judged against a version on which everything passed."""
+    jobs = []
+    for job in result.jobs:
+        tests = [
+            replace(test, outcome=Outcome.PASSED, failures=())
+            for test in job.tests
+            if test.outcome is Outcome.FAILED
+        ]
+        jobs.append(replace(job, state=State.COMPLETED, tests=tuple(tests), fault=None))
+    judgement = judge(result, replace(result, jobs=tuple(jobs)))
+    return replace(judgement, symptoms=frozenset(each for each in judgement.symptoms if not each.known))
+
+
+def passed_cases(result: CellResult) -> frozenset[Case]:
+    cases: set[Case] = set()
+    for job in result.jobs:
+        cases.update((job.suite, steady_key(test, result)) for test in job.tests if test.passed)
+    return frozenset(cases)
+
+
+def as_flaky(result: CellResult, cases: Collection[Case]) -> CellResult:
+    """These tests passed when they were rerun."""
+    jobs = []
+    for job in result.jobs:
+        tests = []
+        for test in job.tests:
+            is_flaky = test.outcome is Outcome.FAILED and (job.suite, steady_key(test, result)) in cases
+            tests.append(replace(test, outcome=Outcome.FLAKY) if is_flaky else test)
+        jobs.append(replace(job, tests=tuple(tests)))
+    return replace(result, jobs=tuple(jobs))
+
+
+def failing_everywhere(showings: Sequence[Showing]) -> set[Case]:
+    """The tests and jobs that failed on each version that could run them, and on two at least."""
+    failed = [showing.judgement.cases for showing in showings]
+    everywhere = set()
+    for case in {symptom.case for each in showings for symptom in each.judgement.symptoms if not symptom.in_check}:
+        elsewhere = [showing for showing, cases in zip(showings, failed, strict=True) if case not in cases]
+        if len(showings) - len(elsewhere) > 1 and not any(_could_run(case, each.result) for each in elsewhere):
+            everywhere.add(case)
+    return everywhere
+
+
+def _could_run(case: Case, result: CellResult) -> bool:
+    suite, key = case
+    job = result.job(suite)
+    if not job or job.state is not State.COMPLETED:
+        return False
+    return not key or not enclosing(key[0], broken_modules(job.tests))
+
+
+def standing(showings: Sequence[Showing]) -> list[frozenset[Symptom]]:
+    """For each version, the failures that count against it."""
+    passed = {case for showing in showings for case in showing.passed}
+    # A suite in which nothing passes anywhere has shown no version to work.
+    working_suites = {suite for suite, _ in passed}
+    broken = {(suite, key) for suite, key in failing_everywhere(showings) if key and suite in working_suites}
+
+    def counts(symptom: Symptom) -> bool:
+        if symptom.in_check and symptom.test:
+            return symptom.case in passed  # much of what a check looks up is absent from every torch
+        return symptom.case not in broken
+
+    return [frozenset(filter(counts, showing.judgement.symptoms)) for showing in showings]
+
+
+def blind_spot(result: CellResult) -> str:
+    """Why `pinbump run` would not call this a pass, even beside a baseline with the same failures."""
+    for job in result.jobs:
+        for finding in findings_of(pair_of(result, result, job.suite), result):
+            if finding.subject is Subject.JOB and not finding.known:
+                return f"{job.suite}: {finding.note}"
+    if all(job.state in LEFT_OUT for job in result.jobs):
+        return "no test was selected"
+    return ""

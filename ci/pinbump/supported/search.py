@@ -1,0 +1,160 @@
+"""Testing as few releases of a range as tell where the project passes: both ends, then bisect's search."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from pinbump.bisect.answer import Answer, Tried, answer_of, tried_of
+from pinbump.bisect.repeats import Confirmation, Sample, causes_by_case, confirm
+from pinbump.bisect.search import MOST_BREAKS, Seen, neighbours, next_between
+from pinbump.bisect.symptoms import Case, Judgement, Symptom, blurred
+from pinbump.bisect.trials import Trials, Visit
+from pinbump.matrix.axes import exact_version
+from pinbump.supported import failures
+from pinbump.supported.failures import Showing
+from pinbump.supported.releases import Release
+from pinbump.triage.chance import LEAST_TO_EXCUSE
+from pinbump.util.text import count
+from pinbump.wheels.targets import WheelTarget
+
+_MOST_TRIES_AT_AN_END = 3  # an outage would otherwise have every release tried
+
+
+class RangeSearch:
+    """Releases are known by their places in `releases`, oldest first."""
+
+    def __init__(self, releases: Sequence[Release], trials: Trials, *, every_minor: bool = False) -> None:
+        self.releases, self._trials, self._every_minor = releases, trials, every_minor
+        self.showings: dict[int, Showing] = {}
+        self._testable = [place for place, release in enumerate(releases) if not release.obstacle]
+        self._varying: set[Case] = set()
+
+    def run(self) -> None:
+        first, last = self.releases[0].choice, self.releases[-1].choice
+        self._trials.progress.say(
+            f"Testing torch {first.version} to {last.version}, "
+            f"among {count(len(self.releases), 'release')} on {first.channel}"
+        )
+        while (place := self._next_place()) is not None:
+            with self._trials.visit(self.releases[place].choice) as visit:
+                self.showings[place] = self._examine(visit)
+            self._trials.progress.say(f"Step {len(self.showings)}: tested torch {visit.cell.pin.torch}")
+        self._trials.record.discard()
+
+    def judgements(self) -> dict[int, Judgement]:
+        """A later release can change an earlier one's, by passing a test that seemed to fail everywhere."""
+        judgements = {}
+        never_built = not any(showing.result.installed for showing in self.showings.values())
+        for place, symptoms in self._standing().items():
+            showing = self.showings[place]
+            if never_built:
+                judgements[place] = Judgement(skipped=showing.judgement.reason)
+            elif symptoms:
+                judgements[place] = Judgement(symptoms)
+            else:
+                why = showing.judgement.skipped or showing.doubt or failures.blind_spot(showing.result)
+                judgements[place] = Judgement(skipped=why)
+        return judgements
+
+    def tried(self) -> dict[int, Tried]:
+        tried = {}
+        for place, judgement in sorted(self.judgements().items()):
+            choice = self.releases[place].choice
+            resumed = self._trials.was_recalled(choice)
+            tried[place] = tried_of(choice, self.showings[place].result, judgement, resumed=resumed)
+        return tried
+
+    def as_bisection(self) -> Answer:
+        """The breaks at which a newer torch fails a project that passed on the one before."""
+        answer = answer_of([str(release.choice.version) for release in self.releases], self.tried())
+        breaks = [found for found in answer.breaks if answer.step(found.last_good).outcome == "good"]
+        return replace(answer, breaks=tuple(breaks), place=str(WheelTarget.of(self._trials.experiment.template)))
+
+    def _examine(self, visit: Visit) -> Showing:
+        experiment = self._trials.experiment
+        first = Sample(experiment.selection, failures.all_failures, experiment.matrix.rerun_budget)
+        result = first.add(visit)
+        judgement = first.attempts[0]
+        familiar = {symptom for each in self.showings.values() for symptom in each.judgement.symptoms}
+        unfamiliar = frozenset(each for each in judgement.symptoms if not blurred([each], self._varying) <= familiar)
+        unsteady: set[Case] = set()
+        doubt = ""
+        if unfamiliar and visit.repeats:
+            confirmed = confirm(visit, first, unfamiliar, result)
+            self._varying |= confirmed.varying
+            unsteady = {symptom.case for symptom in confirmed.unsteady}
+            doubt = _doubt(visit, confirmed, first.attempts[0])
+            result = failures.as_flaky(result, unsteady)
+        steady = blurred([each for each in judgement.symptoms if each.case not in unsteady], self._varying)
+        return Showing(result, replace(judgement, symptoms=steady), failures.passed_cases(result), doubt)
+
+    def _standing(self) -> dict[int, frozenset[Symptom]]:
+        return dict(zip(self.showings, failures.standing(list(self.showings.values())), strict=True))
+
+    def _seen(self) -> dict[int, frozenset[Symptom] | None]:
+        seen: dict[int, frozenset[Symptom] | None] = {}
+        for place, release in enumerate(self.releases):
+            if release.obstacle:
+                seen[place] = None
+        for place, symptoms in self._standing().items():
+            is_unknown = self.showings[place].judgement.skipped and not symptoms
+            seen[place] = None if is_unknown else symptoms
+        return seen
+
+    def _next_place(self) -> int | None:
+        return next((place for place in self._wanted() if place is not None and place not in self.showings), None)
+
+    def _wanted(self) -> Iterator[int | None]:
+        """The places that are worth trying, the most urgent first."""
+        seen = self._seen()
+        # The newest comes first, so that the older ones keep its versions of the other packages.
+        for row in (self._testable[::-1], self._testable):
+            for place in row[:_MOST_TRIES_AT_AN_END]:
+                yield place
+                if seen[place] is not None:
+                    break
+        if self._every_minor:
+            yield from {self.releases[place].choice.version.release[:2]: place for place in self._testable}.values()
+        yield from self._hopes(seen)
+        changes = [(low, high) for low, high, before, after in neighbours(seen) if bool(before) != bool(after)]
+        yield next_between(seen, changes)
+
+    def _hopes(self, seen: Seen) -> Iterator[int | None]:
+        """Where something may pass that has failed on every release so far."""
+        judged = [place for place, symptoms in seen.items() if symptoms is not None]
+        everywhere = failures.failing_everywhere([self.showings[place] for place in judged])
+        if everywhere and len(judged) == 2:
+            yield self._place_of_baseline(min(judged), max(judged))
+            yield next_between(seen, [(min(judged), max(judged))])
+        if all(seen[place] for place in judged):
+            yield _between_causes(seen)
+        causes = {place: causes_by_case(self.showings[place].judgement.symptoms) for place in judged}
+        for case in sorted(everywhere - self._varying, key=str)[:MOST_BREAKS]:
+            yield _between_causes({place: causes.get(place, {}).get(case) for place in seen})
+
+    def _place_of_baseline(self, low: int, high: int) -> int | None:
+        """The project is tested on that version, so a test that can pass at all passes there."""
+        today = exact_version(self._trials.experiment.template.pin.torch)
+        for place in self._testable:
+            if low < place < high and self.releases[place].choice.version == today:
+                return place
+        return None
+
+
+def _between_causes(seen: Seen) -> int | None:
+    """Between a release that fails for one cause and one that fails for another, some may pass."""
+    pairs = [(low, high) for low, high, before, after in neighbours(seen) if before.isdisjoint(after)]
+    return next_between(seen, pairs) if len(pairs) <= MOST_BREAKS else None
+
+
+def _doubt(visit: Visit, confirmed: Confirmation, first: Judgement) -> str:
+    """As in a run, a failure that never recurs is flaky. One that does recur may be this torch's doing."""
+    sample = confirmed.sample
+    while confirmed.unsteady:
+        recurred = {case for attempt in sample.attempts if attempt is not first for case in attempt.cases}
+        for symptom in sorted(confirmed.unsteady, key=lambda each: each.label):
+            if symptom.case in recurred:
+                return f"{symptom.label} fails only sometimes: {symptom.headline}"
+        if len(sample.attempts) >= LEAST_TO_EXCUSE or sample.is_spent:
+            break
+        sample.add(visit)
+    return ""
