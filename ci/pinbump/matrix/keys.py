@@ -24,7 +24,7 @@ from pinbump.matrix.forms import (
     one_or_more,
     record,
 )
-from pinbump.model.settings import Container, Indexes, PinPattern, PinSettings
+from pinbump.model.settings import Container, Indexes, PinPattern, PinSettings, RerunBudget
 from pinbump.util.yaml_nodes import Node
 
 COMPANION = Table(
@@ -79,6 +79,7 @@ SUITE = Table(
     Key("timeout", SECONDS, "For one test, or for the whole command"),
     Key("job_timeout", SECONDS, "For the whole suite"),
     Key("workers", suites.WORKERS, "Processes that run its tests"),
+    Key("exclusive", BOOLEAN, "It needs a port, a database or the machine to itself"),
     Key("shards", suites.SHARDS, "GitHub jobs that share its tests"),
     Key("runner", suites.RUNNER, "The labels of its own GitHub runner"),
     Key("env", values.ENV, "Variables for this suite"),
@@ -115,6 +116,11 @@ BLOCKING = Table(
     Key("flaky", BOOLEAN, "A flaky test is a regression", False),
     Key("observations", list_of(TEXT), "Globs of the observations that must not differ", ()),
     Key("checks", checks.ADVISORIES, "Kinds of the checks' findings that are otherwise only listed", ()),
+)
+
+RERUN_BUDGET = Table(
+    Key("attempts", WHOLE_NUMBER, "The most attempts of one test on one side", RerunBudget.attempts),
+    Key("time", SECONDS, "No more repeats of a job's failures start after this long", RerunBudget.time),
 )
 
 PIN_PATTERN = Table(
@@ -177,6 +183,7 @@ PROFILE = Table(
     Key("known", list_of(mapping(KNOWN, values.build_known)), "Accepted failures and outages", ()),
     Key("blocking", mapping(BLOCKING), "What blocks a bump beyond new failures"),
     Key("reruns", WHOLE_NUMBER, "How many failures of one cause are confirmed", 5),
+    Key("rerun_budget", record(RerunBudget, RERUN_BUDGET), "Limits on repeating a failure", RerunBudget()),
     Key("tier", choice(("default", "full")), "How much of the built-in suites runs", "default"),
     Key("models", list_of(TEXT), "Files of your own models, for the built-in suites", ()),
     Key("shims", list_of(TEXT), "Libraries or sources that hold your runtime's AOTInductor shims", ()),

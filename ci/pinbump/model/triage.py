@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Literal
 
 from pinbump.model.explanation import Explanation
+from pinbump.model.outcomes import Advisory, Place
 from pinbump.model.results import Installed, Revision, State
 from pinbump.model.settings import Known
 from pinbump.util.errors import Exit
@@ -25,6 +26,7 @@ class Category(str, Enum):
     CHANGED = "changed"
     UNCLASSIFIED = "unclassified"
     LOST = "lost"
+    ADVISORY = "advisory"  # a check's finding that does not block
     FLAKY = "flaky"
     BROKEN_TRUNK = "broken_trunk"
     FIXED = "fixed"
@@ -59,6 +61,11 @@ class ListedTest:
     nodeid: str = ""
     note: str = ""
     known: str = ""  # the link of the entry that excuses it
+    failed: tuple[int, int] = (0, 0)  # in how many of its attempts on the candidate, where it was rerun
+    failed_on_baseline: tuple[int, int] = (0, 0)
+    needs_order: bool = False  # it fails only after the tests that run before it
+    places: tuple[Place, ...] = ()  # where the source uses what a check found fault with
+    advisory: Advisory | None = None
 
     @property
     def label(self) -> str:
@@ -83,6 +90,9 @@ class Group(Explanation):
     known: str = ""
     first_seen: str = ""
     last_passed: str = ""
+    difference: str = ""  # for a changed cause, the words that differ from the baseline's
+    known_entry: str = ""  # for a changed cause, the lines of matrix.yaml that would accept it
+    may_explain: int = 0  # for a library that does not link, the failures in its package
     blocks: bool = False  # though its section does not, as the matrix can make flaky tests do
 
     @property
@@ -103,6 +113,7 @@ class Problem(Explanation):
     state: State | None = None
     trace: str = ""
     known: str = ""
+    lost_tests: int = 0  # they pass on the baseline, and have no result here
 
 
 @dataclass(frozen=True)
@@ -142,6 +153,17 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class Unexamined:
+    """Tests that say nothing about the bump, for one reason."""
+
+    reason: str
+    remedy: str
+    count: int
+    cells: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()  # the first few
+
+
+@dataclass(frozen=True)
 class KnownUse:
     entry: Known
     status: Literal["active", "expired", "unused"]
@@ -174,6 +196,8 @@ class Triage:
     problems: tuple[Problem, ...]
     tests: tuple[ListedTest, ...]
     observations: tuple[Difference, ...] = ()
+    judged: int = 0  # how many tests judged the bump, over all candidates
+    unexamined: tuple[Unexamined, ...] = ()
     known: tuple[KnownUse, ...] = ()
     notes: tuple[str, ...] = ()
     started: str = ""
