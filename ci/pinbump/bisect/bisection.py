@@ -128,7 +128,7 @@ class Bisection:
             with self._trials.visit(self._wheels[place]) as visit:
                 result = sample.add(visit)
                 judgement = sample.attempts[0]
-                # A pass may be luck. A cause that no other wheel has shown becomes a break, and may be a fluke.
+                # A pass may be luck. So may a cause that no other wheel has shown, which would be a break.
                 if visit.repeats and repeated and (judgement == Judgement() or judgement.symptoms - familiar):
                     sample.selection = repeated
                     sample.fill(visit, 2 if judgement.symptoms else LEAST_TO_BLAME)

@@ -48,12 +48,16 @@ class Counting:
             if self._is_cleared(sample):
                 return Judgement()
             if sample.is_spent:
-                return Judgement(skipped=f"it failed {sample.tally(self.case)} attempts, which decides nothing")
+                return Judgement(
+                    skipped=f"it failed {sample.tally(self.case)} attempts, which decides nothing"
+                )
             sample.add(visit)
         return Judgement(frozenset([self.commonest_symptom(sample)]))
 
     def commonest_symptom(self, sample: Sample) -> Symptom:
-        shown = sorted((each for each in sample.symptoms if each.case == self.case), key=lambda each: each.cause)
+        shown = sorted(
+            (each for each in sample.symptoms if each.case == self.case), key=lambda each: each.cause
+        )
         return max(shown, key=shown.count)
 
     def _is_cleared(self, sample: Sample) -> bool:
@@ -65,4 +69,6 @@ class Counting:
         return chance.chance_of(self.bad.tally(case), self.good.tally(case))
 
     def _evidence(self, sample: Sample) -> Evidence:
-        return Evidence((), Counts(sample.tally(self.case), Tally()), Counts(self.good.tally(self.case), Tally()))
+        return Evidence(
+            (), Counts(sample.tally(self.case), Tally()), Counts(self.good.tally(self.case), Tally())
+        )

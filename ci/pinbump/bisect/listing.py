@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from pinbump.bisect.question import Experiment, Question, Choice
+from pinbump.bisect.question import Choice, Experiment, Question
 from pinbump.model.cells import LATEST, Cell, Companion
 from pinbump.util.errors import PinbumpError
 from pinbump.wheels.family import Family, Lacking, wanted_versions
@@ -28,7 +28,7 @@ class Listing:
         return [good, *inner, bad]
 
     def pythons(self, channel: str) -> dict[Version, list[str]]:
-        """Each release for this accelerator and system, oldest first, with the Pythons that it is built for."""
+        """Each release for this accelerator and system, oldest first, and the Pythons that it has."""
         page, target = self._page(channel), WheelTarget.of(self.experiment.template)
         own = builds(page, channel, target)
         current = {link.public: link for link in page.links if not link.yanked}

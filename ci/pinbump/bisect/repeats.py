@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from pinbump.bisect.symptoms import Judgement, Selections, Case, Symptom, narrowed
+from pinbump.bisect.symptoms import Case, Judgement, Selections, Symptom, narrowed
 from pinbump.bisect.trials import Visit
 from pinbump.model.results import CellResult
 from pinbump.model.settings import RerunBudget

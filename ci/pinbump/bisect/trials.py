@@ -101,7 +101,9 @@ class Trials:
             try:
                 earlier = self._visits.get(wheel)
                 if earlier and earlier.lock:
-                    visit = Visit(context, self.record, cell, earlier.lock, earlier.attempts, earlier.recalled)
+                    visit = Visit(
+                        context, self.record, cell, earlier.lock, earlier.attempts, earlier.recalled
+                    )
                 else:
                     visit = Visit(context, self.record, cell, self._lock(context, cell))
                 self._visits[wheel] = visit
@@ -111,7 +113,9 @@ class Trials:
 
     def _lock(self, context: RunContext, cell: Cell) -> Lock | None:
         plan = context.machine.resolve(context.scope.matrix, {cell.id, cell.baseline or cell.id})
-        context.ledger.open(CellResult(cell, context.scope.run, _pending(_planned(self.experiment.selection))))
+        context.ledger.open(
+            CellResult(cell, context.scope.run, _pending(_planned(self.experiment.selection)))
+        )
         lock = stages.lock_cell(context, cell, plan, self._first_lock)
         self._first_lock = self._first_lock or lock
         return lock

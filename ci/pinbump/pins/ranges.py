@@ -11,12 +11,15 @@ from pinbump.pins.mentions import Mention, agree, leading_version, series
 _COMPATIBLE = re.compile(r"(?P<operator>~=?) *(?P<version>\d+\.\d+(?P<patch>\.\d+)?)")
 
 
+def standard_range(text: str) -> str:
+    """Poetry's ^2.6 and ~2.6 mean ~=2.6 and ~=2.6.0; below 1.0 its ^ is as narrow as its ~."""
+    text = re.sub(r"^(?:~|\^(?=0))(\d+\.\d+)(\.\d+)?$", lambda f: f"~={f[1]}{f[2] or '.0'}", text)
+    return re.sub(r"^\^((\d+)[\d.]*)$", r">=\1,==\2.*", text)
+
+
 def excludes(bound: Mention, version: str) -> bool:
-    # Poetry's ^2.6 and ~2.6 mean ~=2.6 and ~=2.6.0; below 1.0 its ^ is as narrow as its ~.
-    text = re.sub(r"^(?:~|\^(?=0))(\d+\.\d+)(\.\d+)?$", lambda f: f"~={f[1]}{f[2] or '.0'}", bound.value)
-    text = re.sub(r"^\^((\d+)[\d.]*)$", r">=\1,==\2.*", text)
     try:
-        return not SpecifierSet(text).contains(version, prereleases=True)
+        return not SpecifierSet(standard_range(bound.value)).contains(version, prereleases=True)
     except InvalidSpecifier:
         return False
 

@@ -1,11 +1,10 @@
 """A run from its scope to its report. `_run` is the pipeline; the command line and nox both come here."""
 
-from typing import Any
-from pinbump.util.tasks import Task
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pinbump.environment.caches import drop_old_nightlies
 from pinbump.jobs.pytest_job import INTERRUPTED
@@ -31,7 +30,7 @@ from pinbump.pipeline.stages import RunContext
 from pinbump.triage.history import Earlier, with_history
 from pinbump.triage.matrix_run import stand_in, triage_run
 from pinbump.util import storage
-from pinbump.util.tasks import run_tasks
+from pinbump.util.tasks import Task, run_tasks
 from pinbump.wheels.resolve import Plan
 
 _FAILED_FAST = "--fail-fast ended the run at its first regression"
@@ -73,7 +72,13 @@ def run_cells(context: RunContext, cells: Sequence[Cell], plan: Plan) -> None:
     jobs = schedule.run(environments, early)
     reruns = schedule.confirm(environments, early, jobs)
     with claimed(context, cells):
-        tasks: list[Task[Any]] = [*locks.values(), *environments.values(), *early.values(), *reruns, *jobs.values()]
+        tasks: list[Task[Any]] = [
+            *locks.values(),
+            *environments.values(),
+            *early.values(),
+            *reruns,
+            *jobs.values(),
+        ]
         run_tasks(tasks, schedule.rooms.cores)
 
 

@@ -54,17 +54,24 @@ class Support:
         return Verdict.INCONCLUSIVE if INCONCLUSIVE in outcomes else Verdict.PASS
 
 
-def support_of(declared: Declared, search: RangeSearch, keyword: str = "", suites: Sequence[str] = ()) -> Support:
+def support_of(
+    declared: Declared, search: RangeSearch, keyword: str = "", suites: Sequence[str] = ()
+) -> Support:
     releases, tried = search.releases, search.tried()
     rows = {}
     for place, release in enumerate(releases):
         if place in tried:
             rows[place] = _row(release, tried[place], search.showings[place].result)
         elif release.obstacle:
-            rows[place] = VersionRow(str(release.choice.version), release.choice.python, INCONCLUSIVE, release.obstacle)
+            rows[place] = VersionRow(
+                str(release.choice.version), release.choice.python, INCONCLUSIVE, release.obstacle
+            )
     versions = [release.choice.version for release in releases]
     passing = [row.version for row in rows.values() if row.outcome == PASS]
-    filters = [*(f"--suite {suite}" for suite in suites), *([f"-k {shlex.quote(keyword)}"] if keyword else [])]
+    filters = [
+        *(f"--suite {suite}" for suite in suites),
+        *([f"-k {shlex.quote(keyword)}"] if keyword else []),
+    ]
     notes = [f"Partial run: {' '.join(filters)}"] if filters else []
     return Support(
         declared=declared.torch,
@@ -81,7 +88,9 @@ def support_of(declared: Declared, search: RangeSearch, keyword: str = "", suite
 
 def _row(release: Release, tried: Tried, result: CellResult) -> VersionRow:
     step, causes = tried.step, causes_of(tried.judgement.symptoms)
-    row = VersionRow(step.version, release.choice.python, _OUTCOMES[step.outcome], step.reason, causes, step.cell)
+    row = VersionRow(
+        step.version, release.choice.python, _OUTCOMES[step.outcome], step.reason, causes, step.cell
+    )
     suites = [job for job in result.jobs if job.suite not in (*result.run.checks, COMPANIONS_JOB)]
     outcomes = [test.outcome for job in suites for test in job.tests]
     failed, skipped = outcomes.count(Outcome.FAILED), outcomes.count(Outcome.SKIPPED)
@@ -89,7 +98,7 @@ def _row(release: Release, tried: Tried, result: CellResult) -> VersionRow:
 
 
 def true_requirement(declared: str, versions: Sequence[Version], outcomes: Mapping[int, str]) -> str | None:
-    """The declared range, less what was not shown to pass. An untested release passes if both neighbours do."""
+    """The declared range, less what was not shown to pass. An untested release follows its neighbours."""
     passing = [place for place, outcome in outcomes.items() if outcome == PASS]
     if not passing:
         return None
@@ -111,7 +120,9 @@ def _below_the_index(declared: Declared, oldest: Version) -> list[str]:
     older = [Version(f"{oldest.major}.{oldest.minor - 1}.99")] if oldest.minor else []
     if not any(map(declared.takes, older)):
         return []
-    return [f"The range takes versions before {oldest}, of which the channel has none for this project's cells"]
+    return [
+        f"The range takes versions before {oldest}, of which the channel has none for this project's cells"
+    ]
 
 
 def _not_counted(search: RangeSearch, tried: Mapping[int, Tried]) -> list[str]:

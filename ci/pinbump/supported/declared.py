@@ -62,7 +62,9 @@ def _ranges_of_torch(file: str, lines: list[str], target: WheelTarget) -> list[S
         requirement = as_requirement(line)
         if requirement and canonicalize_name(requirement.name) == "torch" and target.needs(requirement):
             ranges.append(requirement.specifier)
-        elif not requirement and line.replace(" ", "").lower().startswith(("torch>", "torch<", "torch=", "torch~")):
+        elif not requirement and line.replace(" ", "").lower().startswith(
+            ("torch>", "torch<", "torch=", "torch~")
+        ):
             raise InputError(f"{file}: `{one_line(line)}` is not a requirement that pip would take.")
     return ranges
 

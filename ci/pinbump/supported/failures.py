@@ -61,9 +61,13 @@ def failing_everywhere(showings: Sequence[Showing]) -> set[Case]:
     """The tests and jobs that failed on each version that could run them, and on two at least."""
     failed = [showing.judgement.cases for showing in showings]
     everywhere = set()
-    for case in {symptom.case for each in showings for symptom in each.judgement.symptoms if not symptom.in_check}:
+    for case in {
+        symptom.case for each in showings for symptom in each.judgement.symptoms if not symptom.in_check
+    }:
         elsewhere = [showing for showing, cases in zip(showings, failed, strict=True) if case not in cases]
-        if len(showings) - len(elsewhere) > 1 and not any(_could_run(case, each.result) for each in elsewhere):
+        if len(showings) - len(elsewhere) > 1 and not any(
+            _could_run(case, each.result) for each in elsewhere
+        ):
             everywhere.add(case)
     return everywhere
 

@@ -49,8 +49,8 @@ def releases_in(
     if not releases:
         target = WheelTarget.of(baseline)
         raise PinbumpError(
-            f"the {channel} channel has no torch{declared.torch} for {target.accelerator} on {target.system}, "
-            "with a Python that the project takes."
+            f"the {channel} channel has no torch{declared.torch} ({target.accelerator}, {target.system}) "
+            "for a Python that the project takes."
         )
     return releases
 

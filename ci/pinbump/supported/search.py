@@ -67,7 +67,9 @@ class RangeSearch:
         """The breaks at which a newer torch fails a project that passed on the one before."""
         answer = answer_of([str(release.choice.version) for release in self.releases], self.tried())
         breaks = [found for found in answer.breaks if answer.step(found.last_good).outcome == "good"]
-        return replace(answer, breaks=tuple(breaks), place=str(WheelTarget.of(self._trials.experiment.template)))
+        return replace(
+            answer, breaks=tuple(breaks), place=str(WheelTarget.of(self._trials.experiment.template))
+        )
 
     def _examine(self, visit: Visit) -> Showing:
         experiment = self._trials.experiment
@@ -75,7 +77,9 @@ class RangeSearch:
         result = first.add(visit)
         judgement = first.attempts[0]
         familiar = {symptom for each in self.showings.values() for symptom in each.judgement.symptoms}
-        unfamiliar = frozenset(each for each in judgement.symptoms if not blurred([each], self._varying) <= familiar)
+        unfamiliar = frozenset(
+            each for each in judgement.symptoms if not blurred([each], self._varying) <= familiar
+        )
         unsteady: set[Case] = set()
         doubt = ""
         if unfamiliar and visit.repeats:
@@ -101,7 +105,9 @@ class RangeSearch:
         return seen
 
     def _next_place(self) -> int | None:
-        return next((place for place in self._wanted() if place is not None and place not in self.showings), None)
+        return next(
+            (place for place in self._wanted() if place is not None and place not in self.showings), None
+        )
 
     def _wanted(self) -> Iterator[int | None]:
         """The places that are worth trying, the most urgent first."""
@@ -113,9 +119,13 @@ class RangeSearch:
                 if seen[place] is not None:
                     break
         if self._every_minor:
-            yield from {self.releases[place].choice.version.release[:2]: place for place in self._testable}.values()
+            yield from {
+                self.releases[place].choice.version.release[:2]: place for place in self._testable
+            }.values()
         yield from self._hopes(seen)
-        changes = [(low, high) for low, high, before, after in neighbours(seen) if bool(before) != bool(after)]
+        changes = [
+            (low, high) for low, high, before, after in neighbours(seen) if bool(before) != bool(after)
+        ]
         yield next_between(seen, changes)
 
     def _hopes(self, seen: Seen) -> Iterator[int | None]:

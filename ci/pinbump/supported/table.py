@@ -48,7 +48,13 @@ def _cells(row: VersionRow) -> list[tuple[str, Verdict | None]]:
         cause = one_line(max(row.causes, key=lambda each: len(each.tests)).headline, 120)
     if len(row.causes) > 1:
         cause += f" (and {len(row.causes) - 1} more)"
-    return [(row.version, None), (row.python, None), (row.outcome, _EFFECTS[row.outcome]), (tests, None), (cause, None)]
+    return [
+        (row.version, None),
+        (row.python, None),
+        (row.outcome, _EFFECTS[row.outcome]),
+        (tests, None),
+        (cause, None),
+    ]
 
 
 def _causes(rows: Sequence[VersionRow], repro_options: Sequence[str]) -> Iterator[Block]:

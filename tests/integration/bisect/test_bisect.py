@@ -188,3 +188,17 @@ def test_a_pytest_test_that_fails_only_after_another_is_not_blamed_on_the_bad_en
     tests = "import torch\nran = []\ndef test_a(): ran.append(1)\ndef test_b():\n    if ran: torch.check()"
     project.write({"tests/test_a.py": tests})
     assert ranges(bisect(project, "--bad", "2.13.0")) == [("2.11.0", "2.12.0")]
+
+
+def test_a_finding_of_a_check_is_bisected_from_the_report(project):
+    there = "def gone(): pass"
+    serve(
+        project, there, there, "", "", checks=["api"], candidates="2.14.0", suites={"smoke": script("pass")}
+    )
+    project.write({"lib.py": "import torch\ndef use():\n    torch.gone()\n    torch.never_there()"})
+    assert project.pinbump("run").status == 1
+    answer = bisect(project)
+    assert ranges(answer) == [("2.12.0", "2.13.0")]
+    (cause,) = answer["breaks"][0]["causes"]
+    assert cause["suite"] == "api"
+    assert "torch.gone" in cause["headline"]

@@ -14,6 +14,10 @@ def add_commands(add: options.AddCommand) -> None:
     shared = (options.matrix_options, options.cell_options, options.test_options, options.out_option)
     add("bump", "validate a bump, then show or write its edits", _bump_options, *shared)
     add("bisect", "find the first bad wheel", _bisect_options, *shared, options.json_option)
+    supported = add(
+        "supported", "test the range of torch that a library declares", *shared, options.json_option
+    )
+    supported.add_argument("--every-minor", action="store_true", help="also test every minor release")
 
 
 def _channel_option(command: argparse.ArgumentParser, says: str) -> None:
