@@ -83,6 +83,7 @@ class Bisection:
         with self._trials.visit(self._question.bad) as visit:
             result = first.add(visit)
             while visit.repeats and _may_be_luck(first, result):
+                first.selection = {name: first.selection[name] for name in _suites_of(result)}
                 result = first.add(visit)
             self._sought = first.attempts[-1].symptoms
             if not self._sought:
@@ -178,9 +179,14 @@ class Bisection:
 
 def _may_be_luck(first: Sample, result: CellResult) -> bool:
     """The wheel was said to be bad, so a few passes do not show that it is good."""
-    suites = [job for job in result.jobs if job.suite not in (*result.run.checks, COMPANIONS_JOB)]
-    passed = first.attempts[-1] == Judgement() and any(test.passed for job in suites for test in job.tests)
+    passed = first.attempts[-1] == Judgement() and bool(_suites_of(result))
     return passed and len(first.attempts) < LEAST_TO_EXCUSE and not first.is_spent
+
+
+def _suites_of(result: CellResult) -> list[str]:
+    """Those in which a test passed, and might fail another time."""
+    jobs = [job for job in result.jobs if job.suite not in (*result.run.checks, COMPANIONS_JOB)]
+    return [job.suite for job in jobs if any(test.passed for test in job.tests)]
 
 
 def _first_failure(result: CellResult) -> str:

@@ -14,6 +14,7 @@ from pinbump.environment.built import Environment
 from pinbump.environment.bytecode import bytecode_folder
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
+from pinbump.jobs.runners import companions_of
 from pinbump.matrix.axes import pin_label
 from pinbump.model.cells import Cell, cell_id
 from pinbump.model.results import CellResult, JobResult, State
@@ -54,14 +55,15 @@ class Visit:
             self.recalled = True
             return result
         installed = self._environment.installed if self._environment else None
-        suites = list(selections) if installed else _planned(selections)
+        has_companions = self._environment and companions_of(self._environment)
+        suites = list(selections) if has_companions else _planned(selections)
         ledger.open(CellResult(cell, ledger.run, _pending(suites), installed))
         self._environment = self._environment or stages.build_cell(context, cell, self.lock)
         if not self._environment:
             return ledger.results[cell.id]  # not recorded: the network or the disk may be back by next time
         for job in jobs:
             if job.suite.name in ledger.pending(cell.id):
-                job = replace(job, cores=context.machine.cores(cell), is_rerun=self._has_run)
+                job = replace(job, cores=context.cores(cell), is_rerun=self._has_run)
                 stages.run_job(context, job, self._environment)
         self._has_run = True
         storage.write_text(path, storage.to_json(ledger.results[cell.id], compact=True))

@@ -13,6 +13,7 @@ from pinbump.model.results import CellResult
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.triage import Verdict
 from pinbump.supported.declared import Declared, joined
+from pinbump.supported.failures import known_failures
 from pinbump.supported.releases import Release
 from pinbump.supported.search import RangeSearch
 from pinbump.util.text import count
@@ -126,15 +127,17 @@ def _below_the_index(declared: Declared, oldest: Version) -> list[str]:
 
 
 def _not_counted(search: RangeSearch, tried: Mapping[int, Tried]) -> list[str]:
-    broken, flaky = set(), set()
+    broken, flaky, known = set(), set(), set()
     for place, showing in search.showings.items():
         if showing.result.installed:
             excused = showing.judgement.symptoms - tried[place].judgement.symptoms
             broken |= {symptom.label for symptom in excused if not symptom.in_check}
+        known |= {symptom.label for symptom in known_failures(showing.result)}
         for job in showing.result.jobs:
             flaky |= {test.nodeid or test.name for test in job.tests if test.outcome is Outcome.FLAKY}
     notes = []
-    for labels, why in ((broken, "failed on every version tried"), (flaky, "failed, and passed when rerun")):
+    reasons = {"failed on every version tried": broken, "passed when rerun": flaky, "`known` accepts": known}
+    for why, labels in reasons.items():
         if labels:
             notes.append(f"Not counted: {count(len(labels), 'test')} that {why}, such as {min(labels)}")
     return notes

@@ -25,6 +25,15 @@ class Showing:
 
 
 def all_failures(result: CellResult) -> Judgement:
+    judgement = _against_a_pass(result)
+    return replace(judgement, symptoms=frozenset(each for each in judgement.symptoms if not each.known))
+
+
+def known_failures(result: CellResult) -> list[Symptom]:
+    return [symptom for symptom in _against_a_pass(result).symptoms if symptom.known]
+
+
+def _against_a_pass(result: CellResult) -> Judgement:
     """The result, judged against a version on which everything passed."""
     jobs = []
     for job in result.jobs:
@@ -34,8 +43,7 @@ def all_failures(result: CellResult) -> Judgement:
             if test.outcome is Outcome.FAILED
         ]
         jobs.append(replace(job, state=State.COMPLETED, tests=tuple(tests), fault=None))
-    judgement = judge(result, replace(result, jobs=tuple(jobs)))
-    return replace(judgement, symptoms=frozenset(each for each in judgement.symptoms if not each.known))
+    return judge(result, replace(result, jobs=tuple(jobs)))
 
 
 def passed_cases(result: CellResult) -> frozenset[Case]:

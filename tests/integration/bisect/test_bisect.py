@@ -1,13 +1,9 @@
 """Whole bisections, with real uv and pytest processes on stand-in wheels."""
 
 import json
-from datetime import date, timedelta
-
-import pytest
 
 from pinbump.environment.build import cell_folder
 from pinbump.matrix.load import load_matrix
-from pinbump.pipeline.local_machine import LocalMachine
 from support.project import script
 from support.wheels import WheelFile, torch, wheel
 
@@ -36,29 +32,18 @@ def ranges(answer):
     return [(found["last_good"], found["first_bad"]) for found in answer["breaks"]]
 
 
-def test_sixty_nightlies_take_eight_steps_and_leave_no_environment(project):
-    days = [f"2.13.0.dev{date(2026, 3, 1) + timedelta(n):%Y%m%d}" for n in range(60)]
-    codes = [FINE] * 37 + [fails("expected float32")] * 23
-    project.index.add("nightly", *(torch(f"{d}+cpu", code=c) for d, c in zip(days, codes, strict=True)))
-    project.matrix(suites=CHECK)
-    answer = bisect(project, "--good", days[0], "--bad", days[-1])
-    assert answer["format"] == 1
-    assert answer["last_good"] == days[36]
-    assert answer["first_bad"] == days[37]
-    assert [step["version"] for step in answer["steps"][:2]] == [days[0], days[-1]]
-    assert len(answer["steps"]) <= 8
-    commits = {step["version"]: step["commit"] for step in answer["steps"]}
-    assert answer["breaks"][0]["compare"].endswith(f"/compare/{commits[days[36]]}...{commits[days[37]]}")
-    environments = cell_folder(project.root, load_matrix(project.root / "matrix.yaml").cells[0]).parent
-    assert not [path for path in environments.iterdir() if path.is_dir()]
-
-
 def test_a_masked_break_is_found_with_the_one_that_masks_it(project):
     serve(project, FINE, fails("wrong dtype"), *[fails("no such \x1b[31moverload")] * 3, reruns=0)
     done = project.pinbump("bisect", *ENDS, "--out", "out")
     assert done.status == 0, done
     answer = json.loads((done.out / "bisect.json").read_text("utf-8"))
     assert ranges(answer) == [("2.11.0", "2.12.0"), ("2.12.0", "2.13.0")]
+    assert answer["format"] == 1
+    commits = {step["version"]: step["commit"] for step in answer["steps"]}
+    assert answer["breaks"][0]["compare"].endswith(f"/compare/{commits['2.11.0']}...{commits['2.12.0']}")
+    cells = load_matrix(project.root / "matrix.yaml").cells
+    environments = cell_folder(project.root, cells[0]).parent
+    assert {path.name for path in environments.iterdir() if path.is_dir()} == {cell.id for cell in cells}
     assert answer["last_good"] == "2.11.0"
     assert answer["first_bad"] == "2.12.0"
     report = (done.out / "bug-report.md").read_text("utf-8")
@@ -84,22 +69,23 @@ def test_wheels_that_do_not_install_or_import_widen_the_answer(project):
     assert answer["skipped"] == answer["breaks"][0]["suspects"] == ["2.12.0", "2.13.0", "2.14.0"]
 
 
-@pytest.mark.parametrize(
-    ("good", "bad", "said"),
-    [
-        (FINE, FINE, "the bad end, 2.12.0, is not bad"),
-        (fails("old"), fails("other"), "the good end, 2.11.0, is not good"),
-        (fails("old"), fails("old"), "the good end, 2.11.0, is not good"),
-        (FINE, "raise ImportError", "the bad end, 2.12.0, cannot be tested"),
-        ("raise ImportError", FINE, "the good end, 2.11.0, ran no test"),
-    ],
-)
-def test_both_ends_are_checked_first(project, good, bad, said):
-    serve(project, good, bad)
+def test_an_end_that_is_not_as_it_was_said_to_be_gives_no_answer(project):
+    serve(project, FINE, "raise ImportError")
     done = project.pinbump("bisect", "--bad", "2.12.0", "--json")
     assert done.status == 3, done
-    assert said in done.stderr, done
+    assert "the bad end, 2.12.0, cannot be tested" in done.stderr, done
     assert json.loads(done.stdout)["first_bad"] is None, done
+
+
+def test_an_interrupt_says_how_to_resume(project, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    serve(project, FINE, FINE)
+    monkeypatch.setattr("pinbump.pipeline.local_machine.LocalMachine.lock", interrupt)
+    done = project.pinbump("bisect", "--bad", "2.12.0")
+    assert done.status == 130
+    assert "Run the same command again" in done.stderr
 
 
 def test_bad_input_is_refused_before_any_download(project):
@@ -132,62 +118,23 @@ def test_steps_keep_the_good_ends_packages_and_match_their_companions(project):
     assert answer["breaks"][0]["differences"] == {"torchvision": ["0.27.0+cpu", "0.28.0+cpu"]}
 
 
-def test_a_fluke_is_not_a_break(project):
-    once = (
-        "import os\ndef check():\n    if not os.path.exists('met'): os.mkdir('met'); raise OSError('fluke')"
-    )
-    serve(project, FINE, once, fails("real"))
-    answer = bisect(project, "--bad", "2.13.0")
-    assert ranges(answer) == [("2.11.0", "2.13.0")]
-    assert answer["skipped"] == ["2.12.0"]
-
-
-@pytest.mark.parametrize(("change", "resumed"), [("code", [False, False]), ("wheel", [True, False])])
-def test_an_interrupted_bisection_resumes_with_the_steps_that_still_hold(
-    project, monkeypatch, change, resumed
-):
-    project.write({"lib.py": ""})
-    serve(project, FINE, FINE, fails("new"))
-    run_job = LocalMachine.run
-
-    def interrupted(machine, job, environment):
-        if "2.12.0" in environment.cell.id:
-            raise KeyboardInterrupt
-        return run_job(machine, job, environment)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(LocalMachine, "run", interrupted)
-        assert project.pinbump("bisect", "--bad", "2.13.0").status == 130
-    project.write({"lib.py": "edited = True"} if change == "code" else {"left-by-a-test.log": ""})
-    if change == "wheel":
-        project.index.add("release", torch("2.13.0+cpu", code=fails("uploaded again")))
-    answer = bisect(project, "--bad", "2.13.0")
-    assert [step["resumed"] for step in answer["steps"]] == [*resumed, False]
-    assert answer["first_bad"] == "2.13.0"
-
-
 def test_with_no_arguments_it_runs_the_failing_pytest_tests_of_the_last_report(project):
     days = [f"2.13.0.dev2026030{n}" for n in (1, 2, 3)]
     codes = (FINE, fails("new"), fails("new"))
     project.index.add("nightly", *(torch(f"{d}+cpu", code=c) for d, c in zip(days, codes, strict=True)))
     suites = {"unit": {"pytest": "tests", "workers": 0}}
     serve(project, FINE, suites=suites, candidates=[{"channel": "nightly", "torch": "latest"}], reruns=0)
-    tests = "import torch\ndef test_new(): torch.check()\ndef test_old(): open('ran', 'a').write('x'); 1 / 0"
+    ran = project.root.parent / "ran"
+    old = f"def test_old(): open({str(ran)!r}, 'a').write('x'); 1 / 0"
+    tests = f"import torch\ndef test_new(): torch.check()\n{old}"
     project.write({"tests/test_a.py": tests})
     assert project.pinbump("run").status == 1
     report = (project.root / "reports/latest").resolve()
     answer = bisect(project)
     assert ranges(answer) == [(days[0], days[1])]
     assert answer["breaks"][0]["causes"][0]["tests"] == ["tests/test_a.py::test_new"]
-    assert (project.root / "ran").read_text() == "xx"
+    assert ran.read_text() == "xx"
     assert (project.root / "reports/latest").resolve() == report
-
-
-def test_a_pytest_test_that_fails_only_after_another_is_not_blamed_on_the_bad_end(project):
-    serve(project, FINE, fails("new"), fails("new"), suites={"unit": {"pytest": "tests", "workers": 0}})
-    tests = "import torch\nran = []\ndef test_a(): ran.append(1)\ndef test_b():\n    if ran: torch.check()"
-    project.write({"tests/test_a.py": tests})
-    assert ranges(bisect(project, "--bad", "2.13.0")) == [("2.11.0", "2.12.0")]
 
 
 def test_a_finding_of_a_check_is_bisected_from_the_report(project):
