@@ -14,7 +14,7 @@ from pinbump.causes import cause_of
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import CellResult, State
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.triage.chance import LEAST_TO_BLAME, LEAST_TO_EXCUSE
+from pinbump.triage.chance import LEAST_TO_BLAME
 from pinbump.util.text import count
 from pinbump.wheels.targets import WheelTarget
 
@@ -82,7 +82,8 @@ class Bisection:
         first = self._sample(self._question.experiment.selection)
         with self._trials.visit(self._question.bad) as visit:
             result = first.add(visit)
-            while visit.repeats and _may_be_luck(first, result):
+            # The wheel was said to be bad, so a few passes do not show that it is good.
+            while visit.repeats and first.may_be_luck and first.attempts[-1] == Judgement() and _suites_of(result):
                 first.selection = {name: first.selection[name] for name in _suites_of(result)}
                 result = first.add(visit)
             self._sought = first.attempts[-1].symptoms
@@ -175,12 +176,6 @@ class Bisection:
         if found and found[0][0] == 0 and starts_at_a_release:
             notes.append("The oldest nightly that could be tested is already bad: the index drops older ones")
         return notes
-
-
-def _may_be_luck(first: Sample, result: CellResult) -> bool:
-    """The wheel was said to be bad, so a few passes do not show that it is good."""
-    passed = first.attempts[-1] == Judgement() and bool(_suites_of(result))
-    return passed and len(first.attempts) < LEAST_TO_EXCUSE and not first.is_spent
 
 
 def _suites_of(result: CellResult) -> list[str]:

@@ -1,7 +1,7 @@
 """Running failing tests again on one wheel, to learn which fail every time and which only sometimes."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from pinbump.bisect.symptoms import Case, Judgement, Selections, Symptom, narrowed
 from pinbump.bisect.trials import Visit
@@ -26,6 +26,11 @@ class Sample:
     @property
     def is_spent(self) -> bool:
         return len(self.attempts) >= self.budget.attempts or self.seconds >= self.budget.time
+
+    @property
+    def may_be_luck(self) -> bool:
+        """Whether the attempts are still too few to trust their passes, and more can be made."""
+        return len(self.attempts) < chance.LEAST_TO_EXCUSE and not self.is_spent
 
     @property
     def symptoms(self) -> list[Symptom]:
@@ -63,26 +68,34 @@ def confirm(visit: Visit, first: Sample, symptoms: frozenset[Symptom], order: Ce
     suites = {symptom.suite for symptom in repeatable}
     whole = {suite: selection for suite, selection in first.selection.items() if suite in suites}
     total = chance.LEAST_TO_BLAME if visit.repeats and repeatable else 1
-    in_context = replace(first, selection=whole, attempts=list(first.attempts))
-    sample = alone = Sample(narrowed(whole, repeatable, order), first.read, first.budget)
+    in_context = Sample(whole, first.read, first.budget, list(first.attempts))
+    alone = Sample(narrowed(whole, repeatable, order), first.read, first.budget)
     if alone.selection == whole:
+        in_context.fill(visit, total)
         sample = in_context
-        sample.fill(visit, total)
     else:
-        alone.fill(visit, max(1, total - 1))
-        unseen = {case for case in cases if not alone.tally(case).failed}
-        if unseen:
-            # Tests that fail only after others would pass on every wheel.
-            in_context.fill(visit, total)
-            if any(in_context.tally(case).failed >= min(2, total) for case in unseen):
-                sample = in_context
+        sample = _where_they_recur(visit, cases, alone, in_context, total)
     unsteady = set()
     for symptom in repeatable:
         if not in_context.tally(symptom.case).always or not sample.tally(symptom.case).always:
             unsteady.add(symptom)
     varying = varying_in([first.attempts[-1], *sample.attempts])
-    needs_whole_suites = sample is in_context and alone.selection != whole
+    needs_whole_suites = sample is in_context and alone.selection != whole and unsteady != repeatable
     return Confirmation(sample, symptoms - unsteady, frozenset(unsteady), varying, needs_whole_suites)
+
+
+def _where_they_recur(visit: Visit, cases: set[Case], alone: Sample, in_context: Sample, total: int) -> Sample:
+    """Alone is quicker, but a test that fails only after others would then pass on every wheel."""
+    alone.fill(visit, max(1, total - 1))
+    unseen = {case for case in cases if not alone.tally(case).failed}
+    if not unseen:
+        return alone
+    in_context.fill(visit, total)
+    if any(in_context.tally(case).failed >= min(2, total) for case in unseen):
+        return in_context
+    while not alone.symptoms and alone.may_be_luck:
+        alone.add(visit)
+    return alone if alone.symptoms else in_context
 
 
 def varying_in(attempts: Iterable[Judgement]) -> frozenset[Case]:

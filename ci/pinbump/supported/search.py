@@ -12,7 +12,6 @@ from pinbump.matrix.axes import exact_version
 from pinbump.supported import failures
 from pinbump.supported.failures import Showing
 from pinbump.supported.releases import Release
-from pinbump.triage.chance import LEAST_TO_EXCUSE
 from pinbump.util.text import count
 from pinbump.wheels.targets import WheelTarget
 
@@ -164,7 +163,7 @@ def _doubt(visit: Visit, confirmed: Confirmation, first: Judgement) -> str:
         for symptom in sorted(confirmed.unsteady, key=lambda each: each.label):
             if symptom.case in recurred:
                 return f"{symptom.label} fails only sometimes: {symptom.headline}"
-        if len(sample.attempts) >= LEAST_TO_EXCUSE or sample.is_spent:
+        if not sample.may_be_luck:
             break
         sample.add(visit)
     return ""

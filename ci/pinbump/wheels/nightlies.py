@@ -3,7 +3,6 @@
 A newer nightly never stands in for one: what broke between the two would fail on both sides, and be excused.
 """
 
-from dataclasses import replace
 from datetime import date, datetime, timedelta
 from urllib.parse import urlsplit
 
@@ -46,8 +45,7 @@ def find_expired(reader: IndexReader, name: str, version: Version, target: Wheel
     if sibling.version.public not in address.path:
         return None
     local = f"+{sibling.version.local}" if sibling.version.local else ""
-    link = replace(
-        sibling,
+    link = sibling._replace(
         version=Version(f"{version}{local}"),
         href=address._replace(path=address.path.replace(sibling.version.public, str(version))).geturl(),
         sha256="",

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from packaging.utils import canonicalize_name
@@ -21,9 +22,8 @@ _SHA256 = re.compile(r"sha256=[0-9a-fA-F]{64}")
 _Anchor = tuple[str, Mapping[str, object]]  # an address, and the attributes that go with it in HTML
 
 
-@dataclass(frozen=True, slots=True)
-class Link:
-    """A file as a page lists it."""
+class Link(NamedTuple):
+    """A file as a page lists it. A plan makes tens of thousands, and a tuple is the quickest to make."""
 
     name: str
     version: Version

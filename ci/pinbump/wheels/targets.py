@@ -151,7 +151,7 @@ def builds(page: Page, channel: str, target: WheelTarget) -> dict[Version, Link]
         found[version] = best_of(links, target)
         # torchvision 0.2.0 is from before it had compiled code. It fits every Python, and no torch of today.
         if first_built and version < first_built:
-            found[version] = replace(found[version], obsolete=True)
+            found[version] = found[version]._replace(obsolete=True)
     return found
 
 

@@ -166,3 +166,13 @@ def test_a_name_counts_only_if_some_version_has_it(searcher):
     support = searcher.supported(8)
     assert support.requirement == "torch>=2.3.0"
     assert support.versions[0].reason == "added is missing"
+
+
+def test_a_test_that_fails_only_after_another_counts_even_if_its_suite_outlasts_the_budget(searcher):
+    searcher.seconds = 1000
+    add(
+        searcher,
+        test_a=lambda call: call.process.update(ran=True),
+        test_b=lambda call: "stale" if call.process and not minor(call) else None,
+    )
+    assert outcomes(searcher.supported(1)) == {"2.0.0": "fail", "2.1.0": "pass"}
