@@ -84,7 +84,9 @@ def confirm(visit: Visit, first: Sample, symptoms: frozenset[Symptom], order: Ce
     return Confirmation(sample, symptoms - unsteady, frozenset(unsteady), varying, needs_whole_suites)
 
 
-def _where_they_recur(visit: Visit, cases: set[Case], alone: Sample, in_context: Sample, total: int) -> Sample:
+def _where_they_recur(
+    visit: Visit, cases: set[Case], alone: Sample, in_context: Sample, total: int
+) -> Sample:
     """Alone is quicker, but a test that fails only after others would then pass on every wheel."""
     alone.fill(visit, max(1, total - 1))
     unseen = {case for case in cases if not alone.tally(case).failed}

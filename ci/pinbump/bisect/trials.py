@@ -1,7 +1,6 @@
 """Running tests on one wheel after another, each in an environment that is removed afterwards."""
 
 import contextlib
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -9,11 +8,10 @@ from pinbump.bisect.listing import Listing
 from pinbump.bisect.question import Choice, Experiment
 from pinbump.bisect.record import Record, recall
 from pinbump.bisect.symptoms import Selections
-from pinbump.environment.build import cell_folder
 from pinbump.environment.built import Environment
-from pinbump.environment.bytecode import bytecode_folder
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
+from pinbump.environment.places import cell_folder, remove_cell
 from pinbump.jobs.runners import companions_of
 from pinbump.matrix.axes import pin_label
 from pinbump.model.cells import Cell, cell_id
@@ -135,9 +133,7 @@ class Trials:
         """The matrix's own environments stay for its next run."""
         matrix = self.experiment.matrix
         if cell.id not in matrix.cell_env:
-            folder = cell_folder(matrix.project, cell)
-            for each in (folder, bytecode_folder(folder)):
-                shutil.rmtree(each, ignore_errors=True)
+            remove_cell(cell_folder(matrix.project, cell))
 
     def _cell(self, wheel: Choice) -> Cell:
         template, version = self.experiment.template, str(wheel.version)

@@ -7,6 +7,7 @@ import os
 import shutil
 import stat
 import sys
+import tempfile
 import uuid
 from functools import cache
 from pathlib import Path
@@ -33,7 +34,14 @@ class NewerFormat(UnreadableFile):
 
 def cache_folder() -> Path:
     given = os.environ.get("PINBUMP_CACHE_DIR")
-    return Path(given).absolute() if given else platformdirs.user_cache_path("pinbump")
+    if given:
+        return Path(given).absolute()
+    return platformdirs.user_cache_path("pinbump", appauthor=False, opinion=False)  # short, on Windows
+
+
+def alias_of(folder: Path) -> Path:
+    """Where a link to a folder stands, for tools that cannot take the folder's own path."""
+    return Path(tempfile.gettempdir(), f"pinbump-link-{short_hash(str(folder))}")
 
 
 def short_hash(text: str) -> str:
@@ -58,7 +66,7 @@ def remove(path: Path) -> None:
         path.unlink()
     shutil.rmtree(path, ignore_errors=True)
     if os.path.lexists(path):
-        # git's files are read-only, which stops their removal on Windows. So does a read-only folder anywhere.
+        # Windows refuses to remove read-only files, such as git's. Elsewhere a read-only folder refuses.
         _make_writable(path)
         with contextlib.suppress(OSError):
             path.unlink()

@@ -2,7 +2,7 @@
 
 import json
 
-from pinbump.environment.build import cell_folder
+from pinbump.environment.places import cell_folder
 from pinbump.matrix.load import load_matrix
 from support.project import script
 from support.wheels import WheelFile, torch, wheel
