@@ -14,6 +14,9 @@ inputs:
   base:
     description: A git ref. The checkout's pin is then the one candidate, against the merge base's.
     default: ""
+  quick:
+    description: Run on the baseline only what the candidate did not pass.
+    default: "false"
   python-version:
     description: The Python that runs pinbump, and the cells of a matrix that names none.
     default: "3.12"
@@ -33,10 +36,11 @@ runs:
     - id: run
       run: >-
         pinbump github run --matrix="$MATRIX" --profile="$PROFILE" --cell="$CELL" --base="$BASE"
-        --out "$RUNNER_TEMP/pinbump-report"
+        ${QUICK:+--quick} --out "$RUNNER_TEMP/pinbump-report"
       shell: bash
       env:
         MATRIX: ${{ inputs.matrix }}
         PROFILE: ${{ inputs.profile }}
         CELL: ${{ inputs.cell }}
         BASE: ${{ inputs.base }}
+        QUICK: ${{ inputs.quick == 'true' || '' }}

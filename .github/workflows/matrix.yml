@@ -28,6 +28,10 @@ on:
         description: With `base`, globs of files. Only a change to one of them, the pin or the matrix file is tested.
         type: string
         default: ""
+      quick:
+        description: Run on the baseline only what the candidate did not pass, in the candidate's own job.
+        type: boolean
+        default: false
       comment:
         description: "Keep one comment on the pull request. Needs `pull-requests: write`."
         type: boolean
@@ -67,6 +71,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 120
     permissions:
+      actions: read # the previous report
       contents: read
     outputs:
       jobs: ${{ steps.plan.outputs.jobs }}
@@ -81,11 +86,27 @@ jobs:
           fetch-depth: ${{ inputs.base && '0' || '1' }}
           submodules: ${{ inputs.submodules }}
           persist-credentials: false
+      - name: Find the previous report, whose durations balance the shards
+        id: previous
+        if: ${{ !inputs.base }}
+        run: pinbump github previous --name="$NAME"
+        env:
+          NAME: ${{ inputs.name }}
+          GITHUB_TOKEN: ${{ github.token }}
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        if: steps.previous.outputs.run
+        continue-on-error: true
+        with:
+          name: pinbump-${{ inputs.name }}-report
+          run-id: ${{ steps.previous.outputs.run }}
+          github-token: ${{ github.token }}
+          path: ${{ runner.temp }}/previous
       - name: Lock every cell
         id: plan
         run: >-
           pinbump github plan --name="$NAME" --matrix="$MATRIX" --profile="$PROFILE" --cell="$CELL"
-          --base="$BASE" --watch="$WATCH" --out "$RUNNER_TEMP/plan"
+          --base="$BASE" --watch="$WATCH" ${QUICK:+--quick} --history "$RUNNER_TEMP/previous"
+          --out "$RUNNER_TEMP/plan"
         env:
           NAME: ${{ inputs.name }}
           MATRIX: ${{ inputs.matrix }}
@@ -93,6 +114,7 @@ jobs:
           CELL: ${{ inputs.cell }}
           BASE: ${{ inputs.base }}
           WATCH: ${{ inputs.watch }}
+          QUICK: ${{ inputs.quick || '' }}
           PINBUMP_ENV: ${{ secrets.env }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: steps.plan.outputs.prefix

@@ -14,4 +14,5 @@ jobs:
       profile: release
       base: origin/${{ github.base_ref }}
       watch: .github/workflows/matrix.yml
+      quick: true
       comment: true

@@ -51,12 +51,14 @@ class WorkflowRun:
     def __repr__(self):
         return "\n".join(f"=== {name}: {self.conclusions[name]}\n{job}" for name, job in self.jobs.items())
 
-    def start(self, again=None, fates=None):
-        """A new attempt: of every job, or of those named `again` and of what needs them."""
+    def start(self, again=None, fates=None, only=None):
+        """A new attempt: of every job, or of those named `again` and of what needs them, or of `only`."""
         self.attempt += 1
         self.variables["GITHUB_RUN_ATTEMPT"] = self.attempt
         due = set()
         for job_id, job in self._workflow["jobs"].items():
+            if only and job_id not in only:
+                continue
             needed = [job["needs"]] if isinstance(job.get("needs"), str) else job.get("needs", [])
             contexts = self._contexts | {"needs": {each: self.needs[each] for each in needed}}
             if not is_due(job, contexts, all(self.needs[each]["result"] == "success" for each in needed)):

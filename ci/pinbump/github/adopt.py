@@ -40,6 +40,7 @@ jobs:
       base: origin/$${{ github.base_ref }}
       # Only a change to the pin, to matrix.yaml or to one of these is tested.
       watch: "*pyproject.toml *requirements*.txt *.lock .github/workflows/pinbump-*"
+      quick: true
       comment: true
 """)
 

@@ -1,14 +1,19 @@
-"""What blocks a bump, as annotations on the check."""
+"""A report's findings as annotations, each on the line of the repository that it is about."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+import itertools
+import os
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
 
-from pinbump.model.triage import Triage, Verdict
+from pinbump.model.explanation import Explanation
+from pinbump.model.outcomes import Advisory, Place
+from pinbump.model.triage import Category, Group, Triage, Verdict
 from pinbump.report.words import SECTIONS
 
 PER_LEVEL = 10  # GitHub drops the rest of a step's
-_TESTS_NAMED = 5
+_NAMED = 5
 _LEVELS = {Verdict.REGRESSION: "error", Verdict.INCONCLUSIVE: "warning", Verdict.PASS: "notice"}
 
 
@@ -17,41 +22,72 @@ class Annotation:
     level: str
     title: str
     message: str
-    file: str = ""
+    file: str = ""  # from the repository's root
+    line: int = 0
 
 
-def annotations_of(triage: Triage, checkout: Path) -> list[Annotation]:
-    """The verdict first, so that it is never among those that are left out."""
-    every = [Annotation(_LEVELS[triage.verdict], "pinbump", triage.sentence), *_blocking(triage, checkout)]
-    return [
-        annotation
-        for level in _LEVELS.values()
-        for annotation in [each for each in every if each.level == level][:PER_LEVEL]
-    ]
+def annotations_of(triage: Triage, checkout: Path, project: str = "") -> list[Annotation]:
+    """The verdict, then one place of each finding, then their other places, as far as GitHub shows them.
 
-
-def _blocking(triage: Triage, checkout: Path) -> Iterator[Annotation]:
+    `project` is the matrix file's folder, from the repository's root. `checkout` need not exist.
+    """
+    findings = [[Annotation(_LEVELS[triage.verdict], "pinbump", triage.sentence)]]
     for group in triage.causes:
-        if group.effect is not Verdict.PASS:
-            tests = [triage.tests[place] for place in group.tests]
-            lines = [f"{test.label} in {test.cell}" for test in tests[:_TESTS_NAMED]]
-            lines += [f"and {len(tests) - _TESTS_NAMED:,} more"] if len(tests) > _TESTS_NAMED else []
-            message = "\n".join([group.headline, *lines])
-            file = _file_in(checkout, tests[0].nodeid.partition("::")[0]) if tests else ""
-            yield Annotation(_LEVELS[group.effect], SECTIONS[group.section], message, file)
+        is_advice = group.section is Category.ADVISORY and not group.known
+        places = _places_of(triage, group, checkout / project)
+        if group.effect is not Verdict.PASS or (is_advice and places):
+            labels = [f"{triage.tests[each].label} in {triage.tests[each].cell}" for each in group.tests]
+            said = Annotation(_LEVELS[group.effect], SECTIONS[group.section], _text(group.headline, labels))
+            findings.append(_placed(said, places, project))
     for problem in triage.problems:
         if problem.effect is not Verdict.PASS:
-            message = "\n".join([problem.headline, *problem.cells[:_TESTS_NAMED]])
-            yield Annotation(_LEVELS[problem.effect], "Problems with whole jobs", message)
+            message = _text(problem.headline, problem.cells)
+            said = Annotation(_LEVELS[problem.effect], "Problems with whole jobs", message)
+            findings.append(_placed(said, _origin_of(problem), project))
     for difference in triage.observations:
         if difference.blocks:
-            yield Annotation("error", "Observations that differ", f"{difference.name}: {difference.change}")
+            message = f"{difference.name}: {difference.change}"
+            findings.append([Annotation("error", "Observations that differ", message)])
+
+    by_level: dict[str, list[Annotation]] = {level: [] for level in _LEVELS.values()}
+    for turn in itertools.zip_longest(*findings):
+        for annotation in turn:
+            if annotation and len(by_level[annotation.level]) < PER_LEVEL:
+                by_level[annotation.level].append(annotation)
+    return list(itertools.chain(*by_level.values()))
 
 
-def _file_in(checkout: Path, name: str) -> str:
-    """A built-in suite's files are not the repository's."""
-    try:
-        path = (checkout / name).resolve()
-        return name if path.is_relative_to(checkout.resolve()) and path.is_file() else ""
-    except (OSError, ValueError):
-        return ""
+def _text(headline: str, names: Sequence[str]) -> str:
+    lines = [headline, *names[:_NAMED]]
+    if len(names) > _NAMED:
+        lines.append(f"and {len(names) - _NAMED:,} more")
+    return "\n".join(lines)
+
+
+def _places_of(triage: Triage, group: Group, folder: Path) -> list[Place]:
+    """Where a check found it, or else the line that led to the error, or else the first test's file."""
+    tests = [triage.tests[each] for each in group.tests]
+    used: set[Place] = set()
+    for test in tests:
+        if test.advisory is not Advisory.DEPENDENCIES:  # those are in site-packages
+            used.update(test.places)
+    places = sorted(used) or _origin_of(group)
+    if places or not tests:
+        return places
+    file = tests[0].nodeid.partition("::")[0]
+    # A built-in suite's files are not the repository's.
+    return [Place(file, 0)] if os.path.isfile(folder / file) else []
+
+
+def _origin_of(explanation: Explanation) -> list[Place]:
+    origin = explanation.origin
+    return [Place(origin.file, origin.line)] if origin and not origin.package else []
+
+
+def _placed(annotation: Annotation, places: Sequence[Place], project: str) -> list[Annotation]:
+    placed = []
+    for place in places[:PER_LEVEL]:
+        file = posixpath.normpath(posixpath.join(project, place.file))
+        if not PureWindowsPath(file).anchor and not file.startswith("../"):
+            placed.append(replace(annotation, file=file, line=place.line))
+    return placed or [annotation]

@@ -13,7 +13,7 @@ from pinbump.util.storage import UnreadableFile
 
 SIZE_LIMIT = 1 << 30  # of one artifact, unpacked
 _NAME = r"\w[\w.-]{0,220}"
-_WANTED = re.compile(rf"{_NAME}/(result\.json|logs/{_NAME}\.log|junit/{_NAME}\.xml)", re.ASCII)
+_WANTED = re.compile(rf"{_NAME}/(result\.json|logs/{_NAME}\.log)", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Upload:
     folder: Path  # it holds the archive, still packed
 
     def unpack(self, into: Path) -> None:
-        """Only the files that cells write, each under its id. The archive's checksums show damage."""
+        """Only each cell's result and logs, as plain files. The archive's checksums show damage."""
         try:
             with zipfile.ZipFile(next(self.folder.iterdir(), self.folder)) as archive:
                 members = [member for member in archive.infolist() if _WANTED.fullmatch(member.filename)]

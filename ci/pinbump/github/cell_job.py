@@ -3,27 +3,38 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pinbump.github.layout import GitHubJob
+from pinbump.github.layout import GitHubJob, Layout
 from pinbump.github.tools import prepare_runner
 from pinbump.model.results import State
+from pinbump.model.specs import Shard
 from pinbump.model.triage import Verdict
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.local_machine import today
-from pinbump.pipeline.runs import run_cell
+from pinbump.pipeline.runs import run_cell, run_with_baseline
 from pinbump.pipeline.scope import Request, load_scope
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.matrix_run import triage_run
 
 
-def run_planned(job: GitHubJob, plan: Path, out: Path) -> RunContext:
+def run_planned(job: GitHubJob, layout: Layout, plan: Path, out: Path) -> RunContext:
     """Nothing is resolved: the cell, and its baseline if that is needed, are built from the plan's locks."""
     planned = RunFolder(plan).read_run()
-    scope = load_scope(Request(Path(planned.matrix_file), from_run=plan, require_all=planned.require_all))
-    scope = replace(scope, selections={suite: scope.selections[suite] for suite in job.suites})
+    scope = load_scope(
+        Request(Path(planned.matrix_file), from_run=plan, require_all=planned.require_all, quick=planned.quick)
+    )
+    selections = {}
+    for suite in job.suites:
+        selections[suite] = scope.selections[suite]
+        if job.splits(suite):
+            shard = Shard(job.shard, job.shards, layout.durations.get(suite, {}))
+            selections[suite] = replace(selections[suite], shard=shard)
     cell = scope.cell_named(job.cell)
     prepare_runner([cell])
-    context = RunContext.open(scope, out)
-    run_cell(context, cell)
+    context = RunContext.open(replace(scope, selections=selections), out)
+    if cell.role == "candidate":
+        run_with_baseline(context, cell)
+    else:
+        run_cell(context, cell)
     return context
 
 
@@ -32,8 +43,12 @@ def is_worth_a_rerun(context: RunContext, job: GitHubJob) -> bool:
 
     Such a job must really fail, since "Re-run failed jobs" is documented only for those that do.
     """
-    results = context.ledger.results
-    if all(each.state in (State.COMPLETED, State.DESELECTED) for each in results[job.cell].jobs):
+    run, results = context.ledger.run, context.ledger.results
+    unfinished = set()
+    for cell_id in results if run.quick else [job.cell]:  # a quick baseline runs nowhere else
+        if any(each.state not in (State.COMPLETED, State.DESELECTED) for each in results[cell_id].jobs):
+            unfinished.add(cell_id)
+    if not unfinished:
         return False
-    problems = triage_run(context.ledger.run, results, today()).problems
-    return any(problem.effect is not Verdict.PASS and job.cell in problem.cells for problem in problems)
+    problems = triage_run(run, results, today()).problems
+    return any(each.effect is not Verdict.PASS and unfinished.intersection(each.cells) for each in problems)

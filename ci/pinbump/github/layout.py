@@ -1,6 +1,6 @@
 """Which GitHub jobs a matrix becomes, and the runner and container of each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from pinbump.model.cells import Cell
 from pinbump.model.settings import Container, Matrix
@@ -33,10 +33,17 @@ class GitHubJob:
     cell: str
     suites: tuple[str, ...]
     runner: tuple[str, ...]
+    shard: int = 0  # from 1
+    shards: int = 0
+    submodules: str = ""
     container: str = ""
     container_options: str = ""
     cache_key: str = ""
     cache_bytes: int = 0
+
+    def splits(self, suite: str) -> bool:
+        """A shard is of one suite. The first job of a cell runs the checks before it, and runs them whole."""
+        return bool(self.shard) and suite == self.suites[-1]
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,8 @@ class Layout:
     """Stored in the plan, so that the report knows every artifact that it must be given."""
 
     jobs: tuple[GitHubJob, ...]
+    # Seconds by suite and test. Every shard reads them here, so that all split a suite alike.
+    durations: dict[str, dict[str, float]] = field(default_factory=dict)
 
     def job(self, job_id: str) -> GitHubJob:
         for job in self.jobs:
@@ -53,9 +62,37 @@ class Layout:
 
 
 def jobs_of(scope: Scope, cell: Cell) -> list[GitHubJob]:
-    container = _container_of(scope.matrix, cell)
-    runner = _runner_of(scope.matrix, cell)
-    return [GitHubJob(cell.id, cell.id, tuple(scope.selections), runner, container.image, container.options)]
+    """One for each shard and each suite with a runner of its own, and one for the other suites."""
+    matrix = scope.matrix
+    container = _container_of(matrix, cell)
+
+    def job(job_id: str, suites: tuple[str, ...], runner: tuple[str, ...] = ()) -> GitHubJob:
+        return GitHubJob(
+            job_id,
+            cell.id,
+            suites,
+            runner or _runner_of(matrix, cell),
+            container=container.image,
+            container_options=container.options,
+        )
+
+    jobs, together = [], []
+    for suite in matrix.suites:
+        if suite.shards > 1:
+            for number in range(1, suite.shards + 1):
+                part = job(f"{cell.id}+{suite.name}+{number}of{suite.shards}", (suite.name,), suite.runner)
+                jobs.append(replace(part, shard=number, shards=suite.shards))
+        elif suite.runner:
+            jobs.append(job(f"{cell.id}+{suite.name}", (suite.name,), suite.runner))
+        else:
+            together.append(suite.name)
+    if together:
+        jobs.insert(0, job(cell.id, tuple(together)))
+    # The checks and the companions' imports take seconds, so they are not worth a job of their own.
+    suites = {suite.name for suite in matrix.suites}
+    others = [name for name in scope.selections if name not in suites]
+    jobs[0] = replace(jobs[0], suites=(*others, *jobs[0].suites))
+    return jobs
 
 
 def _runner_of(matrix: Matrix, cell: Cell) -> tuple[str, ...]:

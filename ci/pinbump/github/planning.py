@@ -1,6 +1,7 @@
 """The plan job: resolve once, lock every cell for its own machine, and list the jobs."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pinbump.model.cells import Cell
 from pinbump.model.specs import CellSpec
 from pinbump.pipeline.local_machine import LocalMachine
 from pinbump.pipeline.scope import Scope
+from pinbump.pipeline.shards import durations_of
 from pinbump.pipeline.stages import RunContext, lock_cell, planned_result, resolve_wheels
 from pinbump.util import storage
 from pinbump.util.errors import InputError
@@ -23,15 +25,23 @@ from pinbump.wheels.targets import WheelTarget
 _LOCKING_DEFAULTS = {"MACOSX_DEPLOYMENT_TARGET": "15.0"}
 
 
-def plan_jobs(scope: Scope, out: Path) -> list[GitHubJob]:
+def plan_jobs(scope: Scope, out: Path, history: Sequence[Path] = ()) -> list[GitHubJob]:
     """Write the plan. A cell that cannot be locked gets its result there, and no job."""
-    jobs = [job for cell in scope.cells for job in jobs_of(scope, cell)]
-    _check(scope, jobs)
+    _check(scope, _jobs_for(scope, scope.cells))
     install_pythons(scope.cells)
     locks = _lock_cells(scope, out)
-    jobs = _with_caches(scope, [job for job in jobs if job.cell in locks], locks)
-    storage.write_text(out / JOBS_FILE, storage.to_json(Layout(tuple(jobs))))
+    jobs = _with_caches(scope, _jobs_for(scope, [cell for cell in scope.cells if cell.id in locks]), locks)
+    durations = {}
+    if any(job.shard for job in jobs):
+        durations = durations_of(history, scope.run.profile)
+    storage.write_text(out / JOBS_FILE, storage.to_json(Layout(tuple(jobs), durations)))
     return jobs
+
+
+def _jobs_for(scope: Scope, cells: Sequence[Cell]) -> list[GitHubJob]:
+    """In a quick run, a candidate's jobs run all that they need of its baseline."""
+    served = {cell.baseline for cell in cells} if scope.run.quick else set()
+    return [job for cell in cells if cell.id not in served for job in jobs_of(scope, cell)]
 
 
 def _with_caches(scope: Scope, jobs: list[GitHubJob], locks: dict[str, Lock]) -> list[GitHubJob]:

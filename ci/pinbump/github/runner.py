@@ -31,8 +31,9 @@ def command(name: str, message: str, **properties: str) -> str:
     return f"::{name} {','.join(pairs)}".rstrip() + f"::{escaped(message)}"
 
 
-def annotate(level: str, message: str, title: str = "pinbump", file: str = "") -> None:
-    print(command(level, inert(message)[:_MESSAGE_LIMIT], title=inert(title), file=file), flush=True)
+def annotate(level: str, message: str, title: str = "pinbump", file: str = "", line: int = 0) -> None:
+    properties = {"title": inert(title), "file": file, "line": str(line or "")}
+    print(command(level, inert(message)[:_MESSAGE_LIMIT], **properties), flush=True)
 
 
 def set_outputs(**outputs: object) -> None:

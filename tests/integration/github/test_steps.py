@@ -193,6 +193,6 @@ def test_a_summary_over_the_limit_is_shortened_and_not_dropped(tmp_path, monkeyp
 def test_adopting_takes_a_few_lines():
     for text in caller_workflows("owner/pinbump@release/1").values():
         assert "uses: owner/pinbump/.github/workflows/matrix.yml@release/1\n" in text
-        assert len(text.splitlines()) <= 16
+        assert len(text.splitlines()) <= 17
     with pytest.raises(InputError, match="OWNER/pinbump@REF"):
         caller_workflows("owner/pinbump")

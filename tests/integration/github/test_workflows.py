@@ -56,7 +56,7 @@ def test_the_jobs_merge_into_the_report_of_a_local_run(project, github):
 
     commands = commands_in("\n".join(job.log for job in run.jobs.values()))
     assert [command.split(" ")[0] for command in commands] == ["::error"] * 2 + ["::warning"] * 2
-    assert commands[1].startswith("::error title=New failures::RuntimeError: found int32")
+    assert commands[1].startswith("::error title=New failures,file=tests/test_a.py,line=6::RuntimeError: found")
     [issue] = github.issues
     assert issue["state"] == "open"
     assert "found int32" in issue["body"]
@@ -140,12 +140,12 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     )
     tests += "import mine_built\ndef test_own_code(): assert mine_built.BUILT == os.getcwd()\n"
     project.write(source_tree("mine", "import os; BUILT = os.getcwd()"))
-    project.matrix(suites=UNIT, candidates=["2.14.0"], install=["-e ."])
+    project.matrix(suites=UNIT, candidates=["2.14.0"], install=["-e ."], rerun_budget={"attempts": 2})
     project.write({"tests/test_a.py": tests + "def test_removed(): pass\n"})
     project.commit()
     project.git("checkout", "-q", "-b", "bump")
     project.matrix(
-        suites=UNIT | {"added": script("pass")}, baseline="2.12.0", candidates=["2.14.0"], install=["-e ."]
+        suites=UNIT | {"added": script("pass")}, baseline="2.12.0", candidates=["2.14.0"], install=["-e ."], rerun_budget={"attempts": 2}
     )
     project.write({"tests/test_a.py": tests})
     project.commit()
@@ -157,13 +157,14 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     assert categories == {"test_kept": "new", "test_removed": "deleted"}, run
     assert [row["cell"] for row in run.triage["grid"]] == [BASELINE, CANDIDATE]
     assert json.loads(run.files(CANDIDATE)[RESULT])["jobs"][0]["reruns"]
-    assert "::error title=New failures,file=tests/test_a.py::" in run.jobs["report"].log
+    assert "::error title=New failures,file=tests/test_a.py,line=3::" in run.jobs["report"].log
     assert commands_in(run.jobs[CANDIDATE].log) == ["::add-mask::hush-hush"]
     assert run.caches == {}
     # On a fork's token there is no comment, and the verdict stands.
     assert github.comments == []
     assert run.conclusions["publish"] == "success"
     assert run.checks[REQUIRED_CHECK] == "failure"
+    assert BASELINE not in run.jobs  # the run is quick
     assert run.jobs["report"].summary.startswith("# ❌ Regression")
     assert "::notice" in run.jobs["publish"].log
 
@@ -181,6 +182,45 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     assert "::error title=pinbump::" in broken.jobs["plan"].log
     assert github.comments == [comment]
     assert "left no readable plan" in comment["body"]
+
+
+def test_a_candidates_job_builds_its_baseline_to_confirm_a_failure(project, github):
+    """The baseline's own runner is spared what troubles the candidate's, so only that one can tell."""
+    project.serve_releases()
+    tests = f"def test_fine(): pass\ndef test_runner(): assert {BASELINE!r} in os.environ['RUNNER_TEMP']\n"
+    project.write({"tests/test_a.py": NEW + tests})
+    project.matrix(suites=UNIT)
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly")).start()
+    assert [test["category"] for test in run.triage["tests"]] == ["broken_trunk"], run
+    assert run.green, run
+
+
+def test_shards_and_a_suite_with_its_own_runner_are_jobs_of_one_report(project, github):
+    project.serve_releases()
+    tests = "".join(f"def test_{number}(): pass\n" for number in range(6))
+    project.write({"tests/test_a.py": NEW + tests})
+    big = script("pass") | {"runner": "big"}
+    project.matrix(suites={"unit": {"pytest": "tests", "shards": 2}, "big": big}, reruns=0)
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly"), quick=True).start()
+    first, second = (f"{CANDIDATE}+unit+{number}of2" for number in (1, 2))
+    assert list(run.jobs) == ["plan", first, second, f"{CANDIDATE}+big", "report", "publish"]
+    assert run.green, run
+    assert [square["passed"] for square in run.triage["grid"][1]["squares"]] == [6, 1]
+    log = run.files("-report")[f"cells/{CANDIDATE}/logs/unit.log"].decode()
+    assert first in log
+    assert second in log
+
+    run.artifact(second).data = run.artifact(first).data
+    assert run.start(again=["report"]).states(CANDIDATE) == ["unreadable", "completed"]
+    github.artifacts.remove(run.artifact(second))
+    assert run.start(again=["report"]).states(CANDIDATE) == ["missing", "completed"]
+    assert run.green is False
+
+    # The next plan hands the report's durations to every shard.
+    later = WorkflowRun(github, project.root, adopted("nightly")).start(only=["plan"])
+    assert json.loads(later.files("-plan")["jobs.json"])["durations"]["unit"]
 
 
 def test_the_required_check_reports_on_a_pull_request_that_leaves_the_pin_alone(project, index, github):

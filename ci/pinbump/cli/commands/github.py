@@ -16,7 +16,8 @@ from pinbump.github.api import Api, ApiError, Forbidden
 from pinbump.github.artifacts import newest_uploads, previous_run
 from pinbump.github.cell_job import is_worth_a_rerun, run_planned
 from pinbump.github.executions import last_executions
-from pinbump.github.gather import Gathering
+from pinbump.github.deliveries import Deliveries
+from pinbump.github.gather import gather
 from pinbump.github.layout import JOBS_FILE, Layout
 from pinbump.github.planning import plan_jobs
 from pinbump.github.relevance import is_unrelated
@@ -28,7 +29,7 @@ from pinbump.pipeline.earlier_runs import find_earlier
 from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, now
 from pinbump.pipeline.merge import Merged, with_deleted_tests
 from pinbump.pipeline.runs import run_matrix, write_report
-from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.scope import Request, load_scope, shown_path
 from pinbump.pipeline.stages import RunContext
 from pinbump.report.markdown import render_markdown
 from pinbump.report.terminal import show_triage
@@ -52,7 +53,7 @@ def main(args: Namespace) -> int:
 def _request(args: Namespace, *, require_all: bool) -> Request:
     cells = [args.cell] if args.cell else []
     return Request(
-        args.matrix, args.profile, cells, require_all=require_all, base=args.base, only_pin=bool(args.base)
+        args.matrix, args.profile, cells, require_all=require_all, base=args.base, only_pin=bool(args.base), quick=args.quick
     )
 
 
@@ -62,7 +63,7 @@ def _plan(args: Namespace) -> int:
         # Every cell is given a runner, so one that is "not run here" was given the wrong one.
         scope = load_scope(_request(args, require_all=True))
         unrelated = is_unrelated(scope, args.watch.split())
-        jobs = [] if unrelated else plan_jobs(scope, args.out)
+        jobs = [] if unrelated else plan_jobs(scope, args.out, args.history)
         print(_UNRELATED if unrelated else f"Planned {count(len(jobs), 'job')}")
     runner.set_outputs(jobs=json.dumps([asdict(job) for job in jobs]))
     if unrelated:
@@ -74,9 +75,10 @@ def _plan(args: Namespace) -> int:
 
 
 def _cell(args: Namespace) -> int:
-    job = storage.read_json(args.plan / JOBS_FILE, Layout).job(args.job_id)
+    layout = storage.read_json(args.plan / JOBS_FILE, Layout)
+    job = layout.job(args.job_id)
     with runner.shielded():
-        context = run_planned(job, args.plan, args.out)
+        context = run_planned(job, layout, args.plan, args.out)
     lock, folder = context.scope.locks[job.cell], os.environ.get("UV_CACHE_DIR")
     may_save = args.cache_bytes and context.ledger.results[job.cell].installed
     if may_save and lock and folder and cache.trim(Path(folder), lock, args.cache_bytes):
@@ -89,7 +91,7 @@ def _run(args: Namespace) -> int:
         scope = load_scope(_request(args, require_all=False))
         prepare_runner(scope.cells)
         outcome = run_matrix(RunContext.open(scope, args.out))
-    status = _show(outcome.triage, Path())
+    status = _show(outcome.triage, Path(), scope.run.matrix_file)
     return Exit.INTERRUPTED if outcome.interrupted else status
 
 
@@ -100,7 +102,7 @@ def _previous(args: Namespace) -> int:
         print(f"The previous report is run {found}'s." if found else "There is no previous report.")
         runner.set_outputs(run=found or "")
     except ApiError as error:
-        runner.annotate("warning", f"The report will have no history. {error}")
+        runner.annotate("warning", f"The previous report could not be found. {error}")
     return Exit.PASS
 
 
@@ -110,7 +112,8 @@ def _report(args: Namespace) -> int:
         merged = _gather(args, Path(scratch).resolve())
         merged.copy_into(folder)
     earlier = find_earlier([args.history], merged.run.profile)
-    return _show(write_report(merged.run, merged.results, folder, earlier), args.checkout)
+    triage = write_report(merged.run, merged.results, folder, earlier)
+    return _show(triage, args.checkout, merged.run.matrix_file)
 
 
 def _gather(args: Namespace, scratch: Path) -> Merged:
@@ -129,15 +132,16 @@ def _gather(args: Namespace, scratch: Path) -> Merged:
         runner.annotate("notice", f"The jobs' states are unknown. {error}")
         executions = {}
     uploads = newest_uploads(args.downloads, args.prefix)
-    merged = Gathering(plan, planned, layout, uploads, executions, run.attempt, scratch).merged()
+    deliveries = Deliveries(plan, planned, uploads, executions, run.attempt, scratch / "jobs")
+    merged = gather(deliveries, layout, RunFolder(scratch))
     return with_deleted_tests(merged, plan, args.checkout)
 
 
-def _show(triage: Triage, checkout: Path) -> Exit:
+def _show(triage: Triage, checkout: Path, matrix_file: str = "matrix.yaml") -> Exit:
     with runner.shielded():
         show_triage(triage)
     runner.add_summary(render_markdown(triage, SUMMARY_LIMIT))
-    for annotation in annotations_of(triage, checkout):
+    for annotation in annotations_of(triage, checkout, Path(matrix_file).parent.as_posix()):
         runner.annotate(**asdict(annotation))
     runner.set_outputs(verdict=triage.verdict.value)
     return triage.verdict.status
@@ -168,7 +172,7 @@ def _bump(args: Namespace) -> int:
         prepare_runner(load_scope(Request(args.matrix, args.profile)).cells)
         status = cli.main(["bump", "latest", "--write", *options])
     if (args.out / TRIAGE_FILE).is_file():
-        _show(storage.read_json(args.out / TRIAGE_FILE, Triage), Path())
+        _show(storage.read_json(args.out / TRIAGE_FILE, Triage), Path(), shown_path(args.matrix))
     described = (args.out / DESCRIPTION_FILE).is_file()
     if status == Exit.PASS and described and pull_request.save_patch(args.out):
         runner.set_outputs(changed="true")
