@@ -20,7 +20,9 @@ def run_planned(job: GitHubJob, layout: Layout, plan: Path, out: Path) -> RunCon
     """Nothing is resolved: the cell, and its baseline if that is needed, are built from the plan's locks."""
     planned = RunFolder(plan).read_run()
     scope = load_scope(
-        Request(Path(planned.matrix_file), from_run=plan, require_all=planned.require_all, quick=planned.quick)
+        Request(
+            Path(planned.matrix_file), from_run=plan, require_all=planned.require_all, quick=planned.quick
+        )
     )
     selections = {}
     for suite in job.suites:

@@ -93,8 +93,10 @@ def _lock_cells(scope: Scope, out: Path) -> dict[str, Lock]:
 def _platform_options(cell: Cell) -> list[str]:
     """The interpreter gives the ABI and runs any build. The rest describes the cell's machine."""
     target = WheelTarget.of(cell)
-    return [
+    options = [
         f"--python={sys.executable if cell.python == running_python() else cell.python}",
         f"--python-version={target.full_python}",
-        f"--python-platform={SYSTEMS[target.system].uv_platform}",
     ]
+    if target.system in SYSTEMS:  # any other is this machine's own
+        options.append(f"--python-platform={SYSTEMS[target.system].uv_platform}")
+    return options

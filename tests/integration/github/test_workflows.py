@@ -56,7 +56,9 @@ def test_the_jobs_merge_into_the_report_of_a_local_run(project, github):
 
     commands = commands_in("\n".join(job.log for job in run.jobs.values()))
     assert [command.split(" ")[0] for command in commands] == ["::error"] * 2 + ["::warning"] * 2
-    assert commands[1].startswith("::error title=New failures,file=tests/test_a.py,line=6::RuntimeError: found")
+    assert commands[1].startswith(
+        "::error title=New failures,file=tests/test_a.py,line=6::RuntimeError: found"
+    )
     [issue] = github.issues
     assert issue["state"] == "open"
     assert "found int32" in issue["body"]
@@ -145,7 +147,11 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     project.commit()
     project.git("checkout", "-q", "-b", "bump")
     project.matrix(
-        suites=UNIT | {"added": script("pass")}, baseline="2.12.0", candidates=["2.14.0"], install=["-e ."], rerun_budget={"attempts": 2}
+        suites=UNIT | {"added": script("pass")},
+        baseline="2.12.0",
+        candidates=["2.14.0"],
+        install=["-e ."],
+        rerun_budget={"attempts": 2},
     )
     project.write({"tests/test_a.py": tests})
     project.commit()
@@ -187,9 +193,13 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
 def test_a_candidates_job_builds_its_baseline_to_confirm_a_failure(project, github):
     """The baseline's own runner is spared what troubles the candidate's, so only that one can tell."""
     project.serve_releases()
-    tests = f"def test_fine(): pass\ndef test_runner(): assert {BASELINE!r} in os.environ['RUNNER_TEMP']\n"
+    tests = """
+def test_fine(): pass
+def test_runner():
+    if not os.path.basename(os.path.dirname(os.environ["RUNNER_TEMP"])).startswith("baseline"): 1 / 0
+"""
     project.write({"tests/test_a.py": NEW + tests})
-    project.matrix(suites=UNIT)
+    project.matrix(suites=UNIT, rerun_budget={"attempts": 2})
     project.commit()
     run = WorkflowRun(github, project.root, adopted("nightly")).start()
     assert [test["category"] for test in run.triage["tests"]] == ["broken_trunk"], run

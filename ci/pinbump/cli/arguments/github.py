@@ -25,7 +25,12 @@ def add_commands(add: options.AddCommand) -> None:
         parser.add_argument("--cell", default="", metavar="GLOB", help="only these cells and their baselines")
         parser.add_argument("--base", default="", metavar="REF", help="test the pin against this merge base")
     plan.add_argument(
-        "--history", type=Path, action="append", default=[], metavar="DIR", help="a report to balance shards by"
+        "--history",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a report to balance shards by",
     )
     plan.add_argument(
         "--watch", default="", metavar="GLOBS", help="plan nothing unless the pin or such a file has changed"

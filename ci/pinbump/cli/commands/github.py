@@ -15,8 +15,8 @@ from pinbump.github.annotations import annotations_of
 from pinbump.github.api import Api, ApiError, Forbidden
 from pinbump.github.artifacts import newest_uploads, previous_run
 from pinbump.github.cell_job import is_worth_a_rerun, run_planned
-from pinbump.github.executions import last_executions
 from pinbump.github.deliveries import Deliveries
+from pinbump.github.executions import last_executions
 from pinbump.github.gather import gather
 from pinbump.github.layout import JOBS_FILE, Layout
 from pinbump.github.planning import plan_jobs
@@ -53,7 +53,13 @@ def main(args: Namespace) -> int:
 def _request(args: Namespace, *, require_all: bool) -> Request:
     cells = [args.cell] if args.cell else []
     return Request(
-        args.matrix, args.profile, cells, require_all=require_all, base=args.base, only_pin=bool(args.base), quick=args.quick
+        args.matrix,
+        args.profile,
+        cells,
+        require_all=require_all,
+        base=args.base,
+        only_pin=bool(args.base),
+        quick=args.quick,
     )
 
 
