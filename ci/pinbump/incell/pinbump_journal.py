@@ -69,11 +69,8 @@ class Supervisor(_Writer):
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error is None:
             self._finished_workers.append(node)
-            return
-        self._write("died", worker=node.gateway.id, status=_exit_status(node))
-        if self._first_collection is None:
-            # Its replacement would die in the same place, without end.
-            node.config.pluginmanager.get_plugin("dsession")._max_worker_restart = 0
+        else:
+            self._write("died", worker=node.gateway.id, status=_exit_status(node))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._session = session

@@ -63,7 +63,8 @@ def pytest_load_initial_conftests(
         if not workers:
             early.dist, early.distload = "no", False
         options_end = args.index("--") if "--" in args else len(args)
-        args[options_end:options_end] = [f"-n{workers}", "--max-worker-restart=1000"]
+        # pinbump restarts pytest after a crash. xdist's own restart can hang, or crash there without end.
+        args[options_end:options_end] = [f"-n{workers}", "--max-worker-restart=0"]
     if workers and "PYTEST_XDIST_WORKER" in os.environ:
         # A rerun has one worker, which must see the variables that the first attempt saw.
         os.environ["PYTEST_XDIST_WORKER_COUNT"] = str(orders["worker_count"])

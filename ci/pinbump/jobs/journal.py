@@ -79,7 +79,7 @@ class Journal:
         self.in_other_shards = 0
         self.ended = 0  # how many tests
         self.broken: list[str] = []  # files whose import ended a process
-        self.main_died = False  # in a test or an import, which was charged with it
+        self.fatal: list[str] = []  # tests that did
         self.workers_disagree = False
         self.torch_files: set[str] = set()
         self.deprecations: set[str] = set()
@@ -189,14 +189,12 @@ class Journal:
             dump = (self._folder / f"{worker}.dump").read_bytes()[:100_000].decode("utf-8", "replace")
             if worker not in deaths and not dump:
                 continue
+            charged = self.broken if doing.is_import else self.fatal
+            if doing.nodeid in charged:  # another worker met it too
+                continue
+            charged.append(doing.nodeid)
             test = self._tests.setdefault(doing.nodeid, _Reported(worker))
             test.failures += (self._death(dump, deaths.get(worker), doing.limit, own_code),)
-            self.main_died |= worker == _MAIN
-            if doing.is_import and doing.nodeid in self.broken:
-                test.failures = test.failures[:1]
-                continue
-            if doing.is_import:
-                self.broken.append(doing.nodeid)
             self._tell_if_failed(doing.nodeid)
 
     def _death(self, dump: str, status: int | None, limit: float, own_code: Sequence[Path]) -> Failure:

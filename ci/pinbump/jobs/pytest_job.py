@@ -61,7 +61,7 @@ class _Gathered:
         self.broken += journal.broken
         self.deprecations |= journal.deprecations
         self.torch_files |= journal.torch_files
-        self.ended += journal.ended + journal.main_died
+        self.ended += journal.ended + len(journal.fatal)
 
 
 def run_pytest(job: JobSpec, environment: Environment, log: process.Log, listeners: Listeners) -> JobResult:
@@ -107,7 +107,7 @@ class _PytestJob:
             elif journal.broken:
                 if set(journal.broken) & set(orders.broken):
                     break
-            elif journal.main_died and left and (left_before is None or left < left_before):
+            elif journal.fatal and left and (left_before is None or left < left_before):
                 left_before = left  # ids that are random would keep this from ever ending
             else:
                 break
@@ -216,8 +216,9 @@ def _ending(
     if finished.timed_out:
         overran = f"the job passed its limit of {job.suite.job_timeout:g} s"
         return State.TIMED_OUT, Fault.said("pytest hung outside any test" if stalled else overran, tail)
-    if journal.main_died and job.suite.workers != 0 and not journal.broken and not journal.unreported():
-        return State.COMPLETED, None  # it died in the last test, whose failure that is
+    is_last_tests_death = journal.fatal and journal.status is None and not journal.unreported()
+    if is_last_tests_death and job.suite.workers != 0:
+        return State.COMPLETED, None
     if crash := crash_of(finished.status):
         when = "" if journal.status is None else " as Python was exiting"
         return State.CRASHED, Fault(crash_failure(crash, tail, when), in_project=not crash.from_outside)
