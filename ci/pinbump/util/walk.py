@@ -8,17 +8,17 @@ from pathlib import Path
 from pinbump.util import git, storage
 
 REPORTS = "reports"
+QUIET_REPORTS = "_reports"  # where setuptools would take reports/ for a package
 _TOOL_FOLDERS = frozenset(
     {".git", ".hg", ".svn", ".nox", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"}
 )
-# A folder that holds all the names of one of these is an environment, a build, or a run of pinbump.
+# A folder that holds all the names of one of these is an environment, or a run of pinbump.
 _MARKS = (
     ("pyvenv.cfg",),
     ("conda-meta",),
-    ("CMakeCache.txt", "CMakeFiles"),
     ("run.json", "cells"),
     ("triage.json", "triage.md"),
-    ("bisect.json", "bisect.md"),
+    ("bisect.json", ".gitignore"),
 )
 
 
@@ -45,16 +45,21 @@ def walk(root: Path, enter: Callable[[str], bool]) -> Iterator[tuple[str, os.Dir
 
 def is_generated(folder: Path) -> bool:
     """Whether a tool made this folder for itself."""
-    if folder.name in _TOOL_FOLDERS or folder == storage.cache_folder():
+    if folder.name in _TOOL_FOLDERS or folder == storage.cache_folder().resolve():
         return True
-    if folder == Path(os.environ.get("UV_CACHE_DIR", "")).absolute() and "UV_CACHE_DIR" in os.environ:
+    uv_cache = os.environ.get("UV_CACHE_DIR")
+    if uv_cache and folder == Path(uv_cache).resolve():
         return True
     return any(all(os.path.lexists(f"{folder}/{name}") for name in mark) for mark in _MARKS)
 
 
+def is_cmake_build(folder: Path) -> bool:
+    return os.path.exists(folder / "CMakeCache.txt") and os.path.exists(folder / "CMakeFiles")
+
+
 def holds_reports(folder: Path) -> bool:
     """A project may have a package of that name."""
-    return folder.name == REPORTS and not os.path.exists(folder / "__init__.py")
+    return folder.name in (REPORTS, QUIET_REPORTS) and not os.path.exists(folder / "__init__.py")
 
 
 def source_files(root: Path) -> list[str]:
@@ -67,7 +72,7 @@ def source_files(root: Path) -> list[str]:
         parent, path = folder.rpartition("/")[0], root / folder
         if not is_own(parent) or (not parent and holds_reports(path)):
             return False
-        return not storage.is_link(path) and not is_generated(path)
+        return not storage.is_link(path) and not is_generated(path) and not is_cmake_build(path)
 
     names = git.listed_files(root, "--cached", "--others", "--exclude-standard")
     if not names:
