@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from packaging.version import Version
 
 from pinbump.bisect.bisection import Bisection
-from pinbump.bisect.question import Choice, ask, experiment_of
+from pinbump.bisect.question import Choice, ask, basis_of
 from pinbump.bisect.trials import Trials
 from pinbump.environment.failure import SetupFailed
 from pinbump.pipeline.scope import Request, scope_of
@@ -40,18 +40,18 @@ class Searcher(FakeMachine):
             raise SetupFailed("cannot install", in_project=self.unbuildable[version.minor])
         return super().build(spec, lock)
 
-    def _trials(self, experiment, asked):
-        context = self.context(scope_of(experiment.matrix, Request()))
-        return Trials(experiment, context, NoCompanions(), asked)
+    def _trials(self, basis, asked):
+        context = self.context(scope_of(basis.matrix, Request()))
+        return Trials(basis, context, NoCompanions(), asked)
 
     def bisect(self, last):
         question = ask(self.request(), "2.0.0", f"2.{last}.0", "")
-        return Bisection(question, _choices(last), self._trials(question.experiment, "bisect")).run()
+        return Bisection(question, _choices(last), self._trials(question.basis, "bisect")).run()
 
     def supported(self, last, obstacles=(), patches=(), **options):
         choices = sorted([*_choices(last), *map(_choice, patches)], key=lambda choice: choice.version)
         releases = [Release(each, "no Python" if each.version.minor in obstacles else "") for each in choices]
-        search = RangeSearch(releases, self._trials(experiment_of(self.request()), "supported"), **options)
+        search = RangeSearch(releases, self._trials(basis_of(self.request()), "supported"), **options)
         search.run()
         return support_of(Declared(">=2.0", "pyproject.toml"), search)
 

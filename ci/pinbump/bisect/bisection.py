@@ -30,7 +30,7 @@ class Bisection:
 
     def __init__(self, question: Question, wheels: Sequence[Choice], trials: Trials) -> None:
         self._question, self._wheels, self._trials = question, wheels, trials
-        self._budget = question.experiment.matrix.rerun_budget
+        self._budget = question.basis.matrix.rerun_budget
         self._last = len(wheels) - 1
         self._tried: dict[int, Tried] = {}
         self._notes: list[str] = []
@@ -53,7 +53,7 @@ class Bisection:
         # Kept any longer, a failure that the user has since fixed outside the project would come back.
         self._trials.record.discard()
         answer = answer_of([str(wheel.version) for wheel in self._wheels], self._tried, problem)
-        target = WheelTarget.of(question.experiment.template)
+        target = WheelTarget.of(question.basis.template)
         return replace(answer, place=str(target), notes=(*self._notes, *self._limits()))
 
     def _read(self, result: CellResult) -> Judgement:
@@ -69,7 +69,7 @@ class Bisection:
 
     def _good_end(self) -> CellResult:
         with self._trials.visit(self._question.good) as visit:
-            result = visit.run(self._question.experiment.selection)
+            result = visit.run(self._question.basis.selection)
         if not any(job.tests for job in result.jobs):
             faults = (job.fault.failure.message for job in result.jobs if job.fault)
             why = next(faults, "no test was selected")
@@ -79,7 +79,7 @@ class Bisection:
         return result
 
     def _bad_end(self) -> Confirmation:
-        first = self._sample(self._question.experiment.selection)
+        first = self._sample(self._question.basis.selection)
         with self._trials.visit(self._question.bad) as visit:
             result = first.add(visit)
             # The wheel was said to be bad, so a few passes do not show that it is good.
@@ -128,7 +128,7 @@ class Bisection:
         suites = {symptom.suite for symptom in self._sought}
         once = {symptom.suite for symptom in self._sought if symptom.in_check or symptom.in_build}
         repeated = {suite: tests for suite, tests in confirmed.sample.selection.items() if suite in suites}
-        selection = {**{suite: self._question.experiment.selection[suite] for suite in once}, **repeated}
+        selection = {**{suite: self._question.basis.selection[suite] for suite in once}, **repeated}
         while (place := next_place(seen_in(self._tried))) is not None:
             familiar = {symptom for each in self._tried.values() for symptom in each.judgement.symptoms}
             sample = self._sample(selection)

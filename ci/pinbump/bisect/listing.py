@@ -1,10 +1,10 @@
-"""Which torches an index has for an experiment, and the companions that go with each."""
+"""Which torches an index has for one target, and the companions that go with each."""
 
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from pinbump.bisect.question import Choice, Experiment, Question
+from pinbump.bisect.question import Basis, Choice, Question
 from pinbump.model.cells import LATEST, Cell, Companion
 from pinbump.util.errors import PinbumpError
 from pinbump.wheels.family import Family, Lacking, wanted_versions
@@ -16,20 +16,20 @@ from pinbump.wheels.targets import WheelTarget, builds, pythons_with
 
 @dataclass(frozen=True)
 class Listing:
-    experiment: Experiment
+    basis: Basis
     reader: IndexReader
 
     def between(self, question: Question) -> list[Choice]:
         """Both ends, and what the channel has between them for this target, oldest first."""
         good, bad, channel = question.good, question.bad, question.channel
-        own = builds(self._page(channel), channel, WheelTarget.of(self.experiment.template))
+        own = builds(self._page(channel), channel, WheelTarget.of(self.basis.template))
         versions = sorted(wanted_versions(LATEST, channel, own))
         inner = [Choice(version, channel) for version in versions if good.version < version < bad.version]
         return [good, *inner, bad]
 
     def pythons(self, channel: str) -> dict[Version, list[str]]:
         """Each release for this accelerator and system, oldest first, and the Pythons that it has."""
-        page, target = self._page(channel), WheelTarget.of(self.experiment.template)
+        page, target = self._page(channel), WheelTarget.of(self.basis.template)
         own = builds(page, channel, target)
         current = {link.public: link for link in page.links if not link.yanked}
         found = {}
@@ -49,7 +49,7 @@ class Listing:
         if companion.version == LATEST:
             return companion
         alone = replace(cell.pin, companions=(companion,))
-        family = Family(self.reader, self.experiment.matrix.project, alone, WheelTarget.of(cell))
+        family = Family(self.reader, self.basis.matrix.project, alone, WheelTarget.of(cell))
         try:
             family.wheels(Version(cell.pin.torch), {})
         except Lacking:
@@ -60,6 +60,6 @@ class Listing:
 
     def _page(self, channel: str) -> Page:
         try:
-            return self.reader.page(channel, self.experiment.template.accelerator, "torch")
+            return self.reader.page(channel, self.basis.template.accelerator, "torch")
         except Outage as outage:
             raise PinbumpError(self.reader.access.redactor()(str(outage))) from None

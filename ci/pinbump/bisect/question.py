@@ -30,7 +30,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Experiment:
+class Basis:
     """What stays the same from one torch to the next."""
 
     matrix: Matrix
@@ -41,7 +41,7 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Question:
-    experiment: Experiment
+    basis: Basis
     good: Choice
     bad: Choice
     channel: str = ""  # of the wheels between the ends
@@ -51,7 +51,7 @@ class Question:
 def ask(request: Request, good: str, bad: str, channel: str) -> Question:
     """`good`, `bad` and `channel` are as typed, and may be empty."""
     question = _from_matrix(request, _typed("--bad", bad)) if bad else _from_report(request)
-    matrix = question.experiment.matrix
+    matrix = question.basis.matrix
     if good:
         question = replace(question, good=_end(_typed("--good", good), matrix), from_report=False)
     elif not question.good.channel:
@@ -101,22 +101,22 @@ def _whole_suites(matrix: Matrix, request: Request) -> Selections:
     return selections
 
 
-def experiment_of(request: Request) -> Experiment:
+def basis_of(request: Request) -> Basis:
     """The selected tests, on the first selected baseline that can run here."""
     matrix = load_matrix(request.matrix, request.profile)
     chosen = select_cells(matrix, request.cells)
     baseline = _runnable([cell for cell in matrix.cells if cell.id in chosen and cell.role == "baseline"])
-    return Experiment(matrix, baseline, matrix.cell_env[baseline.id], _whole_suites(matrix, request))
+    return Basis(matrix, baseline, matrix.cell_env[baseline.id], _whole_suites(matrix, request))
 
 
 def _from_matrix(request: Request, bad: Version) -> Question:
     if request.from_run:
         raise InputError("--from takes the bad version from a report. Give it or --bad, not both.")
-    experiment = experiment_of(request)
-    pin = experiment.template.pin
+    basis = basis_of(request)
+    pin = basis.template.pin
     today = exact_version(pin.torch)
     good = Choice(today, pin.channel) if today else Choice(bad, "")
-    return Question(experiment, good, _end(bad, experiment.matrix))
+    return Question(basis, good, _end(bad, basis.matrix))
 
 
 def _from_report(request: Request) -> Question:
@@ -144,8 +144,8 @@ def _from_report(request: Request) -> Question:
     bad = _runnable(list(failing))
     baseline = next(cell for cell in run.cells if cell.id == bad.baseline)
     alike = [cell for cell in matrix.cells if cell.target == bad.target] or matrix.cells
-    experiment = Experiment(matrix, baseline, matrix.cell_env[alike[0].id], failing[bad])
-    return Question(experiment, _reported_end(folder, baseline), _reported_end(folder, bad), from_report=True)
+    basis = Basis(matrix, baseline, matrix.cell_env[alike[0].id], failing[bad])
+    return Question(basis, _reported_end(folder, baseline), _reported_end(folder, bad), from_report=True)
 
 
 def _reported_end(folder: RunFolder, cell: Cell) -> Choice:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from pinbump.bisect.listing import Listing
-from pinbump.bisect.question import Choice, Experiment
+from pinbump.bisect.question import Basis, Choice
 from pinbump.bisect.record import Record, recall
 from pinbump.bisect.symptoms import Selections
 from pinbump.environment.built import Environment
@@ -71,12 +71,12 @@ class Visit:
 class Trials:
     """Every wheel after the first keeps the first one's versions of the other packages, where it can."""
 
-    def __init__(self, experiment: Experiment, context: RunContext, listing: Listing, asked: object) -> None:
+    def __init__(self, basis: Basis, context: RunContext, listing: Listing, asked: object) -> None:
         """`asked` names the search, so that the same command finds its record again."""
-        self.experiment, self.progress = experiment, context.progress
+        self.basis, self.progress = basis, context.progress
         self._context, self._listing = context, listing
-        template = experiment.template
-        self.record = Record((experiment.matrix.path, template.target, asked), context.code(template))
+        template = basis.template
+        self.record = Record((basis.matrix.path, template.target, asked), context.code(template))
         self._visits: dict[Choice, Visit] = {}
         self._cells: dict[Choice, Cell] = {}
         self._first_lock: Lock | None = None
@@ -85,7 +85,7 @@ class Trials:
         return self._visits[wheel].recalled
 
     def has_python(self, python: str) -> bool:
-        spec = self._context.scope.spec(self.experiment.template)
+        spec = self._context.scope.spec(self.basis.template)
         try:
             self._context.machine.check_python(replace(spec, cell=replace(spec.cell, python=python)))
         except SetupFailed:
@@ -113,9 +113,7 @@ class Trials:
 
     def _lock(self, context: RunContext, cell: Cell) -> Lock | None:
         plan = context.machine.resolve(context.scope.matrix, {cell.id, cell.baseline or cell.id})
-        context.ledger.open(
-            CellResult(cell, context.scope.run, _pending(_planned(self.experiment.selection)))
-        )
+        context.ledger.open(CellResult(cell, context.scope.run, _pending(_planned(self.basis.selection))))
         lock = stages.lock_cell(context, cell, plan, self._first_lock)
         self._first_lock = self._first_lock or lock
         return lock
@@ -123,20 +121,20 @@ class Trials:
     def _context_so_far(self) -> RunContext:
         """A run of the cells that were tried so far. With their locks, it is what `pinbump repro` needs."""
         cells = tuple(self._cells.values())
-        cell_env = {cell.id: self.experiment.env for cell in cells}
-        scope = scope_of(replace(self.experiment.matrix, cells=cells, cell_env=cell_env), Request())
+        cell_env = {cell.id: self.basis.env for cell in cells}
+        scope = scope_of(replace(self.basis.matrix, cells=cells, cell_env=cell_env), Request())
         self._context.folder.write_run(scope.run)
         ledger = Ledger(scope.run, self._context.folder, self.progress)
         return replace(self._context, scope=scope, ledger=ledger)
 
     def _remove_environment(self, cell: Cell) -> None:
         """The matrix's own environments stay for its next run."""
-        matrix = self.experiment.matrix
+        matrix = self.basis.matrix
         if cell.id not in matrix.cell_env:
             remove_cell(cell_folder(matrix.project, cell))
 
     def _cell(self, wheel: Choice) -> Cell:
-        template, version = self.experiment.template, str(wheel.version)
+        template, version = self.basis.template, str(wheel.version)
         label = pin_label(wheel.channel, version)
         pin = replace(template.pin, label=label, channel=wheel.channel, torch=version, wheel="")
         cell = replace(template, pin=pin, python=wheel.python or template.python)

@@ -66,13 +66,11 @@ class RangeSearch:
         """The breaks at which a newer torch fails a project that passed on the one before."""
         answer = answer_of([str(release.choice.version) for release in self.releases], self.tried())
         breaks = [found for found in answer.breaks if answer.step(found.last_good).outcome == "good"]
-        return replace(
-            answer, breaks=tuple(breaks), place=str(WheelTarget.of(self._trials.experiment.template))
-        )
+        return replace(answer, breaks=tuple(breaks), place=str(WheelTarget.of(self._trials.basis.template)))
 
     def _examine(self, visit: Visit) -> Showing:
-        experiment = self._trials.experiment
-        first = Sample(experiment.selection, failures.all_failures, experiment.matrix.rerun_budget)
+        basis = self._trials.basis
+        first = Sample(basis.selection, failures.all_failures, basis.matrix.rerun_budget)
         result = first.add(visit)
         judgement = first.attempts[0]
         familiar = {symptom for each in self.showings.values() for symptom in each.judgement.symptoms}
@@ -142,7 +140,7 @@ class RangeSearch:
 
     def _place_of_baseline(self, low: int, high: int) -> int | None:
         """The project is tested on that version, so a test that can pass at all passes there."""
-        today = exact_version(self._trials.experiment.template.pin.torch)
+        today = exact_version(self._trials.basis.template.pin.torch)
         for place in self._testable:
             if low < place < high and self.releases[place].choice.version == today:
                 return place

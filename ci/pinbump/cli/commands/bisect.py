@@ -27,11 +27,11 @@ ANSWER_FILE, BUG_REPORT_FILE = "bisect.json", "bug-report.md"
 
 def main(args: Namespace) -> Exit:
     question = ask(request_of(args), args.good, args.bad, args.channel)
-    experiment = question.experiment
-    listing = Listing(experiment, reader_for(experiment.matrix))
+    basis = question.basis
+    listing = Listing(basis, reader_for(basis.matrix))
     name = f"bisect-{question.good.version}-{question.bad.version}"
-    with searching(experiment.matrix, args.out, name, ANSWER_FILE) as context:
-        trials = Trials(experiment, context, listing, (question.good, question.bad))
+    with searching(basis.matrix, args.out, name, ANSWER_FILE) as context:
+        trials = Trials(basis, context, listing, (question.good, question.bad))
         answer = Bisection(question, listing.between(question), trials).run()
     folder = context.folder.path
     storage.write_text(folder / ANSWER_FILE, document := storage.to_json(answer))

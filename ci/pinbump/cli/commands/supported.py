@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 
 from pinbump.bisect.listing import Listing
-from pinbump.bisect.question import experiment_of
+from pinbump.bisect.question import basis_of
 from pinbump.bisect.trials import Trials
 from pinbump.cli.commands.bisect import BUG_REPORT_FILE, repro_options, searching, write_bug_reports
 from pinbump.cli.commands.common import request_of
@@ -24,12 +24,12 @@ ANSWER_FILE = "supported.json"
 
 
 def main(args: Namespace) -> Exit:
-    experiment = experiment_of(request_of(args))
-    matrix, template = experiment.matrix, experiment.template
+    basis = basis_of(request_of(args))
+    matrix, template = basis.matrix, basis.template
     declared = read_declared(matrix.project, WheelTarget.of(template))
-    listing = Listing(experiment, reader_for(matrix))
+    listing = Listing(basis, reader_for(matrix))
     with searching(matrix, args.out, "supported", ANSWER_FILE) as context:
-        trials = Trials(experiment, context, listing, declared.torch)
+        trials = Trials(basis, context, listing, declared.torch)
         releases = releases_in(declared, template, listing.pythons(channel_of(template)), trials.has_python)
         search = RangeSearch(releases, trials, every_minor=args.every_minor)
         search.run()
