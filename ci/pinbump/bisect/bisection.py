@@ -83,13 +83,10 @@ class Bisection:
         with self._trials.visit(self._question.bad) as visit:
             result = first.add(visit)
             # The wheel was said to be bad, so a few passes do not show that it is good.
-            while (
-                visit.repeats
-                and first.may_be_luck
-                and first.attempts[-1] == Judgement()
-                and _suites_of(result)
-            ):
+            while visit.repeats and first.may_be_luck and first.attempts[-1] == Judgement():
                 first.selection = {name: first.selection[name] for name in _suites_of(result)}
+                if not first.selection:
+                    break
                 result = first.add(visit)
             self._sought = first.attempts[-1].symptoms
             if not self._sought:

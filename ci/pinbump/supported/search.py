@@ -102,9 +102,10 @@ class RangeSearch:
         return seen
 
     def _next_place(self) -> int | None:
-        return next(
-            (place for place in self._wanted() if place is not None and place not in self.showings), None
-        )
+        for place in self._wanted():
+            if place is not None and place not in self.showings:
+                return place
+        return None
 
     def _wanted(self) -> Iterator[int | None]:
         """The places that are worth trying, the most urgent first."""
@@ -116,14 +117,17 @@ class RangeSearch:
                 if seen[place] is not None:
                     break
         if self._every_minor:
-            yield from {
-                self.releases[place].choice.version.release[:2]: place for place in self._testable
-            }.values()
+            yield from self._newest_of_each_minor()
         yield from self._hopes(seen)
-        changes = [
-            (low, high) for low, high, before, after in neighbours(seen) if bool(before) != bool(after)
-        ]
+        changes = [(low, high) for low, high, old, new in neighbours(seen) if bool(old) != bool(new)]
         yield next_between(seen, changes)
+
+    def _newest_of_each_minor(self) -> list[int]:
+        newest = {}
+        for place in self._testable:
+            version = self.releases[place].choice.version
+            newest[version.major, version.minor] = place
+        return list(newest.values())
 
     def _hopes(self, seen: Seen) -> Iterator[int | None]:
         """Where something may pass that has failed on every release so far."""
@@ -154,12 +158,12 @@ def _between_causes(seen: Seen) -> int | None:
 
 
 def _doubt(visit: Visit, confirmed: Confirmation, first: Judgement) -> str:
-    """As in a run, a failure that never recurs is flaky. One that does recur may be this torch's doing."""
+    """A failure that never recurs is flaky, unless it is a crash. Any other may be torch's doing."""
     sample = confirmed.sample
     while confirmed.unsteady:
         recurred = {case for attempt in sample.attempts if attempt is not first for case in attempt.cases}
         for symptom in sorted(confirmed.unsteady, key=lambda each: each.label):
-            if symptom.case in recurred:
+            if symptom.failure.crash or recurred & {symptom.case, (symptom.suite, None)}:
                 return f"{symptom.label} fails only sometimes: {symptom.headline}"
         if not sample.may_be_luck:
             break

@@ -5,7 +5,7 @@ import pytest
 from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.triage import Verdict
-from support.fake_machine import SKIP
+from support.fake_machine import SKIP, crash
 from support.searches import Searcher, fails_on, minor
 
 
@@ -176,3 +176,8 @@ def test_a_test_that_fails_only_after_another_counts_even_if_its_suite_outlasts_
         test_b=lambda call: "stale" if call.process and not minor(call) else None,
     )
     assert outcomes(searcher.supported(1)) == {"2.0.0": "fail", "2.1.0": "pass"}
+
+
+def test_a_crash_is_never_excused(searcher):
+    add(searcher, test_it=lambda call: crash() if not minor(call) and call.attempt == 1 else None)
+    assert outcomes(searcher.supported(1))["2.0.0"] == "inconclusive"
