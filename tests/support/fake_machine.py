@@ -17,12 +17,13 @@ from pinbump.model.results import Installed, JobResult, State
 from pinbump.model.specs import Snapshot
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.ledger import Ledger
-from pinbump.pipeline.runs import run_matrix
+from pinbump.pipeline.resume import reopen
+from pinbump.pipeline.runs import resume_matrix, run_matrix
 from pinbump.pipeline.scope import Request, load_scope
 from pinbump.pipeline.stages import RunContext
 from pinbump.report.progress import Progress
 from pinbump.wheels.family import Wheel
-from pinbump.wheels.resolve import Plan, Resolved
+from pinbump.wheels.resolve import Plan, Resolved, Unavailable
 
 OLD, NEW = "2.11.0", "2.12.0"
 SKIP, ABSENT = object(), object()
@@ -69,6 +70,7 @@ class FakeMachine:
     seconds: float = 0.01  # what each test says that it took
     code: Snapshot = field(default_factory=Snapshot)
     on_job: object = None  # called with each JobSpec; what it returns, if anything, is the result
+    missing: tuple = ()  # the torch versions that the index lacks
     jobs: list = field(default_factory=list)
     built: list = field(default_factory=list)
     attempts: Counter = field(default_factory=Counter)
@@ -91,7 +93,8 @@ class FakeMachine:
         plan = Plan()
         for cell in matrix.cells:
             url = f"https://wheels.invalid/torch-{cell.pin.torch}-py3-none-any.whl"
-            plan.cells[cell.id] = Resolved((Wheel("torch", cell.pin.torch, url, channel="release"),))
+            wheels = Resolved((Wheel("torch", cell.pin.torch, url, channel="release"),))
+            plan.cells[cell.id] = Unavailable("it is down") if cell.pin.torch in self.missing else wheels
         return plan
 
     def claim(self, specs):
@@ -181,6 +184,10 @@ class FakeMachine:
     def context(self, scope, out="out"):
         folder, self.progress = RunFolder.at(self.root / "reports" / out), QuietProgress()
         return RunContext(scope, folder, self, self.progress, Ledger(scope.run, folder, self.progress))
+
+    def resume(self, out="out"):
+        scope, checkpoint = reopen(self.request(), RunFolder(self.root / "reports" / out))
+        return resume_matrix(self.context(scope, out), checkpoint).triage
 
     def triage(self, out="out", **options):
         """Of a whole run, with these fields of Request."""

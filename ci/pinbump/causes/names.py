@@ -10,8 +10,8 @@ _TEMPORARY_FOLDER = re.compile(
     # tempfile and mktemp end a name with 8 or 10 random characters, before any suffix.
     r"|(?<![A-Za-z0-9])tmp(?:[a-z0-9_]{8}|\.[A-Za-z0-9]{10})(?![A-Za-z0-9])"
 )
-# A folder or file directly in the system's temporary folder, whatever its prefix.
-_IN_TEMPORARY_ROOT = re.compile(r"((?:/tmp|/T|[/\\]Temp)[/\\]+[\w.-]{0,99}?)[a-z0-9_]{8}(?=[/\\.\]'\")]|$)")
+# The same with a prefix of the caller's, directly in the system's temporary folder.
+_IN_TEMPORARY_ROOT = re.compile(r"((?:/tmp|/T|[/\\]Temp)[/\\]+[\w.-]{1,99}?[-_])[a-z0-9_]{8}(?![\w-])")
 
 
 def steady_name(name: str, torch_version: str = "") -> str:

@@ -26,7 +26,7 @@ CauseKeys = tuple[str, ...]
 
 
 @dataclass
-class Experiment:
+class Confirmation:
     """The reruns of one job. `pair` gains them as they are made."""
 
     pair: Pair

@@ -18,7 +18,7 @@ def attempt(name):
 
 def run(project, files, **suite):
     project.serve_releases()
-    project.matrix(suites={"unit": {"pytest": "tests", "workers": 0} | suite})
+    project.matrix(suites={"unit": {"pytest": "tests", "workers": 0} | suite}, rerun_budget={"attempts": 4})
     project.write({f"tests/{name}.py": PRELUDE + text for name, text in files.items()})
     return project.run()
 
@@ -35,7 +35,7 @@ def test_needs_the_one_before(): assert "PREPARED" in os.environ
 def test_steady(): assert not NEW
 def test_flaky(): assert not NEW or attempt("flaky") > 1
 def test_outage_began_after_the_baseline():
-    if attempt("outage") > 1: raise ConnectionError("hub is down")
+    if attempt(f"outage{NEW}") > 1 or NEW: raise ConnectionError("hub is down")
 """
     done = run(project, {"test_a": polluter, "test_b": tests})
     assert done.categories == {
@@ -58,8 +58,6 @@ def test_a_crash_is_never_flaky(project):
     assert done.categories == {"test_once": "new"}
 
 
-def test_reruns_are_capped_per_cause_and_the_rest_stay_new(project):
-    tests = """
 @pytest.mark.parametrize("n", range(200))
 def test_many(n):
     if NEW: attempt("many"); import removed_module
@@ -73,7 +71,7 @@ def test_many(n):
 def test_a_flaky_command_does_not_block(project):
     project.serve_releases()
     once = "import os, torch\nif '12' in torch.__version__ and not os.path.exists('a'): os.mkdir('a'); 1 / 0"
-    project.matrix(suites={"check": script(once)})
+    project.matrix(suites={"check": script(once)}, rerun_budget={"attempts": 3})
     done = project.run()
     assert done.status == 0
     assert done.categories == {"check": "flaky"}
@@ -96,11 +94,3 @@ def test_a(record_property):
     }
 
 
-def test_a_slower_test_is_reported_only_if_a_rerun_agrees():
-    def timed(**seconds):
-        return tuple(replace(passing(name), seconds=value) for name, value in seconds.items())
-
-    reruns = (Rerun(True, False, timed(slow=1, hiccup=1)), Rerun(False, False, timed(slow=8, hiccup=1.2)))
-    candidate = JobResult("unit", State.COMPLETED, timed(slow=9, hiccup=9, tiny=0.9), reruns=reruns)
-    triage = matrix_triage((timed(slow=1, hiccup=1, tiny=0.01), candidate))
-    assert [(each.change, each.tests) for each in triage.observations] == [("1.0 s → 8.0 s", ("c::slow",))]

@@ -1,4 +1,4 @@
-"""Interrupts and --resume, with real processes."""
+"""Interrupts and --resume, with real processes. The unit tests have the policy."""
 
 import json
 import signal
@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from support.processes import is_gone, start_pinbump, wait_until
-from support.project import BASELINE, CANDIDATE, script
+from support.project import CANDIDATE, script
 from support.wheels import PY, torch
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
@@ -54,7 +54,7 @@ def ran(project):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_stops_every_child_and_reports_what_had_finished(project, number):
     project.serve_releases()
-    project.matrix(suites={"unit": {"pytest": "tests", "workers": 0}, "later": job("later")})
+    project.matrix(suites={"unit": {"pytest": "tests", "workers": 0}, "later": job("later")}, reruns=0)
     project.write({"tests/test_a.py": STEP + "def test_done(): pass\ndef test_waits(): step('unit')"})
     assert "pinbump run --resume out" in stop_at(project, "unit-12", number, "--out", "out", times=3)
     triage = json.loads((project.root / "out/triage.json").read_text())
@@ -64,13 +64,13 @@ def test_an_interrupt_stops_every_child_and_reports_what_had_finished(project, n
     assert triage["verdict"] == "inconclusive"
     assert squares == {
         ("baseline", "unit"): ("completed", 2),
-        ("baseline", "later"): ("completed", 1),
+        ("baseline", "later"): ("cancelled", 0),
         ("candidate", "unit"): ("cancelled", 1),
         ("candidate", "later"): ("cancelled", 0),
     }
     done = project.pinbump("run", "--resume", "out")
     assert done.status == 0, done
-    assert ran(project) == ["unit-12", "later-12"], done
+    assert ran(project) == ["unit-12", "later-11", "later-12"], done
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -83,9 +83,9 @@ def test_resume_keeps_the_wheels_the_filters_and_a_crash(project, index, number)
     stop_at(project, "slow-12", number, "--suite", "crash", "--suite", "slow")
     index.add("release", torch("2.13.0+cpu"))
     done = project.pinbump("run", "--resume", out="reports/latest")
-    # The first candidate's crash stands, and is checked against the baseline. The second has all to do.
+    # Both candidates' crashes stand, and only the slow suite is left to do.
     assert done.status == 1, done
-    assert ran(project) == ["slow-12", "crash-11", "crash-12", "slow-12"], done
+    assert ran(project) == ["slow-12", "slow-12"], done
     for cell in (CANDIDATE, f"release-latest-cpu-{PY}"):
         assert [(job["suite"], job["state"]) for job in done.result(cell)["jobs"]] == [
             ("crash", "crashed"),
@@ -93,42 +93,6 @@ def test_resume_keeps_the_wheels_the_filters_and_a_crash(project, index, number)
             ("unwanted", "deselected"),
         ]
     assert len(list((project.root / "reports").glob("2*"))) == 1
-
-
-def test_resume_confirms_a_failure_whose_reruns_were_cut_off(project):
-    project.serve_releases()
-    project.matrix(suites={"one": job("one", "assert name == 'one-11' or not os.path.exists('../hold')")})
-    stop_at(project, "one-12 one-12", signal.SIGTERM, "--out", "out")
-    done = project.run("--resume")
-    assert done.status == 0, done
-    assert done.categories == {"one": "flaky"}, done
-
-
-def test_a_reused_baseline_that_was_never_checked_excuses_nothing(project):
-    project.serve_releases()
-    tests = """
-        import os, torch
-        def test_a(): pass
-        def test_b(): assert os.path.exists(os.environ["OUTSIDE"] + "/fixed" + torch.__version__)
-    """
-    project.write({"test_a.py": tests})
-    project.matrix(suites={"unit": {"pytest": "test_a.py", "workers": 0}, "last": job("last")}, reruns=0)
-    assert project.run().categories == {"test_b": "broken_trunk"}
-    project.write({"../fixed2.11.0+cpu": ""})
-    stop_at(project, "last-12", signal.SIGKILL, "--out", "out")
-    assert "reused result was checked" in project.pinbump("report", "out", "--out", "../merged").stdout
-    done = project.run("--resume")
-    assert done.status == 1, done
-    assert done.categories == {"test_b": "new"}, done
-
-
-def test_resume_tries_again_what_an_outage_left_out(project, index):
-    index.add("release", torch("2.12.0+cpu"))
-    project.matrix(suites={"one": job("one")})
-    assert project.run().states(BASELINE) == {"one": "unavailable"}
-    index.add("release", torch("2.11.0+cpu"))
-    assert project.run("--resume").status == 0
-    assert ran(project) == ["one-12", "one-11"]
 
 
 @pytest.mark.parametrize("in_git", [False, True])
@@ -161,27 +125,9 @@ def test_what_the_run_itself_wrote_does_not_stop_a_resume(project):
     assert project.run("--resume").status == 0
 
 
-def test_a_kept_baseline_excuses_only_what_still_fails_on_it(project, monkeypatch):
-    project.serve_releases()
-    tests = "def test_a(): pass\ndef test_b(): 1 / ('DATA' in os.environ and '2.11' in torch.__version__)"
-    project.write({"test_a.py": f"import os, torch\n{tests}"})
-    project.matrix(suites={"unit": {"pytest": "test_a.py", "workers": 0}, "last": job("last")}, reruns=0)
-    stop_at(project, "last-11", signal.SIGTERM, "--out", "out")
-    monkeypatch.setenv("DATA", "1")
-    assert project.run("--resume").categories == {"test_b": "new"}
-
-
-def test_a_flaky_test_is_confirmed_anew_against_a_baseline_that_runs_later(project, index):
-    index.add("release", torch("2.12.0+cpu"))
-    project.matrix(suites={"one": job("one", "assert open('../ran').read() != 'one-12 '")})
-    assert project.run().categories == {"one": "flaky"}
-    index.add("release", torch("2.11.0+cpu"))
-    assert project.run("--resume").categories == {"one": "flaky"}
-
-
 def test_what_a_killed_job_built_is_not_tested_under_another_torch(project):
     project.serve_releases()
-    project.matrix(suites={"one": script(f"open('ext.so', 'x')\n{STEP}\nstep('one')")})
+    project.matrix(suites={"one": script(f"open('ext.so', 'x')\n{STEP}\nstep('one')")}, reruns=0)
     stop_at(project, "one-11", signal.SIGKILL, "--out", "out")
     done = project.run("--resume")
     assert done.status == 0, done

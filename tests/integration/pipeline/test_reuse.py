@@ -40,31 +40,6 @@ def test_an_unchanged_baseline_is_not_run_again_for_a_new_candidate(project, ind
     assert reused(project.run()) == []
 
 
-def test_no_blame_and_no_excuse_rests_on_a_reused_result(project):
-    project.serve_releases()
-    tests = """
-        import pathlib, pytest, torch
-        SIDE = "new" if "2.12" in torch.__version__ else "old"
-        def obey(name):
-            world = pathlib.Path("../world").read_text().split()
-            if f"{name}-fails-{SIDE}" in world: raise OSError("down")
-            if f"{name}-skips-{SIDE}" in world: pytest.skip()
-        def test_it(): obey(pathlib.Path(__file__).stem)
-        def test_fine(): pass
-    """
-    names = ("excuse", "blame", "skip", "steady")
-    project.write({f"{name}.py": tests for name in names})
-    project.matrix(suites={name: {"pytest": f"{name}.py", "workers": 0} for name in names}, reruns=0)
-    always = "steady-fails-old steady-fails-new excuse-fails-new skip-skips-new"
-    project.write({"../world": f"{always} excuse-fails-old skip-skips-old"})
-    assert project.run().status == 0
-    project.write({"../world": f"{always} blame-fails-old blame-fails-new"})
-    done = project.run()
-    categories = {test["suite"]: test["category"] for test in done.triage["tests"]}
-    assert categories == {"excuse": "new", "blame": "broken_trunk", "skip": "lost", "steady": "broken_trunk"}
-    assert reused(done) == ["steady"]
-
-
 CHANGES = {
     "nothing": lambda project, patch: None,
     "an incidental variable": lambda project, patch: patch.setenv("SHLVL", "9"),
