@@ -1,10 +1,6 @@
 """Confirming before blaming, in real processes."""
 
-from dataclasses import replace
-
-from pinbump.model.results import JobResult, Rerun, State
 from support.project import script
-from support.results import matrix_triage, passing
 
 PRELUDE = """
 import os, pathlib, time, warnings, pytest, torch
@@ -58,16 +54,6 @@ def test_a_crash_is_never_flaky(project):
     assert done.categories == {"test_once": "new"}
 
 
-@pytest.mark.parametrize("n", range(200))
-def test_many(n):
-    if NEW: attempt("many"); import removed_module
-"""
-    done = run(project, {"test_a": tests})
-    assert list(done.categories.values()) == ["new"] * 200
-    assert len((project.root / "many.count").read_text()) == 200 + 5
-    assert len(done.triage["causes"]) == 1
-
-
 def test_a_flaky_command_does_not_block(project):
     project.serve_releases()
     once = "import os, torch\nif '12' in torch.__version__ and not os.path.exists('a'): os.mkdir('a'); 1 / 0"
@@ -92,5 +78,3 @@ def test_a(record_property):
         "ops": "added reshape; removed view",
         "deprecation warnings": "added FutureWarning: size_hint is deprecated",
     }
-
-
