@@ -20,7 +20,7 @@ from pinbump.environment.installing import NIGHTLY_CACHE, Installer
 from pinbump.environment.lock import Lock, downloads_of, is_prebuilt, sha256_of
 from pinbump.environment.locking import Locker
 from pinbump.environment.places import cell_folder, copies_folder, is_too_deep
-from pinbump.environment.probe import probe
+from pinbump.environment.probe import probe_unless_unchanged
 from pinbump.environment.setup_steps import Steps
 from pinbump.environment.snapshot import ProjectFiles
 from pinbump.environment.uv import Uv
@@ -141,7 +141,9 @@ class Builder:
             elif self.spec.setup:
                 self.log.write("# reusing what `setup` built: no file of the project has changed")
             environment = replace(environment, cell_env={**self._env, **steps.exported()})
-            return replace(environment, installed=self._inspect(environment, scratch, reused=not reason))
+            return replace(
+                environment, installed=self._inspect(environment, inputs, scratch, reused=not reason)
+            )
 
     def _build_project(
         self, lock: Lock, state: _State, steps: Steps, scratch: Path, *, is_empty: bool
@@ -179,12 +181,13 @@ class Builder:
         copies = copies_folder(self.folder)
         return any(not self.checkout.locate(folder).is_relative_to(copies) for folder in folders)
 
-    def _inspect(self, environment: Environment, scratch: Path, *, reused: bool) -> Installed:
+    def _inspect(self, environment: Environment, inputs: str, scratch: Path, *, reused: bool) -> Installed:
         self.say("probing torch", "")
         lock = environment.lock
         audit = Audit(self._venv, WheelTarget.of(self.cell))
         try:
-            facts = probe(environment, audit.versions, scratch, self.log)
+            state = (self._state(), torch_stamp(environment), inputs)
+            facts = probe_unless_unchanged(environment, audit.versions, scratch, self.log, state)
         except SetupFailed:
             (self.folder / STATE_FILE).unlink(missing_ok=True)
             raise

@@ -1,6 +1,7 @@
 """A built environment, and how to start a process inside it."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +17,15 @@ from pinbump.util import git
 
 # Modules that run inside a cell. They use nothing of pinbump.
 IN_CELL = Path(__file__).parent.parent / "incell"
+# These differ from one shell or CI job to the next, and say nothing of what is tested.
+_INCIDENTAL = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|INVOCATION_ID|JOURNAL_STREAM|XDG_SESSION_ID"
+    r"|(SSH|TMUX|TERM|NOX|GITHUB|RUNNER|ACTIONS)(_.*)?"
+)
+
+
+def telling_variables(variables: Mapping[str, str]) -> list[tuple[str, str]]:
+    return sorted(each for each in variables.items() if not _INCIDENTAL.fullmatch(each[0]))
 
 
 def python_of(venv: Path) -> Path:

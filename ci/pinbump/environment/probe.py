@@ -1,21 +1,32 @@
 """Confirming that the torch a cell imports is the one that it is meant to test."""
 
+import contextlib
 import json
+import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
 from pinbump.causes import last_error
-from pinbump.environment.built import Environment
+from pinbump.environment.built import Environment, telling_variables
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import notes_of
-from pinbump.util import process
+from pinbump.model.specs import fingerprint
+from pinbump.util import process, storage
 from pinbump.util.crashes import crash_of
 from pinbump.util.platforms import vendor_of
 
 IMPORT_TIME_LIMIT = 600
 _DEVICE_APIS = {"cpu": "cpu", "cuda": "cuda", "rocm": "cuda", "xpu": "xpu"}
+
+
+@dataclass(frozen=True)
+class _Answer:
+    key: str
+    facts: dict[str, Any]
 
 
 def probe(
@@ -40,6 +51,31 @@ def probe(
     log.write(f"# probe: {facts}")
     if mismatch := _mismatch(environment, facts):
         raise SetupFailed(f"probe mismatch: {mismatch}")
+    return facts
+
+
+def probe_unless_unchanged(
+    environment: Environment, installed: Mapping[str, str], scratch: Path, log: process.Log, state: object
+) -> dict[str, str]:
+    """Importing torch takes seconds. A cell with no device and a copy of its own answers as it did last time.
+
+    `state` changes with the environment's packages and the project's files.
+    """
+    in_a_copy = environment.checkout and environment.workdir != environment.checkout.project
+    if environment.cell.accelerator != "cpu" or not in_a_copy:
+        return probe(environment, installed, scratch, log)
+    variables = environment.variables()
+    searched = filter(Path.is_dir, map(Path, variables["PYTHONPATH"].split(os.pathsep)))
+    others = [folder for folder in searched if folder.is_absolute() and any(folder.glob("torch*"))]
+    key = fingerprint(state, others, telling_variables(variables))
+    path = environment.folder / "probe.json"
+    with contextlib.suppress(storage.UnreadableFile):
+        kept = storage.read_json(path, _Answer)
+        if kept.key == key:
+            log.write(f"# probe, as last time: {kept.facts}")
+            return kept.facts
+    facts = probe(environment, installed, scratch, log)
+    storage.write_text(path, storage.to_json(_Answer(key, facts)))
     return facts
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import platform
-import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ import psutil
 
 from pinbump.checks.runner import run_check
 from pinbump.environment.build import Builder, claim, torch_stamp
-from pinbump.environment.built import IN_CELL, Environment
+from pinbump.environment.built import IN_CELL, Environment, telling_variables
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
 from pinbump.environment.places import cell_folder
@@ -41,11 +40,6 @@ from pinbump.wheels.resolve import Plan, resolve
 
 _WORKER_MEMORY = 3 << 30
 _MOST_WORKERS = 8  # each pays for importing torch
-# These differ from one shell or CI job to the next, and say nothing of what is tested.
-_INCIDENTAL = re.compile(
-    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|INVOCATION_ID|JOURNAL_STREAM|XDG_SESSION_ID"
-    r"|(SSH|TMUX|TERM|NOX|GITHUB|RUNNER|ACTIONS)(_.*)?"
-)
 
 
 def today() -> date:
@@ -128,7 +122,7 @@ class LocalMachine:
 
     def conditions(self, job: JobSpec, environment: Environment) -> object:
         variables = environment.variables(job.suite.env)
-        telling = sorted(each for each in variables.items() if not _INCIDENTAL.fullmatch(each[0]))
+        telling = telling_variables(variables)
         programs = sorted(IN_CELL.rglob("*.py"))
         if compiler := find_compiler(variables):
             programs.append(compiler.resolve())

@@ -43,6 +43,9 @@ def test_a_build_is_reused_until_a_file_or_a_variable_changes(project):
 
     assert compiled() == ["afresh"]
     assert compiled() == "not run"
+    assert "probe, as last time" in (project.root / "out/cells" / BASELINE / "logs/setup.log").read_text(
+        "utf-8"
+    )
     project.write({"op.c": "two"})
     assert compiled() == ["again"]
     project.matrix(**keys, env={"CFLAGS": "-O0"})
