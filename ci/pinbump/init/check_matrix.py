@@ -42,7 +42,7 @@ class Improviser:
         if not mentions:
             raise InputError(
                 f"{self._matrix.project} has no matrix.yaml, and no pin of torch. "
-                "Run this at the root of a project that requires torch, or write a matrix with `pinbump init`."
+                "Run this at the root of a project that requires torch, or start with `pinbump init`."
             )
         new = exact_version(wanted) or self._newest(wanted)
         old = self._pinned(mentions) or self._stand_in(mentions, new)
@@ -99,14 +99,15 @@ class Improviser:
             )
         how = "names" if chosen[0] in tested else "allows"
         self.notes.append(
-            f"The project pins no exact torch, so the baseline is {chosen[0]}: the newest before {new} that it {how}"
+            f"No exact torch is pinned. The baseline is {chosen[0]}, "
+            f"the newest before {new} that the project {how}"
         )
         return chosen[0]
 
     def _imported_companions(self) -> list[str]:
         project = self._matrix.project
         files = [file for file in project_files(project, ()) if file.endswith(".py")]
-        imported = set()
+        imported: set[str] = set()
         for file in files:
             with contextlib.suppress(OSError):
                 imported.update(map(bytes.decode, _IMPORTS_COMPANION.findall((project / file).read_bytes())))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pinbump.bump.bump_matrix import bump_matrix
 from pinbump.cli.commands.common import conclude, request_of
 from pinbump.init.check_matrix import Improviser
-from pinbump.matrix.axes import exact_version, normal_version, pin_label
+from pinbump.matrix.axes import default_channel, exact_version, normal_version, pin_label
 from pinbump.matrix.checks import beside, check_suites
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import LATEST, Pin
@@ -56,10 +56,9 @@ def _new_pin(matrix: Matrix, wanted: str) -> Pin:
         if cell.role == "candidate" and same and (cell.pin.channel != "nightly" or ".dev" in wanted):
             return cell.pin
     old = matrix.cells[0].pin
-    if ".dev" in wanted:
-        channel = "nightly"
-    else:
-        channel = "pypi" if old.channel == "pypi" else "release"
+    channel = default_channel(wanted)
+    if channel == "release" and old.channel == "pypi":
+        channel = "pypi"
     companions = tuple(replace(each, version=LATEST) for each in old.companions)
     return Pin(pin_label(channel, wanted), channel, wanted, companions=companions)
 
