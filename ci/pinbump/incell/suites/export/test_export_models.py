@@ -37,7 +37,7 @@ def test_strict(model: Model, observe: Observe) -> None:
     check(graphs.export(example, strict=True), example, observe)
 
 
-@each_model(default=ONE_OF_EACH_KIND, full=COMPOSED)
+@each_model(default=[*ONE_OF_EACH_KIND, dynamic.stft, dynamic.dynamic_unfold], full=COMPOSED)
 def test_non_strict(model: Model, observe: Observe) -> None:
     example = build(model, cell_device())
     check(graphs.export(example, strict=False), example, observe)

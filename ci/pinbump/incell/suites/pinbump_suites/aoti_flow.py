@@ -12,23 +12,29 @@ from pinbump_suites.imports import load
 from pinbump_suites.observations import Observe
 
 
+def packaged(example: Example, folder: Path, **options: Any) -> Path:
+    """Compiling is slow, so two tests of one model share the package if they share the folder."""
+    package = folder / "model.pt2"
+    if not package.exists():
+        program = graphs.export(example, strict=False)
+        inductor = load("torch._inductor")
+        inductor.aoti_compile_and_package(program, package_path=str(package), inductor_configs=options)
+    return package
+
+
 @contextlib.contextmanager
 def compiled(example: Example, folder: Path, observe: Observe, **options: Any) -> Iterator[Any]:
     """The loaded model, built with Inductor's default settings apart from `options`.
 
     The shims are judged after the block, so that one the runtime has long lacked cannot hide wrong numbers.
     """
-    inductor = load("torch._inductor")
-    program = graphs.export(example, strict=False)
-    package = folder / "model.pt2"
-    inductor.aoti_compile_and_package(program, package_path=str(package), inductor_configs=options)
-
+    package = packaged(example, folder, **options)
     runtime = settings.shim_sources()
     needed: set[str] = set()
     if runtime or symbols.can_read_libraries():
         needed = _needed_shims(package)
         observe("shims", sorted(needed))
-    yield inductor.aoti_load_package(str(package))
+    yield load("torch._inductor").aoti_load_package(str(package))
     if runtime:
         symbols.require(needed, runtime)
 

@@ -1,5 +1,7 @@
 """Models whose sizes or branches are not known when they are exported."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -58,6 +60,34 @@ def cond() -> Example:
     return Example(Function(branch), [(x,), (-x,)])
 
 
+def cond_on_item() -> Example:
+    """The predicate is a symbolic boolean and no tensor, so compiled code must keep what defines it."""
+
+    def fill_if_blank(x: Tensor) -> Tensor:
+        return torch.cond(x.isnan().all().item(), lambda y: torch.ones_like(y), lambda y: y.cos(), (x,))
+
+    return Example(Function(fill_if_blank), [(torch.rand(2, 4),), (torch.full((2, 4), torch.nan),)])
+
+
+def _on_audio(function: Callable[[Tensor], Tensor]) -> Example:
+    # A named Dim, unlike Dim.AUTO, refuses any guard that export cannot prove for its whole range.
+    samples = torch.export.Dim("samples", min=1600, max=160000)
+    calls = [(torch.randn(length),) for length in (3200, 1777)]
+    return Example(Function(function), calls, (({0: samples},),))
+
+
+def stft() -> Example:
+    def spectrogram(audio: Tensor) -> Tensor:
+        window = torch.hann_window(400, device=audio.device)
+        return torch.stft(audio, n_fft=400, hop_length=160, window=window, return_complex=True).abs()
+
+    return _on_audio(spectrogram)
+
+
+def dynamic_unfold() -> Example:
+    return _on_audio(lambda audio: audio.unfold(0, 400, 160) * 2)
+
+
 def while_loop() -> Example:
     loop = load("torch._higher_order_ops.while_loop").while_loop
 
@@ -75,5 +105,8 @@ ALL = (
     nonzero,
     slice_by_item,
     cond,
+    cond_on_item,
+    stft,
+    dynamic_unfold,
     while_loop,
 )
