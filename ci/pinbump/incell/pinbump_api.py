@@ -12,6 +12,7 @@ import os
 import re
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -139,27 +140,31 @@ def _failure(name: str, error: BaseException) -> Unresolved:
     return Unresolved(f"{name} raises {type(error).__name__}: {first_line}")
 
 
+def answer_all(names: dict[str, list[str]], *, suggest: bool) -> Iterator[tuple[str, dict[str, Any]]]:
+    """A missing name is answered twice: a later import may register an operator or set an attribute."""
+    resolver, moves = Resolver(), Moves()
+    missing = []
+    for name, forms in names.items():
+        answer = resolver.answer(name, forms)
+        yield name, answer
+        if "error" in answer:
+            missing.append(name)
+    for name in missing:
+        answer = resolver.answer(name, names[name])
+        if answer.get("found") and suggest:
+            answer["elsewhere"] = moves.elsewhere(name.replace(":", ".").rstrip("."), answer["found"])
+        yield name, answer
+
+
 def main(questions_file: str, answers_file: str) -> None:
     gc.disable()  # importing torch makes a million objects that stay
     questions = json.loads(Path(questions_file).read_bytes())
     sys.argv[1:] = []  # torch's test helpers parse it
     sys.meta_path.insert(0, KeepProjectOut(questions["project"]))
-    resolver = Resolver()
-    resolver.module("torch")
+    importlib.import_module("torch")
     with Path(answers_file).open("a", encoding="utf-8", buffering=1) as answers:
-        missing = []
-        for name, forms in questions["names"].items():
-            answer = resolver.answer(name, forms)
-            answers.write(json.dumps([name, answer]) + "\n")
-            if "error" in answer:
-                missing.append(name)
-        # A later import may have registered an operator or set an attribute.
-        moves = Moves()
-        for name in missing:
-            answer = resolver.answer(name, questions["names"][name])
-            if answer.get("found") and questions["suggest"]:
-                answer["elsewhere"] = moves.elsewhere(name.replace(":", ".").rstrip("."), answer["found"])
-            answers.write(json.dumps([name, answer]) + "\n")
+        for pair in answer_all(questions["names"], suggest=questions["suggest"]):
+            answers.write(json.dumps(pair) + "\n")
     os._exit(0)  # tearing torch down takes a second
 
 
