@@ -10,7 +10,7 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
 # What torch's Python bindings accept beside the arguments in an operator's schema.
-_BINDING_KEYWORDS = {"input", "out", "requires_grad", "axis", "keepdims", "x", "a", "x1", "x2"}
+_BINDING_KEYWORDS = {"input", "out", "requires_grad", "as_tuple", "axis", "keepdims", "x", "a", "x1", "x2"}
 _DEPRECATED_IN_DOCS = re.compile(r"(?m)^\.\. deprecated::.*\n((?:[ \t]+\S.*\n?)*)")
 
 
@@ -49,6 +49,8 @@ def _refusal(target: Any, call: Call) -> str:
         return reasons[0] if all(reasons) else ""
     if isinstance(target, BuiltinFunctionType) and not getattr(target, "__text_signature__", None):
         return _binding_refusal(target, call)
+    if isinstance(target, FunctionType) and hasattr(target, "registry"):
+        return ""  # functools.singledispatch shows one signature of several
     signature = inspect.signature(target)
     keywords = dict.fromkeys(call.keywords)
     try:

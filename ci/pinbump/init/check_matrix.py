@@ -23,6 +23,8 @@ from pinbump.wheels.resolve import Resolved, resolve
 from pinbump.wheels.targets import WheelTarget
 
 _IMPORTS_COMPANION = re.compile(rb"(?:import|from) +(torch(?:vision|audio|codec|ao))\b")
+# Parts of torch do not import without these, though it does not require them.
+_UNDECLARED = ("numpy", "pyyaml", "expecttest")
 _NO_DEPENDENCIES = (
     "With no matrix.yaml, the project's dependencies are neither installed nor checked. "
     "`pinbump init` writes one"
@@ -49,8 +51,7 @@ class Improviser:
         pins = [_pin(old), _pin(new)]
         for name in self._imported_companions():
             pins = self._with_companion(pins, name)
-        # Parts of torch do not import without numpy, though it does not require it.
-        install = (InstallStep(("numpy",)),) if self._releases("numpy") else ()
+        install = tuple(InstallStep((name,)) for name in _UNDECLARED if self._releases(name))
         return replace(self._matrix_of(pins), install=install, suites=(), checkout="shared")
 
     def _releases(self, package: str, wanted: str = LATEST) -> list[Version]:
