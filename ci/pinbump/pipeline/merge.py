@@ -5,9 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pinbump.model.results import LEFT_OUT, RESULT_FILE, RUN_FILE, CellResult, JobResult, Revision, Run, State
+from pinbump.model.results import LEFT_OUT, RESULT_FILE, RUN_FILE, CellResult, JobResult, Run, State
 from pinbump.pipeline.folder import RunFolder
+from pinbump.pipeline.joining import join_results
+from pinbump.pipeline.merge_base import deleted_tests
+from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.shards import without_shard
 from pinbump.triage.matrix_run import stand_in
+from pinbump.triage.pairs import pair_of
 from pinbump.util import storage
 from pinbump.util.errors import InputError
 
@@ -70,9 +75,7 @@ def merge(folders: Sequence[Path]) -> Merged:
                 attempt[0].updated,
             )
         )
-    results = {
-        cell_id: _merge_attempts([result for result, _ in found]) for cell_id, found in attempts.items()
-    }
+    results = {cell_id: join_results([result for result, _ in found]) for cell_id, found in attempts.items()}
     notes = []
     for file, why in unreadable.items():
         # Nobody can tell whether the damaged file was the newest attempt, so it is not passed over.
@@ -98,7 +101,7 @@ def _files(folders: Sequence[Path]) -> list[Path]:
 
 
 def _merge_runs(runs: list[Run]) -> Run:
-    runs = sorted(runs, key=lambda run: run.started)
+    runs = sorted(map(without_shard, runs), key=lambda run: run.started)
     cells = {cell.id: cell for run in runs for cell in run.cells}
     selected = {cell.id for run in runs for cell in run.cells if cell.id not in run.deselected_cells}
     return replace(
@@ -110,6 +113,7 @@ def _merge_runs(runs: list[Run]) -> Run:
         deselected_cells=tuple(cell_id for cell_id in cells if cell_id not in selected),
         filters=tuple(dict.fromkeys(each for run in runs for each in run.filters)),
         narrowed=any(run.narrowed for run in runs),
+        quick=any(run.quick for run in runs),
         require_all=any(run.require_all for run in runs),
         notes=tuple(dict.fromkeys(note for run in runs for note in run.notes)),
     )
@@ -119,15 +123,31 @@ def _was_tried(result: CellResult) -> bool:
     return any(job.state not in LEFT_OUT for job in result.jobs)
 
 
-def _merge_attempts(attempts: list[CellResult]) -> CellResult:
-    """The newest attempt counts. An older one on the same wheel fills in the suites it left out."""
-    newest = attempts[-1]
+def with_deleted_tests(merged: Merged, locks: RunFolder, checkout: Path) -> Merged:
+    """Tell the tests that a change removed from those that its torch lost.
 
-    def wheel(result: CellResult) -> tuple[str, Revision]:
-        return (result.installed.torch_sha256 if result.installed else "", result.run.revision)
+    That takes both sides' results, which a cell that ran on its own lacks. None of the checkout's code runs.
+    """
+    if not merged.run.revision.merge_base:
+        return merged
+    try:
+        scope = load_scope(Request(checkout / merged.run.matrix_file, from_run=locks.path))
+        if scope.run.revision.commit != merged.run.revision.commit:
+            raise InputError("this folder is not at the commit that was tested.")
+    except InputError as error:
+        note = f"Tests that the change deleted may count as lost: {error}"
+        return replace(merged, run=replace(merged.run, notes=(*merged.run.notes, note)))
 
-    def fill(job: JobResult) -> JobResult:
-        older = (result.job(job.suite) for result in reversed(attempts) if wheel(result) == wheel(newest))
-        return next((each for each in older if each and each.state not in LEFT_OUT), job)
+    def marked(result: CellResult, job: JobResult) -> JobResult:
+        baseline = merged.results.get(result.cell.baseline)
+        if not baseline or job.suite in merged.run.checks or not baseline.job(job.suite):
+            return job
+        old, new = scope.matrix_of(baseline.cell).project, scope.matrix.project
+        return replace(
+            job, deleted=deleted_tests(pair_of(result, baseline, job.suite).baseline, job, old, new)
+        )
 
-    return replace(newest, jobs=tuple(map(fill, newest.jobs)))
+    results = {}
+    for cell_id, result in merged.results.items():
+        results[cell_id] = replace(result, jobs=tuple(marked(result, job) for job in result.jobs))
+    return replace(merged, results=results)
