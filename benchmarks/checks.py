@@ -63,7 +63,7 @@ def compare(folder: Path, matrix: Path, out: str, runs: int) -> dict[str, Cost]:
         costs["yardstick"].append(Cost(sum(part.wall for part in parts), sum(part.cpu for part in parts)))
         storage.remove(storage.cache_folder() / "scans" / storage.short_hash(folder.name))
         for cell in cells:
-            storage.remove(cell / "compiled" / "api.json")
+            storage.remove(cell / "compiled" / "checks")
         costs["first check"].append(measure(check, folder))
         costs["nothing changed"].append(measure(check, folder))
     return {name: min(each) for name, each in costs.items()}

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -45,16 +45,14 @@ class Library:
         return folders[-1:]
 
 
-def find_libraries(packages: Mapping[str, Package], folder: Path) -> list[Library]:
-    libraries = []
-    for package in packages.values():
-        names = filter(LIBRARY_NAME.search, package.files)
-        libraries += [Library(name, package.site / name, package) for name in names]
-    libraries += _built_in(folder)
-    return [library for library in libraries if library.path.is_file()]
+def installed_in(packages: Iterable[Package]) -> Iterator[Library]:
+    for package in packages:
+        for name in filter(LIBRARY_NAME.search, package.files):
+            if (package.site / name).is_file():
+                yield Library(name, package.site / name, package)
 
 
-def _built_in(root: Path) -> Iterator[Library]:
+def built_in(root: Path) -> Iterator[Library]:
     """Build outputs are what git ignores, so the project's own list of files will not do."""
 
     def may_hold_builds(name: str) -> bool:
@@ -64,7 +62,7 @@ def _built_in(root: Path) -> Iterator[Library]:
         return not is_generated(folder) or (folder / "CMakeCache.txt").exists()
 
     for name, entry in walk(root, may_hold_builds):
-        if LIBRARY_NAME.search(entry.name):
+        if LIBRARY_NAME.search(entry.name) and entry.is_file():
             yield Library(name, root / name)
 
 

@@ -1,6 +1,7 @@
 """What stands between a line of source and a torch that lacks what the line uses."""
 
 import ast
+import functools
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -104,7 +105,12 @@ def names_torch_version(node: ast.AST) -> bool:
         asks = last_name(node.func).lower()
         about_torch = any(text_of(argument).startswith("torch") for argument in node.args)
         return about_torch and any(word in asks for word in ("version", "distribution", "requirement"))
-    return bool(_VERSION_FLAG.search(last_name(node)))
+    return _is_version_flag(last_name(node))
+
+
+@functools.cache
+def _is_version_flag(name: str) -> bool:
+    return bool(_VERSION_FLAG.search(name))
 
 
 def caught_by_handler(handler: ast.ExceptHandler) -> frozenset[str]:

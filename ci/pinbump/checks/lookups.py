@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pinbump.environment.audit import metadata_folders
+from pinbump.checks.packages import installed_stamps
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.environment.bytecode import prepare_bytecode
 from pinbump.environment.probe import IMPORT_TIME_LIMIT
@@ -27,6 +27,8 @@ class Lookup:
     error: str = ""  # why the name does not resolve
     found: str = ""  # the part of it that does
     sure: bool = True  # false if installing another package could mend it
+    module: str = ""  # one on the way to it that exists and does not import
+    raised: str = ""  # and why it does not
     assignable: bool = False
     elsewhere: str = ""
     deprecated: str = ""
@@ -34,6 +36,8 @@ class Lookup:
 
 
 class Unanswered(Exception):
+    """A process of the check failed, so the check has no result."""
+
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
 
@@ -43,9 +47,9 @@ def look_up(
 ) -> dict[str, Lookup]:
     """The last answers are kept whole, since one import can change what another name resolves to."""
     code = [file.read_bytes() for file in sorted(IN_CELL.glob("pinbump_api*.py"))]
-    installed = [(folder.name, folder.stat().st_mtime_ns) for folder in metadata_folders(environment.venv)]
+    installed = installed_stamps(environment.venv)
     key = fingerprint(questions, code, installed, environment.cell.role, environment.cell_env)
-    cache = environment.compiled / "api.json"
+    cache = environment.compiled / "checks" / "lookups.json"
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         answers = {name: Lookup(**fields) for name, fields in json.loads(cache.read_bytes())[key].items()}
         log.write("# this torch has answered for the same names before")

@@ -37,6 +37,11 @@ class Package:
                     yield file, (self.site / file).read_bytes()
 
 
+def installed_stamps(venv: Path) -> list[tuple[str, int]]:
+    """Changes whenever a package is installed, removed or rebuilt."""
+    return [(folder.name, folder.stat().st_mtime_ns) for folder in metadata_folders(venv)]
+
+
 def installed_packages(venv: Path) -> dict[str, Package]:
     packages: dict[str, Package] = {}
     for folder in metadata_folders(venv):

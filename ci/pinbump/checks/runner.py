@@ -3,112 +3,150 @@
 A cell knows only its own torch. Triage lists what passed on the baseline and fails on the candidate.
 """
 
+import contextlib
+import os
+import sys
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from pinbump.checks import abi
 from pinbump.checks.api import Usage
 from pinbump.checks.headers import judge_headers
 from pinbump.checks.lookups import Unanswered, look_up
-from pinbump.checks.packages import Package, installed_packages
-from pinbump.checks.sources import PROJECT, SourceFile, scanner_for
-from pinbump.environment.built import Environment
+from pinbump.checks.packages import installed_packages, installed_stamps
+from pinbump.checks.sources import PROJECT, SourceFile, Sources
+from pinbump.environment.built import IN_CELL, Environment
 from pinbump.jobs.runners import companions_of
+from pinbump.model.outcomes import TestResult
 from pinbump.model.results import Fault, JobResult, State
-from pinbump.model.specs import JobSpec
+from pinbump.model.specs import JobSpec, fingerprint
 from pinbump.pins.files import project_files
 from pinbump.util import process, storage
 from pinbump.util.text import count, matches
 
-_FILES_NAMED = 3
+_NAMED_IN_A_NOTE = 3
+
+
+@dataclass(frozen=True)
+class _Examined:
+    key: str  # the fingerprint of all that went into it
+    tests: tuple[TestResult, ...] = ()
+    notes: tuple[str, ...] = ()
+    passed_over: tuple[str, ...] = ()  # for the log, as a note names only the first few
 
 
 def run_check(job: JobSpec, environment: Environment, log: process.Log) -> JobResult:
     started = time.monotonic()
-    [check] = job.suite.arguments
-    result = {"api": _check_api, "abi": _check_abi}[check](job, environment, log)
-    tests = [test for test in result.tests if not _is_ignored(test.name, job.suite.ignore)]
-    log.write(f"# examined {len(tests):,}")
-    return replace(result, tests=tuple(tests), seconds=max(0.01, round(time.monotonic() - started, 2)))
-
-
-def _is_ignored(label: str, globs: tuple[str, ...]) -> bool:
-    name = label.partition("(")[0].partition(" ")[0]  # without a call's arguments
-    return any(matches(glob, name) or matches(f"{glob}.*", name) for glob in globs)
-
-
-def _source_folders(job: JobSpec) -> list[Path]:
-    """With --base, a use that the change adds must be tried on the baseline too, or it has no twin."""
-    return [job.cell.project, *([job.change] if job.change else [])]
-
-
-def _check_api(job: JobSpec, environment: Environment, log: process.Log) -> JobResult:
-    name = job.suite.name
-    files = _read_sources(job, installed_packages(environment.venv), companions_of(environment))
-    unparsed = {file.path: file.scan.error for file in files if file.scan.error and file.owner == PROJECT}
-    notes = _passed_over(f"{name} cannot parse", unparsed, log)
-    if not any(file.scan.uses for file in files if file.owner == PROJECT):
-        notes += (f"{name} found no use of torch in the project's source",)
-    usage = Usage(files)
-    questions = usage.questions()
-    if not questions:
-        return JobResult(name, State.COMPLETED, notes=notes)
     try:
-        lookups = look_up(questions, environment, _source_folders(job), log)
+        examined = _Check(job, environment, log).recall_or_run()
     except Unanswered as error:
-        return JobResult(name, State.CRASHED, fault=Fault(error.failure), notes=notes)
-
-    own_names = {use.name for file in files if file.owner == PROJECT for use in file.scan.uses}
-    unreachable = sorted({lookups[each].error for each in own_names if not lookups[each].sure})
-    for reason in unreachable:
-        log.write(f"# not examined: {reason}")
-    if unreachable and environment.cell.role == "baseline":
-        modules = count(len(unreachable), "module")
-        notes += (f"{name} could not look inside {modules} that the project uses: {_first_few(unreachable)}",)
-    return JobResult(name, State.COMPLETED, tuple(usage.judge(lookups)), notes=notes)
+        return JobResult(job.suite.name, State.CRASHED, fault=Fault(error.failure))
+    for line in (*examined.passed_over, f"examined {len(examined.tests):,}"):
+        log.write(f"# {line}")
+    seconds = max(0.01, round(time.monotonic() - started, 2))
+    return JobResult(job.suite.name, State.COMPLETED, examined.tests, notes=examined.notes, seconds=seconds)
 
 
-def _read_sources(job: JobSpec, packages: Mapping[str, Package], companions: list[str]) -> list[SourceFile]:
-    roots = {"torch", "torchgen", *packages["torch"].modules}
-    for companion in companions:
-        roots.update(packages[companion].main_modules)
-    folders = _source_folders(job)
-    # By the folder's name, which a merge base's checkout and a bump's copy keep.
-    cache = storage.cache_folder() / "scans" / storage.short_hash(folders[-1].resolve().name) / "api.json"
-    files = []
-    with scanner_for(cache, sorted(roots)) as scanner:
-        for folder in folders:
-            own = [file for file in project_files(folder, job.suite.ignore) if file.endswith(".py")]
-            files += scanner.project(folder, own)
-        dependencies = [package for package in packages.values() if package.name != "torch"]
-        return files + scanner.dependencies(dependencies, job.suite.ignore)
+class _Check:
+    def __init__(self, job: JobSpec, environment: Environment, log: process.Log) -> None:
+        self._job, self._environment, self._log = job, environment, log
+        self._name, self._ignore = job.suite.name, job.suite.ignore
+        # With --base, a use that the change adds must be tried on the baseline too, or it has no twin.
+        folders = filter(None, (job.cell.project, job.change))
+        self._files = {folder: project_files(folder, self._ignore) for folder in folders}
+        self._notes: list[str] = []
+        self._passed_over: list[str] = []
 
+    def recall_or_run(self) -> _Examined:
+        is_abi = self._job.suite.arguments == ("abi",)
+        built = list(abi.built_in(self._environment.workdir)) if is_abi else []
+        key = self._fingerprint(library.path for library in built)
+        path = self._environment.compiled / "checks" / f"{self._name}.json"
+        with contextlib.suppress(storage.UnreadableFile):
+            kept = storage.read_json(path, _Examined)
+            if kept.key == key:
+                self._log.write("# nothing has changed since this check last ran")
+                return kept
+        tests = self._abi(built) if is_abi else self._api()
+        wanted = tuple(test for test in tests if not self._is_ignored(test.name))
+        examined = _Examined(key, wanted, tuple(self._notes), tuple(self._passed_over))
+        storage.write_text(path, storage.to_json(examined, compact=True))
+        return examined
 
-def _check_abi(job: JobSpec, environment: Environment, log: process.Log) -> JobResult:
-    name, ignore = job.suite.name, job.suite.ignore
-    packages = installed_packages(environment.venv)
-    libraries = abi.find_libraries(packages, environment.workdir)
-    tests, unread = abi.judge_libraries(libraries, packages["torch"], ignore)
-    sources = {folder: project_files(folder, ignore) for folder in _source_folders(job)}
-    tests += judge_headers(sources, packages["torch"])
-    notes = _passed_over(f"{name} cannot read", unread, log)
-    if not tests:
-        notes += (f"{name} found no library that links to torch, and no C++ that includes its headers",)
-    return JobResult(name, State.COMPLETED, tuple(tests), notes=notes)
+    def _fingerprint(self, built: Iterable[Path]) -> str:
+        paths = [
+            *map(str, built),
+            *map(str, Path(__file__).parent.glob("*.py")),
+            *map(str, IN_CELL.glob("*.py")),
+        ]
+        for folder, files in self._files.items():
+            paths += [f"{folder}/{file}" for file in files]
+        stamps = []
+        for path in paths:
+            with contextlib.suppress(OSError):
+                status = os.stat(path)  # noqa: PTH116 - pathlib would double the cost
+                stamps.append((path, status.st_size, status.st_mtime_ns))
+        return fingerprint(
+            self._job.without_code(), stamps, installed_stamps(self._environment.venv), sys.version
+        )
 
+    def _is_ignored(self, label: str) -> bool:
+        name = label.partition("(")[0].partition(" ")[0]  # without a call's arguments
+        return any(matches(glob, name) or matches(f"{glob}.*", name) for glob in self._ignore)
 
-def _passed_over(what: str, reasons: Mapping[str, str], log: process.Log) -> tuple[str, ...]:
-    """One note for all of these files. The log names every one."""
-    described = [f"{file} ({reason})" for file, reason in reasons.items()]
-    for each in described:
-        log.write(f"# {what} {each}")
-    return (f"{what} {_first_few(described)}",) if described else ()
+    def _api(self) -> list[TestResult]:
+        files = self._scan()
+        own = [file for file in files if file.owner == PROJECT]
+        self._pass_over("cannot parse", {file.path: file.scan.error for file in own if file.scan.error})
+        own_names = {use.name for file in own for use in file.scan.uses}
+        if not own_names:
+            self._notes.append(f"{self._name} found no use of torch in the project's source")
+        usage = Usage(files)
+        questions = usage.questions()
+        if not questions:
+            return []
+        lookups = look_up(questions, self._environment, list(self._files), self._log)
+        # On a candidate these are findings.
+        if self._environment.cell.role == "baseline":
+            closed = {
+                lookups[name].module: lookups[name].raised for name in own_names if lookups[name].module
+            }
+            self._pass_over("cannot look inside", dict(sorted(closed.items())))
+        return usage.judge(lookups)
 
+    def _scan(self) -> list[SourceFile]:
+        packages = installed_packages(self._environment.venv)
+        roots = {"torch", "torchgen", *packages["torch"].modules}
+        for companion in companions_of(self._environment):
+            roots.update(packages[companion].main_modules)
+        sources = Sources(sorted(roots))
+        for folder, files in self._files.items():
+            sources.add_project(folder, files)
+        sources.add_dependencies([each for each in packages.values() if each.name != "torch"], self._ignore)
+        # By the folder's name, which a merge base's checkout and a bump's copy keep.
+        project = storage.short_hash(self._job.cell.project.resolve().name)
+        return list(sources.scan(storage.cache_folder() / "scans" / project / "api.json", self._log))
 
-def _first_few(items: list[str]) -> str:
-    shown = "; ".join(items[:_FILES_NAMED])
-    if len(items) > _FILES_NAMED:
-        return f"{shown}; and {len(items) - _FILES_NAMED:,} more, which its log names"
-    return shown
+    def _abi(self, built: list[abi.Library]) -> list[TestResult]:
+        packages = installed_packages(self._environment.venv)
+        libraries = [*abi.installed_in(packages.values()), *built]
+        tests, unread = abi.judge_libraries(libraries, packages["torch"], self._ignore)
+        tests += judge_headers(self._files, packages["torch"])
+        self._pass_over("cannot read", unread)
+        if not tests:
+            self._notes.append(
+                f"{self._name} found no library that links to torch, and no C++ that includes its headers"
+            )
+        return tests
+
+    def _pass_over(self, verb: str, reasons: Mapping[str, str]) -> None:
+        """One note for all of these. The log names every one."""
+        described = [f"{what} ({reason})" for what, reason in reasons.items()]
+        self._passed_over += [f"{verb} {each}" for each in described]
+        unnamed = len(described) - _NAMED_IN_A_NOTE
+        if unnamed > 0:
+            described[_NAMED_IN_A_NOTE:] = [f"and {count(unnamed, 'other')} that its log names"]
+        if described:
+            self._notes.append(f"{self._name} {verb} {', '.join(described)}")

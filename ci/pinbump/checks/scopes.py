@@ -3,12 +3,14 @@
 import ast
 import builtins
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pinbump.checks import guards
 from pinbump.checks.guards import NO_TEST, OPAQUE_TEST, UNGUARDED, Branches, Guard, last_name, text_of
 
 _MOST_MEANINGS = 4  # of one variable that is set in several branches
+_ENDS = (ast.Name, ast.Constant)
+_TELLING = (ast.Name, ast.Attribute, ast.Call)
 _INTROSPECTION = ("dir", "vars", "signature", "getfullargspec", "overloads")
 
 
@@ -69,7 +71,8 @@ class Namespace:
         if isinstance(node, ast.Name):
             return self.lookup(node.id)
         if isinstance(node, ast.Attribute):
-            return tuple(alias.child(node.attr) for alias in self.meanings(node.value))
+            owners = self.meanings(node.value)
+            return owners and tuple([alias.child(node.attr) for alias in owners])
         if isinstance(node, ast.Call) and node.args:
             return self._looked_up_by_name(node)
         return ()
@@ -105,13 +108,15 @@ class Namespace:
         if tested:
             return guards.presence_test(tested)
         asks = []
-        for node in ast.walk(test):
-            if isinstance(node, ast.Name | ast.Attribute | ast.Call) and self._depends_on_torch(node):
+        for node in _names_and_calls(test):
+            if self._depends_on_torch(node):
                 return OPAQUE_TEST
             if isinstance(node, ast.Name) and node.id in self.imported:
                 asks.append(self.imported[node.id])
             elif isinstance(node, ast.Attribute) and last_name(node.value) in self.imported:
                 asks.append(node.attr)
+        if not asks:
+            return NO_TEST
         return Branches(Guard(asks=tuple(asks)), Guard(asks=tuple(asks)))
 
     def _flag(self, variable: str) -> Branches:
@@ -141,6 +146,19 @@ class Namespace:
         if isinstance(node, ast.Call) and last_name(node.func) in ("hasattr", *_INTROSPECTION):
             return any(self.meanings(part) for part in (node.func, *node.args[:1]))
         return False
+
+
+def _names_and_calls(expression: ast.AST) -> list[ast.AST]:
+    """ast.walk would take three times as long."""
+    nodes: list[Any] = [expression]
+    for node in nodes:  # the list grows
+        if isinstance(node, list):
+            nodes += node
+        elif isinstance(node, ast.Attribute):
+            nodes.append(node.value)
+        elif isinstance(node, ast.AST) and not isinstance(node, _ENDS):
+            nodes += [getattr(node, field) for field in node._fields]
+    return [node for node in nodes if isinstance(node, _TELLING)]
 
 
 def _is_none(node: ast.AST) -> bool:

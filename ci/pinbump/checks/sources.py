@@ -1,45 +1,35 @@
-"""The Python files that a cell holds, each read once and remembered by its contents."""
+"""The Python files that a cell holds, each scanned once and remembered by its contents."""
 
-import ast
-import contextlib
-import gc
-import hashlib
 import json
+import os
 import re
 import sys
-import warnings
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import filelock
 
+from pinbump.checks.lookups import Unanswered
 from pinbump.checks.packages import Package
-from pinbump.checks.uses import UseFinder
-from pinbump.checks.walker import Use
+from pinbump.checks.scan import Scan, digest_of, imports_any
+from pinbump.jobs.command_job import failure_of
 from pinbump.model.outcomes import Advisory
+from pinbump.model.specs import fingerprint
 from pinbump.pins.files import covers
-from pinbump.util import storage
+from pinbump.util import process, storage
+from pinbump.util.platforms import usable_cores
 
 PROJECT = "project"
+_HERE = Path(__file__).parent
 _SHOWCASE = re.compile(r"(^|/)(docs?|examples?|tutorials?|demos?|samples?)/")
 _TESTS = re.compile(r"(^|/)(tests?/|test_[^/]*$)")
-_DEFINITION = re.compile(rb"def (\w+)")
-_TESTS_TORCH = re.compile(rb"version|Version|VERSION|hasattr|find_spec|TORCH_|is_torch|signature")
-
-
-class Scan(NamedTuple):
-    """What one file holds, wherever it is."""
-
-    uses: list[Use]
-    methods: dict[str, list[int]]  # as in UseFinder
-    defined: list[str]  # the names of its functions and methods
-    flags: dict[str, list[str]]  # as HAS_X and has_x(): the names that each tests for, or none for a version
-    error: str = ""
-
-    @classmethod
-    def failed(cls, error: str) -> "Scan":
-        return cls([], {}, [], {}, error)
+_FILES_PER_WORKER = 100  # fewer do not repay its start
+_MOST_WORKERS = 8
+_TIME_LIMIT = 1800
 
 
 class SourceFile(NamedTuple):
@@ -59,112 +49,93 @@ def heading(owner: str, advisory: Advisory | None) -> str:
     return advisory.value if owner == PROJECT and advisory else owner
 
 
-def scan_source(source: bytes, roots: Sequence[str]) -> Scan:
-    """`roots` are the top-level modules whose uses are wanted."""
-    finder = UseFinder(roots, may_set_flags=bool(_TESTS_TORCH.search(source)))
-    try:
-        module = ast.parse(source)
-        if _imports_any(source, roots):
-            finder.read(module)
-    except SyntaxError as error:
-        return Scan.failed(f"line {error.lineno}: {error.msg}" if error.lineno else error.msg)
-    except ValueError as error:
-        return Scan.failed(str(error))
-    except (RecursionError, MemoryError):
-        return Scan.failed("it is nested too deeply")
-    defined = sorted({name.decode() for name in _DEFINITION.findall(source)})
-    return Scan(list(dict.fromkeys(finder.uses)), finder.methods, defined, finder.flags)
+class Sources:
+    """Add the projects, then the dependencies, and then scan them all."""
 
+    def __init__(self, roots: Sequence[str]) -> None:
+        self._roots = roots
+        self._paths: dict[str, Path] = {}  # by digest
+        self._own: list[tuple[str, str]] = []  # each file with its digest
+        self._installed: list[tuple[Package, list[tuple[str, str]]]] = []
+        self._unreadable: list[SourceFile] = []
 
-def _imports_any(source: bytes, roots: Sequence[str]) -> bool:
-    """A quick test that errs towards yes."""
-    present = [re.escape(root) for root in roots if root.encode() in source]
-    if not present:
-        return False
-    return bool(re.search(rf"(?:import|from)[^\n]*?\b(?:{'|'.join(present)})\b".encode(), source))
-
-
-class Scanner:
-    """Keeps the scans that one run asked for. Most files are the same in the next cell and the next run."""
-
-    def __init__(self, roots: Sequence[str], remembered: dict[str, Scan]) -> None:
-        self.roots = roots
-        self.remembered = remembered
-        self.scans: dict[str, Scan] = {}
-
-    def project(self, folder: Path, files: Sequence[str]) -> list[SourceFile]:
-        found = []
+    def add_project(self, folder: Path, files: Sequence[str]) -> None:
         for file in files:
-            try:
-                scan = self._scan((folder / file).read_bytes())
-            except FileNotFoundError:  # git lists a file until its removal is staged
+            if not file.endswith(".py") or not os.path.isfile(folder / file):
                 continue
+            try:
+                digest = digest_of((folder / file).read_bytes())
             except OSError as error:
-                scan = Scan.failed(error.strerror or "it cannot be read")
-            found.append(SourceFile(file, PROJECT, advisory_of(file), scan))
-        return found
+                self._unreadable.append(SourceFile(file, PROJECT, None, Scan.failed(str(error.strerror))))
+                continue
+            self._own.append((file, digest))
+            self._paths[digest] = folder / file
 
-    def dependencies(self, packages: Sequence[Package], ignore: tuple[str, ...]) -> list[SourceFile]:
-        """Call this after `project`: a file that is also the project's is left out."""
-        own = set(self.scans)
-        found = []
+    def add_dependencies(self, packages: Sequence[Package], ignore: tuple[str, ...]) -> None:
+        """A file that is also the project's is left out."""
+        own = set(self._paths)
         for package in packages:
-            its_own = set(package.modules)
+            files = []
             for file, source in package.python_files():
-                if not _imports_any(source, self.roots) or _TESTS.search(file):
+                if not imports_any(source, self._roots) or _TESTS.search(file) or covers(ignore, file):
                     continue
-                if _digest(source) in own or covers(ignore, file):
-                    continue
-                scan = self._scan(source)
+                digest = digest_of(source)
+                if digest not in own:
+                    files.append((file, digest))
+                    self._paths[digest] = package.site / file
+            self._installed.append((package, files))
+
+    def scan(self, cache: Path, log: process.Log) -> Iterator[SourceFile]:
+        scans = _recall_or_scan(self._paths, self._roots, cache, log)
+        changed = Scan.failed("it changed while it was read")
+        yield from self._unreadable
+        for file, digest in self._own:
+            yield SourceFile(file, PROJECT, advisory_of(file), scans.get(digest, changed))
+        for package, files in self._installed:
+            its_own = set(package.modules)
+            for file, digest in files:
+                scan = scans.get(digest, changed)
                 # A companion's uses of itself say nothing of torch.
                 uses = [use for use in scan.uses if use.root not in its_own]
-                found.append(SourceFile(file, package.name, Advisory.DEPENDENCIES, scan._replace(uses=uses)))
-        return found
-
-    def _scan(self, source: bytes) -> Scan:
-        digest = _digest(source)
-        if digest not in self.scans:
-            self.scans[digest] = self.remembered.get(digest) or scan_source(source, self.roots)
-        return self.scans[digest]
+                yield SourceFile(file, package.name, Advisory.DEPENDENCIES, scan._replace(uses=uses))
 
 
-def _digest(source: bytes) -> str:
-    return hashlib.sha256(source).hexdigest()[:20]
-
-
-@contextlib.contextmanager
-def scanner_for(cache: Path, roots: Sequence[str]) -> Iterator[Scanner]:
-    """One cell at a time, so that the second finds what the first has read."""
-    code = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))]
-    version = storage.short_hash(repr((roots, code, sys.version_info[:2])))
+def _recall_or_scan(
+    paths: Mapping[str, Path], roots: Sequence[str], cache: Path, log: process.Log
+) -> dict[str, Scan]:
+    """One cell at a time, so that the second finds what the first has scanned."""
+    code = [file.read_bytes() for file in sorted(_HERE.glob("*.py"))]
+    version = fingerprint(roots, code, sys.version_info[:2])
     cache.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(cache.with_suffix(".lock")), _without_collections(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # such as those about the project's escape sequences
-        scanner = Scanner(roots, _recall(cache, version))
-        yield scanner
-        if scanner.scans.keys() - scanner.remembered.keys():
-            # The other cells hold some other files, so there is room for as many again.
-            newest = list((scanner.remembered | scanner.scans).items())
-            newest.sort(key=lambda entry: entry[0] in scanner.scans)
-            kept = dict(newest[-2 * len(scanner.scans) :])
-            storage.write_text(cache, json.dumps({version: kept}, separators=(",", ":")))
+    with filelock.FileLock(cache.with_suffix(".lock")):
+        try:
+            stored = json.loads(cache.read_bytes())[version]
+            scans = {digest: Scan.from_json(stored[digest]) for digest in paths if digest in stored}
+        except (OSError, ValueError, KeyError, TypeError):
+            stored, scans = {}, {}
+        unscanned = [str(path.absolute()) for digest, path in paths.items() if digest not in scans]
+        if not unscanned:
+            return scans
+        workers = min(usable_cores(), _MOST_WORKERS, 1 + len(unscanned) // _FILES_PER_WORKER)
+        shares = [unscanned[first::workers] for first in range(workers)]
+        with ThreadPoolExecutor(workers) as pool:
+            for scanned in pool.map(partial(_run_worker, roots=roots, log=log), shares):
+                scans |= scanned
+        # The other cells hold some other files, so there is room for as many again.
+        others = [(digest, fields) for digest, fields in stored.items() if digest not in scans]
+        kept = dict(others[-len(paths) :]) | scans
+        storage.write_text(cache, json.dumps({version: kept}, separators=(",", ":")))
+        return scans
 
 
-def _recall(cache: Path, version: str) -> dict[str, Scan]:
-    scans = {}
-    try:
-        for digest, (uses, *rest) in json.loads(cache.read_bytes())[version].items():
-            scans[digest] = Scan([Use(*use) for use in uses], *rest)
-    except (OSError, ValueError, KeyError, TypeError):
-        return {}
-    return scans
-
-
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Syntax trees hold no cycles, and searching them for some takes a third of the time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
+def _run_worker(paths: list[str], roots: Sequence[str], log: process.Log) -> dict[str, Scan]:
+    variables = os.environ | {"PYTHONPATH": str(_HERE.parents[1])}
+    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as folder:
+        request, scans = Path(folder, "request.json"), Path(folder, "scans.json")
+        request.write_text(json.dumps({"paths": paths, "roots": roots}), "utf-8")
+        command: list[str | Path] = [sys.executable, "-m", "pinbump.checks.scan", request, scans]
+        finished = process.run(command, cwd=Path(folder), env=variables, log=log, timeout=_TIME_LIMIT)
+        failure = failure_of(finished, _TIME_LIMIT)
+        if failure:
+            raise Unanswered(failure)
+        return {digest: Scan.from_json(fields) for digest, fields in json.loads(scans.read_bytes()).items()}

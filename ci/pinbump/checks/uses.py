@@ -105,7 +105,7 @@ class UseFinder(GuardWalker):
         called = self._names.meanings(function)
         for alias in called:
             self._use(alias, node.lineno, CALL_ERROR, _arguments(node))
-        for alias in self._names.meanings(node):
+        for alias in self._names.meanings(node):  # as from getattr and import_module
             self._use(alias, node.lineno, IMPORT_ERROR if alias.name.endswith(":") else ATTRIBUTE_ERROR)
         if isinstance(function, ast.Attribute) and not called:
             self._method_call(node, function)
@@ -146,7 +146,7 @@ class UseFinder(GuardWalker):
                 self._assign(each, its_value)
         elif isinstance(target, ast.Tuple) and self._may_set_flags:  # major, minor = torch.__version__...
             for each in target.elts:
-                self._assign(each, ast.Starred(value))
+                self._assign(each, ast.Starred(value, ast.Load()))
         else:
             self._visit(target)
 

@@ -44,12 +44,15 @@ class GuardWalker:
         self._visitors[kind](node)
 
     def _children(self, node: ast.AST) -> None:
+        visitors = self._visitors
         for field in node._fields:
-            self._visit(getattr(node, field))
+            child = getattr(node, field)
+            visitors.get(type(child), self._visit)(child)
 
     def _on_list(self, nodes: Iterable[Any]) -> None:
+        visitors = self._visitors
         for node in nodes:
-            self._visit(node)
+            visitors.get(type(node), self._visit)(node)
 
     def _block(self, nodes: Iterable[ast.AST], guard: Guard = UNGUARDED) -> None:
         outer = self._guard

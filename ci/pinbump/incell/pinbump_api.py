@@ -22,11 +22,11 @@ from pinbump_api_moves import Moves
 
 
 class Unresolved(Exception):
-    """`found` is the part of the name that exists. `sure` is false if another package could mend it."""
+    """Its keywords are fields of `Lookup`, in checks/lookups.py."""
 
-    def __init__(self, message: str, found: str = "", *, sure: bool = True) -> None:
-        super().__init__(message)
-        self.found, self.sure = found, sure
+    def __init__(self, error: str, **details: Any) -> None:
+        super().__init__(error)
+        self.fields = {"error": error, **details}
 
 
 class KeepProjectOut:
@@ -71,7 +71,7 @@ class Resolver:
             except Unresolved as error:
                 self._broken[name] = error
             except (Exception, SystemExit) as error:
-                self._broken[name] = _failure(name, error)
+                self._broken[name] = _import_failure(name, error)
         raise self._broken[name]
 
     def find(self, name: str) -> Any:
@@ -82,11 +82,11 @@ class Resolver:
                 found = getattr(found, attribute)
             except AttributeError:
                 if not isinstance(found, ModuleType) or "__path__" not in vars(found):
-                    raise Unresolved(f"{path}.{attribute} does not exist", path) from None
+                    raise Unresolved(f"{path}.{attribute} does not exist", found=path) from None
                 # Some other file of the project may have imported this submodule.
                 found = self.module(f"{found.__name__}.{attribute}")
             except Exception as error:  # from a property, or a module's __getattr__
-                raise _failure(f"{path}.{attribute}", error) from None
+                raise Unresolved(f"{path}.{attribute} raises {_in_words(error)}") from None
             path = f"{path}.{attribute}"
         return found
 
@@ -97,8 +97,7 @@ class Resolver:
             try:
                 target = self.find(name)
             except Unresolved as error:
-                answer = {"error": str(error), "found": error.found, "sure": error.sure}
-                return answer | {"assignable": self._is_assignable(name)}
+                return error.fields | {"assignable": self._is_assignable(name)}
             finally:
                 self._remember(dotted, caught)
         warned = [text for prefix, text in self._warned.items() if f"{dotted}.".startswith(f"{prefix}.")]
@@ -130,14 +129,19 @@ class Resolver:
         return hasattr(owner, "__dict__") and not is_config
 
 
-def _failure(name: str, error: BaseException) -> Unresolved:
+def _import_failure(name: str, error: BaseException) -> Unresolved:
     absent = error.name if isinstance(error, ModuleNotFoundError) else None
     if absent == name:
-        return Unresolved(f"{name} does not exist", name.rpartition(".")[0])
+        return Unresolved(f"{name} does not exist", found=name.rpartition(".")[0])
     if absent and absent.partition(".")[0] != name.partition(".")[0]:
-        return Unresolved(f"{name} needs {absent}, which is not installed", sure=False)
+        why = f"needs {absent}, which is not installed"
+        return Unresolved(f"{name} {why}", sure=False, module=name, raised=f"it {why}")
+    return Unresolved(f"{name} does not import: {_in_words(error)}", module=name, raised=_in_words(error))
+
+
+def _in_words(error: BaseException) -> str:
     first_line = str(error).strip().partition("\n")[0]
-    return Unresolved(f"{name} raises {type(error).__name__}: {first_line}")
+    return f"{type(error).__name__}: {first_line}"
 
 
 def answer_all(names: dict[str, list[str]], *, suggest: bool) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -8,7 +8,8 @@ import pytest
 
 from pinbump.checks.api import Usage
 from pinbump.checks.lookups import Lookup
-from pinbump.checks.sources import PROJECT, SourceFile, advisory_of, scan_source
+from pinbump.checks.scan import scan_source
+from pinbump.checks.sources import PROJECT, SourceFile, advisory_of
 from pinbump.model.outcomes import Advisory, Outcome
 from support.project import REPOSITORY
 
@@ -151,6 +152,7 @@ def test_a_use_that_breaks_blocks(findings, source, cause):
         "if not hasattr(torch, 'gone'): torch.gone = print\ntorch.gone()",
         "if torch.__version__ < '2.12': torch.gone()",
         "V = tuple(map(int, torch.__version__.split('.')[:2]))\nif V >= (2, 12): pass\nelse: torch.gone()",
+        "major, minor = torch.__version__.split('.')[:2]\nif int(minor) < 12: torch.gone()",
         "if version('torch') < '2.12': torch.gone()",
         "from utils import TORCH_GE_2_12\nif not TORCH_GE_2_12: torch.gone()",
         "@pytest.mark.skipif(torch.__version__ >= '2.12')\ndef test(): torch.gone()",
@@ -189,7 +191,9 @@ def test_what_did_not_break_is_no_finding(findings, source):
         "try:\n from torch import gone\n OK = True\nexcept ImportError:\n OK = False",
     ],
 )
-@pytest.mark.parametrize("use", ["from compat import OK as FINE\nif FINE:", "import compat\nif x and compat.OK:"])
+@pytest.mark.parametrize(
+    "use", ["from compat import OK as FINE\nif FINE:", "import compat\nif x and compat.OK:"]
+)
 def test_a_guard_may_come_from_another_file(findings, flag, use):
     found = findings(f"{use} torch.gone()", {"compat.py": f"import torch\n{flag}"})
     assert {finding.advisory for finding in found} <= {Advisory.GUARDED}
@@ -202,7 +206,10 @@ def test_asking_whether_torch_is_installed_guards_nothing(findings):
 
 
 def test_every_place_is_given_and_examples_stand_apart(findings):
-    others = {"b.py": "\ufefffrom torch import gone\r\n\r\ngone()\r\n", "docs/x.py": "import torch; torch.gone"}
+    others = {
+        "b.py": "\ufefffrom torch import gone\r\n\r\ngone()\r\n",
+        "docs/x.py": "import torch; torch.gone",
+    }
     own, example = findings("torch.gone(1)\nif hasattr(torch, 'gone'): torch.gone()", others)
     assert list(map(str, own.places)) == ["app.py:2", "b.py:1", "b.py:3"]
     assert example.advisory is Advisory.EXAMPLES

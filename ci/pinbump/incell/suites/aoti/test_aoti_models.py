@@ -55,7 +55,7 @@ def test_loaded_in_a_fresh_process(model: Model, model_folder: Path, observe: Ob
     example = build(model, cell_device())
     calls, outputs = model_folder / "calls.pt", model_folder / "outputs.pt"
     torch.save(example.calls, calls)
-    command = [sys.executable, "-c", SERVE, packaged(example, model_folder), calls, outputs]
+    command: list[str | Path] = [sys.executable, "-c", SERVE, packaged(example, model_folder), calls, outputs]
     served = subprocess.run(command, cwd=model_folder, capture_output=True, text=True, errors="replace")
     if served.returncode:
         last_line = served.stderr.strip().rpartition("\n")[2] or f"exit status {served.returncode}"
