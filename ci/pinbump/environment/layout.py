@@ -1,12 +1,38 @@
-"""The one project layout that a `reports` folder disturbs."""
+"""Where a project's reports go, given the one layout that a `reports` folder disturbs."""
 
 import re
 from pathlib import Path
+
+from pinbump.util.pyproject import read_pyproject
+from pinbump.util.walk import QUIET_REPORTS, REPORTS
 
 _NAMES_ITS_PACKAGES = re.compile(
     r"(?m)^[^#\n]*?(?:\b(?:packages|py[-_]modules|package[-_]dir|ext[-_]modules)\s*[=.\]]|\bpackages\.find\b)"
 )
 _OTHER_BACKEND = re.compile(r"""(?m)^\s*build-backend\s*=\s*["'](?!setuptools\.)""")
+# The names that setuptools never takes for a package.
+_RESERVED = re.compile(
+    r"ci|bin|debian|docs?|documentation|manpages|news|newsfragments|changelog|(unit_)?tests?|examples?|scripts"
+    r"|tools|utils?|python|build|dist|venv|env|requirements|tasks|fabfile|site_scons|benchmarks?|exercises?"
+    r"|htmlcov|_.*"
+)
+
+
+def reports_folder(project: Path) -> Path:
+    """reports/, unless making that would break the project's own build."""
+    if (project / QUIET_REPORTS).is_dir() or (not (project / REPORTS).exists() and _builds_flat(project)):
+        return project / QUIET_REPORTS
+    return project / REPORTS
+
+
+def _builds_flat(project: Path) -> bool:
+    """Whether setuptools finds the package by itself. With two folders to choose from, it already refuses."""
+    pyproject = read_pyproject(project, ignore_errors=True)
+    is_a_package = pyproject.keys() & {"project", "build-system"} or (project / "setup.py").is_file()
+    if not is_a_package or not discovers_packages(project):
+        return False
+    names = [path.name for path in project.iterdir() if path.is_dir() and path.name.isidentifier()]
+    return sum(not _RESERVED.fullmatch(name) for name in names) <= 1
 
 
 def discovers_packages(folder: Path) -> bool:
