@@ -45,8 +45,8 @@ class RunFolder:
         return cls(path.resolve())
 
     @classmethod
-    def fresh(cls, project: Path) -> "RunFolder":
-        """A new folder under reports/, which reports/latest then leads to."""
+    def fresh(cls, project: Path, *, for_report: bool = True) -> "RunFolder":
+        """A new folder under reports/. reports/latest then leads to it, unless that would hide a report."""
         if not (project / REPORTS).exists():
             storage.write_text(cls.at(project / REPORTS).path / ".gitignore", f"/{LATEST}\n/.gitignore\n")
         reports, stamp = cls.at(project / REPORTS).path, f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}"
@@ -55,7 +55,8 @@ class RunFolder:
                 (path := reports / (stamp if number == 1 else f"{stamp}-{number}")).mkdir()
                 break
         storage.write_text(path / ".gitignore", "*\n")
-        _link(reports / LATEST, path)
+        if for_report or not (reports / LATEST / TRIAGE_FILE).is_file():
+            _link(reports / LATEST, path)
         return cls(path)
 
     def cell(self, cell_id: str) -> Path:

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from pinbump.cli.commands.common import request_of
 from pinbump.model.results import State
+from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.runs import run_cell
 from pinbump.pipeline.scope import load_scope, shown_path
 from pinbump.pipeline.stages import RunContext
@@ -16,7 +17,8 @@ def main(args: Namespace) -> Exit:
     """One cell has no verdict. Its status says whether its tests all ran, and all passed."""
     scope = load_scope(request_of(args))
     cell = scope.cell_named(args.cell_id)
-    context = RunContext.open(scope, args.out)
+    out = args.out or RunFolder.fresh(scope.matrix.project, for_report=False).path
+    context = RunContext.open(scope, out)
     result = run_cell(context, cell)
     squares = [square_of(job) for job in result.jobs]
     for square in squares:

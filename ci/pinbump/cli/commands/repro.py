@@ -1,44 +1,122 @@
 """pinbump repro"""
 
+import contextlib
+import sys
 import tempfile
+import threading
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pinbump.cli.commands.common import request_of
+from pinbump.environment.built import Environment
+from pinbump.model.cells import Cell
 from pinbump.model.results import State
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.pipeline.confirming import Side
-from pinbump.pipeline.folder import LATEST, REPORTS
-from pinbump.pipeline.scope import load_scope
-from pinbump.pipeline.stages import RunContext, build_cell, lock_cell, planned_result
-from pinbump.report.terminal import inert
+from pinbump.model.specs import JobSpec, Selection
+from pinbump.pipeline.entering import entered, run_in_view, scope_for_cell
+from pinbump.pipeline.runs import run_matrix
+from pinbump.pipeline.scope import Scope
+from pinbump.pipeline.stages import RunContext
+from pinbump.report.terminal import inert, show_triage
 from pinbump.report.words import square_words
 from pinbump.triage.judge import square_of
 from pinbump.util.errors import Exit, InputError
 from pinbump.util.text import suggest
-from pinbump.wheels.resolve import Plan
+
+# By pytest's exit status. Any other is that of a process that died under a test.
+_ENDINGS = {
+    0: (Exit.PASS, "passed"),
+    1: (Exit.REGRESSION, "failed"),
+    2: (Exit.INTERRUPTED, "interrupted"),
+    3: (Exit.INCONCLUSIVE, "pytest itself failed"),
+    4: (Exit.INCONCLUSIVE, "pytest could not start"),
+    5: (Exit.INCONCLUSIVE, "no test ran: none matches, or all were skipped"),
+}
+_POLL_SECONDS = 0.1
 
 
 def main(args: Namespace) -> Exit:
-    scope = load_scope(
-        replace(request_of(args), from_run=args.from_run or args.matrix.parent / REPORTS / LATEST)
-    )
-    cell, suites = scope.cell_named(args.cell_id), (*scope.run.suites, COMPANIONS_JOB)
-    if args.suite not in suites:
-        raise InputError(f"{args.matrix} has no suite `{args.suite}`. {suggest(args.suite, suites)}")
-    with tempfile.TemporaryDirectory(prefix="pinbump-") as scratch:
-        context = RunContext.open(scope, Path(scratch))
-        context.ledger.open(planned_result(scope, cell))
-        with context.machine.claim([scope.spec(cell)]), context.progress.shown():
-            environment = build_cell(context, cell, lock_cell(context, cell, Plan(), None))
-            if not environment:
-                return Exit.INCONCLUSIVE  # the stage has said why
-            job = Side(context, cell, environment).rerun(args.suite, args.tests or None)
-        log = context.folder.log(cell.id, f"{args.suite}.reruns")
-        print(inert(log.read_text("utf-8")) if log.exists() else "")
-    square = square_of(job)
-    print(f"{cell.id}: {square_words(square)}\nThe cell's interpreter: {environment.python}")
+    request = replace(request_of(args), suites=[] if args.suite == COMPANIONS_JOB else [args.suite])
+    scope = scope_for_cell(request, args.cell_id)
+    cell = scope.cell_named(args.cell_id)
+    planned = scope.job(cell, args.suite)
+    if not planned:
+        known = [suite.name for suite in scope.matrix_of(cell).suites]
+        raise InputError(f"{cell.id} has no suite `{args.suite}`. {suggest(args.suite, known)}")
+    kind = planned.suite.kind
+    if args.passed_on and kind in ("check", "imports"):
+        raise InputError(f"`{args.suite}` does not run pytest, so it takes no options after `--`.")
+    if kind == "check":
+        return _check_again(scope, cell)
+    with entered(scope, cell) as (context, environment):
+        if not environment:
+            return Exit.INCONCLUSIVE
+        job = replace(planned, selection=Selection(nodeids=tuple(args.tests) or None))
+        if kind in ("pytest", "builtin"):
+            status, words = _run_pytest(context, job, environment, args.passed_on)
+        elif args.passed_on:
+            ending = run_in_view(context, job, environment, args.passed_on)
+            status, words = Exit.REGRESSION if ending else Exit.PASS, f"exit status {ending}"
+        else:
+            status, words = _run_as_in_a_run(context, job, environment)
+    print(f"{cell.id}: {words}\nThe cell's interpreter: {environment.python}")
+    return status
+
+
+def _run_pytest(
+    context: RunContext, job: JobSpec, environment: Environment, options: Sequence[str]
+) -> tuple[Exit, str]:
+    # A hang ends with its stack at the suite's limit. pytest lifts the limit when a debugger starts.
+    limit = ["-o", f"faulthandler_timeout={job.suite.timeout}", "-o", "faulthandler_exit_on_timeout=true"]
+    status = run_in_view(context, job, environment, ["-p", "pinbump_repro", "--tb=short", *limit, *options])
+    return _ENDINGS.get(status, (Exit.REGRESSION, f"crashed with exit status {status}"))
+
+
+def _run_as_in_a_run(context: RunContext, job: JobSpec, environment: Environment) -> tuple[Exit, str]:
+    """A command's exit status is not all that counts: its JUnit files may hold failures."""
+    with _printing(context.folder.log(job.cell.cell.id, job.suite.name)):
+        result = context.machine.run(job, environment)
+    square = square_of(result)
     if square.failed:
-        return Exit.REGRESSION
-    return Exit.PASS if square.passed and job.state is State.COMPLETED else Exit.INCONCLUSIVE
+        return Exit.REGRESSION, square_words(square)
+    is_whole = square.passed and result.state is State.COMPLETED
+    return Exit.PASS if is_whole else Exit.INCONCLUSIVE, square_words(square)
+
+
+@contextlib.contextmanager
+def _printing(log: Path) -> Iterator[None]:
+    """What is added to the log during the block, as it comes."""
+    ended = threading.Event()
+
+    def follow() -> None:
+        with log.open(encoding="utf-8", errors="replace") as file, contextlib.suppress(BrokenPipeError):
+            while not ended.wait(_POLL_SECONDS):
+                print(inert(file.read()), end="", flush=True)
+            print(inert(file.read()), end="", flush=True)
+
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.touch()
+    follower = threading.Thread(target=follow, daemon=True)
+    follower.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        follower.join()
+
+
+def _check_again(scope: Scope, cell: Cell) -> Exit:
+    """What a check finds means something only beside the baseline's, so both sides run."""
+    if not cell.baseline:
+        raise InputError(f"a check compares a candidate with its baseline, and {cell.id} is a baseline.")
+    others = tuple(each.id for each in scope.matrix.cells if each.id not in (cell.id, cell.baseline))
+    scope = replace(scope, run=replace(scope.run, deselected_cells=others))
+    with tempfile.TemporaryDirectory(prefix="pinbump-") as scratch:
+        outcome = run_matrix(RunContext.open(scope, Path(scratch)))
+    print(file=sys.stderr)
+    # Their commands would name the folder that has just gone.
+    causes = tuple(replace(group, repro="", comparison=None) for group in outcome.triage.causes)
+    show_triage(replace(outcome.triage, causes=causes))
+    return Exit.INTERRUPTED if outcome.interrupted else outcome.triage.verdict.status

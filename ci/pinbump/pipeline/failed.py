@@ -1,0 +1,153 @@
+"""--failed: the scope of a run that takes up only what did not pass in another, on that run's wheels."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pinbump.model.outcomes import Outcome, TestKey
+from pinbump.model.results import LEFT_OUT, RUN_FILE, State
+from pinbump.model.retried import RetriedJob, RetriedTest
+from pinbump.model.settings import COMPANIONS_JOB
+from pinbump.model.specs import Selection
+from pinbump.model.triage import Category, Verdict
+from pinbump.pipeline.folder import RunFolder
+from pinbump.pipeline.local_machine import today
+from pinbump.pipeline.scope import Request, Scope, load_scope, shown_path
+from pinbump.triage.edits import cause_id, causes_on_baseline, retried_tests
+from pinbump.triage.findings import Finding, Subject
+from pinbump.triage.judge import Judge
+from pinbump.triage.known import Excuses
+from pinbump.triage.matrix_run import stand_in
+from pinbump.triage.pairs import Pair, pair_of
+from pinbump.util.errors import InputError
+
+# Unless they block, these need nothing done. A flaky test has passed, and one more pass would show nothing.
+_SETTLED = (Category.FIXED, Category.DELETED, Category.ADVISORY, Category.FLAKY)
+
+
+def failed_scope(request: Request, folder: RunFolder) -> Scope:
+    """`request.from_run` is that folder."""
+    name = shown_path(folder.path)
+    if not (folder.path / RUN_FILE).is_file():
+        raise InputError(f"--failed: {name} holds no run. Name the folder of one: --failed RUN.")
+    jobs = outstanding_jobs(folder)
+    if not jobs:
+        raise InputError(f"--failed: nothing failed in {name}, so there is nothing to run again.")
+    scope = retrying(load_scope(request), jobs)
+    if not scope.selections:
+        where = ", ".join(f"{job.cell}/{job.suite}" for job in jobs)
+        raise InputError(f"--failed: the matrix or the filters leave out all that failed in {name}: {where}.")
+    filters = (f"--failed {shlex.quote(name)}", *scope.run.filters)
+    return replace(scope, run=replace(scope.run, filters=filters))
+
+
+def retrying(scope: Scope, jobs: Sequence[RetriedJob]) -> Scope:
+    """Every cell runs the same tests of a suite, since a baseline may serve several candidates."""
+    chosen = [job for job in jobs if job.suite in scope.selections and job.cell not in scope.run.deselected_cells]
+    selections = {}
+    for suite, asked in scope.selections.items():
+        if of_suite := [job for job in chosen if job.suite == suite]:
+            selections[suite] = _selection(asked, of_suite)
+    needed = {job.cell for job in chosen} | {scope.matrix.cell(job.cell).baseline for job in chosen}
+    others = tuple(cell.id for cell in scope.matrix.cells if cell.id not in needed)
+    run = replace(scope.run, deselected_cells=others, narrowed=True, retried=tuple(jobs))
+    repeat = max((test.repeat for job in chosen for test in job.tests), default=1)
+    return replace(scope, run=run, selections=selections, repeat=max(scope.repeat, repeat))
+
+
+def _selection(asked: Selection, jobs: Sequence[RetriedJob]) -> Selection:
+    keywords = list(dict.fromkeys(filter(None, (jobs[0].keyword, asked.keyword))))
+    keyword = " and ".join(f"({each})" for each in keywords) if len(keywords) > 1 else "".join(keywords)
+    nodeids: dict[str, None] = {}
+    for job in jobs:
+        if job.nodeids is None:
+            return replace(asked, keyword=keyword)
+        nodeids |= dict.fromkeys(job.nodeids)
+    return replace(asked, keyword=keyword, nodeids=tuple(nodeids))
+
+
+def outstanding_jobs(folder: RunFolder) -> list[RetriedJob]:
+    """From the results, not from the report: a run that was killed has none."""
+    run = folder.read_run()
+    results = {}
+    for cell in run.cells:
+        state = State.DESELECTED if cell.id in run.deselected_cells else State.MISSING
+        results[cell.id] = replace(folder.read_result(cell.id) or stand_in(cell, run, state), run=run)
+    judge = Judge(run.policy, Excuses(run.policy.known, today()))
+    jobs = []
+    for cell in run.cells:
+        for suite in (COMPANIONS_JOB, *run.suites) if cell.baseline else ():
+            pair = pair_of(results[cell.id], results[cell.baseline], suite)
+            job = pair.retried if pair.candidate.state in LEFT_OUT else _outstanding(pair, judge)
+            if job:
+                jobs.append(job)
+    return jobs
+
+
+def _outstanding(pair: Pair, judge: Judge) -> RetriedJob | None:
+    findings = judge.findings_of(pair)
+    earlier = retried_tests(pair)
+    has_result = {test.key for test in pair.candidate.tests} | {finding.test.key for finding in findings}
+    # What a filter or an interrupt kept from running is still to be put right.
+    tests = [test for key, test in earlier.items() if key not in has_result]
+    on_baseline = {test.key: test for test in pair.baseline.tests}
+    needs_all = _job_went_wrong(pair, findings)
+    for finding in findings:
+        if finding.subject is Subject.TEST and (finding.blocks or finding.category not in _SETTLED):
+            twin = on_baseline.get(finding.test.key)
+            test = _retried(finding, causes_on_baseline(pair, twin) if twin else None)
+            if twin and twin.nodeid != test.nodeid:  # its parameters are spelt differently in each process
+                test = replace(test, nodeid=test.nodeid.partition("[")[0])
+            if finding.test.key in earlier and earlier[finding.test.key].baseline_causes is not None:
+                test = replace(test, baseline_causes=earlier[finding.test.key].baseline_causes)
+            tests.append(test)
+            needs_all |= not test.nodeid or any(evidence.order_matters for evidence in finding.evidence)
+    if not tests and not needs_all:
+        return None
+    nodeids = None if needs_all else _in_running_order(pair, tests)
+    if pair.retried:
+        if needs_all and pair.candidate.state is not State.COMPLETED:
+            nodeids = pair.retried.nodeids  # these were enough to show it
+        elif pair.retried.nodeids is None and any(test.blocked for test in tests):
+            nodeids = None
+        return replace(pair.retried, tests=tuple(tests), nodeids=nodeids)
+    keyword = pair.candidate.selection.keyword
+    return RetriedJob(pair.cell, pair.candidate.suite, tuple(tests), nodeids, keyword, _failed_on_baseline(pair))
+
+
+def _job_went_wrong(pair: Pair, findings: Sequence[Finding]) -> bool:
+    if any(each.subject is not Subject.TEST and each.effect is not Verdict.PASS for each in findings):
+        return True
+    if any(each.subject is Subject.JOB for each in findings):
+        return False  # a known outage
+    return pair.baseline.state not in (State.COMPLETED, State.DESELECTED)
+
+
+def _retried(finding: Finding, baseline_causes: tuple[str, ...] | None) -> RetriedTest:
+    blocked = finding.effect is not Verdict.PASS
+    repeat = 1
+    for evidence in finding.evidence:
+        if blocked and not evidence.order_matters and not evidence.candidate.always:
+            repeat = max(repeat, evidence.candidate.total)
+        if evidence.baseline.failed:
+            baseline_causes = None  # it has failed so on the baseline without any edit
+    if finding.category is Category.BROKEN_BY_EDIT:
+        baseline_causes = ()
+    elif finding.category is Category.BROKEN_TRUNK:
+        baseline_causes = None
+    headline = finding.causes[0].headline if finding.failures else finding.note
+    test = finding.test
+    return RetriedTest(*test.key, test.nodeid, headline, cause_id(finding), blocked, baseline_causes, repeat)
+
+
+def _in_running_order(pair: Pair, tests: Sequence[RetriedTest]) -> tuple[str, ...]:
+    places = {test.key: place for place, test in enumerate(pair.baseline.tests)}
+    ordered = sorted(tests, key=lambda test: places.get(test.key, len(places)))
+    return tuple(dict.fromkeys(test.nodeid for test in ordered))
+
+
+def _failed_on_baseline(pair: Pair) -> tuple[TestKey, ...] | None:
+    job = pair.baseline
+    if job.state is not State.COMPLETED or job.not_run or job.selection.shard:
+        return None
+    return tuple(test.key for test in job.tests if test.outcome in (Outcome.FAILED, Outcome.FLAKY))

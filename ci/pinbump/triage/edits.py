@@ -1,0 +1,114 @@
+"""In a run of `--failed`: what the edit did to each test, judged against the run before it.
+
+The baseline runs the edited code too, so a failure on both sides is no longer an old one for that alone.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pinbump.causes import cause_of
+from pinbump.model.outcomes import Outcome, TestKey, TestResult
+from pinbump.model.results import State, own_failure
+from pinbump.model.retried import RetriedJob, RetriedTest
+from pinbump.model.triage import Category
+from pinbump.triage.findings import Finding, Subject
+from pinbump.triage.pairs import Pair, named_like
+from pinbump.util.storage import short_hash
+
+_FAILING = (Category.NEW, Category.CHANGED, Category.UNCLASSIFIED, Category.BROKEN_TRUNK)
+
+
+def since_the_edit(pair: Pair, findings: Sequence[Finding]) -> list[Finding]:
+    job = pair.retried
+    if not job:
+        return list(findings)
+    earlier = retried_tests(pair)
+    found = {finding.test.key: finding for finding in findings}
+    now = {test.key: test for test in pair.candidate.tests}
+    broken = _broken_on_baseline(pair, job, earlier)
+    for key, before in earlier.items():
+        finding = found.get(key)
+        if finding and finding.category in _FAILING:
+            found[key] = replace(finding, note=_still_words(finding, before))
+        elif finding and finding.category is not Category.FIXED:
+            continue
+        elif key in now and now[key].passed:
+            found[key] = _fixed(pair, now[key], before)
+        elif key in now or _would_have_run(pair, job, broken):
+            found[key] = _gone(pair, now.get(key), before)
+    for test in broken:
+        if test.key not in found or found[test.key].category is not Category.FLAKY:
+            found[test.key] = _broken(pair, test, now.get(test.key))
+    return list(found.values())
+
+
+def retried_tests(pair: Pair) -> dict[TestKey, RetriedTest]:
+    """By their names in this run, which may hold another address or temporary path."""
+    tests = pair.retried.tests if pair.retried else ()
+    named = tuple(TestResult(*test.key, Outcome.FAILED) for test in tests)
+    renamed = named_like(pair.candidate.tests, pair.torch, named, pair.torch)
+    return {twin.key: test for twin, test in zip(renamed, tests, strict=True)}
+
+
+def cause_id(finding: Finding) -> str:
+    return short_hash("\n".join(cause.key for cause in finding.causes))
+
+
+def causes_on_baseline(pair: Pair, test: TestResult) -> tuple[str, ...]:
+    return tuple(sorted({short_hash(cause_of(each, pair.baseline_torch).key) for each in test.failures}))
+
+
+def _broken_on_baseline(pair: Pair, job: RetriedJob, earlier: dict[TestKey, RetriedTest]) -> list[TestResult]:
+    if pair.is_check:
+        return []  # a name that resolves on neither side is no finding of a check
+    failed_before = set(job.failed_on_baseline or ())
+    broken = []
+    for test in pair.baseline.tests:
+        if test.outcome is not Outcome.FAILED:
+            continue
+        if test.key in earlier:
+            causes = earlier[test.key].baseline_causes
+            is_broken = causes is not None and not set(causes).issuperset(causes_on_baseline(pair, test))
+        else:
+            is_broken = job.failed_on_baseline is not None and test.key not in failed_before
+        if is_broken:
+            broken.append(test)
+    return broken
+
+
+def _would_have_run(pair: Pair, job: RetriedJob, broken: Sequence[TestResult]) -> bool:
+    """Whether nothing else explains why a test has no result."""
+    selection = pair.candidate.selection
+    if pair.candidate.state is not State.COMPLETED or selection.keyword != job.keyword or selection.shard:
+        return False
+    return all(test.classname for test in broken)  # a module that cannot be imported has none
+
+
+def _still_words(finding: Finding, before: RetriedTest) -> str:
+    words = "still fails" if cause_id(finding) == before.cause else "still fails, now for another cause"
+    return f"{words}; {finding.note}" if finding.note else words
+
+
+def _fixed(pair: Pair, test: TestResult, before: RetriedTest) -> Finding:
+    failures = (own_failure(before.headline),)
+    return Finding(Subject.TEST, Category.FIXED, pair, test, failures, note="passes now")
+
+
+def _gone(pair: Pair, skipped: TestResult | None, before: RetriedTest) -> Finding:
+    test = skipped or TestResult(*before.key, Outcome.SKIPPED, nodeid=before.nodeid)
+    # A module's import error, or a check's finding, leaves no entry once it is put right.
+    if not skipped and (pair.is_check or not before.classname):
+        return _fixed(pair, test, before)
+    note = "skipped since the edit" if skipped else "no longer exists"
+    if before.blocked:
+        return Finding(Subject.TEST, Category.LOST, pair, test, note=f"{note}, so nothing shows a fix")
+    return Finding(Subject.TEST, Category.DELETED, pair, test, note=note)
+
+
+def _broken(pair: Pair, test: TestResult, on_candidate: TestResult | None) -> Finding:
+    note = ""
+    if on_candidate and on_candidate.passed:
+        note = "passes on the candidate"
+    elif on_candidate and on_candidate.outcome is Outcome.FAILED:
+        note = "fails on the candidate too"
+    return Finding(Subject.TEST, Category.BROKEN_BY_EDIT, pair, test, test.failures, note=note)
