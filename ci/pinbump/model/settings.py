@@ -36,9 +36,14 @@ class Suite:
     workers: int | None = 1  # None: as many as the machine suits
     env: dict[str, str] = field(default_factory=dict)
     ignore: tuple[str, ...] = ()  # globs of what a check passes over
+    exclusive: bool = field(default=False, repr=False)  # no other job runs meanwhile
     # Where GitHub runs it, which changes no result.
     shards: int = field(default=1, repr=False)
     runner: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def is_users(self) -> bool:
+        return self.kind in ("pytest", "command")
 
 
 COMPANIONS_SUITE = Suite(COMPANIONS_JOB, "imports")
@@ -67,6 +72,14 @@ class Policy:
 
 
 @dataclass(frozen=True)
+class RerunBudget:
+    """How far the repeats of one job's failures may go."""
+
+    attempts: int = 80  # of one test on one side, the first included
+    time: float = 600
+
+
+@dataclass(frozen=True)
 class Indexes:
     pytorch: str = "https://download.pytorch.org/whl"
     pypi: str = ""  # the user's mirror, or else PyPI
@@ -87,6 +100,12 @@ class PinSettings:
 
 
 @dataclass(frozen=True)
+class Container:
+    image: str
+    options: str = ""  # for `docker create`
+
+
+@dataclass(frozen=True)
 class Matrix:
     path: Path
     profile: str
@@ -98,6 +117,7 @@ class Matrix:
     indexes: Indexes
     policy: Policy
     reruns: int
+    rerun_budget: RerunBudget
     tier: str
     checkout: str
     models: tuple[str, ...]
@@ -107,6 +127,7 @@ class Matrix:
     sync: tuple[tuple[str, ...], ...]
     after_bump: tuple[tuple[str, ...], ...]
     runners: tuple[tuple[str, tuple[str, ...]], ...]  # a pattern, and the labels of its runner
+    containers: tuple[tuple[str, Container], ...]
 
     @property
     def project(self) -> Path:
@@ -121,6 +142,16 @@ class Matrix:
 
     def runner_of(self, cell: Cell) -> tuple[str, ...]:
         for pattern, labels in self.runners:
-            if any(fnmatchcase(name, pattern) for name in (cell.id, cell.accelerator, cell.os)):
+            if _covers(pattern, cell):
                 return labels
         return ()
+
+    def container_of(self, cell: Cell) -> Container | None:
+        for pattern, container in self.containers:
+            if _covers(pattern, cell):
+                return container
+        return None
+
+
+def _covers(pattern: str, cell: Cell) -> bool:
+    return any(fnmatchcase(name, pattern) for name in (cell.id, cell.accelerator, cell.os))

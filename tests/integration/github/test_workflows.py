@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from pinbump.github.adopt import REQUIRED_CHECK
 from support.github_api import served_github
 from support.github_job import AWAIT_KILL
 from support.github_syntax import commands_in
@@ -16,6 +17,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the steps are r
 github = pytest.fixture(served_github)
 
 NEW = "import os, torch\nNEW = torch.__version__.startswith('2.12')\n"
+RESULT = f"{CANDIDATE}/result.json"
 UNIT = {"unit": {"pytest": "tests", "workers": 0}}
 TESTS = r"""
 def test_old(): raise ValueError("broken since long ago")
@@ -84,7 +86,7 @@ def test_killed_jobs_and_damaged_artifacts_are_never_a_pass(project, github):
     run = WorkflowRun(github, project.root, adopted("nightly")).start(fates={CANDIDATE: "cancelled"})
     assert run.green is False, run
     assert run.states(CANDIDATE) == ["completed", "cancelled"], run
-    assert run.start(again=[CANDIDATE]).green, run
+    assert run.rerun_failed().green, run
 
     # The runner dies before it uploads. The pass of the attempt before must not stand in.
     run.start(again=[CANDIDATE], fates={CANDIDATE: "lost"})
@@ -97,18 +99,18 @@ def test_killed_jobs_and_damaged_artifacts_are_never_a_pass(project, github):
 
     name = f"attempt{run.attempt}-{CANDIDATE}"
     artifact, files = run.artifact(name), run.files(name)
-    whole, result = artifact.data, json.loads(files["result.json"])
+    whole, result = artifact.data, json.loads(files[RESULT])
 
     def with_result(**changes):
-        return pack(files | {"result.json": json.dumps(result | changes)})
+        return pack(files | {RESULT: json.dumps(result | changes)})
 
     first, second = result["jobs"]
     damaged = {
         "not a whole archive": whole[: len(whole) // 2],
         "Bad CRC": whole.replace(b'"completed"', b'"completes"'),
-        "result.json cannot be read": pack({"result.json": files["result.json"][:200]}),
+        "result.json cannot be read": pack({RESULT: files[RESULT][:200]}),
         "in format 99": with_result(format=99),
-        "another cell's": run.artifact(BASELINE).data,
+        "another cell's": pack({RESULT: run.files(BASELINE)[f"{BASELINE}/result.json"]}),
         "plan's torch wheel": with_result(installed=result["installed"] | {"torch_sha256": "0" * 64}),
         "plan's commit": with_result(run=result["run"] | {"revision": {"commit": "0" * 40}}),
     }
@@ -154,14 +156,14 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     categories = {test["name"]: test["category"] for test in run.triage["tests"]}
     assert categories == {"test_kept": "new", "test_removed": "deleted"}, run
     assert [row["cell"] for row in run.triage["grid"]] == [BASELINE, CANDIDATE]
-    assert json.loads(run.files(CANDIDATE)["result.json"])["jobs"][0]["reruns"]
+    assert json.loads(run.files(CANDIDATE)[RESULT])["jobs"][0]["reruns"]
     assert "::error title=New failures,file=tests/test_a.py::" in run.jobs["report"].log
     assert commands_in(run.jobs[CANDIDATE].log) == ["::add-mask::hush-hush"]
     assert run.caches == {}
     # On a fork's token there is no comment, and the verdict stands.
     assert github.comments == []
     assert run.conclusions["publish"] == "success"
-    assert run.green is False
+    assert run.checks[REQUIRED_CHECK] == "failure"
     assert run.jobs["report"].summary.startswith("# ❌ Regression")
     assert "::notice" in run.jobs["publish"].log
 
@@ -179,6 +181,39 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     assert "::error title=pinbump::" in broken.jobs["plan"].log
     assert github.comments == [comment]
     assert "left no readable plan" in comment["body"]
+
+
+def test_the_required_check_reports_on_a_pull_request_that_leaves_the_pin_alone(project, index, github):
+    project.matrix()
+    project.commit()
+    project.git("checkout", "-q", "-b", "docs")
+    project.write({"README.md": "We use torch 2.11.0."})
+    project.commit()
+    caller = adopted("pull-request")
+    assert caller[True] == "pull_request"  # YAML's reading of `on`. With a filter, GitHub reports no check.
+    run = WorkflowRun(github, project.root, caller, github.add_issue(pull_request={})["number"]).start()
+    assert run.checks[REQUIRED_CHECK] == "success", run
+    assert run.green, run
+    assert run.jobs["plan"].summary.startswith("Nothing was tested")
+    assert not run.needs["report"]["outputs"]["verdict"]
+    assert github.comments == []
+    assert index.requests == []
+
+
+def test_a_job_that_known_excuses_leaves_the_workflow_green(project, github):
+    project.serve_releases()
+    known = [{"cell": "*cu130*", "link": "https://example.invalid/1", "expires": "2999-01-01"}]
+    project.index.add("release", torch("2.11.0+cu130"), torch("2.12.0+cu130"), accelerator="cu130")
+    project.matrix(
+        accelerators=["cpu", "cu130"], runners={"cu130": "no-gpu-here"}, known=known, containers={"cpu": "ci"}
+    )
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly")).start()
+    assert run.states(f"release-2.12.0-cu130-{PY}") == ["not_run_here"], run
+    assert run.green, run
+    # The cells that passed ran in a container, where git distrusts the checkout.
+    assert run.jobs[CANDIDATE].container == "ci"
+    assert run.jobs[f"release-2.12.0-cu130-{PY}"].container == ""
 
 
 def test_an_empty_job_matrix_is_still_reported(project, github):
