@@ -8,6 +8,7 @@ from pinbump.model import migrations
 from pinbump.model.cells import Cell, check_name
 from pinbump.model.explanation import Explanation
 from pinbump.model.outcomes import RUNNER_TYPE, Failure, FailureKind, TestKey, TestResult
+from pinbump.model.retried import RetriedJob
 from pinbump.model.settings import Policy
 from pinbump.model.specs import Selection
 from pinbump.util.crashes import Crash
@@ -122,6 +123,7 @@ class Run:
     profile: str = ""
     notes: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()  # those of `suites` that are checks
+    retried: tuple[RetriedJob, ...] = ()  # with --failed, what had not passed
 
     def __post_init__(self) -> None:
         baselines = {cell.id for cell in self.cells if cell.role == "baseline"}

@@ -32,6 +32,7 @@ class RetriedJob:
     suite: str
     tests: tuple[RetriedTest, ...] = ()
     nodeids: tuple[str, ...] | None = None  # what to run. None if it takes the whole suite to show the fault
+    went_wrong: bool = False  # the job as a whole, as when it crashed
     keyword: str = ""  # the -k of the first run
     # Every test that failed on the baseline before any edit. None if the baseline did not get through.
     failed_on_baseline: tuple[TestKey, ...] | None = None

@@ -24,6 +24,7 @@ class Verdict(str, Enum):
 class Category(str, Enum):
     NEW = "new"
     CHANGED = "changed"
+    BROKEN_BY_EDIT = "broken_by_edit"  # with --failed: it fails on the baseline, and did not before
     UNCLASSIFIED = "unclassified"
     LOST = "lost"
     ADVISORY = "advisory"  # a check's finding that does not block
@@ -38,7 +39,7 @@ class Category(str, Enum):
 
     @property
     def effect(self) -> Verdict:
-        if self in (Category.NEW, Category.CHANGED):
+        if self in (Category.NEW, Category.CHANGED, Category.BROKEN_BY_EDIT):
             return Verdict.REGRESSION
         return Verdict.INCONCLUSIVE if self in (Category.UNCLASSIFIED, Category.LOST) else Verdict.PASS
 
@@ -196,6 +197,7 @@ class Triage:
     problems: tuple[Problem, ...]
     tests: tuple[ListedTest, ...]
     observations: tuple[Difference, ...] = ()
+    checks: tuple[str, ...] = ()  # those of `suites` that are checks
     judged: int = 0  # how many tests judged the bump, over all candidates
     unexamined: tuple[Unexamined, ...] = ()
     known: tuple[KnownUse, ...] = ()

@@ -13,10 +13,11 @@ from pinbump.model.triage import Category, Verdict
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.local_machine import today
 from pinbump.pipeline.scope import Request, Scope, load_scope, shown_path
-from pinbump.triage.edits import cause_id, causes_on_baseline, retried_tests
+from pinbump.triage.edits import causes_on_baseline, retried_tests
 from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.judge import Judge
 from pinbump.triage.known import Excuses
+from pinbump.triage.listing import cause_id
 from pinbump.triage.matrix_run import stand_in
 from pinbump.triage.pairs import Pair, pair_of
 from pinbump.util.errors import InputError
@@ -25,8 +26,10 @@ from pinbump.util.errors import InputError
 _SETTLED = (Category.FIXED, Category.DELETED, Category.ADVISORY, Category.FLAKY)
 
 
-def failed_scope(request: Request, folder: RunFolder) -> Scope:
-    """`request.from_run` is that folder."""
+def failed_scope(request: Request) -> Scope:
+    """For what did not pass in `request.from_run`."""
+    assert request.from_run
+    folder = RunFolder(request.from_run)
     name = shown_path(folder.path)
     if not (folder.path / RUN_FILE).is_file():
         raise InputError(f"--failed: {name} holds no run. Name the folder of one: --failed RUN.")
@@ -38,7 +41,17 @@ def failed_scope(request: Request, folder: RunFolder) -> Scope:
         where = ", ".join(f"{job.cell}/{job.suite}" for job in jobs)
         raise InputError(f"--failed: the matrix or the filters leave out all that failed in {name}: {where}.")
     filters = (f"--failed {shlex.quote(name)}", *scope.run.filters)
-    return replace(scope, run=replace(scope.run, filters=filters))
+    of_that_run = folder.read_run().notes
+    notes = tuple(note for note in scope.run.notes if note not in of_that_run)
+    return replace(scope, run=replace(scope.run, filters=filters, notes=notes))
+
+
+def keep_other_locks(scope: Scope, folder: RunFolder) -> None:
+    """Those of the cells that are left out, so that the next `--failed`, `repro` or `shell` finds them."""
+    for cell in scope.matrix.cells:
+        lock = scope.locks.get(cell.id)
+        if lock and cell.id in scope.run.deselected_cells:
+            folder.write_lock(cell.id, lock, scope.spec(cell).project)
 
 
 def retrying(scope: Scope, jobs: Sequence[RetriedJob]) -> Scope:
@@ -91,28 +104,31 @@ def _outstanding(pair: Pair, judge: Judge) -> RetriedJob | None:
     # What a filter or an interrupt kept from running is still to be put right.
     tests = [test for key, test in earlier.items() if key not in has_result]
     on_baseline = {test.key: test for test in pair.baseline.tests}
-    needs_all = _job_went_wrong(pair, findings)
+    went_wrong = needs_all = _job_went_wrong(pair, findings)
+    if pair.retried and pair.retried.went_wrong and pair.candidate.selection.keyword != pair.retried.keyword:
+        went_wrong = needs_all = True  # a part of the job does not show that the whole is well
     for finding in findings:
         if finding.subject is Subject.TEST and (finding.blocks or finding.category not in _SETTLED):
             twin = on_baseline.get(finding.test.key)
             test = _retried(finding, causes_on_baseline(pair, twin) if twin else None)
             if twin and twin.nodeid != test.nodeid:  # its parameters are spelt differently in each process
                 test = replace(test, nodeid=test.nodeid.partition("[")[0])
-            if finding.test.key in earlier and earlier[finding.test.key].baseline_causes is not None:
-                test = replace(test, baseline_causes=earlier[finding.test.key].baseline_causes)
+            if before := earlier.get(finding.test.key):
+                test = replace(test, repeat=max(test.repeat, before.repeat))
+                if before.baseline_causes is not None:
+                    test = replace(test, baseline_causes=before.baseline_causes)
             tests.append(test)
-            needs_all |= not test.nodeid or any(evidence.order_matters for evidence in finding.evidence)
+            needs_all |= not test.nodeid or (test.blocked and _needs_other_tests(finding))
     if not tests and not needs_all:
         return None
     nodeids = None if needs_all else _in_running_order(pair, tests)
-    if pair.retried:
-        if needs_all and pair.candidate.state is not State.COMPLETED:
-            nodeids = pair.retried.nodeids  # these were enough to show it
-        elif pair.retried.nodeids is None and any(test.blocked for test in tests):
-            nodeids = None
-        return replace(pair.retried, tests=tuple(tests), nodeids=nodeids)
-    keyword = pair.candidate.selection.keyword
-    return RetriedJob(pair.cell, pair.candidate.suite, tuple(tests), nodeids, keyword, _failed_on_baseline(pair))
+    before = pair.retried
+    if not before:
+        keyword, failed = pair.candidate.selection.keyword, _failed_on_baseline(pair)
+        return RetriedJob(pair.cell, pair.candidate.suite, tuple(tests), nodeids, went_wrong, keyword, failed)
+    if went_wrong or (before.nodeids is None and any(test.blocked for test in tests)):
+        nodeids = before.nodeids and tuple(dict.fromkeys((*before.nodeids, *_in_running_order(pair, tests))))
+    return replace(before, tests=tuple(tests), nodeids=nodeids, went_wrong=went_wrong)
 
 
 def _job_went_wrong(pair: Pair, findings: Sequence[Finding]) -> bool:
@@ -121,6 +137,15 @@ def _job_went_wrong(pair: Pair, findings: Sequence[Finding]) -> bool:
     if any(each.subject is Subject.JOB for each in findings):
         return False  # a known outage
     return pair.baseline.state not in (State.COMPLETED, State.DESELECTED)
+
+
+def _needs_other_tests(finding: Finding) -> bool:
+    """A test that has never failed on its own would look fixed if it ran alone."""
+    for evidence in finding.evidence:
+        alone = evidence.on_candidate.alone
+        if evidence.order_matters or (alone.total and not alone.failed):
+            return True
+    return False
 
 
 def _retried(finding: Finding, baseline_causes: tuple[str, ...] | None) -> RetriedTest:

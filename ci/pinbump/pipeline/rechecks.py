@@ -88,6 +88,8 @@ def check_crowded_jobs(repeater: Repeater, suite: str) -> None:
     lost = {finding.test.key for finding in classify(pair) if finding.category is Category.LOST}
     passed_before = {test.key for test in pair.baseline.tests if test.passed}
     doubtful = (unpassed(pair) - passed_before - skipped_on_both(pair)) | lost
+    if pair.retried:  # or the edit would get the blame
+        doubtful |= _with_outcome(pair.baseline, Outcome.FAILED)
     on_candidate = repeater.repeat_on(pair, doubtful, on_baseline=False, in_context=False)
     on_baseline = []
     if repeater.has_baseline:

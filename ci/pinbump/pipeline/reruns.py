@@ -13,6 +13,7 @@ from pinbump.pipeline.repeating import Repeater, context_of
 from pinbump.triage.attempts import Evidence
 from pinbump.triage.chance import LEAST_TO_EXCUSE, is_decided, looks_steady
 from pinbump.triage.classify import classify
+from pinbump.triage.edits import failing_as_before
 from pinbump.triage.findings import Finding
 from pinbump.triage.observations import slow_suspects
 from pinbump.triage.pairs import Pair
@@ -70,8 +71,10 @@ class Experiment:
 
     def _doubtful_by_cause(self) -> dict[CauseKeys, list[Finding]]:
         by_cause: dict[CauseKeys, list[Finding]] = {}
-        for finding in classify(self.pair):
-            if not finding.evidence:
+        findings = classify(self.pair)
+        as_before = failing_as_before(self.pair, findings)
+        for finding in findings:
+            if not finding.evidence or finding.test.key in as_before:
                 continue
             figures_differ = any(evidence.needs_repeats for evidence in finding.evidence)
             if finding.category is Category.BROKEN_TRUNK and not figures_differ and self._is_settled(finding):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pinbump.model.results import CellResult, JobResult, State
 from pinbump.model.specs import Snapshot, fingerprint
+from pinbump.pipeline.failed import retrying
 from pinbump.pipeline.folder import RESUME_FILE, RunFolder
 from pinbump.pipeline.scope import Request, Scope, load_scope, shown_path
 from pinbump.pipeline.stages import RunContext, resolve_wheels
@@ -72,6 +73,8 @@ def reopen(asked: Request, folder: RunFolder) -> tuple[Scope, Checkpoint]:
         if option.name != "from_run" and given and given != first:
             raise InputError(f"--resume: {name} was started with other options. Give the same ones, or none.")
     scope = load_scope(request)
+    if run.retried:
+        scope = replace(retrying(scope, run.retried), run=run)
     notes = tuple(dict.fromkeys((*run.notes, "This run was resumed")))
     return replace(scope, run=replace(scope.run, started=run.started, notes=notes)), checkpoint
 

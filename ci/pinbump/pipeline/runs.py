@@ -14,6 +14,7 @@ from pinbump.model.results import CellResult, Fault, Run, State
 from pinbump.model.triage import Triage
 from pinbump.pipeline import stages
 from pinbump.pipeline.earlier_runs import LastRun, find_earlier
+from pinbump.pipeline.failed import keep_other_locks
 from pinbump.pipeline.folder import REPORTS, RunFolder
 from pinbump.pipeline.local_machine import today
 from pinbump.pipeline.news import FailedFast
@@ -102,6 +103,8 @@ def run_matrix(
     earlier = find_earlier([*history, folder.path, *_reports_above(context)], scope.run.profile)
     with folder.exclusive():
         folder.clear({*folder.stored_cells(), *(cell.id for cell in scope.matrix.cells)})
+        if scope.run.retried:
+            keep_other_locks(scope, folder)
         if not request:
             return _run(context, None, earlier)
         with write_checkpoint(context, Checkpoint.of(request, context)) as checkpoint:

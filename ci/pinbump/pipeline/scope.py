@@ -135,7 +135,8 @@ def load_scope(request: Request) -> Scope:
     matrix = replace(
         matrix, cells=tuple(known.values()), cell_env={i: _env_of(matrix, c) for i, c in known.items()}
     )
-    narrowed = [cell.id for cell in cells if cell.role == "candidate"] if earlier_run.deselected_cells else []
+    was_narrowed = earlier_run.deselected_cells and not earlier_run.retried
+    narrowed = [cell.id for cell in cells if cell.role == "candidate"] if was_narrowed else []
     scope = scope_of(matrix, replace(request, cells=request.cells or narrowed), base)
     run = replace(scope.run, notes=tuple(dict.fromkeys((*scope.run.notes, *earlier_run.notes))))
     locks = {cell_id: earlier.read_lock(cell_id) for cell_id in known}

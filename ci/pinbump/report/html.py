@@ -46,14 +46,15 @@ class _Cause:
     messages: list[tuple[str, str]]  # (side, text)
     repeats: bool  # the cause above has the same suspect
     bug_report: str
+    places: list[str]
 
 
 @dataclass(frozen=True)
 class _Section:
     category: Category
     effect: Verdict | None
-    tests: int
-    known: int
+    size: str
+    known: str  # the size of the part that is excused
     causes: list[_Cause]
 
 
@@ -80,16 +81,17 @@ def _sections(triage: Triage) -> Iterator[_Section]:
                 f"{category.value}-{place}",
                 _blocking(group.effect),
                 list(_tests(triage, group)),
-                _messages(group),
+                _messages(triage, group),
                 repeats,
                 bug_report_of(triage, group),
+                words.places_of(triage, group),
             )
             for place, (group, repeats) in enumerate(why.with_repeats(groups), 1)
         ]
         if causes:
             effect = _blocking(*(cause.effect for cause in causes if cause.effect))
-            known = sum(len(group.tests) for group in groups if group.known)
-            yield _Section(category, effect, sum(len(group.tests) for group in groups), known, causes)
+            known = words.size_words(triage, [group for group in groups if group.known])
+            yield _Section(category, effect, words.size_words(triage, groups), known, causes)
 
 
 def _blocking(*effects: Verdict) -> Verdict | None:
@@ -100,22 +102,24 @@ def _blocking(*effects: Verdict) -> Verdict | None:
 def _tests(triage: Triage, group: Group) -> Iterator[_Test]:
     found: dict[tuple[str, Category, str, str], list[str]] = {}
     for test in (triage.tests[place] for place in group.tests):
-        found.setdefault((test.label, test.category, test.suite, test.note), []).append(test.cell)
+        note = " · ".join(words.remarks_on(test, group))
+        found.setdefault((words.name_of(triage, test), test.category, test.suite, note), []).append(test.cell)
     for (label, category, suite, note), cells in found.items():
         remarks = (
-            category.words if category is not group.section else "",
-            note if note != group.headline else "",
+            note,
             suite if len(group.suites) > 1 else "",
             f"in {', '.join(cells)}" if len(cells) < len(group.cells) else "",
         )
         yield _Test(label, category, suite, cells, " · ".join(filter(None, remarks)))
 
 
-def _messages(group: Group) -> list[tuple[str, str]]:
+def _messages(triage: Triage, group: Group) -> list[tuple[str, str]]:
     traces = (group.baseline_trace or group.baseline_headline, group.trace)
     before, now = (_ENVIRONMENT.sub(r"\1…", trace) for trace in traces)
-    if group.section is Category.FIXED:
-        sides = {"Baseline": before or now}
+    if words.is_of_check(triage, group):
+        sides = {"Details": now if now != group.headline else ""}
+    elif group.section in (Category.FIXED, Category.BROKEN_BY_EDIT):
+        sides = {"Baseline": before or (now if now != group.headline else "")}
     elif before == now:
         sides = {"Baseline and candidate": before}
     else:

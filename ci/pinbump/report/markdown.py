@@ -3,7 +3,8 @@
 import re
 
 from pinbump.model.triage import Category, Triage, Verdict
-from pinbump.report.outline import (
+from pinbump.report.outline import outline
+from pinbump.report.blocks import (
     Block,
     Bullets,
     Detail,
@@ -14,7 +15,6 @@ from pinbump.report.outline import (
     Paragraph,
     Quoted,
     Verbatim,
-    outline,
 )
 from pinbump.report.why import is_pytorch_link
 from pinbump.util.text import one_line, printable
@@ -22,10 +22,10 @@ from pinbump.util.text import one_line, printable
 _MARKS = {Verdict.PASS: "✅ ", Verdict.REGRESSION: "❌ ", Verdict.INCONCLUSIVE: "⚠️ ", None: ""}
 _SHORTER_AND_SHORTER = (
     Detail(),
-    Detail(causes=50, items=5, traces=(Category.NEW,)),
-    Detail(causes=20, items=3, rows=300, traces=(), environments=False),
-    Detail(causes=5, items=1, rows=30, traces=(), environments=False),
-    Detail(causes=0, items=0, rows=0, traces=(), environments=False),
+    Detail(causes=50, items=5, places=20, traces=(Category.NEW,)),
+    Detail(causes=20, items=3, places=3, rows=300, traces=(), environments=False),
+    Detail(causes=5, items=1, places=1, rows=30, traces=(), environments=False),
+    Detail(causes=0, items=0, places=0, rows=0, traces=(), environments=False),
 )
 
 

@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from pinbump.model.triage import Category, Triage, Verdict
-from pinbump.report.outline import (
+from pinbump.report.outline import outline
+from pinbump.report.blocks import (
     Block,
     Bullets,
     Detail,
@@ -21,14 +22,14 @@ from pinbump.report.outline import (
     Line,
     Paragraph,
     Verbatim,
-    outline,
 )
 from pinbump.report.why import is_pytorch_link
 from pinbump.util.text import one_line, printable
 
 _STYLES = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
 _DIFF_STYLES = {"+": "green", "-": "red"}
-_DETAIL = Detail(causes=15, items=6, traces=(Category.NEW, Category.UNCLASSIFIED), environments=False)
+_TRACED = (Category.NEW, Category.BROKEN_BY_EDIT, Category.UNCLASSIFIED)
+_DETAIL = Detail(causes=15, items=6, places=10, traces=_TRACED, environments=False)
 
 
 class _Console(Console):

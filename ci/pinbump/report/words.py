@@ -1,12 +1,16 @@
 """The phrases that every report format shares."""
 
+from collections.abc import Iterable
+
+from pinbump.model.outcomes import Advisory
 from pinbump.model.results import State
-from pinbump.model.triage import Category, Group, KnownUse, Row, Square, Triage
+from pinbump.model.triage import Category, Group, KnownUse, ListedTest, Problem, Row, Square, Triage
 from pinbump.util.text import count
 
 BUG_REPORTS = "bug-reports"
 SECTIONS = {
     Category.NEW: "New failures",
+    Category.BROKEN_BY_EDIT: "Broken on the baseline by the edit",
     Category.UNCLASSIFIED: "Unclassified failures",
     Category.LOST: "Lost tests",
     Category.ADVISORY: "Findings that do not block",
@@ -14,6 +18,15 @@ SECTIONS = {
     Category.BROKEN_TRUNK: "Broken trunk",
     Category.FIXED: "Fixed",
     Category.DELETED: "Deleted by the change",
+}
+UNEXAMINED = "Tests that could not judge the bump"
+KNOWN_ENTRY = "To accept this change, add to matrix.yaml"
+_ADVISORIES = {
+    Advisory.EXAMPLES: "only in examples",
+    Advisory.DEPENDENCIES: "in the dependency {package}",
+    Advisory.DEPRECATED: "deprecated, and still works",
+    Advisory.LIKELY: "likely, but not certain",
+    Advisory.GUARDED: "the code guards against this",
 }
 
 
@@ -46,8 +59,49 @@ def moment(timestamp: str) -> str:
     return f"{timestamp[:10]} {timestamp[11:16]} UTC"
 
 
-def group_facts(group: Group) -> list[str]:
-    facts = [f"{count(len(group.tests), 'test')} in {count(len(group.cells), 'cell')}"]
+def is_of_check(triage: Triage, group: Group) -> bool:
+    return all(suite in triage.checks for suite in group.suites) and bool(group.suites)
+
+
+def size_words(triage: Triage, groups: Iterable[Group]) -> str:
+    """A check examines names and libraries, which are no tests."""
+    sizes = {"test": 0, "finding": 0}
+    for group in groups:
+        sizes["finding" if is_of_check(triage, group) else "test"] += len(group.tests)
+    return ", ".join(count(size, noun) for noun, size in sizes.items() if size)
+
+
+def remarks_on(test: ListedTest, group: Group) -> list[str]:
+    remarks = []
+    if test.category is not group.section:
+        remarks.append(test.category.words)
+    if test.note and test.note != group.headline:
+        remarks.append(test.note)
+    if test.advisory:
+        remarks.append(_ADVISORIES[test.advisory].format(package=test.classname))
+    return remarks
+
+
+def name_of(triage: Triage, test: ListedTest) -> str:
+    return test.name if test.suite in triage.checks else test.label
+
+
+def places_of(triage: Triage, group: Group) -> list[str]:
+    """Where the source uses what a check found fault with."""
+    places = {place for at in group.tests for place in triage.tests[at].places}
+    return [str(place) for place in sorted(places)]
+
+
+def may_explain_words(group: Group) -> str:
+    return f"This may explain {count(group.may_explain, 'failure')} in this report."
+
+
+def lost_words(problem: Problem) -> str:
+    return f"No result for {count(problem.lost_tests, 'test')} that passed on the baseline."
+
+
+def group_facts(triage: Triage, group: Group) -> list[str]:
+    facts = [f"{size_words(triage, [group])} in {count(len(group.cells), 'cell')}"]
     facts += [f"only on {group.only_on}"] if group.only_on else []
     facts += [f"first seen {group.first_seen[:10]}"] if group.first_seen else []
     return facts + ([f"last passed on torch {group.last_passed}"] if group.last_passed else [])

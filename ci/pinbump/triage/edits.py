@@ -10,8 +10,9 @@ from pinbump.causes import cause_of
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
 from pinbump.model.results import State, own_failure
 from pinbump.model.retried import RetriedJob, RetriedTest
-from pinbump.model.triage import Category
-from pinbump.triage.findings import Finding, Subject
+from pinbump.model.triage import Category, Verdict
+from pinbump.triage.findings import Finding, Subject, about_run
+from pinbump.triage.listing import cause_id
 from pinbump.triage.pairs import Pair, named_like
 from pinbump.util.storage import short_hash
 
@@ -50,8 +51,31 @@ def retried_tests(pair: Pair) -> dict[TestKey, RetriedTest]:
     return {twin.key: test for twin, test in zip(renamed, tests, strict=True)}
 
 
-def cause_id(finding: Finding) -> str:
-    return short_hash("\n".join(cause.key for cause in finding.causes))
+def failing_as_before(pair: Pair, findings: Sequence[Finding]) -> set[TestKey]:
+    """Steady failures that the run before has confirmed. More attempts would only lengthen the loop."""
+    earlier = retried_tests(pair)
+    keys = set()
+    for finding in findings:
+        before = earlier.get(finding.test.key)
+        is_steady = before and before.blocked and before.repeat == 1 and before.cause == cause_id(finding)
+        if is_steady and finding.effect is Verdict.REGRESSION:
+            keys.add(finding.test.key)
+    return keys
+
+
+def about_the_edit(pairs: Sequence[Pair], findings: Sequence[Finding]) -> list[Finding]:
+    """A pass needs a failure that has gone, and not merely old ones that are still there."""
+    if any(finding.category is Category.FIXED or finding.effect is not Verdict.PASS for finding in findings):
+        return []
+    for pair in pairs:
+        if not pair.retried or pair.candidate.state is not State.COMPLETED:
+            continue
+        ran = {test.key for test in pair.candidate.tests}
+        if any(test.blocked and key in ran for key, test in retried_tests(pair).items()):
+            return []  # it now fails as on the baseline, or is known
+        if pair.retried.went_wrong:
+            return []
+    return [about_run("nothing that failed before has passed now")]
 
 
 def causes_on_baseline(pair: Pair, test: TestResult) -> tuple[str, ...]:

@@ -6,8 +6,8 @@ from dataclasses import fields, replace
 from typing import TypeVar
 
 from pinbump.causes import short_trace
-from pinbump.model.explanation import Explanation, Lead, Novelty
-from pinbump.model.outcomes import Failure
+from pinbump.model.explanation import Caller, Explanation, Lead, Novelty
+from pinbump.model.outcomes import Advisory, Failure
 from pinbump.model.results import JobResult
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.triage import Category, Group, Problem, Triage
@@ -43,8 +43,20 @@ def explained(entry: Entry, job: JobResult, failures: Sequence[Failure]) -> Entr
 
 def with_leads(triage: Triage) -> Triage:
     """Add the leads that take the whole run to see, and order the causes."""
-    causes = [replace(group, leads=(*group.leads, *_leads(triage, group))) for group in triage.causes]
+    causes = []
+    for group in triage.causes:
+        leads = (*group.leads, *_leads(triage, group))
+        causes.append(replace(group, leads=leads, origin=group.origin or _first_place(triage, group)))
     return replace(triage, causes=_in_order(causes))
+
+
+def _first_place(triage: Triage, group: Group) -> Caller | None:
+    """A check's finding has no traceback. Its origin is where the source first uses the name."""
+    test = triage.tests[group.tests[0]]
+    if not test.places:
+        return None
+    package = test.classname if test.advisory is Advisory.DEPENDENCIES else ""
+    return Caller(test.places[0].file, test.places[0].line, package=package)
 
 
 def _leads(triage: Triage, group: Group) -> list[Lead]:

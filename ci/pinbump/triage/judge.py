@@ -10,6 +10,7 @@ from pinbump.model.settings import Policy
 from pinbump.model.triage import Category, Square, Verdict, worst
 from pinbump.triage.classify import classify
 from pinbump.triage.coverage import signs_of_a_broken_harness
+from pinbump.triage.edits import since_the_edit
 from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.known import Excuses
 from pinbump.triage.observations import differences
@@ -44,7 +45,7 @@ class Judge:
     ran_the_jobs: bool = True  # False for other people's results, whose harness pinbump knows nothing of
 
     def findings_of(self, pair: Pair) -> list[Finding]:
-        tests = [self.under_policy(finding) for finding in classify(pair)]
+        tests = [self.under_policy(finding) for finding in since_the_edit(pair, classify(pair))]
         findings = [*tests, *self._about_job(pair, tests)]
         if self.ran_the_jobs and pair.candidate.state in _NEVER_RAN:
             findings = _with_lost_counted(findings)

@@ -9,7 +9,8 @@ from functools import partial
 from pinbump.model.cells import Cell
 from pinbump.model.results import LEFT_OUT, CellResult, Fault, JobResult, Run, State
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.model.triage import Row, Square, Triage, Verdict
+from pinbump.model.triage import Category, Row, Square, Triage, Verdict
+from pinbump.triage.edits import about_the_edit
 from pinbump.triage.explanations import with_leads
 from pinbump.triage.findings import Finding, Subject, about_run
 from pinbump.triage.judge import Judge, judged_square, square_of
@@ -72,6 +73,7 @@ def triage_run(run: Run, found: Results, today: date, folder: str = "") -> Triag
     triage = replace(
         triage,
         notes=(*notes_of_run(run, results, is_partial), *triage.notes),
+        checks=run.checks,
         started=run.started,
         profile=run.profile,
         partial=is_partial,
@@ -135,7 +137,9 @@ def _about_run(
     findings = []
     suites = [pair for pair in pairs if not pair.is_check and pair.candidate.suite != COMPANIONS_JOB]
     is_explained = any(each.subject is Subject.JOB and each.effect is not Verdict.PASS for each in so_far)
-    if (
+    if run.retried:
+        findings += about_the_edit(pairs, so_far)
+    elif (
         not any(pair.candidate.tests for pair in suites)
         and not is_explained
         and not _only_checks(run, results)
@@ -171,7 +175,9 @@ def _extent(results: Results, is_partial: bool) -> str:
 
 
 def _repro(run: Run, folder: str, finding: Finding) -> str:
-    words = ["pinbump", "repro", finding.pair.cell, finding.pair.candidate.suite]
+    cell = next(each for each in run.cells if each.id == finding.pair.cell)
+    where = cell.baseline if finding.category is Category.BROKEN_BY_EDIT else cell.id
+    words = ["pinbump", "repro", where, finding.pair.candidate.suite]
     if finding.test.nodeid:
         # A parameter can be of any length, and pytest takes the name without it.
         nodeid = finding.test.nodeid

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pinbump.causes.names import steady_name
 from pinbump.model.outcomes import TestKey, TestResult
 from pinbump.model.results import CellResult, JobResult, State
+from pinbump.model.retried import RetriedJob
 from pinbump.model.settings import COMPANIONS_JOB
 
 
@@ -22,6 +23,7 @@ class Pair:
     baseline_torch: str = ""
     traits: dict[str, str] = field(default_factory=dict)  # what can set this cell apart from others
     is_check: bool = False
+    retried: RetriedJob | None = None  # with --failed, what had not passed in this job
 
 
 def pair_of(candidate: CellResult, baseline: CellResult, suite: str) -> Pair:
@@ -38,6 +40,9 @@ def pair_of(candidate: CellResult, baseline: CellResult, suite: str) -> Pair:
         listed = {test.key for test in now.tests}
         before = replace(before, tests=tuple(test for test in before.tests if test.key in listed))
     pair = Pair(f"{cell.id}/{suite}", cell.id, now, before, _torch_of(candidate), _torch_of(baseline), traits)
+    for retried in candidate.run.retried:
+        if retried.cell == cell.id and retried.suite == suite:
+            pair = replace(pair, retried=retried)
     if suite in candidate.run.checks:
         return replace(pair, is_check=True)
     return with_twins(pair)

@@ -44,7 +44,7 @@ def assemble(
 def _counts(triage: Triage, *, flaky_blocks: bool) -> list[str]:
     open_tests = [test for test in triage.tests if not test.known]
     counts = Counter(test.category for test in open_tests)
-    blamed = [test for test in open_tests if test.category.effect is Verdict.REGRESSION]
+    blamed = [test for test in open_tests if test.category in (Category.NEW, Category.CHANGED)]
     parts = ["no new failure"] if triage.verdict is Verdict.PASS else []
     if blamed:
         causes = count(len({test.cause for test in blamed}), "cause")
@@ -53,6 +53,7 @@ def _counts(triage: Triage, *, flaky_blocks: bool) -> list[str]:
     known = len(triage.tests) - len(open_tests) + sum(bool(problem.known) for problem in triage.problems)
     numbered = (
         (sum(each.blocks for each in triage.observations), "changed among blocking observations"),
+        (counts[Category.BROKEN_BY_EDIT], "broken on the baseline by the edit"),
         (counts[Category.LOST], "lost"),
         (counts[Category.UNCLASSIFIED], "unclassified"),
         (counts[Category.ADVISORY], "advisory"),

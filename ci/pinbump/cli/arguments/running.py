@@ -31,6 +31,9 @@ def add_commands(add: options.AddCommand) -> None:
     run.add_argument(
         "--resume", nargs="?", const="", metavar="RUN", help="finish a run; default: --out, or the latest"
     )
+    run.add_argument(
+        "--failed", nargs="?", const="", metavar="RUN", help="run only what did not pass; default: as --resume"
+    )
 
     checking = (options.matrix_options, options.cell_options, options.out_option)
     check = add("check", "find what a bump breaks, with no tests and no matrix.yaml", *checking)
@@ -71,6 +74,13 @@ def add_commands(add: options.AddCommand) -> None:
     repro.add_argument("cell_id", metavar="CELL")
     repro.add_argument("suite", metavar="SUITE")
     repro.add_argument("tests", nargs="*", metavar="TEST", help="pytest node ids; default: the whole suite")
+    repro.usage = "%(prog)s [options] CELL SUITE [TEST ...] [-- PYTEST OPTIONS, such as --pdb]"
+
+    shell = add("shell", "a shell, or one command, in a cell", options.matrix_options, options.from_option)
+    shell.add_argument("cell_id", metavar="CELL")
+    shell.add_argument("--suite", default="", metavar="S", help="also set this suite's variables")
+    shell.usage = "%(prog)s [options] CELL [-- COMMAND]"
+    shell.epilog = "exit status: the command's own"
 
     add("schema", "print the JSON Schema of matrix.yaml, for editors")
 

@@ -20,7 +20,7 @@ def main(args: Namespace) -> Exit:
     out = args.out or RunFolder.fresh(scope.matrix.project, for_report=False).path
     context = RunContext.open(scope, out)
     result = run_cell(context, cell)
-    squares = [square_of(job) for job in result.jobs]
+    squares = [square_of(job, is_check=job.suite in scope.run.checks) for job in result.jobs]
     for square in squares:
         print(f"{square.suite}: {square_words(square)}")
     print(f"Results: {shown_path(context.folder.cell(result.cell.id))}")

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.cli.commands.common import conclude, request_of
+from pinbump.model.results import RUN_FILE
+from pinbump.pipeline.failed import failed_scope
 from pinbump.pipeline.folder import LATEST, REPORTS, RunFolder
 from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
@@ -17,7 +19,10 @@ from pinbump.util.errors import Exit, InputError
 
 def main(args: Namespace) -> Exit:
     request = replace(request_of(args), balance_by=args.history if args.shard else ())
-    if args.resume is None:
+    if args.failed is not None:
+        request = replace(request, from_run=_to_retry(args))
+        outcome = run_matrix(RunContext.open(failed_scope(request), args.out), args.history, request)
+    elif args.resume is None:
         outcome = run_matrix(RunContext.open(load_scope(request), args.out), args.history, request)
     else:
         folder = RunFolder(_to_resume(args).resolve())
@@ -31,6 +36,19 @@ def main(args: Namespace) -> Exit:
     command = ["pinbump", "run", *matrix, "--resume", shown_path(outcome.folder.path)]
     print(f"Interrupted. To run the rest: {shlex.join(command)}", file=sys.stderr)
     return Exit.INTERRUPTED
+
+
+def _to_retry(args: Namespace) -> Path:
+    """Resolved, since reports/latest is about to lead to the new run."""
+    if args.resume is not None or args.quick or args.shard:
+        raise InputError("--failed picks the tests itself. Leave out --resume, --quick and --shard.")
+    if args.failed and args.from_run:
+        raise InputError("--failed RUN uses that run's wheels. Leave --from out.")
+    if args.failed or args.from_run:
+        return Path(args.failed or args.from_run).resolve()
+    if args.out and (args.out / RUN_FILE).is_file():
+        return Path(args.out).resolve()
+    return Path(args.matrix.parent / REPORTS / LATEST).resolve()
 
 
 def _to_resume(args: Namespace) -> Path:
