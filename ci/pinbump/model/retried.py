@@ -1,4 +1,4 @@
-"""What `run --failed` keeps of the run before it. It is stored in run.json, so a report needs no other run."""
+"""What `run --failed` keeps of the run before it. It is in run.json, so a report needs no other run."""
 
 from dataclasses import dataclass
 

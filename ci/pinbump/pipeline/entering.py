@@ -7,18 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.environment.built import Environment
+from pinbump.jobs.attempts import run_attempt
+from pinbump.jobs.runners import attached
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
 from pinbump.model.results import RUN_FILE, JobResult, State
 from pinbump.model.specs import JobSpec
-from pinbump.jobs.attempts import run_attempt
-from pinbump.jobs.runners import attached
-from pinbump.report.terminal import inert
-from pinbump.util.attached import run_attached
 from pinbump.pipeline import stages
 from pinbump.pipeline.folder import LATEST, REPORTS, RunFolder
 from pinbump.pipeline.scope import Request, Scope, load_scope
 from pinbump.pipeline.stages import RunContext
+from pinbump.report.terminal import inert
+from pinbump.util.attached import run_attached
 
 
 def scope_for_cell(request: Request, cell_id: str) -> Scope:

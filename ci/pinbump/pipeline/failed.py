@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pinbump.model.outcomes import Outcome, TestKey
+from pinbump.model.outcomes import Outcome, TestKey, TestResult
 from pinbump.model.results import LEFT_OUT, RUN_FILE, State
 from pinbump.model.retried import RetriedJob, RetriedTest
 from pinbump.model.settings import COMPANIONS_JOB
@@ -56,7 +56,9 @@ def keep_other_locks(scope: Scope, folder: RunFolder) -> None:
 
 def retrying(scope: Scope, jobs: Sequence[RetriedJob]) -> Scope:
     """Every cell runs the same tests of a suite, since a baseline may serve several candidates."""
-    chosen = [job for job in jobs if job.suite in scope.selections and job.cell not in scope.run.deselected_cells]
+    chosen = [
+        job for job in jobs if job.suite in scope.selections and job.cell not in scope.run.deselected_cells
+    ]
     selections = {}
     for suite, asked in scope.selections.items():
         if of_suite := [job for job in chosen if job.suite == suite]:
@@ -99,39 +101,46 @@ def outstanding_jobs(folder: RunFolder) -> list[RetriedJob]:
 
 def _outstanding(pair: Pair, judge: Judge) -> RetriedJob | None:
     findings = judge.findings_of(pair)
+    tests = _open_tests(pair, findings)
+    went_wrong = _job_went_wrong(pair, findings)
+    if not tests and not went_wrong:
+        return None
+    nodeids: tuple[str, ...] | None = _in_running_order(pair, tests)
+    if not all(test.nodeid for test in tests) or any(map(_needs_other_tests, findings)):
+        nodeids = None
+    before = pair.retried
+    if not before:
+        keyword, failed = pair.candidate.selection.keyword, _failed_on_baseline(pair)
+        nodeids = None if went_wrong else nodeids
+        return RetriedJob(pair.cell, pair.candidate.suite, tuple(tests), nodeids, went_wrong, keyword, failed)
+    if before.nodeids is None and (went_wrong or any(test.blocked for test in tests)):
+        nodeids = None
+    elif went_wrong and before.nodeids and nodeids is not None:
+        nodeids = tuple(dict.fromkeys((*before.nodeids, *nodeids)))
+    return replace(before, tests=tuple(tests), nodeids=nodeids, went_wrong=went_wrong)
+
+
+def _open_tests(pair: Pair, findings: Sequence[Finding]) -> list[RetriedTest]:
     earlier = retried_tests(pair)
     has_result = {test.key for test in pair.candidate.tests} | {finding.test.key for finding in findings}
     # What a filter or an interrupt kept from running is still to be put right.
     tests = [test for key, test in earlier.items() if key not in has_result]
     on_baseline = {test.key: test for test in pair.baseline.tests}
-    went_wrong = needs_all = _job_went_wrong(pair, findings)
-    if pair.retried and pair.retried.went_wrong and pair.candidate.selection.keyword != pair.retried.keyword:
-        went_wrong = needs_all = True  # a part of the job does not show that the whole is well
     for finding in findings:
-        if finding.subject is Subject.TEST and (finding.blocks or finding.category not in _SETTLED):
-            twin = on_baseline.get(finding.test.key)
-            test = _retried(finding, causes_on_baseline(pair, twin) if twin else None)
-            if twin and twin.nodeid != test.nodeid:  # its parameters are spelt differently in each process
-                test = replace(test, nodeid=test.nodeid.partition("[")[0])
-            if before := earlier.get(finding.test.key):
-                test = replace(test, repeat=max(test.repeat, before.repeat))
-                if before.baseline_causes is not None:
-                    test = replace(test, baseline_causes=before.baseline_causes)
-            tests.append(test)
-            needs_all |= not test.nodeid or (test.blocked and _needs_other_tests(finding))
-    if not tests and not needs_all:
-        return None
-    nodeids = None if needs_all else _in_running_order(pair, tests)
-    before = pair.retried
-    if not before:
-        keyword, failed = pair.candidate.selection.keyword, _failed_on_baseline(pair)
-        return RetriedJob(pair.cell, pair.candidate.suite, tuple(tests), nodeids, went_wrong, keyword, failed)
-    if went_wrong or (before.nodeids is None and any(test.blocked for test in tests)):
-        nodeids = before.nodeids and tuple(dict.fromkeys((*before.nodeids, *_in_running_order(pair, tests))))
-    return replace(before, tests=tuple(tests), nodeids=nodeids, went_wrong=went_wrong)
+        if finding.subject is not Subject.TEST or (finding.category in _SETTLED and not finding.blocks):
+            continue
+        test = _retried(finding, on_baseline.get(finding.test.key))
+        if before := earlier.get(finding.test.key):
+            test = replace(test, repeat=max(test.repeat, before.repeat))
+            if before.baseline_causes is not None:
+                test = replace(test, baseline_causes=before.baseline_causes)
+        tests.append(test)
+    return tests
 
 
 def _job_went_wrong(pair: Pair, findings: Sequence[Finding]) -> bool:
+    if pair.retried and pair.retried.went_wrong and pair.candidate.selection.keyword != pair.retried.keyword:
+        return True  # a part of the job does not show that the whole is well
     if any(each.subject is not Subject.TEST and each.effect is not Verdict.PASS for each in findings):
         return True
     if any(each.subject is Subject.JOB for each in findings):
@@ -141,6 +150,8 @@ def _job_went_wrong(pair: Pair, findings: Sequence[Finding]) -> bool:
 
 def _needs_other_tests(finding: Finding) -> bool:
     """A test that has never failed on its own would look fixed if it ran alone."""
+    if finding.effect is Verdict.PASS:
+        return False
     for evidence in finding.evidence:
         alone = evidence.on_candidate.alone
         if evidence.order_matters or (alone.total and not alone.failed):
@@ -148,7 +159,9 @@ def _needs_other_tests(finding: Finding) -> bool:
     return False
 
 
-def _retried(finding: Finding, baseline_causes: tuple[str, ...] | None) -> RetriedTest:
+def _retried(finding: Finding, twin: TestResult | None) -> RetriedTest:
+    """`twin` is the test on the baseline."""
+    baseline_causes = causes_on_baseline(finding.pair, twin) if twin else None
     blocked = finding.effect is not Verdict.PASS
     repeat = 1
     for evidence in finding.evidence:
@@ -161,8 +174,10 @@ def _retried(finding: Finding, baseline_causes: tuple[str, ...] | None) -> Retri
     elif finding.category is Category.BROKEN_TRUNK:
         baseline_causes = None
     headline = finding.causes[0].headline if finding.failures else finding.note
-    test = finding.test
-    return RetriedTest(*test.key, test.nodeid, headline, cause_id(finding), blocked, baseline_causes, repeat)
+    nodeid = finding.test.nodeid
+    if twin and twin.nodeid != nodeid:  # its parameters are spelt differently in each process
+        nodeid = nodeid.partition("[")[0]
+    return RetriedTest(*finding.test.key, nodeid, headline, cause_id(finding), blocked, baseline_causes, repeat)
 
 
 def _in_running_order(pair: Pair, tests: Sequence[RetriedTest]) -> tuple[str, ...]:

@@ -5,7 +5,19 @@ from collections.abc import Iterator
 from pinbump.model.explanation import Explanation
 from pinbump.model.triage import Category, Group, Problem, Triage
 from pinbump.report import why, words
-from pinbump.report.blocks import Block, Bullets, Detail, Grid, Heading, Hyperlink, Line, Paragraph, Quoted, Verbatim, bullets, quoted_list
+from pinbump.report.blocks import (
+    Block,
+    Bullets,
+    Detail,
+    Heading,
+    Hyperlink,
+    Line,
+    Paragraph,
+    Quoted,
+    Verbatim,
+    bullets,
+    quoted_list,
+)
 
 
 def cause_blocks(triage: Triage, group: Group, detail: Detail, repeats: bool) -> Iterator[Block]:

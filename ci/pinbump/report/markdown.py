@@ -3,7 +3,6 @@
 import re
 
 from pinbump.model.triage import Category, Triage, Verdict
-from pinbump.report.outline import outline
 from pinbump.report.blocks import (
     Block,
     Bullets,
@@ -16,6 +15,7 @@ from pinbump.report.blocks import (
     Quoted,
     Verbatim,
 )
+from pinbump.report.outline import outline
 from pinbump.report.why import is_pytorch_link
 from pinbump.util.text import one_line, printable
 

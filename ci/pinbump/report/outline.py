@@ -1,12 +1,21 @@
 """A triage as a list of blocks, for the Markdown and terminal reports."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
-from pinbump.model.explanation import Explanation
-from pinbump.model.triage import Category, Group, Problem, Triage, Verdict, worst
+from pinbump.model.triage import Category, Problem, Triage, Verdict, worst
 from pinbump.report import why, words
-from pinbump.report.blocks import Block, Bullets, Detail, Grid, Heading, Hyperlink, Line, Paragraph, Quoted, Verbatim, bullets, quoted_list
+from pinbump.report.blocks import (
+    Block,
+    Bullets,
+    Detail,
+    Grid,
+    Heading,
+    Line,
+    Paragraph,
+    Quoted,
+    bullets,
+    quoted_list,
+)
 from pinbump.report.entries import cause_blocks, problem_blocks
 from pinbump.util.text import count
 

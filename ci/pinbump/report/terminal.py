@@ -11,7 +11,6 @@ from rich.table import Table
 from rich.text import Text
 
 from pinbump.model.triage import Category, Triage, Verdict
-from pinbump.report.outline import outline
 from pinbump.report.blocks import (
     Block,
     Bullets,
@@ -23,6 +22,7 @@ from pinbump.report.blocks import (
     Paragraph,
     Verbatim,
 )
+from pinbump.report.outline import outline
 from pinbump.report.why import is_pytorch_link
 from pinbump.util.text import one_line, printable
 

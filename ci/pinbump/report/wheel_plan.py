@@ -6,7 +6,7 @@ from typing import Any
 
 from pinbump.model.cells import Cell
 from pinbump.model.triage import Verdict
-from pinbump.report.outline import Block, Bullets, Grid, Paragraph
+from pinbump.report.blocks import Block, Bullets, Grid, Paragraph
 from pinbump.util.storage import FORMAT
 from pinbump.wheels.calendar import Calendar
 from pinbump.wheels.resolve import Plan, Resolved

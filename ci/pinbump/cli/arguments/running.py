@@ -32,7 +32,11 @@ def add_commands(add: options.AddCommand) -> None:
         "--resume", nargs="?", const="", metavar="RUN", help="finish a run; default: --out, or the latest"
     )
     run.add_argument(
-        "--failed", nargs="?", const="", metavar="RUN", help="run only what did not pass; default: as --resume"
+        "--failed",
+        nargs="?",
+        const="",
+        metavar="RUN",
+        help="run only what did not pass; default: as --resume",
     )
 
     checking = (options.matrix_options, options.cell_options, options.out_option)

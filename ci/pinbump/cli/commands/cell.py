@@ -27,5 +27,7 @@ def main(args: Namespace) -> Exit:
     selected = [square for square in squares if square.state is not State.DESELECTED]
     if any(square.failed for square in selected):
         return Exit.REGRESSION
-    whole = selected and all(square.state is State.COMPLETED and square.passed for square in selected)
+    suites = [square for square in selected if square.suite not in scope.run.checks]
+    completed = all(square.state is State.COMPLETED for square in selected)
+    whole = selected and completed and all(square.passed for square in suites)
     return Exit.PASS if whole else Exit.INCONCLUSIVE

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from pinbump.environment import caches
 from pinbump.model.triage import Verdict
-from pinbump.report.outline import Grid, Paragraph
+from pinbump.report.blocks import Grid, Paragraph
 from pinbump.report.terminal import show_blocks
 from pinbump.util import storage
 from pinbump.util.errors import Exit
