@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from pinbump.model.explanation import Caller, Comparison, Lead, Novelty, Suspect, TorchBuild
+from pinbump.model.outcomes import Advisory, Place
+from pinbump.model.triage import Category, Group, ListedTest, Unexamined
 from pinbump.report.bug_report import bug_report_of, bug_reports
 from pinbump.report.markdown import render_markdown
 from pinbump.report.terminal import show_triage
@@ -91,7 +93,8 @@ def test_a_stored_link_leads_only_into_pytorch(render, link):
 
 
 def test_hostile_text_in_an_explanation_stays_text():
-    triage = explained(script="run()", leads=(Lead("a", "b"),))
+    triage = explained(script="run()", leads=(Lead("a", "b"),), difference="c", known_entry="d")
+    triage = replace(triage, unexamined=(Unexamined("e", "f", 1, ("g",), ("h",)),))
     assert {tag for tag, _ in Page(poisoned(triage)).elements} <= {tag for tag, _ in Page(triage).elements}
 
 
@@ -117,3 +120,34 @@ def test_a_bug_report_installs_what_its_script_needs_and_then_torch():
     (text,) = bug_reports(explained(script="run()\n", requirements=("executorch==1.2.0",))).values()
     assert "pip install executorch==1.2.0\npip install torch==" in text
     assert "```python\nrun()\n```" in text
+
+
+def with_check(section=Category.NEW, **fields):
+    """The sample, with a finding of a check as its only cause."""
+    test = ListedTest(f"{CPU}/api", "torchao", "torch.jit.script", section, CPU, "api", "e", **fields)
+    group = Group("e", section, "torch.jit.script is gone", (CPU,), ("api",), (0,), trace="Rebuild it.")
+    return replace(sample(), checks=("api",), tests=(test,), causes=(replace(group, may_explain=3),))
+
+
+@pytest.mark.parametrize("section", [Category.NEW, Category.ADVISORY])
+def test_a_checks_finding_shows_its_places_and_its_remedy(render, section):
+    places = (Place("src/a.py", 3), Place("src/b.py", 14))
+    text = render(with_check(section, places=places, advisory=Advisory.DEPENDENCIES))
+    for part in ("src/a.py:3", "src/b.py:14", "in the dependency torchao", "Rebuild it.", "may explain 3 failures"):
+        assert part in text
+    assert "1 finding in 1 cell" in text
+
+
+def test_a_changed_cause_shows_what_differs_and_how_to_accept_it(render):
+    text = render(explained(difference="float16 → int8", known_entry="known:\n- cause: wrong-dtype\n"))
+    assert "float16 → int8" in text
+    assert "- cause: wrong-dtype" in text
+
+
+def test_what_went_unexamined_is_listed_with_its_remedy(render):
+    triage = sample()
+    unexamined = Unexamined("skipped: needs a GPU", "Give the cells one", 1200, (CPU,), ("test_x.py::test_y",))
+    problem = replace(triage.problems[0], lost_tests=41)
+    text = render(replace(triage, unexamined=(unexamined,), problems=(problem,)))
+    for part in ("1,200 tests", "skipped: needs a GPU", "Give the cells one.", "test_x.py::test_y", "41 tests"):
+        assert part in text

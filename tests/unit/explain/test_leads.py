@@ -1,0 +1,45 @@
+"""What a whole run adds to its explanations: the leads, and the order of the causes."""
+
+from dataclasses import replace
+
+from pinbump.model.explanation import Comparison, Novelty, Suspect, TorchBuild
+from pinbump.model.triage import Category, Difference, Group
+from pinbump.triage.explanations import with_leads
+from support.reports import CPU, CUDA, sample
+
+SIDES = Comparison(TorchBuild("2.11.0"), TorchBuild("2.12.0"), CPU)
+
+
+def cause(name, tests, function="", change=Novelty.CHANGED_FUNCTION, suite="export"):
+    suspects = (Suspect("torch/a.py", function, 1, change),) if function else ()
+    places = tuple(range(tests))
+    return Group(name, Category.NEW, name, (CPU,), (suite,), places, suspects=suspects, comparison=SIDES)
+
+
+def test_causes_with_one_suspect_stand_together_and_echoes_come_last():
+    causes = (
+        cause("echo", 8),
+        cause("wrapped", 5, "bmm"),
+        cause("other", 4, "cat"),
+        cause("real", 1, "bmm", Novelty.NEW_STATEMENT),
+        cause("import", 1, suite="companions"),
+    )
+    ordered = with_leads(replace(sample(), causes=causes)).causes
+    assert [each.id for each in ordered] == ["import", "real", "wrapped", "other", "echo"]
+
+
+def test_leads_are_what_differs_for_these_tests_in_this_cell():
+    observations = (
+        Difference("decomposed_operators", "added aten.hann_window", (CPU,), ("another",)),
+        Difference("operators", "added aten.reshape", (CPU,), ("test_ops.py::test_op[0]",)),
+        Difference("operators", "added aten.of_another_test", (CPU,), ("another",)),
+        Difference("operators", "added aten.of_another_cell", (CUDA,), ("test_ops.py::test_op[0]",)),
+    )
+    triage = replace(sample(), causes=(cause("named", 1, "bmm"), cause("unnamed", 1)), observations=observations)
+    named, unnamed = with_leads(triage).causes
+    assert not named.leads
+    assert {lead.subject: lead.change for lead in unnamed.leads} == {
+        "operators": "added aten.reshape",
+        "decompositions": "added aten.hann_window",
+        "packages": "sympy 1.13 → 1.14, triton absent → 3.7",
+    }
