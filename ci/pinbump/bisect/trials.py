@@ -1,14 +1,12 @@
 """Running some tests on one wheel, in an environment that is removed afterwards."""
 
-import shutil
 from dataclasses import replace
 
 from pinbump.bisect.question import End, Question
 from pinbump.bisect.record import Record, recall
 from pinbump.bisect.symptoms import Selections
-from pinbump.environment.build import cell_folder
-from pinbump.environment.bytecode import bytecode_folder
 from pinbump.environment.lock import Lock
+from pinbump.environment.places import cell_folder, remove_cell
 from pinbump.matrix.axes import pin_label
 from pinbump.model.cells import LATEST, Cell, Companion, Pin, cell_id
 from pinbump.model.results import CellResult, JobResult, State
@@ -95,9 +93,7 @@ class Trials:
     def _remove_environment(self, cell: Cell) -> None:
         """The matrix's own environments stay for its next run."""
         if cell.id not in self._matrix.cell_env:
-            folder = cell_folder(self._matrix.project, cell)
-            for each in (folder, bytecode_folder(folder)):
-                shutil.rmtree(each, ignore_errors=True)
+            remove_cell(cell_folder(self._matrix.project, cell))
 
     def _cell(self, wheel: End) -> Cell:
         template = self._question.template

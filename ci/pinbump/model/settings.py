@@ -26,6 +26,14 @@ class InstallStep:
 
 
 @dataclass(frozen=True)
+class SetupStep:
+    """One command of `setup`."""
+
+    command: tuple[str, ...]
+    timeout: float = 3 * 3600
+
+
+@dataclass(frozen=True)
 class Suite:
     name: str
     kind: Literal["builtin", "pytest", "command", "imports", "check"]
@@ -128,6 +136,7 @@ class Matrix:
     after_bump: tuple[tuple[str, ...], ...]
     runners: tuple[tuple[str, tuple[str, ...]], ...]  # a pattern, and the labels of its runner
     containers: tuple[tuple[str, Container], ...]
+    setup: tuple[SetupStep, ...] = ()
 
     @property
     def project(self) -> Path:

@@ -14,20 +14,22 @@ from pathlib import Path
 import psutil
 
 from pinbump.checks.runner import run_check
-from pinbump.environment.build import Builder, cell_folder, claim, torch_stamp
+from pinbump.environment.build import Builder, claim, torch_stamp
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
-from pinbump.environment.snapshot import read_snapshot
+from pinbump.environment.places import cell_folder
+from pinbump.environment.snapshot import ProjectFiles
 from pinbump.environment.uv import Uv
+from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import run_job
-from pinbump.jobs.spaces import without_spaces
+from pinbump.jobs.spaces import from_the_project, without_spaces
 from pinbump.matrix.install_steps import urls_in
 from pinbump.model.cells import Cell
-from pinbump.model.results import JobResult
+from pinbump.model.results import JobResult, State
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, JobSpec, Snapshot
-from pinbump.pipeline.folder import REPORTS, RunFolder
+from pinbump.pipeline.folder import RunFolder
 from pinbump.report.progress import Progress
 from pinbump.util import storage
 from pinbump.util.platforms import find_compiler, lacking_here, usable_cores
@@ -62,6 +64,7 @@ class LocalMachine:
         self.reader = reader_for(matrix)
         self._folder, self._progress = folder, progress
         self._redactor = self.reader.access.redactor()
+        self._files = ProjectFiles(matrix, folder.path)
 
     def redact(self, text: str) -> str:
         return self._redactor(text)
@@ -78,7 +81,7 @@ class LocalMachine:
         return max(1, min(usable_cores(), psutil.virtual_memory().available // _WORKER_MEMORY, _MOST_WORKERS))
 
     def read_code(self, matrix: Matrix) -> Snapshot:
-        return read_snapshot(matrix, self._outputs(matrix.project))
+        return self._files.snapshot(matrix)
 
     def resolve(self, matrix: Matrix, cell_ids: Collection[str]) -> Plan:
         return resolve(matrix, self.reader, today(), cell_ids)
@@ -95,10 +98,14 @@ class LocalMachine:
             yield
 
     def lock(self, spec: CellSpec, wheels: tuple[Wheel, ...], baseline: Lock | None) -> Lock:
-        return self.builder(spec).lock(wheels, baseline.versions if baseline else {})
+        builder = self.builder(spec)
+        with _with_short_paths(builder):
+            return builder.lock(wheels, baseline.versions if baseline else {})
 
     def build(self, spec: CellSpec, lock: Lock) -> Environment:
-        return self.builder(spec).build(lock)
+        builder = self.builder(spec)
+        with _with_short_paths(builder):
+            return builder.build(lock)
 
     def run(self, job: JobSpec, environment: Environment) -> JobResult:
         name = job.suite.name
@@ -108,15 +115,16 @@ class LocalMachine:
         stamp = torch_stamp(environment)
         doing()
         try:
-            if job.suite.kind == "check":
-                result = run_check(job, environment, log)
-            else:
-                result = run_job(job, environment, log, lambda done: doing(detail=done))
+            with attempt(job, environment) as prepared:
+                if job.suite.kind == "check":
+                    result = run_check(job, prepared, log)
+                else:
+                    result = run_job(job, prepared, log, lambda done: doing(detail=done))
         finally:
             self._progress.finished(label)
         if torch_stamp(environment) != stamp:
             raise SetupFailed(f"the suite {name} reinstalled torch, so nothing since can be trusted")
-        return without_spaces(result, known_folders(job.cell))
+        return without_spaces(from_the_project(result, environment.checkout), known_folders(job.cell))
 
     def conditions(self, job: JobSpec, environment: Environment) -> object:
         variables = environment.variables(job.suite.env)
@@ -131,14 +139,23 @@ class LocalMachine:
         def warn(warning: str) -> None:
             self._progress.say(f"warning: {spec.cell.id}: {warning}")
 
-        doing = partial(self._progress.doing, spec.cell.id)
-        return Builder(spec, self.reader, self._log(spec, "setup"), self._outputs(spec.project), doing, warn)
+        def doing(what: str, detail: str = "") -> None:
+            self._progress.doing(spec.cell.id, what, detail=detail)
 
-    def _outputs(self, project: Path) -> tuple[Path, ...]:
-        return (self._folder.path, project / REPORTS)
+        return Builder(spec, self.reader, self._log(spec, "setup"), self._files, doing, warn)
 
     def _log(self, spec: CellSpec, name: str) -> Log:
         return Log(self._folder.log(spec.cell.id, name), self._redactor)
+
+
+@contextlib.contextmanager
+def _with_short_paths(builder: Builder) -> Iterator[None]:
+    try:
+        yield
+    except SetupFailed as failed:
+        job = JobResult("setup", State.SETUP_FAILED, fault=failed.fault)
+        failed.fault = from_the_project(job, builder.checkout).fault or failed.fault
+        raise
 
 
 def known_folders(spec: CellSpec) -> list[Path]:

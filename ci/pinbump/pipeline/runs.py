@@ -30,12 +30,10 @@ from pinbump.pipeline.scope import BaselineRuns, Request, shown_path
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.history import Earlier, with_history
 from pinbump.triage.matrix_run import stand_in, triage_run
-from pinbump.util import storage
 from pinbump.util.tasks import Task, run_tasks
 from pinbump.wheels.resolve import Plan
 
 _FAILED_FAST = "--fail-fast ended the run at its first regression"
-_SPACE_IN_CACHE = "AOTInductor cannot compile under a path with a space. Set PINBUMP_CACHE_DIR to one without"
 
 
 @dataclass(frozen=True)
@@ -207,5 +205,3 @@ def _warn(context: RunContext, cells: Sequence[Cell]) -> None:
     suites = [suite for suite in scope.matrix.suites if suite.name in scope.selections]
     if any(lacks_compiler(suite, scope.matrix.cell_env[cell.id]) for suite in suites for cell in cells):
         context.progress.say(f"warning: {NO_COMPILER}")
-    if "aoti" in scope.selections and " " in str(storage.cache_folder()):
-        context.progress.say(f"warning: {_SPACE_IN_CACHE}")
