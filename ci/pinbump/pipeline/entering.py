@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.environment.built import Environment
-from pinbump.jobs.attempts import run_attempt
+from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import attached
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
-from pinbump.model.results import RUN_FILE, JobResult, State
+from pinbump.model.results import RUN_FILE
 from pinbump.model.specs import JobSpec
 from pinbump.pipeline import stages
 from pinbump.pipeline.folder import LATEST, REPORTS, RunFolder
@@ -62,13 +62,9 @@ def run_in_view(
     def mask(text: str) -> str:
         return inert(context.machine.redact(text))
 
-    def run(job: JobSpec, prepared: Environment) -> JobResult:
-        with attached(job, prepared, options) as start:
-            variables = {"PYTHONUNBUFFERED": "1", **start.variables}
-            status = run_attached(start.command, start.cwd, variables, mask if is_masked else None)
-        return JobResult(job.suite.name, State.COMPLETED, exit_status=status)
-
-    return run_attempt(job, environment, run).exit_status
+    with attempt(job, environment) as prepared, attached(job, prepared, options) as start:
+        variables = {"PYTHONUNBUFFERED": "1", **start.variables}
+        return run_attached(start.command, start.cwd, variables, mask if is_masked else None)
 
 
 def _built(context: RunContext, cell: Cell, held: contextlib.ExitStack) -> Environment | None:

@@ -177,7 +177,9 @@ def _retried(finding: Finding, twin: TestResult | None) -> RetriedTest:
     nodeid = finding.test.nodeid
     if twin and twin.nodeid != nodeid:  # its parameters are spelt differently in each process
         nodeid = nodeid.partition("[")[0]
-    return RetriedTest(*finding.test.key, nodeid, headline, cause_id(finding), blocked, baseline_causes, repeat)
+    return RetriedTest(
+        *finding.test.key, nodeid, headline, cause_id(finding), blocked, baseline_causes, repeat
+    )
 
 
 def _in_running_order(pair: Pair, tests: Sequence[RetriedTest]) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """From a red report to a fix, on one project: the suspect, repro, shell and --failed."""
 
+import re
 import subprocess
 import sys
 
@@ -49,7 +50,7 @@ def test_the_loop(project):
     assert cause["origin"]["file"] == "net.py"
     assert cause["origin"]["line"] == 4
     assert [suspect["function"] for suspect in cause["suspects"]] == ["bmm"]
-    assert '+     raise RuntimeError("expected one dtype")' in done.stdout
+    assert re.search(r'\+ +raise RuntimeError\("expected one dtype"\)', done.stdout)
     assert "torch 2.11.0+cpu" in (done.out / "bug-reports" / f"{cause['id']}.md").read_text("utf-8")
 
     project.write({"tests/test_other.py": "import no_such_module"})

@@ -35,7 +35,9 @@ def test_leads_are_what_differs_for_these_tests_in_this_cell():
         Difference("operators", "added aten.of_another_test", (CPU,), ("another",)),
         Difference("operators", "added aten.of_another_cell", (CUDA,), ("test_ops.py::test_op[0]",)),
     )
-    triage = replace(sample(), causes=(cause("named", 1, "bmm"), cause("unnamed", 1)), observations=observations)
+    triage = replace(
+        sample(), causes=(cause("named", 1, "bmm"), cause("unnamed", 1)), observations=observations
+    )
     named, unnamed = with_leads(triage).causes
     assert not named.leads
     assert {lead.subject: lead.change for lead in unnamed.leads} == {

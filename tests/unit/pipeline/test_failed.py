@@ -166,7 +166,9 @@ def test_the_run_can_be_resumed_and_reported_on_by_itself(machine):
     assert categories(failed(fake, after="again", out="third")) == {"test_a": "broken_by_edit"}
     folder = RunFolder(fake.root / "reports" / "again")
     scope, checkpoint = reopen(fake.request(), folder)
-    assert categories(resume_matrix(fake.context(scope, "again"), checkpoint).triage) == {"test_a": "broken_by_edit"}
+    assert categories(resume_matrix(fake.context(scope, "again"), checkpoint).triage) == {
+        "test_a": "broken_by_edit"
+    }
     assert fake.count("test_fine") == [0, 0]
     results = {cell: folder.read_result(cell) for cell in folder.stored_cells()}
     assert triage_run(folder.read_run(), results, TODAY).verdict is Verdict.REGRESSION

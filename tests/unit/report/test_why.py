@@ -133,7 +133,13 @@ def with_check(section=Category.NEW, **fields):
 def test_a_checks_finding_shows_its_places_and_its_remedy(render, section):
     places = (Place("src/a.py", 3), Place("src/b.py", 14))
     text = render(with_check(section, places=places, advisory=Advisory.DEPENDENCIES))
-    for part in ("src/a.py:3", "src/b.py:14", "in the dependency torchao", "Rebuild it.", "may explain 3 failures"):
+    for part in (
+        "src/a.py:3",
+        "src/b.py:14",
+        "in the dependency torchao",
+        "Rebuild it.",
+        "may explain 3 failures",
+    ):
         assert part in text
     assert "1 finding in 1 cell" in text
 
@@ -146,8 +152,16 @@ def test_a_changed_cause_shows_what_differs_and_how_to_accept_it(render):
 
 def test_what_went_unexamined_is_listed_with_its_remedy(render):
     triage = sample()
-    unexamined = Unexamined("skipped: needs a GPU", "Give the cells one", 1200, (CPU,), ("test_x.py::test_y",))
+    unexamined = Unexamined(
+        "skipped: needs a GPU", "Give the cells one", 1200, (CPU,), ("test_x.py::test_y",)
+    )
     problem = replace(triage.problems[0], lost_tests=41)
     text = render(replace(triage, unexamined=(unexamined,), problems=(problem,)))
-    for part in ("1,200 tests", "skipped: needs a GPU", "Give the cells one.", "test_x.py::test_y", "41 tests"):
+    for part in (
+        "1,200 tests",
+        "skipped: needs a GPU",
+        "Give the cells one.",
+        "test_x.py::test_y",
+        "41 tests",
+    ):
         assert part in text
