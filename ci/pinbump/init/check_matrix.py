@@ -23,6 +23,8 @@ from pinbump.wheels.resolve import Resolved, resolve
 from pinbump.wheels.targets import WheelTarget
 
 _IMPORTS_COMPANION = re.compile(rb"(?:import|from) +(torch(?:vision|audio|codec|ao))\b")
+# Parts of torch do not import without these, though it does not require them.
+_UNDECLARED = ("numpy", "pyyaml", "expecttest")
 _NO_DEPENDENCIES = (
     "With no matrix.yaml, the project's dependencies are neither installed nor checked. "
     "`pinbump init` writes one"
@@ -42,15 +44,14 @@ class Improviser:
         if not mentions:
             raise InputError(
                 f"{self._matrix.project} has no matrix.yaml, and no pin of torch. "
-                "Run this at the root of a project that requires torch, or write a matrix with `pinbump init`."
+                "Run this at the root of a project that requires torch, or start with `pinbump init`."
             )
         new = exact_version(wanted) or self._newest(wanted)
         old = self._pinned(mentions) or self._stand_in(mentions, new)
         pins = [_pin(old), _pin(new)]
         for name in self._imported_companions():
             pins = self._with_companion(pins, name)
-        # Parts of torch do not import without numpy, though it does not require it.
-        install = (InstallStep(("numpy",)),) if self._releases("numpy") else ()
+        install = tuple(InstallStep((name,)) for name in _UNDECLARED if self._releases(name))
         return replace(self._matrix_of(pins), install=install, suites=(), checkout="shared")
 
     def _releases(self, package: str, wanted: str = LATEST) -> list[Version]:
@@ -99,14 +100,15 @@ class Improviser:
             )
         how = "names" if chosen[0] in tested else "allows"
         self.notes.append(
-            f"The project pins no exact torch, so the baseline is {chosen[0]}: the newest before {new} that it {how}"
+            f"No exact torch is pinned. The baseline is {chosen[0]}, "
+            f"the newest before {new} that the project {how}"
         )
         return chosen[0]
 
     def _imported_companions(self) -> list[str]:
         project = self._matrix.project
         files = [file for file in project_files(project, ()) if file.endswith(".py")]
-        imported = set()
+        imported: set[str] = set()
         for file in files:
             with contextlib.suppress(OSError):
                 imported.update(map(bytes.decode, _IMPORTS_COMPANION.findall((project / file).read_bytes())))
