@@ -1,6 +1,7 @@
 """What stands between a line of source and a torch that lacks what the line uses."""
 
 import ast
+import functools
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -27,15 +28,25 @@ class Guard(NamedTuple):
     opaque: bool = False  # a test that pinbump does not evaluate, such as one of torch's version
     needs: tuple[str, ...] = ()  # the line runs only if all of these exist
     instead_of: tuple[str, ...] = ()  # it runs only if one of these is missing
+    asks: tuple[
+        str, ...
+    ] = ()  # imported names that it depends on, which may be another file's tests of torch
     caught: frozenset[str] = frozenset()
+
+    @property
+    def tests_torch(self) -> bool:
+        return self.opaque or bool(self.needs or self.instead_of)
 
     def plus(self, other: "Guard") -> "Guard":
         if other == UNGUARDED:
             return self
+        if self == UNGUARDED:
+            return other
         return Guard(
             self.opaque or other.opaque,
             tuple(dict.fromkeys(self.needs + other.needs)),
             tuple(dict.fromkeys(self.instead_of + other.instead_of)),
+            tuple(dict.fromkeys(self.asks + other.asks)),
             self.caught | other.caught,
         )
 
@@ -67,8 +78,7 @@ def all_of(parts: Iterable[Branches]) -> Branches:
     if_true, if_false = UNGUARDED, UNGUARDED
     for part in parts:
         if_true = if_true.plus(part.if_true)
-        if part.if_false != UNGUARDED:
-            if_false = OPAQUE
+        if_false = if_false.plus(OPAQUE if part.if_false.tests_torch else part.if_false)
     return Branches(if_true, if_false)
 
 
@@ -95,7 +105,12 @@ def names_torch_version(node: ast.AST) -> bool:
         asks = last_name(node.func).lower()
         about_torch = any(text_of(argument).startswith("torch") for argument in node.args)
         return about_torch and any(word in asks for word in ("version", "distribution", "requirement"))
-    return bool(_VERSION_FLAG.search(last_name(node)))
+    return _is_version_flag(last_name(node))
+
+
+@functools.cache
+def _is_version_flag(name: str) -> bool:
+    return bool(_VERSION_FLAG.search(name))
 
 
 def caught_by_handler(handler: ast.ExceptHandler) -> frozenset[str]:

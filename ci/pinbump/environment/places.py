@@ -9,7 +9,7 @@ from pinbump.model.cells import Cell
 from pinbump.util import storage
 
 # Windows ends a path at 259 characters, and torch's longest header lies 144 below a cell's folder.
-LONGEST_ON_WINDOWS = 115
+_LONGEST_ON_WINDOWS = 115
 _LONGEST_ID_ON_WINDOWS = 40
 
 
@@ -25,7 +25,7 @@ def cell_folder(project: Path, cell: Cell) -> Path:
 
 
 def is_too_deep(folder: Path) -> bool:
-    return sys.platform == "win32" and len(str(folder)) > LONGEST_ON_WINDOWS
+    return sys.platform == "win32" and len(str(folder)) > _LONGEST_ON_WINDOWS
 
 
 def copies_folder(folder: Path) -> Path:

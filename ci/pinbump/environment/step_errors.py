@@ -5,7 +5,7 @@ import re
 from pinbump.causes import last_error
 from pinbump.environment.failure import SetupFailed, is_the_machines
 from pinbump.util.crashes import crash_of
-from pinbump.util.process import Finished
+from pinbump.util.process import TAIL_LIMIT, Finished
 from pinbump.util.text import one_line
 
 # The first of these is the cause. Later ones often follow from it.
@@ -17,7 +17,7 @@ _BUILD_ERROR = re.compile(
 _CANNOT_START = (126, 127)
 
 
-def step_failure(command: str, finished: Finished, timeout: float) -> SetupFailed:
+def step_failure(command: str, finished: Finished, output: str, timeout: float) -> SetupFailed:
     """Only the project's own fault can be a regression: not the network's, the disk's or the clock's."""
     doing = f"the `setup` step `{command}`"
     if finished.timed_out:
@@ -27,9 +27,10 @@ def step_failure(command: str, finished: Finished, timeout: float) -> SetupFaile
     crash = crash_of(finished.status)
     if crash:
         return SetupFailed(f"{doing} failed: {crash}", finished.tail, in_project=not crash.from_outside)
-    compiler = _BUILD_ERROR.search(finished.tail)
+    compiler = _BUILD_ERROR.search(output)  # templates can push it far from the end
     error = compiler[1] if compiler else last_error(finished.tail) or f"exit status {finished.status}"
     # Further up, a warning of a download that was then tried again says nothing of the end.
     ending = " ".join(finished.tail.splitlines()[-15:])
     in_project = finished.status not in _CANNOT_START and not is_the_machines(f"{error} {ending}")
-    return SetupFailed(f"{doing} failed: {one_line(error, 700)}", finished.tail, in_project=in_project)
+    text = output[compiler.start() :][:TAIL_LIMIT] if compiler else finished.tail
+    return SetupFailed(f"{doing} failed: {one_line(error, 700)}", text, in_project=in_project)

@@ -3,28 +3,25 @@
 import contextlib
 import getpass
 import re
+import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from pinbump.environment.built import Environment
-from pinbump.jobs.copy_paths import CopyPaths
-from pinbump.model.results import JobResult
 from pinbump.model.specs import JobSpec
 from pinbump.util import storage
 
-_TURNS: dict[Path, threading.Lock] = {}  # by cell
+_TURNS: dict[Path, threading.Lock] = {}  # by the folder that the suites run in
 
 
-def run_attempt(
-    job: JobSpec, environment: Environment, run: Callable[[JobSpec, Environment], JobResult]
-) -> JobResult:
+@contextlib.contextmanager
+def attempt(job: JobSpec, environment: Environment) -> Iterator[Environment]:
     """Raises SetupFailed if the job did something to its files that cannot be undone."""
-    paths = CopyPaths(environment.checkout)
     with _same_files(job, environment), _own_folders(job, environment) as prepared:
-        return paths.out_of(run(paths.into(job), prepared))
+        yield prepared
 
 
 @contextlib.contextmanager
@@ -34,7 +31,7 @@ def _same_files(job: JobSpec, environment: Environment) -> Iterator[None]:
     if job.suite.kind not in ("pytest", "command"):
         yield
         return
-    with _TURNS.setdefault(environment.folder, threading.Lock()):
+    with _TURNS.setdefault(environment.workdir, threading.Lock()):
         for copy in copies:
             copy.put_back()
         yield
@@ -52,6 +49,8 @@ def _own_folders(job: JobSpec, environment: Environment) -> Iterator[Environment
         if job.suite.kind == "builtin":
             environment = _without_spaces(environment, folder)
             _lend_headers(temporary, environment)
+        if (environment.compiled / "extensions").is_dir():  # what `setup` compiled just in time
+            shutil.copytree(environment.compiled / "extensions", folder / "extensions", symlinks=True)
         variables = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary)) | {
             "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
             "TRITON_CACHE_DIR": str(folder / "triton"),

@@ -8,6 +8,7 @@ from pinbump.model import migrations
 from pinbump.model.cells import Cell, check_name
 from pinbump.model.explanation import Explanation
 from pinbump.model.outcomes import RUNNER_TYPE, Failure, FailureKind, TestKey, TestResult
+from pinbump.model.retried import RetriedJob
 from pinbump.model.settings import Policy
 from pinbump.model.specs import Selection
 from pinbump.util.crashes import Crash
@@ -81,6 +82,7 @@ class JobResult:
     junit_files: int = 0
     reused_from: str = ""  # when it really ran, if that was in an earlier run
     unconfirmed: bool = False  # a candidate's job, until its reruns and the check of a reused baseline
+    crowded: bool = False  # another cell's tests ran meanwhile, and may have taken a port or the memory
     proves_nothing: str = ""  # why its passing tests do not count, where the runner can tell
     not_run: tuple[TestKey, ...] = ()  # collected, and left out by the selection's `unless`
     split: str = ""  # of a shard: a digest of which shard has each of the suite's tests
@@ -112,13 +114,16 @@ class Run:
     deselected_cells: tuple[str, ...] = ()
     filters: tuple[str, ...] = ()  # as they were typed, for the report
     narrowed: bool = False  # a filter left out some tests of the suites that ran
+    shard: str = ""  # such as 2/4, in a run that is one part of several
     require_all: bool = False
+    quick: bool = False  # the baselines ran only what the candidates did not pass
     policy: Policy = field(default_factory=Policy)
     revision: Revision = field(default_factory=Revision)
     matrix_file: str = "matrix.yaml"
     profile: str = ""
     notes: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()  # those of `suites` that are checks
+    retried: tuple[RetriedJob, ...] = ()  # with --failed, what had not passed
 
     def __post_init__(self) -> None:
         baselines = {cell.id for cell in self.cells if cell.role == "baseline"}

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Literal
 
 from pinbump.model.explanation import Explanation
+from pinbump.model.outcomes import Advisory, Place
 from pinbump.model.results import Installed, Revision, State
 from pinbump.model.settings import Known
 from pinbump.util.errors import Exit
@@ -23,8 +24,10 @@ class Verdict(str, Enum):
 class Category(str, Enum):
     NEW = "new"
     CHANGED = "changed"
+    BROKEN_BY_EDIT = "broken_by_edit"  # with --failed: it fails on the baseline, and did not before
     UNCLASSIFIED = "unclassified"
     LOST = "lost"
+    ADVISORY = "advisory"  # a check's finding that does not block
     FLAKY = "flaky"
     BROKEN_TRUNK = "broken_trunk"
     FIXED = "fixed"
@@ -36,7 +39,7 @@ class Category(str, Enum):
 
     @property
     def effect(self) -> Verdict:
-        if self in (Category.NEW, Category.CHANGED):
+        if self in (Category.NEW, Category.CHANGED, Category.BROKEN_BY_EDIT):
             return Verdict.REGRESSION
         return Verdict.INCONCLUSIVE if self in (Category.UNCLASSIFIED, Category.LOST) else Verdict.PASS
 
@@ -59,6 +62,11 @@ class ListedTest:
     nodeid: str = ""
     note: str = ""
     known: str = ""  # the link of the entry that excuses it
+    failed: tuple[int, int] = (0, 0)  # in how many of its attempts on the candidate, where it was rerun
+    failed_on_baseline: tuple[int, int] = (0, 0)
+    needs_order: bool = False  # it fails only after the tests that run before it
+    places: tuple[Place, ...] = ()  # where the source uses what a check found fault with
+    advisory: Advisory | None = None
 
     @property
     def label(self) -> str:
@@ -83,6 +91,9 @@ class Group(Explanation):
     known: str = ""
     first_seen: str = ""
     last_passed: str = ""
+    difference: str = ""  # for a changed cause, the words that differ from the baseline's
+    known_entry: str = ""  # for a changed cause, the lines of matrix.yaml that would accept it
+    may_explain: int = 0  # for a library that does not link, the failures in its package
     blocks: bool = False  # though its section does not, as the matrix can make flaky tests do
 
     @property
@@ -103,6 +114,7 @@ class Problem(Explanation):
     state: State | None = None
     trace: str = ""
     known: str = ""
+    lost_tests: int = 0  # they pass on the baseline, and have no result here
 
 
 @dataclass(frozen=True)
@@ -142,6 +154,17 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class Unexamined:
+    """Tests that say nothing about the bump, for one reason."""
+
+    reason: str
+    remedy: str
+    count: int
+    cells: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()  # the first few
+
+
+@dataclass(frozen=True)
 class KnownUse:
     entry: Known
     status: Literal["active", "expired", "unused"]
@@ -174,6 +197,9 @@ class Triage:
     problems: tuple[Problem, ...]
     tests: tuple[ListedTest, ...]
     observations: tuple[Difference, ...] = ()
+    checks: tuple[str, ...] = ()  # those of `suites` that are checks
+    judged: int = 0  # how many tests judged the bump, over all candidates
+    unexamined: tuple[Unexamined, ...] = ()
     known: tuple[KnownUse, ...] = ()
     notes: tuple[str, ...] = ()
     started: str = ""

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import platform
-import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -15,19 +14,18 @@ import psutil
 
 from pinbump.checks.runner import run_check
 from pinbump.environment.build import Builder, claim, torch_stamp
-from pinbump.environment.built import IN_CELL, Environment
+from pinbump.environment.built import IN_CELL, Environment, telling_variables
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
 from pinbump.environment.places import cell_folder
 from pinbump.environment.snapshot import ProjectFiles
 from pinbump.environment.sources import logins_of
 from pinbump.environment.uv import Uv
-from pinbump.jobs.attempts import run_attempt
-from pinbump.jobs.copy_paths import CopyPaths
+from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import run_job
-from pinbump.jobs.spaces import without_spaces
+from pinbump.jobs.spaces import from_the_project, without_spaces
 from pinbump.model.cells import Cell
-from pinbump.model.results import JobResult
+from pinbump.model.results import JobResult, State
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, JobSpec, Snapshot
 from pinbump.pipeline.folder import RunFolder
@@ -42,11 +40,6 @@ from pinbump.wheels.resolve import Plan, resolve
 
 _WORKER_MEMORY = 3 << 30
 _MOST_WORKERS = 8  # each pays for importing torch
-# These differ from one shell or CI job to the next, and say nothing of what is tested.
-_INCIDENTAL = re.compile(
-    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|INVOCATION_ID|JOURNAL_STREAM|XDG_SESSION_ID"
-    r"|(SSH|TMUX|TERM|NOX|GITHUB|RUNNER|ACTIONS)(_.*)?"
-)
 
 
 def today() -> date:
@@ -99,40 +92,37 @@ class LocalMachine:
             yield
 
     def lock(self, spec: CellSpec, wheels: tuple[Wheel, ...], baseline: Lock | None) -> Lock:
-        return self.builder(spec).lock(wheels, baseline.versions if baseline else {})
+        builder = self.builder(spec)
+        with _with_short_paths(builder):
+            return builder.lock(wheels, baseline.versions if baseline else {})
 
     def build(self, spec: CellSpec, lock: Lock) -> Environment:
         builder = self.builder(spec)
-        try:
+        with _with_short_paths(builder):
             return builder.build(lock)
-        except SetupFailed as failed:
-            failed.fault = CopyPaths(builder.checkout).out_of(failed.fault)
-            raise
 
     def run(self, job: JobSpec, environment: Environment) -> JobResult:
         name = job.suite.name
         label = f"{job.cell.cell.id}: {name}"
         doing = partial(self._progress.doing, label, "confirming" if job.is_rerun else "running")
         log = self._log(job.cell, f"{name}.reruns" if job.is_rerun else name)
-
-        def run(job: JobSpec, prepared: Environment) -> JobResult:
-            if job.suite.kind == "check":
-                return run_check(job, prepared, log)
-            return run_job(job, prepared, log, lambda done: doing(detail=done))
-
         stamp = torch_stamp(environment)
         doing()
         try:
-            result = run_attempt(job, environment, run)
+            with attempt(job, environment) as prepared:
+                if job.suite.kind == "check":
+                    result = run_check(job, prepared, log)
+                else:
+                    result = run_job(job, prepared, log, lambda done: doing(detail=done))
         finally:
             self._progress.finished(label)
         if torch_stamp(environment) != stamp:
             raise SetupFailed(f"the suite {name} reinstalled torch, so nothing since can be trusted")
-        return without_spaces(result, known_folders(job.cell))
+        return without_spaces(from_the_project(result, environment.checkout), known_folders(job.cell))
 
     def conditions(self, job: JobSpec, environment: Environment) -> object:
         variables = environment.variables(job.suite.env)
-        telling = sorted(each for each in variables.items() if not _INCIDENTAL.fullmatch(each[0]))
+        telling = telling_variables(variables)
         programs = sorted(IN_CELL.rglob("*.py"))
         if compiler := find_compiler(variables):
             programs.append(compiler.resolve())
@@ -150,6 +140,16 @@ class LocalMachine:
 
     def _log(self, spec: CellSpec, name: str) -> Log:
         return Log(self._folder.log(spec.cell.id, name), self._redactor)
+
+
+@contextlib.contextmanager
+def _with_short_paths(builder: Builder) -> Iterator[None]:
+    try:
+        yield
+    except SetupFailed as failed:
+        job = JobResult("setup", State.SETUP_FAILED, fault=failed.fault)
+        failed.fault = from_the_project(job, builder.checkout).fault or failed.fault
+        raise
 
 
 def known_folders(spec: CellSpec) -> list[Path]:

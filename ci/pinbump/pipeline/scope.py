@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from pathlib import Path
 
 from pinbump.environment.checkout import where_tests_run
@@ -16,9 +17,10 @@ from pinbump.matrix.locked import steps_of
 from pinbump.model.cells import Cell
 from pinbump.model.results import Run
 from pinbump.model.settings import COMPANIONS_JOB, COMPANIONS_SUITE, Matrix
-from pinbump.model.specs import BuiltinSettings, CellSpec, JobSpec, Selection
+from pinbump.model.specs import BuiltinSettings, CellSpec, JobSpec, Selection, Shard
 from pinbump.pipeline.folder import RunFolder, now
 from pinbump.pipeline.merge_base import Base, load_base, rebased
+from pinbump.pipeline.shards import in_shard
 from pinbump.util.errors import InputError
 from pinbump.util.text import suggest
 
@@ -36,7 +38,18 @@ class Request:
     from_run: Path | None = None
     base: str = ""
     only_pin: bool = False
+    shard: tuple[int, int] | None = None
+    balance_by: Sequence[Path] = ()  # earlier runs, whose durations even out the shards
     fresh: bool = False
+    quick: bool = False
+    repeat: int = 0
+    fail_fast: bool = False
+
+
+class BaselineRuns(Enum):
+    EVERYTHING = "everything"
+    WHAT_IS_NEEDED = "what is needed"  # --quick
+    ONLY_FOR_FAILURES = "only for failures"  # its whole job runs on another machine
 
 
 @dataclass(frozen=True)
@@ -48,6 +61,9 @@ class Scope:
     fresh: bool = False
     # With --from, each cell's lock, and nothing is resolved.
     locks: dict[str, Lock | None] = field(default_factory=dict)
+    baseline_runs: BaselineRuns = BaselineRuns.EVERYTHING
+    repeat: int = 1
+    fail_fast: bool = False
     staged: Path | None = None  # the project's folder in a copy that has a bump's edits, for the candidates
 
     @property
@@ -89,12 +105,20 @@ class Scope:
         builtin = BuiltinSettings(matrix.tier, matrix.models, matrix.shims, matrix.installs_executorch)
         for check in self.matrix.checks:
             if check.name == name and name in self.selections:
-                change = None if matrix is self.matrix else self.matrix.project
-                return JobSpec(self.spec(cell), check, change=change)
+                code = self.staged or self.matrix.project
+                change = None if code == matrix.project else code
+                return JobSpec(self.spec(cell), check, self.selections[name], change=change)
         for suite in (COMPANIONS_SUITE, *matrix.suites):
             if suite.name == name and name in self.selections:
                 return JobSpec(self.spec(cell), suite, self.selections[name], builtin=builtin)
         return None
+
+    def builtin_jobs_at_once(self, cell: Cell) -> int:
+        suites = [name for name in self.matrix.builtin_suites if name in self.selections]
+        cells = [each for each in self.cells if each.target == cell.target]
+        if self.baseline_runs is not BaselineRuns.EVERYTHING:
+            cells = [each for each in cells if each.role == "candidate"]
+        return max(1, len(suites) * len(cells))
 
     def by_target(self) -> list[list[Cell]]:
         """Each baseline, followed by its candidates."""
@@ -121,7 +145,8 @@ def load_scope(request: Request) -> Scope:
     matrix = replace(
         matrix, cells=tuple(known.values()), cell_env={i: _env_of(matrix, c) for i, c in known.items()}
     )
-    narrowed = [cell.id for cell in cells if cell.role == "candidate"] if earlier_run.deselected_cells else []
+    was_narrowed = earlier_run.deselected_cells and not earlier_run.retried
+    narrowed = [cell.id for cell in cells if cell.role == "candidate"] if was_narrowed else []
     scope = scope_of(matrix, replace(request, cells=request.cells or narrowed), base)
     run = replace(scope.run, notes=tuple(dict.fromkeys((*scope.run.notes, *earlier_run.notes))))
     locks = {cell_id: earlier.read_lock(cell_id) for cell_id in known}
@@ -158,7 +183,27 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
     selections = dict.fromkeys(request.suites or unnamed, Selection(request.keyword))
     if not request.suites:
         selections = {COMPANIONS_JOB: Selection(), **selections}
-    return Scope(matrix, run, selections, base, request.fresh or bool(request.from_run))
+    if request.shard:
+        run, selections = in_shard(run, selections, Shard(*request.shard), request.balance_by)
+    fresh = request.fresh or bool(request.from_run) or request.repeat > 1
+    scope = Scope(matrix, run, selections, base, fresh, fail_fast=request.fail_fast)
+    return _with_depth(scope, request)
+
+
+def _with_depth(scope: Scope, request: Request) -> Scope:
+    """--quick runs less than everything once, and --repeat more."""
+    run = scope.run
+    if request.quick and request.repeat > 1:
+        raise InputError("--quick leaves out tests that --repeat would run again. Give one of the two.")
+    if request.repeat > 1:
+        note = f"Each test ran at least {request.repeat} times on both sides"
+        return replace(scope, repeat=request.repeat, run=replace(run, notes=(*run.notes, note)))
+    if request.quick and run.policy.blocking_observations:
+        note = "--quick was given, but the baseline ran whole, since the matrix blocks on observations"
+        return replace(scope, run=replace(run, quick=True, notes=(*run.notes, note)))
+    if request.quick:
+        return replace(scope, baseline_runs=BaselineRuns.WHAT_IS_NEEDED, run=replace(run, quick=True))
+    return scope
 
 
 def select_cells(matrix: Matrix, patterns: Sequence[str]) -> set[str]:

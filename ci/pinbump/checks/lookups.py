@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pinbump.environment.audit import metadata_folders
+from pinbump.checks.packages import installed_stamps
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.environment.probe import IMPORT_TIME_LIMIT
 from pinbump.jobs.command_job import failure_of
@@ -26,25 +26,29 @@ class Lookup:
     error: str = ""  # why the name does not resolve
     found: str = ""  # the part of it that does
     sure: bool = True  # false if installing another package could mend it
+    module: str = ""  # one on the way to it that exists and does not import
+    raised: str = ""  # and why it does not
     assignable: bool = False
     elsewhere: str = ""
-    unknown: str = ""  # why nothing can be said
     deprecated: str = ""
-    calls: dict[str, str] = field(default_factory=dict)  # why each is refused, or nothing
+    refusals: dict[str, str] = field(default_factory=dict)  # why, for each call that does not bind
 
 
 class Unanswered(Exception):
+    """A process of the check failed, so the check has no result."""
+
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
 
 
-def ask(questions: Questions, environment: Environment, project: Path, log: process.Log) -> dict[str, Lookup]:
+def look_up(
+    questions: Questions, environment: Environment, sources: list[Path], log: process.Log
+) -> dict[str, Lookup]:
     """The last answers are kept whole, since one import can change what another name resolves to."""
-    questions = dict(sorted(questions.items()))
     code = [file.read_bytes() for file in sorted(IN_CELL.glob("pinbump_api*.py"))]
-    installed = [(folder.name, folder.stat().st_mtime_ns) for folder in metadata_folders(environment.venv)]
+    installed = installed_stamps(environment.venv)
     key = fingerprint(questions, code, installed, environment.cell.role, environment.cell_env)
-    cache = environment.compiled / "api.json"
+    cache = environment.compiled / "checks" / "lookups.json"
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         answers = {name: Lookup(**fields) for name, fields in json.loads(cache.read_bytes())[key].items()}
         log.write("# this torch has answered for the same names before")
@@ -53,7 +57,7 @@ def ask(questions: Questions, environment: Environment, project: Path, log: proc
     answered: dict[str, dict[str, Any]] = {}
     for crashes in range(_MOST_CRASHES):
         rest = {name: forms for name, forms in questions.items() if name not in answered}
-        answered_now, failure = _run_resolver(rest, environment, project, log)
+        answered_now, failure = _run_resolver(rest, environment, sources, log)
         answered |= answered_now or {}
         unanswered = [name for name in rest if name not in answered]
         if answered_now is None or (unanswered and (not failure or failure.kind in _NOT_TORCHS_FAULT)):
@@ -69,11 +73,11 @@ def ask(questions: Questions, environment: Environment, project: Path, log: proc
 
 
 def _run_resolver(
-    questions: Questions, environment: Environment, project: Path, log: process.Log
+    questions: Questions, environment: Environment, sources: list[Path], log: process.Log
 ) -> tuple[dict[str, dict[str, Any]] | None, Failure | None]:
     """The answers are None if torch itself did not import."""
     request = {
-        "project": [str(project), str(environment.workdir)],
+        "project": [str(folder) for folder in (*sources, environment.workdir)],
         "suggest": environment.cell.role == "candidate",
         "names": questions,
     }
