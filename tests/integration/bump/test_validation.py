@@ -14,9 +14,7 @@ FOREVER = {"link": "https://example.invalid/1", "expires": "2999-01-01"}
 
 
 @pytest.fixture(autouse=True)
-def pinned(project, monkeypatch):
-    # A script needs no pytest in its cell, and installing it is most of a cell's cost.
-    monkeypatch.setattr("pinbump.jobs.runners._RUNNER_NEEDS", ())
+def pinned(project):
     project.serve_releases()
     for minor in (11, 12):
         project.index.add("release", wheel("torchvision", f"0.{minor + 15}.0+cpu", [f"torch==2.{minor}.0"]))

@@ -66,8 +66,9 @@ def test_a_branch_that_has_moved_the_pin_is_compared_with_its_base_which_needs_n
     project.write({"mylib.py": "def check(): raise ValueError('a bug in the fix')\n"})
     project.commit()
     assert "already current" in bump(project).stdout
-    done = bump(project, "--base", "main")
+    done = bump(project, "--base", "main", "--quick")
     assert done.status == 1, done
+    assert json.loads(read(project, "out/run.json"))["quick"]
     assert [row["installed"]["torch"] for row in done.triage["grid"]] == ["2.11.0+cpu", "2.12.0+cpu"]
     assert bump(project, "--base", "nowhere").status == 2
 

@@ -80,7 +80,9 @@ def test_a_package_that_is_installed_with_torch_is_resolved_with_it(tmp_path, fi
     edits = plan_edits(survey_of(tmp_path, files), MOVE)
     write_all(tmp_path, edits.rewrites())
     sets = requirement_sets(tmp_path, (), edits, edits.files, ())
-    assert ["fast==0.5", "torch==2.12.0"] in [sorted(str(Requirement(line)) for line in each.lines) for each in sets]
+    assert ["fast==0.5", "torch==2.12.0"] in [
+        sorted(str(Requirement(line)) for line in each.lines) for each in sets
+    ]
 
 
 def test_what_is_installed_apart_from_torch_is_not(tmp_path):
