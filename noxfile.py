@@ -75,6 +75,6 @@ def real_wheels(session: nox.Session) -> None:
 
 @nox.session(default=False, reuse_venv=True)
 def bench(session: nox.Session) -> None:
-    """Time pinbump beside tox-uv and plain nox with pip, on real wheels."""
-    session.install("-e", ".", "pip", "tox", "tox-uv")
+    """Time pinbump beside tox-uv and bare pytest, on real wheels."""
+    session.install("-e", ".", "tox", "tox-uv")
     session.run("python", "benchmarks/peers.py", *session.posargs)
