@@ -10,8 +10,9 @@ from pinbump.causes.errors import errors_of
 from pinbump.causes.excerpts import headline_of
 from pinbump.causes.measurements import Figure
 from pinbump.causes.noise import without_noise
+from pinbump.causes.output import DIAGNOSTIC
 from pinbump.causes.tracebacks import Raised
-from pinbump.model.outcomes import RUNNER_TYPE, Failure
+from pinbump.model.outcomes import OUTPUT_TYPE, RUNNER_TYPE, Failure
 
 # The reader's mark where it cut a giant text. What nobody saw may differ, so the checksum must match.
 _GAP = re.compile(r"^\[\d+ characters left out, checksum \d+\]$", re.M)
@@ -33,6 +34,21 @@ def cause_of(failure: Failure, torch_version: str = "") -> Cause:
     if gaps and failure.type != RUNNER_TYPE:
         return replace(cause, key="\n".join((cause.key, *gaps)))
     return cause
+
+
+def beside_old(failure: Failure, torch_version: str, old: Iterable[Cause]) -> Cause:
+    """A program's output may hold an old error and a new one. The headline is then the new one."""
+    cause = cause_of(failure, torch_version)
+    if failure.type not in (OUTPUT_TYPE, RUNNER_TYPE):
+        return cause
+    blocks = [""]
+    for line in errors_of(failure)[-1].text.splitlines(keepends=True):
+        if DIAGNOSTIC.search(line.strip()):
+            blocks.append("")
+        blocks[-1] += line
+    known = "\n".join(each.key for each in old)
+    new = [block for block in blocks if _cause((Raised(block),), torch_version).key not in known]
+    return replace(cause, headline=headline_of([Raised("".join(new))])) if new else cause
 
 
 def causes_of(failures: Iterable[Failure]) -> tuple[Cause, ...]:

@@ -10,6 +10,7 @@ from pinbump.model.results import JobResult, State
 from pinbump.model.specs import JobSpec
 from pinbump.pipeline import reuse, stages
 from pinbump.pipeline.repeating import context_of
+from pinbump.pipeline.shards import is_for_another_shard
 from pinbump.pipeline.stages import RunContext
 
 
@@ -27,7 +28,8 @@ def run_baseline(
             context.ledger.finish(cell.id, kept)
         elif candidates and _is_one_passing_test(job, candidates):
             not_run = tuple(test.key for test in candidates[0].tests)
-            context.ledger.finish(cell.id, JobResult(job.suite.name, State.COMPLETED, not_run=not_run))
+            spared = JobResult(job.suite.name, State.COMPLETED, not_run=not_run, selection=job.selection)
+            context.ledger.finish(cell.id, spared)
         elif candidates and (unless := _not_needed(candidates)):
             stages.run_job(
                 context, replace(job, selection=replace(job.selection, unless=unless)), environment
@@ -37,7 +39,7 @@ def run_baseline(
 
 
 def _is_one_passing_test(job: JobSpec, candidates: Sequence[JobResult]) -> bool:
-    is_one_test = job.suite.kind == "command" and not job.suite.junit
+    is_one_test = job.suite.kind == "command" and not job.suite.junit and not is_for_another_shard(job)
     return is_one_test and all(test.outcome is Outcome.PASSED for each in candidates for test in each.tests)
 
 

@@ -26,21 +26,25 @@ class Merged:
     def copy_into(self, folder: RunFolder) -> None:
         """Gather the logs and locks, so that the report's links and repro lines work."""
         folder.write_run(self.run)
+        copied = set()
         for cell_id, sources in self.sources.items():
             for source in (each for each in sources if each != folder.cell(cell_id)):
-                for file in (
-                    *source.glob("logs/*.log"),
-                    *source.glob("junit/*.xml"),
-                    *source.glob("pylock.toml"),
-                ):
+                for file in (*source.glob("logs/*.log"), *source.glob("pylock.toml")):
                     # A link in a downloaded artifact could lead to any file on this machine.
                     if file.resolve() == file and file.is_file():
                         (target := folder.cell(cell_id) / file.relative_to(source)).parent.mkdir(
                             parents=True, exist_ok=True
                         )
-                        shutil.copyfile(file, target)
+                        # The shards of a job have logs of one name.
+                        mode = "ab" if target in copied and file.suffix == ".log" else "wb"
+                        with file.open("rb") as text, target.open(mode) as copy:
+                            shutil.copyfileobj(text, copy)
+                        copied.add(target)
         for result in self.results.values():
             folder.write_result(result)
+            for job in result.jobs:
+                if job.tests:
+                    folder.write_junit(result.cell.id, job)
 
 
 def merge(folders: Sequence[Path]) -> Merged:

@@ -5,7 +5,7 @@ Which test goes to which shard is decided in the cell, by incell/pinbump_ids.py.
 
 import contextlib
 import zlib
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -85,6 +85,9 @@ def _joined(parts: list[JobResult]) -> JobResult:
         seconds=round(sum(part.seconds for part in ran), 2),
         reused_from=min((part.reused_from for part in ran if part.reused_from), default=""),
         unconfirmed=any(part.unconfirmed for part in ran),
+        crowded=any(part.crowded for part in ran),
+        notes=tuple(dict.fromkeys(whole.notes)),
+        explanations=dict(ChainMap(*(part.explanations for part in ran))),
         proves_nothing=_proves_nothing(ran),
         split="",
         selection=replace(whole.selection, shard=None, unless=unless),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from pinbump.causes import Cause, cause_of
+from pinbump.causes import Cause, beside_old, cause_of
 from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.triage import Category, Verdict
@@ -49,6 +49,9 @@ class Finding:
         found = {}
         for failure in self.failures:
             cause = cause_of(failure, version)
+            if self.category is Category.CHANGED:
+                old = (cause_of(each, self.pair.baseline_torch) for each in self.baseline_failures)
+                cause = beside_old(failure, version, old)
             found[cause.key] = cause
         return [found[key] for key in sorted(found)]
 

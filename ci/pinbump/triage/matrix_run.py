@@ -66,7 +66,7 @@ def triage_run(run: Run, found: Results, today: date, folder: str = "") -> Triag
         rows.append(_row(result, squares, results))
     findings += _about_run(run, results, pairs, findings, judge)
     states = {job.state for result in results.values() for job in result.jobs}
-    is_partial = run.narrowed or (bool(run.filters) and State.DESELECTED in states)
+    is_partial = run.narrowed or bool(run.shard) or (bool(run.filters) and State.DESELECTED in states)
     lister = Lister(pairs, today, partial(_repro, run, folder))
     triage = assemble(findings, judge, lister, rows, _extent(results, is_partial))
     triage = replace(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pinbump.causes.names import steady_name
+from pinbump.jobs.junit import named_alike
 from pinbump.model.outcomes import TestKey, TestResult
 from pinbump.model.results import CellResult, JobResult, State
 from pinbump.model.settings import COMPANIONS_JOB
@@ -56,8 +57,11 @@ def job_of(result: CellResult, suite: str) -> JobResult:
 
 def with_twins(pair: Pair) -> Pair:
     """The baseline's tests take the names of their twins on the candidate, and keep their node ids."""
-    tests = named_like(pair.candidate.tests, pair.torch, pair.baseline.tests, pair.baseline_torch)
-    return replace(pair, baseline=replace(pair.baseline, tests=tests))
+    now, before = named_alike(pair.candidate.tests, pair.baseline.tests)
+    before = named_like(now, pair.torch, before, pair.baseline_torch)
+    return replace(
+        pair, candidate=replace(pair.candidate, tests=now), baseline=replace(pair.baseline, tests=before)
+    )
 
 
 def named_like(

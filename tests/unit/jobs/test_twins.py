@@ -1,8 +1,12 @@
 """JUnit cases with one classname and name, in different places."""
 
+from datetime import date
+
 import pytest
 
-from pinbump.jobs.junit import join_files, name_twins, read_junit
+from pinbump.jobs.junit import join_files, named_alike, read_junit
+from pinbump.model.results import JobResult, State
+from pinbump.triage.folders import triage_jobs
 
 PASSES = '<testcase classname="test" name="runs"/>'
 FAILS = '<testcase classname="test" name="runs"><failure message="boom"/></testcase>'
@@ -20,6 +24,11 @@ def read(tmp_path):
 
 def suite(name, cases):
     return f'<testsuite name="{name}">{cases}</testsuite>'
+
+
+def triage_of(before, now):
+    baseline, candidate = ({"job": JobResult("tests", State.COMPLETED, tests)} for tests in (before, now))
+    return triage_jobs(baseline, candidate, date(2026, 1, 1))
 
 
 def passes(tests):
@@ -56,6 +65,30 @@ def test_a_test_that_has_a_twin_on_one_side_only_is_named_alike_on_both(read):
     alone = read(suite("decoder", PASSES))
     both = read(suite("encoder", PASSES), suite("decoder", FAILS))
     assert passes(alone) == {"test::runs": True}
-    renamed, same = name_twins(alone, both)
+    renamed, same = named_alike(alone, both)
     assert passes(renamed) == {"test.(decoder)::runs": True}
     assert same == both
+
+
+def test_a_twin_that_breaks_is_not_excused_by_one_that_is_fixed(read):
+    before = read(suite("encoder", FAILS), suite("decoder", PASSES))
+    now = read(suite("encoder", PASSES), suite("decoder", FAILS), suite("more", OTHER))
+    listed = {test.classname: test.category.value for test in triage_of(before, now).tests}
+    assert listed == {"test.(encoder)": "fixed", "test.(decoder)": "new"}
+    alone = read(suite("encoder", PASSES))
+    assert not triage_of(alone, read(suite("decoder", PASSES), suite("encoder", PASSES))).tests
+
+
+def test_a_ctest_case_that_fails_in_a_further_way_is_headlined_with_that(read):
+    def ctest_case(*functions):
+        output = "".join(
+            f"a.cpp:1: Failure\nValue of: {name}()\n[  FAILED  ] Ops.{name}\n" for name in functions
+        )
+        body = f'<failure message="Failed"/><system-out>{output}</system-out>'
+        return read(suite("ctest", f'<testcase name="ops">{body}</testcase>{OTHER}'))
+
+    for now in (ctest_case("add", "mul"), ctest_case("mul", "add")):
+        (cause,) = triage_of(ctest_case("add"), now).causes
+        assert "mul()" in cause.headline
+        assert "add()" not in cause.headline
+        assert "add()" in cause.baseline_headline

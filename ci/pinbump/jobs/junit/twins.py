@@ -42,6 +42,14 @@ def name_twins(*sides: Tests) -> list[Tests]:
     return [_renamed(tests, telling) for tests in sides]
 
 
+def named_alike(one: Tests, other: Tests) -> list[Tests]:
+    """For two sides that were read apart: a test may have a twin on one of them only."""
+    for test in (*one, *other):
+        if test.case_place and test.case_place.mark:
+            return name_twins(one, other)
+    return [one, other]
+
+
 def _plain_key(test: TestResult) -> TestKey:
     if test.case_place and test.case_place.mark:
         return (test.classname.removesuffix(test.case_place.mark), test.name)
