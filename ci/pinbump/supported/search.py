@@ -12,7 +12,6 @@ from pinbump.matrix.axes import exact_version
 from pinbump.supported import failures
 from pinbump.supported.failures import Showing
 from pinbump.supported.releases import Release
-from pinbump.triage.chance import LEAST_TO_EXCUSE
 from pinbump.util.text import count
 from pinbump.wheels.targets import WheelTarget
 
@@ -67,13 +66,11 @@ class RangeSearch:
         """The breaks at which a newer torch fails a project that passed on the one before."""
         answer = answer_of([str(release.choice.version) for release in self.releases], self.tried())
         breaks = [found for found in answer.breaks if answer.step(found.last_good).outcome == "good"]
-        return replace(
-            answer, breaks=tuple(breaks), place=str(WheelTarget.of(self._trials.experiment.template))
-        )
+        return replace(answer, breaks=tuple(breaks), place=str(WheelTarget.of(self._trials.basis.template)))
 
     def _examine(self, visit: Visit) -> Showing:
-        experiment = self._trials.experiment
-        first = Sample(experiment.selection, failures.all_failures, experiment.matrix.rerun_budget)
+        basis = self._trials.basis
+        first = Sample(basis.selection, failures.all_failures, basis.matrix.rerun_budget)
         result = first.add(visit)
         judgement = first.attempts[0]
         familiar = {symptom for each in self.showings.values() for symptom in each.judgement.symptoms}
@@ -105,9 +102,10 @@ class RangeSearch:
         return seen
 
     def _next_place(self) -> int | None:
-        return next(
-            (place for place in self._wanted() if place is not None and place not in self.showings), None
-        )
+        for place in self._wanted():
+            if place is not None and place not in self.showings:
+                return place
+        return None
 
     def _wanted(self) -> Iterator[int | None]:
         """The places that are worth trying, the most urgent first."""
@@ -119,14 +117,17 @@ class RangeSearch:
                 if seen[place] is not None:
                     break
         if self._every_minor:
-            yield from {
-                self.releases[place].choice.version.release[:2]: place for place in self._testable
-            }.values()
+            yield from self._newest_of_each_minor()
         yield from self._hopes(seen)
-        changes = [
-            (low, high) for low, high, before, after in neighbours(seen) if bool(before) != bool(after)
-        ]
+        changes = [(low, high) for low, high, old, new in neighbours(seen) if bool(old) != bool(new)]
         yield next_between(seen, changes)
+
+    def _newest_of_each_minor(self) -> list[int]:
+        newest = {}
+        for place in self._testable:
+            version = self.releases[place].choice.version
+            newest[version.major, version.minor] = place
+        return list(newest.values())
 
     def _hopes(self, seen: Seen) -> Iterator[int | None]:
         """Where something may pass that has failed on every release so far."""
@@ -143,7 +144,7 @@ class RangeSearch:
 
     def _place_of_baseline(self, low: int, high: int) -> int | None:
         """The project is tested on that version, so a test that can pass at all passes there."""
-        today = exact_version(self._trials.experiment.template.pin.torch)
+        today = exact_version(self._trials.basis.template.pin.torch)
         for place in self._testable:
             if low < place < high and self.releases[place].choice.version == today:
                 return place
@@ -157,14 +158,14 @@ def _between_causes(seen: Seen) -> int | None:
 
 
 def _doubt(visit: Visit, confirmed: Confirmation, first: Judgement) -> str:
-    """As in a run, a failure that never recurs is flaky. One that does recur may be this torch's doing."""
+    """A failure that never recurs is flaky, unless it is a crash. Any other may be torch's doing."""
     sample = confirmed.sample
     while confirmed.unsteady:
         recurred = {case for attempt in sample.attempts if attempt is not first for case in attempt.cases}
         for symptom in sorted(confirmed.unsteady, key=lambda each: each.label):
-            if symptom.case in recurred:
+            if symptom.failure.crash or recurred & {symptom.case, (symptom.suite, None)}:
                 return f"{symptom.label} fails only sometimes: {symptom.headline}"
-        if len(sample.attempts) >= LEAST_TO_EXCUSE or sample.is_spent:
+        if not sample.may_be_luck:
             break
         sample.add(visit)
     return ""

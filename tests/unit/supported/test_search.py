@@ -5,7 +5,7 @@ import pytest
 from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.triage import Verdict
-from support.fake_machine import SKIP
+from support.fake_machine import SKIP, crash
 from support.searches import Searcher, fails_on, minor
 
 
@@ -166,3 +166,18 @@ def test_a_name_counts_only_if_some_version_has_it(searcher):
     support = searcher.supported(8)
     assert support.requirement == "torch>=2.3.0"
     assert support.versions[0].reason == "added is missing"
+
+
+def test_a_test_that_fails_only_after_another_counts_even_if_its_suite_outlasts_the_budget(searcher):
+    searcher.seconds = 1000
+    add(
+        searcher,
+        test_a=lambda call: call.process.update(ran=True),
+        test_b=lambda call: "stale" if call.process and not minor(call) else None,
+    )
+    assert outcomes(searcher.supported(1)) == {"2.0.0": "fail", "2.1.0": "pass"}
+
+
+def test_a_crash_is_never_excused(searcher):
+    add(searcher, test_it=lambda call: crash() if not minor(call) and call.attempt == 1 else None)
+    assert outcomes(searcher.supported(1))["2.0.0"] == "inconclusive"
