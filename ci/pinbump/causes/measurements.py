@@ -53,6 +53,7 @@ _NUMBER_LIST = re.compile(r"\[[-+\d.,e\s\u00b1]+\]")
 _LONG_FRACTION = re.compile(r"\.\d{4}|\d\.\d{1,3}\.\.\.")
 
 
+_MAY_HOLD_FIGURES = re.compile(r"(?i)\d(?:\.|e[-+\d]| ?[kmgt]i?b| ?bytes)|mismatch|diff|[ _]err")
 _MISMATCHES = re.compile(r"(?i)mismatch(?:ed elements|es)?[:=] ?(\d{1,30})(?: ?/ ?\d+)?(?: \([\d.e-]+%\))?")
 _DIFFERENCE = re.compile(
     r"(?i)(?:absolute difference[a-z ]{0,30}"
@@ -83,6 +84,8 @@ class Figure(NamedTuple):
 
 def figures_in(text: str) -> tuple[Figure, ...]:
     """The measurements that say how bad a failure is. Its cause leaves them out."""
+    if not _MAY_HOLD_FIGURES.search(text):
+        return ()
     figures = []
     for quantity, pattern in ((Quantity.MISMATCHES, _MISMATCHES), (Quantity.DIFFERENCE, _DIFFERENCE)):
         for found in pattern.finditer(text):

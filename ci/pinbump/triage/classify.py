@@ -22,6 +22,7 @@ from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.pairs import Pair
 
 _FIRST_ON_CANDIDATE, _FIRST_ON_BASELINE = Series(False, True), Series(True, True)
+_PASSED = Outcome.PASSED
 _GRAVEST_FIRST = (Category.NEW, Category.UNCLASSIFIED, Category.FLAKY, Category.BROKEN_TRUNK)
 
 
@@ -50,11 +51,17 @@ def classify(pair: Pair) -> list[Finding]:
         elif old.passed:
             findings.append(_absent(pair, old))
     for key, test in now.items():
-        if key not in accounted_for and (
-            finding := _compare(pair, before.get(key), test, reruns.get(key, ()))
-        ):
+        twin = before.get(key)
+        if key in accounted_for or (_plainly_passed(test) and _plainly_passed(twin) and key not in reruns):
+            continue
+        if finding := _compare(pair, twin, test, reruns.get(key, ())):
             findings.append(finding)
     return findings
+
+
+def _plainly_passed(test: TestResult | None) -> bool:
+    """Nearly all tests do, so this spares a large triage most of its comparing."""
+    return bool(test and test.outcome is _PASSED and not test.passed_subtests and not test.skipped_subtests)
 
 
 def _finding(pair: Pair, test: TestResult, category: Category, note: str = "") -> Finding:

@@ -55,6 +55,8 @@ def _with_tests_moved(
     baseline: Mapping[str, JobResult], candidate: Mapping[str, JobResult]
 ) -> Mapping[str, JobResult]:
     """Put each of the baseline's tests in the file that holds it now, where that was renamed or resharded."""
+    if len({*baseline, *candidate}) == 1:
+        return baseline
     left, arrived = _unmatched(baseline, candidate), _unmatched(candidate, baseline)
     moved: dict[str, list[TestResult]] = {}
     gone: dict[str, set[TestKey]] = {}
