@@ -73,7 +73,9 @@ def run_bump(request: BumpRequest) -> Exit:
 def _check(request: BumpRequest) -> None:
     starts_no_run = not request.validate or request.report
     if starts_no_run and (validation.is_narrowed(request.run) or request.run.quick):
-        raise InputError("--cell, --suite, -k and --quick narrow a run, and --no-validate and --report start none.")
+        raise InputError(
+            "--cell, --suite, -k and --quick narrow a run, and --no-validate and --report start none."
+        )
     if request.run.base and not request.validate:
         raise InputError("--base names the code that the baseline runs, and --no-validate runs none.")
 

@@ -133,7 +133,14 @@ def test_a_bump_ends_drift(project, bump):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["banana"], ["2.12.0", "--channel", "nightly"], ["2.12.0", "--commit", "main"], ["2.12.0", "-k", "x"], ["2.12.0", "--quick"], ["2.12.0", "--base", "main"]],
+    [
+        ["banana"],
+        ["2.12.0", "--channel", "nightly"],
+        ["2.12.0", "--commit", "main"],
+        ["2.12.0", "-k", "x"],
+        ["2.12.0", "--quick"],
+        ["2.12.0", "--base", "main"],
+    ],
 )
 def test_bad_input_is_refused_before_any_download(project, bump, arguments):
     assert bump(*arguments).status == 2
