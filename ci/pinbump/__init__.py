@@ -1,3 +1,3 @@
 """Find out whether it is safe to move a project's PyTorch pin."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

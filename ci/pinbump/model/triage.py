@@ -62,9 +62,7 @@ class ListedTest:
     nodeid: str = ""
     note: str = ""
     known: str = ""  # the link of the entry that excuses it
-    failed: tuple[int, int] = (0, 0)  # in how many of its attempts on the candidate, where it was rerun
-    failed_on_baseline: tuple[int, int] = (0, 0)
-    needs_order: bool = False  # it fails only after the tests that run before it
+    attempts: str = ""  # where it was rerun, as in "failed 7 of 20; baseline 0 of 20"
     places: tuple[Place, ...] = ()  # where the source uses what a check found fault with
     advisory: Advisory | None = None
 

@@ -77,6 +77,8 @@ def remarks_on(test: ListedTest, group: Group) -> list[str]:
         remarks.append(test.category.words)
     if test.note and test.note != group.headline:
         remarks.append(test.note)
+    if test.attempts:
+        remarks.append(test.attempts)
     if test.advisory:
         remarks.append(_ADVISORIES[test.advisory].format(package=test.classname))
     return remarks

@@ -152,22 +152,18 @@ def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Se
 
 
 def _note(category: Category, evidence: Evidence) -> str:
-    candidate, baseline = evidence.candidate, evidence.baseline
-    counts = f"failed {candidate}; baseline {baseline}" if baseline.total else f"failed {candidate}"
     alone = evidence.on_candidate.alone
-    if category is Category.BROKEN_TRUNK and not baseline.always:
-        return f"the baseline failed in the same way when rerun: {counts}"
-    if category is Category.FLAKY:
-        return f"passed when rerun: {counts}"
     if category is Category.BROKEN_TRUNK:
-        return counts
+        return "" if evidence.baseline.always else "the baseline failed in the same way when rerun"
+    if category is Category.FLAKY:
+        return "passed when rerun"
     if evidence.on_candidate.in_context.always and alone.total and not alone.failed:
-        return f"passes alone, but not after the tests that run before it: {counts}"
-    if looks_steady(evidence) and candidate.total > 1:
-        return f"failed again when rerun: {counts}"
-    if category is Category.UNCLASSIFIED and baseline.total:
-        return f"the attempts ran out before they could tell it from chance: {counts}"
-    return counts
+        return "passes alone, but not after the tests that run before it"
+    if looks_steady(evidence):
+        return "failed again when rerun" if evidence.candidate.total > 1 else ""
+    if category is Category.NEW:
+        return "fails more often than chance explains" if evidence.candidate.failed > 1 else ""
+    return "the attempts ran out before they could tell it from chance" if evidence.baseline.total else ""
 
 
 def _joined(*notes: str) -> str:

@@ -113,7 +113,7 @@ def _sample(findings: list[Finding]) -> Finding:
 
 def _listed(finding: Finding, cause: str) -> ListedTest:
     pair, test = finding.pair, finding.test
-    listed = ListedTest(
+    return ListedTest(
         job=pair.job,
         classname=_cut(test.classname),
         name=_cut(test.name),
@@ -124,18 +124,19 @@ def _listed(finding: Finding, cause: str) -> ListedTest:
         nodeid=_cut(test.nodeid),
         note=one_line(finding.note, _LONGEST_NAME),
         known=finding.known,
+        attempts=_attempts(finding),
         places=test.places,
         advisory=test.advisory,
     )
-    if not finding.evidence or not pair.candidate.reruns:
-        return listed
-    evidence = finding.evidence[0]
-    return replace(
-        listed,
-        failed=(evidence.candidate.failed, evidence.candidate.total),
-        failed_on_baseline=(evidence.baseline.failed, evidence.baseline.total),
-        needs_order=evidence.order_matters,
-    )
+
+
+def _attempts(finding: Finding) -> str:
+    if not finding.evidence:
+        return ""
+    candidate, baseline = finding.evidence[0].candidate, finding.evidence[0].baseline
+    if candidate.total == 1 and baseline.total <= 1:
+        return ""
+    return f"failed {candidate}; baseline {baseline}" if baseline.total else f"failed {candidate}"
 
 
 def _cut(name: str) -> str:

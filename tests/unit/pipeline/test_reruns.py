@@ -40,7 +40,7 @@ def test_the_counts_decide(machine, behaviour, category, attempts, note):
     fake = machine({"test_a": behaviour})
     test = only(fake.triage())
     assert test.category.value == category
-    assert note in test.note
+    assert note in f"{test.note}: {test.attempts}"
     assert fake.count("test_a") == [attempts, attempts]
 
 
@@ -63,7 +63,7 @@ def test_with_no_time_left_a_failure_is_still_tried_alone_and_in_context(machine
     clock = iter(range(0, 10**9, 1000))
     monkeypatch.setattr("pinbump.pipeline.reruns.monotonic", lambda: next(clock))
     fake = machine({"test_a": fails_on([1])})
-    assert only(fake.triage()).note.endswith("failed 1 of 3; baseline 0 of 3")
+    assert only(fake.triage()).attempts == "failed 1 of 3; baseline 0 of 3"
 
 
 def test_no_reruns_leaves_a_failure_new(machine):
@@ -94,7 +94,6 @@ def test_a_failure_that_needs_the_tests_before_it_stays_new(machine):
     )
     triage = fake.triage()
     assert categories(triage) == {"test_after": "new", "test_unready": "new"}
-    assert all(test.needs_order for test in triage.tests)
     assert "passes alone, but not after" in triage.tests[0].note
 
 
