@@ -25,6 +25,7 @@ from pinbump_selection import Selector
 TEXT_LIMIT = 200_000
 SHORTEST_IMPORT_LIMIT = 60  # collecting a module may be what first imports torch
 _MANY_MODULES = 50
+_TIMER_SLACK = 0.1  # setting the timer starts a thread, so tests that begin within this time share one
 _DEPRECATIONS = (DeprecationWarning, PendingDeprecationWarning, FutureWarning)
 
 
@@ -42,11 +43,17 @@ _encode = JSONEncoder(default=_plain, skipkeys=True).encode
 class _Writer:
     def __init__(self, path: Path) -> None:
         self._file = path.open("ab", buffering=0)
+        self._unwritten = ""
         self._is_forked = False
 
+    def _add(self, event: str, **fields: object) -> None:
+        self._unwritten += f"{_encode([event, fields])}\n"
+
     def _write(self, event: str, **fields: object) -> None:
+        self._add(event, **fields)
         if not self._is_forked:
-            self._file.write(f"{_encode([event, fields])}\n".encode())
+            self._file.write(self._unwritten.encode())
+        self._unwritten = ""
 
 
 class Supervisor(_Writer):
@@ -98,8 +105,9 @@ class Recorder(_Writer):
         self._dump = (folder / f"{worker}.dump").open("w")
         self._timeout, self._selector = timeout, selector
         self._deadline: float | None = None
+        self._timer_is_shared = False
         self._modules = 0
-        self._setup_seconds = 0.0
+        self._passes: dict[str, dict[str, Any]] = {}  # by node id, until the test ends
         self._labels: Counter[str] = Counter()
         self._deprecations: set[str] = set()
         self._torch: object = None
@@ -114,17 +122,25 @@ class Recorder(_Writer):
         if self._deadline is not None:
             dump_traceback_later(max(self._deadline - _now(), 0.01), exit=True, file=self._dump)
 
+    def _disarm(self) -> None:
+        self._deadline = None
+        cancel_dump_traceback_later()
+
     def _leave(self) -> None:
         self._deadline, self._is_forked = None, True
 
-    def _watch(self, event: str, nodeid: str, limit: float) -> Generator[None, None, None]:
+    def _begin(self, event: str, nodeid: str, limit: float) -> None:
         self._write(event, nodeid=self._selector.id_of(nodeid), limit=limit)
-        dump_on_crash(self._dump)
-        self._modules, self._deadline = len(sys.modules), _now() + limit
-        self._arm()
-        yield
-        self._deadline = None
-        cancel_dump_traceback_later()
+        self._modules = len(sys.modules)
+        if self._deadline is None or self._deadline < _now() + limit:
+            dump_on_crash(self._dump)
+            self._deadline = _now() + limit + _TIMER_SLACK
+            self._arm()
+
+    def _end(self) -> None:
+        for nodeid, fields in self._passes.items():
+            self._add("report", nodeid=self._selector.id_of(nodeid), outcome="passed", **fields)
+        self._passes.clear()
         self._note_torch()
         self._write("end")
 
@@ -133,19 +149,29 @@ class Recorder(_Writer):
         if torch is not None and torch is not self._torch:
             self._torch = torch
             file = getattr(torch, "__file__", None)
-            self._write("torch", file=file if isinstance(file, str) else "")
+            self._add("torch", file=file if isinstance(file, str) else "")
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, None, None]:
         if isinstance(collector, pytest.Session):
             yield
-        else:
-            limit = max(self._timeout, SHORTEST_IMPORT_LIMIT)
-            yield from self._watch("collecting", collector.nodeid.partition("::")[0], limit)
+            return
+        file = collector.nodeid.partition("::")[0]
+        self._begin("collecting", file, max(self._timeout, SHORTEST_IMPORT_LIMIT))
+        yield
+        self._disarm()
+        self._end()
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
-        yield from self._watch("running", item.nodeid, self._timeout)
+    # Innermost, since Python has one such timer, and pytest's faulthandler_timeout sets it too.
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> Generator[None, None, None]:
+        self._begin("running", item.nodeid, self._timeout)
+        yield
+        if nextitem is None or self._timer_is_shared:
+            self._disarm()
+        self._end()
 
     @pytest.hookimpl(trylast=True)
     def pytest_exception_interact(self) -> None:
@@ -159,6 +185,8 @@ class Recorder(_Writer):
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         selector = self._selector
+        if session.config.pluginmanager.has_plugin("faulthandler"):
+            self._timer_is_shared = bool(float(session.config.getini("faulthandler_timeout") or 0))
         self._write(
             "collected",
             nodeids=[selector.id_of(item.nodeid) for item in session.items],
@@ -172,21 +200,31 @@ class Recorder(_Writer):
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "setup":
             self._labels.clear()
-            if report.passed:
-                self._setup_seconds = report.duration
-                return
-        fields = _outcome_of(report)
         context = getattr(report, "context", None)
-        if hasattr(context, "kwargs"):
+        is_subtest = hasattr(context, "kwargs")
+        if report.passed and not is_subtest:
+            # The common case, kept cheap: one line tells of all the phases that passed.
+            fields = self._passes.setdefault(report.nodeid, {"when": report.when, "seconds": 0.0})
+            fields["seconds"] += report.duration
+            if report.when == "call":
+                fields["when"] = "call"
+            self._add_details(fields, report)
+            return
+        fields = _outcome_of(report)
+        if is_subtest:
             fields["subtest"] = self._label(context)
         else:
-            fields["seconds"] = report.duration + self._setup_seconds
-            self._setup_seconds = 0.0
+            fields["seconds"] = report.duration
+        self._add_details(fields, report)
+        self._write("report", nodeid=self._selector.id_of(report.nodeid), when=report.when, **fields)
+
+    def _add_details(self, fields: dict[str, Any], report: pytest.TestReport) -> None:
         if len(sys.modules) - self._modules > _MANY_MODULES:
             fields["cold"] = True
         if report.user_properties:
-            fields["observed"] = [p for p in report.user_properties if str(p[0]).startswith("observe:")]
-        self._write("report", nodeid=self._selector.id_of(report.nodeid), when=report.when, **fields)
+            fields["observed"] = [
+                pair for pair in report.user_properties if str(pair[0]).startswith("observe:")
+            ]
 
     def _label(self, context: Any) -> str:
         """A subtest's name as pytest prints it, numbered if an earlier one had the same."""
@@ -208,7 +246,10 @@ class Recorder(_Writer):
                 self._deprecations.add(message)
                 self._write("deprecation", message=message)
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
+        self._disarm()
+        self._end()  # a plugin may have run the tests in a loop of its own
         if self._torch is None:
             # The tests may have left the import to processes of their own.
             with contextlib.suppress(ImportError, ValueError):
@@ -217,7 +258,7 @@ class Recorder(_Writer):
                     self._write("torch", file=spec.origin)
 
 
-def _outcome_of(report: Any) -> dict[str, object]:
+def _outcome_of(report: Any) -> dict[str, Any]:
     if report.passed:
         return {"outcome": "passed"}
     if report.skipped:

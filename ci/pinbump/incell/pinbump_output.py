@@ -10,12 +10,13 @@ import stat
 from _thread import allocate_lock, start_new_thread
 from collections.abc import Generator
 from os import fstat, ftruncate, lseek, read, write
-from time import sleep
+from time import monotonic, sleep
 
 import pytest
 
 LIMIT = 4 << 20
 KEPT = 64 << 10  # at each end
+_TOO_BRIEF = 0.002  # seconds in which little can be printed
 
 
 class Trimmer:
@@ -57,11 +58,12 @@ class Trimmer:
     def _phase(self) -> Generator[None, None, None]:
         if self._files is None:
             self._start()
-        self._capturing = True
+        self._capturing, started = True, monotonic()
         yield
         with self._lock:
             self._capturing = False
-            self._trim()
+            if not 0 < monotonic() - started < _TOO_BRIEF:  # a frozen clock tells nothing
+                self._trim()
 
     # As the innermost wrappers, these run while pytest's capture is on.
     @pytest.hookimpl(hookwrapper=True, trylast=True)

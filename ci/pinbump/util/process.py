@@ -23,6 +23,7 @@ T = TypeVar("T")
 LOG_LIMIT = 32 << 20
 TAIL_LIMIT = 64 << 10
 _POLL_SECONDS = 0.2
+_FEW_BYTES, _PAUSE_SECONDS = 4, 0.02
 _TICKS_PER_CENSUS = 5  # listing descendants reads every process of the machine
 
 
@@ -90,6 +91,8 @@ class _Drain(threading.Thread):
         pending = b""
         with self._pipe:
             while chunk := os.read(self._pipe.fileno(), 1 << 16):
+                if len(chunk) < _FEW_BYTES:
+                    time.sleep(_PAUSE_SECONDS)  # waking for each of pytest's dots would slow it down
                 self._end += chunk
                 del self._end[:-TAIL_LIMIT]
                 self.size += len(chunk)

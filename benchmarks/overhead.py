@@ -1,0 +1,100 @@
+"""What pinbump adds to each test, and how even its shards are. Run: python benchmarks/overhead.py [tests|shards]
+
+Both use stand-in wheels from a loopback index, so the figures are pinbump's own and not torch's.
+"""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from support.index import Index
+from support.project import BASELINE, CANDIDATE, Project
+
+FILES, TESTS_PER_FILE = 200, 100
+RUNS = 3
+SHARDS, UNEVEN_TESTS, UNEVEN_SECONDS = 8, 400, 40
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    megabytes: float  # of the largest process
+
+    def __str__(self) -> str:
+        return f"{self.wall:6.2f} s, {self.cpu:6.2f} CPU s, {self.megabytes:4.0f} MB"
+
+
+def measure(project: Project, *command: str | Path) -> Cost:
+    started = time.monotonic()
+    child = subprocess.Popen(command, cwd=project.root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    assert os.waitstatus_to_exitcode(status) == 0, command
+    return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def pinbump(project: Project, *arguments: str) -> Cost:
+    return measure(project, sys.executable, "-m", "pinbump", *arguments)
+
+
+def empty_tests(project: Project) -> None:
+    tests = "".join(f"def test_{number}(): pass\n" for number in range(TESTS_PER_FILE))
+    project.write({f"tests/test_{number}.py": tests for number in range(FILES)})
+    pinbump(project, "run", "--out", "../out")  # builds both environments, and compiles the tests
+    python = next(Path(os.environ["PINBUMP_CACHE_DIR"]).glob(f"envs/*/{CANDIDATE}/venv/bin/python"))
+    bare = (python, "-m", "pytest", "tests", "-o", "cache_dir=../pytest-cache")
+    measure(project, *bare)
+    rows: dict[str, list[Cost]] = {"bare pytest": [], "pinbump cell": [], "pinbump run, both sides": []}
+    for _ in range(RUNS):
+        rows["bare pytest"].append(measure(project, *bare))
+        rows["pinbump cell"].append(pinbump(project, "cell", CANDIDATE, "--out", "../cell"))
+        rows["pinbump run, both sides"].append(pinbump(project, "run", "--fresh", "--out", "../out"))
+    print(f"{FILES * TESTS_PER_FILE:,} empty tests, the best of {RUNS} runs")
+    for name, costs in rows.items():
+        print(f"  {name:<24} {Cost(*map(min, zip(*costs, strict=True)))}")
+    alone, cell, both = (min(cost.cpu for cost in costs) for costs in rows.values())
+    print(f"  CPU beyond bare pytest: {cell / alone - 1:.0%} in a cell, {both / 2 / alone - 1:.0%} in a run")
+
+
+def uneven_shards(project: Project) -> None:
+    chance = random.Random(0)
+    weights = [chance.lognormvariate(0, 1.5) for _ in range(UNEVEN_TESTS)]
+    seconds = {f"test_{n}": weight * UNEVEN_SECONDS / sum(weights) for n, weight in enumerate(weights)}
+    tests = "".join(f"def {name}(): time.sleep({pause})\n" for name, pause in seconds.items())
+    project.write({"tests/test_uneven.py": f"import time\n{tests}"})
+    pinbump(project, "run", "--out", "../whole")
+    print(f"{SHARDS} shards of {UNEVEN_TESTS} uneven tests: the longest, beyond a perfect split")
+    for name, options in (("by hash", []), ("by durations", ["--history", "../whole"])):
+        loads = []
+        for index in range(1, SHARDS + 1):
+            out = f"../{name}/{index}"
+            pinbump(project, "run", "--shard", f"{index}/{SHARDS}", "--out", out, *options)
+            result = json.loads((project.root / out / "cells" / BASELINE / "result.json").read_bytes())
+            loads.append(sum(seconds[test["name"]] for job in result["jobs"] for test in job["tests"]))
+        pinbump(project, "report", f"../{name}", "--out", "../joined")
+        print(f"  {name:<14} {max(loads) * SHARDS / UNEVEN_SECONDS - 1:.1%}")
+
+
+def main() -> None:
+    benchmarks = {"tests": empty_tests, "shards": uneven_shards}
+    for name in sys.argv[1:] or benchmarks:
+        with tempfile.TemporaryDirectory() as folder, Index() as index:
+            os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+            os.environ["PINBUMP_CACHE_DIR"] = f"{folder}/cache"
+            os.environ["UV_CACHE_DIR"] = f"{folder}/uv"
+            project = Project(Path(folder, "project"), index)
+            project.write({"pytest.ini": "[pytest]"})
+            project.serve_releases()
+            project.matrix(suites={"unit": {"pytest": "tests"}}, checks=[])
+            benchmarks[name](project)
+
+
+if __name__ == "__main__":
+    main()
