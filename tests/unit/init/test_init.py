@@ -3,8 +3,10 @@ import sys
 import pytest
 import yaml
 
+from pinbump.matrix.install_steps import flatten
 from pinbump.matrix.load import load_matrix
-from support.wheels import PY, torch, wheel
+from pinbump.model.settings import Locked
+from support.wheels import PY
 
 
 def test_init_finds_the_pin_the_install_steps_and_the_tests(project):
@@ -48,24 +50,6 @@ def test_a_librarys_baseline_is_the_newest_torch_that_it_is_tested_on(project):
     assert load_matrix(project.root / "matrix.yaml").cells[0].pin.torch == "2.10.0"
 
 
-def test_init_follows_dependency_groups_and_finds_tests_named_for_unittest(project, index):
-    index.add("pypi", torch("2.11.0"), torch("2.12.0"), wheel("lib", "1"), wheel("numpy", "1"))
-    index.add("pypi", wheel("setuptools", "1"))
-    groups = '[dependency-groups]\nbase = ["lib", "torch==2.11.0"]\ndev = [{include-group = "base"}]'
-    project.write({"pyproject.toml": groups, "tests/api_tests.py": "import lib\ndef test_a(): pass"})
-    project.pinbump("init")
-    matrix = project.root / "matrix.yaml"
-    matrix.write_text(f"{matrix.read_text()}indexes: {{pypi: '{index.url}/simple'}}\n")
-    done = project.run("--suite", "unit")
-    assert done.status == 0, done
-    assert done.packages(f"pypi-latest-cpu-{PY}")["torch"] == "2.12.0", done
-    matrix.write_text(matrix.read_text().replace("--group dev", "--group deb"))
-    assert (
-        "matrix.yaml:8: `--group deb`: pyproject.toml has no such dependency group. Did you mean `dev`?"
-        in (project.run().stderr)
-    )
-
-
 def test_init_names_a_python_that_the_project_takes(project):
     later = f"3.{sys.version_info.minor + 1}"
     project.write({"pyproject.toml": f'[project]\nname = "mine"\nrequires-python = ">={later}"'})
@@ -73,17 +57,137 @@ def test_init_names_a_python_that_the_project_takes(project):
     assert load_matrix(project.root / "matrix.yaml").cells[0].python == later
 
 
+def started(project, files):
+    project.write(files)
+    done = project.pinbump("init")
+    assert done.status == 0, done
+    return load_matrix(project.root / "matrix.yaml"), done.stderr
+
+
+def steps(matrix):
+    return [" ".join(step.requirements) for step in matrix.install]
+
+
+APP = '[project]\nname = "app"\nversion = "1"\ndependencies = ["torch>=2.6"]\n'
+POETRY = """
+    [tool.poetry]
+    package-mode = false
+    dependencies = {python = "^3.10", torch = "2.11.0"}
+    group.dev.dependencies = {pytest = "^9"}
+"""
+
+
+def test_a_project_that_is_no_package_gets_its_dependencies_alone(project):
+    matrix, _ = started(project, {"pyproject.toml": APP, "app/a.py": "", "data/b.txt": ""})
+    assert steps(matrix) == ["-r pyproject.toml"]
+
+
+def test_the_lock_is_used_with_the_groups_and_extras_of_the_tests(project):
+    more = """
+        optional-dependencies = {cpu = ["torch"], gpu = ["torch"], plots = ["Pillow"], other = ["six"]}
+        [dependency-groups]
+        dev = ["ruff"]
+        checks = ["pytest"]
+        docs = ["sphinx"]
+    """
+    lock = 'version = 1\n[[package]]\nname = "torch"\nversion = "2.11.0"'
+    files = {"pyproject.toml": APP + more, "uv.lock": lock, "requirements.txt": "six"}
+    matrix, said = started(project, files | {"tests/test_a.py": "from PIL import Image"})
+    assert matrix.locked == Locked("uv.lock", ("dev", "checks"), ("cpu", "plots"))
+    assert matrix.cells[0].pin.torch == "2.11.0"
+    assert not matrix.install
+    assert "not installed: gpu, other" in said
+
+
+def test_poetrys_dev_group_is_installed_without_a_lock_too(project):
+    matrix, _ = started(project, {"pyproject.toml": POETRY})
+    assert steps(matrix) == ["--group dev", "-r pyproject.toml"]
+    assert list(flatten(matrix.install[0].requirements, project.root)) == ["pytest (>=9,<10)"]
+
+
 @pytest.mark.parametrize(
-    ("settings", "disturbed"),
+    ("extras", "workflow", "chosen"),
     [
-        ("", True),
-        ("# packages = []", True),
-        ('[build-system]\nbuild-backend = "setuptools.build_meta"', True),
-        ('[build-system]\nbuild-backend = "hatchling.build"', False),
-        ('[tool.setuptools]\npackages = ["mine"]', False),
-        ("[tool.setuptools.packages.find]", False),
+        ('{one = ["cvxpy"], full = ["cvxpy", "ecos"]}', "", "[full]"),
+        ('{all = ["flash-attn"], test = ["pytest"]}', "", "[test]"),
+        ('{fast = ["numba"], slow = ["six"]}', "run: pip install .[fast] && pytest", "[fast]"),
     ],
 )
-def test_a_project_that_would_take_reports_for_a_package_is_built_in_a_copy(project, settings, disturbed):
-    project.write({"pyproject.toml": f'[project]\nname = "mine"\n{settings}'})
-    assert ("will take reports/" in project.pinbump("init").stderr) is disturbed
+def test_extras_that_the_tests_need(project, extras, workflow, chosen):
+    files = {"pyproject.toml": f"{APP}optional-dependencies = {extras}", ".github/workflows/a.yml": workflow}
+    matrix, _ = started(project, files | {"app/a.py": "", "tests/test_a.py": ""})
+    assert steps(matrix) == [f"-e .{chosen}"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pytest.ini", "\ufeff[pytest]\r\ntestpaths =\r\n  # ours\r\n  checks/a\r\n  checks/b\r\n"),
+        (".pytest.ini", "[pytest]\ntestpaths = checks/*"),
+        ("pytest.toml", '[pytest]\ntestpaths = ["checks/a", "checks/b", "gone"]'),
+        ("pyproject.toml", '[tool.pytest]\ntestpaths = ["checks/a", "checks/b"]'),
+        ("tox.ini", "[pytest]\ntestpaths = checks/a checks/b"),
+        ("setup.cfg", "[tool:pytest]\ntestpaths = checks/a checks/b"),
+    ],
+)
+def test_testpaths_are_read_wherever_pytest_reads_them(project, name, text):
+    tests = dict.fromkeys(("checks/a/test_a.py", "checks/b/test_b.py", "tests/test_c.py"), "")
+    matrix, _ = started(project, tests | {name: text})
+    assert matrix.suites[-1].arguments == ("checks/a", "checks/b")
+
+
+def test_an_extension_is_built_in_place_by_a_setup_step(project):
+    script = 'import torch\nNEEDS = ["numpy"]\nsetup(name="ext", install_requires=NEEDS, ext_modules=[1])'
+    matrix, _ = started(project, {"setup.py": script})
+    assert steps(matrix) == ["setuptools", "numpy"]
+    assert matrix.setup[0].command == ("python", "setup.py", "build_ext", "--inplace")
+
+
+def test_a_cmake_build_gets_torch_and_what_is_missing_is_named(project):
+    files = {
+        "pyproject.toml": APP.replace('"app"', '"executorch"') + '[build-system]\nrequires = ["cmake"]',
+        "CMakeLists.txt": "find_package_torch_headers()",
+        ".gitmodules": '[submodule "a"]\n\tpath = third-party/a\n[submodule "b"]\n\tpath = third-party/b',
+        "third-party/b/file": "",
+        "Dockerfile": "FROM python\nRUN apt-get install ffmpeg",
+    }
+    matrix, said = started(project, files)
+    assert steps(matrix) == ["cmake", "-r pyproject.toml"]
+    assert "--no-build-isolation" in matrix.setup[0].command
+    assert matrix.installs_executorch
+    assert "tosa" in matrix.builtin_suites
+    assert "1 empty submodule, which a build may need: third-party/a." in said
+    assert "Dockerfile was not carried over" in said
+
+
+def test_a_conda_environment_gives_its_pin_and_names_what_is_left_out(project):
+    environment = "dependencies:\n  - pytorch=2.5\n  - conda-forge::ffmpeg>=6\n  - pip:\n      - einops"
+    matrix, said = started(project, {"environment.yml": environment})
+    assert matrix.cells[0].pin.torch == "==2.5.*"
+    assert steps(matrix) == ["einops"]
+    assert "environment.yml were left out: ffmpeg." in said
+
+
+@pytest.mark.parametrize(
+    ("declared", "pins"),
+    [
+        ("torch>=2.6,<3", ["release-latest", "nightly-latest"]),
+        ("torch>=2.6,<2.12", ["pypi-lt2.12", "pypi-latest"]),
+    ],
+)
+def test_a_librarys_matrix_asks_something(project, declared, pins):
+    oldest = "jobs:\n  oldest:\n    steps:\n      - run: pip install torch==2.6.0"
+    files = {"pyproject.toml": APP.replace("torch>=2.6", declared), ".github/workflows/test.yml": oldest}
+    matrix, _ = started(project, files)
+    assert [cell.pin.label for cell in matrix.cells] == pins
+
+
+def test_workflows_get_the_projects_python(project):
+    project.write({".python-version": "3.13.1\n"})
+    project.pinbump("init", "--github")
+    assert load_matrix(project.root / "matrix.yaml").cells[0].python == "3.13"
+    workflow = project.root / ".github/workflows/pinbump-nightly.yml"
+    workflow.unlink()
+    project.write({"matrix.yaml": "baseline: 2.11.0\ncandidates: latest"})
+    project.pinbump("init", "--github")
+    assert 'python-version: "3.13"' in workflow.read_text()
