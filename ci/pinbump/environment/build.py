@@ -186,7 +186,7 @@ class Builder:
         lock = environment.lock
         audit = Audit(self._venv, WheelTarget.of(self.cell))
         try:
-            state = (self._state(), torch_stamp(environment), inputs)
+            state = (self._state(), torch_stamp(environment), self.checkout.compiles and inputs)
             facts = probe_unless_unchanged(environment, audit.versions, scratch, self.log, state)
         except SetupFailed:
             (self.folder / STATE_FILE).unlink(missing_ok=True)

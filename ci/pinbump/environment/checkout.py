@@ -80,6 +80,8 @@ def copied_folders(settings: CellSpec | Matrix) -> list[Path]:
 
 def where_tests_run(matrix: Matrix) -> list[str]:
     """For the report."""
+    if not matrix.suites:
+        return []
     project = matrix.project.resolve()
     if any(project.is_relative_to(root) for root in roots_of(project, copied_folders(matrix))):
         return ["Tests ran in a copy of the checkout for each cell, which was put back after every job"]

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from pinbump.environment.bytecode import forget_bytecode
 from pinbump.environment.failure import SetupFailed
-from pinbump.environment.originals import LEVELS_ABOVE, Kind, Original, Originals, data_stamp, too_large
+from pinbump.environment.listing import Kind, Original, data_stamp
+from pinbump.environment.originals import LEVELS_ABOVE, Originals, too_large
 from pinbump.util import storage
 from pinbump.util.walk import walk
 

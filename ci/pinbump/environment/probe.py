@@ -59,15 +59,17 @@ def probe_unless_unchanged(
 ) -> dict[str, str]:
     """Importing torch takes seconds. A cell with no device and a copy of its own answers as it did last time.
 
-    `state` changes with the environment's packages and the project's files.
+    `state` changes with whatever was installed or built.
     """
     in_a_copy = environment.checkout and environment.workdir != environment.checkout.project
     if environment.cell.accelerator != "cpu" or not in_a_copy:
         return probe(environment, installed, scratch, log)
     variables = environment.variables()
-    searched = filter(Path.is_dir, map(Path, variables["PYTHONPATH"].split(os.pathsep)))
-    others = [folder for folder in searched if folder.is_absolute() and any(folder.glob("torch*"))]
-    key = fingerprint(state, others, telling_variables(variables))
+    shadows = []
+    for folder in (os.curdir, *variables["PYTHONPATH"].split(os.pathsep)):
+        for pattern in ("torch", "torch.*", "sitecustomize*"):
+            shadows += [(path, path.lstat().st_mtime_ns) for path in (environment.workdir / folder).glob(pattern)]
+    key = fingerprint(state, shadows, telling_variables(variables))
     path = environment.folder / "probe.json"
     with contextlib.suppress(storage.UnreadableFile):
         kept = storage.read_json(path, _Answer)
