@@ -16,8 +16,8 @@ from uv import find_uv_bin
 from pinbump.environment.audit import metadata_folders
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.environment.failure import SetupFailed
-from pinbump.environment.locking import build_options
 from pinbump.environment.probe import probe
+from pinbump.environment.resolver import build_options
 from pinbump.environment.step_errors import step_failure
 from pinbump.environment.uv import Uv
 from pinbump.model.settings import SetupStep
