@@ -7,12 +7,13 @@ from pathlib import Path
 from packaging.version import Version
 
 from pinbump.bisect.symptoms import Selections
+from pinbump.environment.layout import reports_folder
 from pinbump.matrix.axes import exact_version, normal_version
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
 from pinbump.model.settings import COMPANIONS_JOB, Matrix
 from pinbump.model.triage import Category, Triage, Verdict
-from pinbump.pipeline.folder import LATEST, REPORTS, TRIAGE_FILE, RunFolder
+from pinbump.pipeline.folder import LATEST, TRIAGE_FILE, RunFolder
 from pinbump.pipeline.scope import Request, scope_of, select_cells, shown_path
 from pinbump.util import storage
 from pinbump.util.errors import InputError
@@ -120,7 +121,7 @@ def _from_matrix(request: Request, bad: Version) -> Question:
 
 
 def _from_report(request: Request) -> Question:
-    folder = RunFolder(request.from_run or request.matrix.parent / REPORTS / LATEST)
+    folder = RunFolder(request.from_run or reports_folder(request.matrix.parent) / LATEST)
     if not (folder.path / TRIAGE_FILE).is_file():
         raise InputError(
             f"there is no report in {folder.path} to take the versions from. "

@@ -1,7 +1,6 @@
 """The finished trials of a bisection, kept until it ends so that an interrupted one resumes."""
 
 import contextlib
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,7 +26,7 @@ class Record:
         return self._folder / f"{key}.json"
 
     def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        storage.remove(self._folder)
 
 
 def recall(path: Path) -> CellResult | None:

@@ -1,5 +1,7 @@
 """A built environment, and how to start a process inside it."""
 
+import contextlib
+import json
 import os
 import re
 import sys
@@ -7,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from pinbump.environment.audit import metadata_folders
 from pinbump.environment.bytecode import bytecode_folder
 from pinbump.environment.checkout import Checkout
 from pinbump.environment.lock import Lock
@@ -54,6 +57,15 @@ class Environment:
     def compiled(self) -> Path:
         """What jobs may share of compiled code. It goes with the environment."""
         return self.folder / "compiled"
+
+    def holds_a_built_folder(self) -> bool:
+        """Whether `install` or `setup` put a local project here as a wheel, and not as an editable."""
+        for folder in metadata_folders(self.venv):
+            with contextlib.suppress(OSError, ValueError):
+                origin = json.loads((folder / "direct_url.json").read_bytes())
+                if "dir_info" in origin and not origin["dir_info"].get("editable"):
+                    return True
+        return False
 
     def variables(self, more: Mapping[str, str] | None = None) -> dict[str, str]:
         env = dict(os.environ)

@@ -1,6 +1,5 @@
 """Installing a lock, exactly as it stands, into a virtual environment."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from pinbump.environment.failure import installer_failure
 from pinbump.environment.lock import Lock
 from pinbump.environment.resolver import build_options
 from pinbump.environment.uv import Uv
+from pinbump.util import storage
 from pinbump.util.storage import short_hash
 
 NIGHTLY_CACHE = "nightly-wheels"
@@ -89,7 +89,7 @@ class Installer:
         """uv's own cache would keep every night's gigabyte for good. This one holds only the newest."""
         wanted = self.build_folder.with_name(NIGHTLY_CACHE) / short_hash(wheels)
         for older in (path for path in wanted.parent.glob("*") if path != wanted):
-            shutil.rmtree(older, ignore_errors=True)
+            storage.remove(older)
         return wanted
 
     def _requirement(self, entry: Package) -> str:

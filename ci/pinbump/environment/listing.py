@@ -53,7 +53,7 @@ def data_stamp(path: str) -> tuple[int, ...]:
         return ()
 
 
-class Lister:
+class FolderListing:
     def __init__(self, root: Path, outputs: Collection[Path]) -> None:
         self._root, self._outputs = root, set(outputs)
         self._files: dict[str, Original] = {}
@@ -159,5 +159,3 @@ class Lister:
                     status = content.stat()
                     stamp = (status.st_size, status.st_mtime_ns, status.st_ino)
                     self._files[name] = Original(Kind.FILE, str(content), stamp, True)
-
-

@@ -5,25 +5,20 @@ the run reaches no cell. Nothing here writes to the user's folders.
 """
 
 import contextlib
-import hashlib
 import json
 import os
 import re
 import shutil
-import stat
 from collections.abc import Collection
 from dataclasses import dataclass
-from enum import Enum
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import filelock
 
-from pinbump.environment.git_files import git_files, is_gits
-from pinbump.environment.listing import Kind, Lister, Original, data_stamp
+from pinbump.environment.listing import FolderListing, Kind, Original, data_stamp
 from pinbump.util import git, storage
-from pinbump.util.walk import is_cmake_build, is_generated, walk
+from pinbump.util.walk import walk
 
 # Untracked data beyond these limits is linked, not copied.
 LARGE_FILE = 16 << 20
@@ -44,12 +39,12 @@ class Originals:
     @classmethod
     def read(cls, root: Path, outputs: Collection[Path] = ()) -> "Originals":
         """`outputs` are left out, but for what git tracks in them."""
-        lister = Lister(root, outputs)
-        files = _link_large_files(_link_crowded_folders(root, lister.read()))
+        listing = FolderListing(root, outputs)
+        files = _link_large_files(_link_crowded_folders(root, listing.read()))
         neighbours = []
         for folder in list(root.parents)[:LEVELS_ABOVE]:
             neighbours.append([Path(entry.path) for _, entry in walk(folder, lambda name: False)])
-        return cls(root, files, neighbours, lister.cmake_builds)
+        return cls(root, files, neighbours, listing.cmake_builds)
 
     def without_builds(self) -> dict[str, Original]:
         """The user's own build was against their torch, and a compiler would take it for a cell's."""

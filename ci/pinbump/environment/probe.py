@@ -68,7 +68,9 @@ def probe_unless_unchanged(
     shadows = []
     for folder in (os.curdir, *variables["PYTHONPATH"].split(os.pathsep)):
         for pattern in ("torch", "torch.*", "sitecustomize*"):
-            shadows += [(path, path.lstat().st_mtime_ns) for path in (environment.workdir / folder).glob(pattern)]
+            shadows += [
+                (path, path.lstat().st_mtime_ns) for path in (environment.workdir / folder).glob(pattern)
+            ]
     key = fingerprint(state, shadows, telling_variables(variables))
     path = environment.folder / "probe.json"
     with contextlib.suppress(storage.UnreadableFile):

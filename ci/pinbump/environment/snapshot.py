@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pinbump.environment.checkout import code_folders, copied_folders, roots_of
 from pinbump.environment.git_files import is_gits
-from pinbump.environment.lock import relative_path
 from pinbump.environment.listing import Kind
+from pinbump.environment.lock import relative_path
 from pinbump.environment.originals import Originals
 from pinbump.model.results import RUN_FILE, Revision
 from pinbump.model.settings import Matrix

@@ -47,7 +47,7 @@ def invocation_of(job: JobSpec, environment: Environment, scratch: Path) -> Invo
         return Invocation((program, *suite.arguments[1:]), environment.workdir, variables)
     start: tuple[str, ...] = (str(environment.python), "-m", "pytest")
     # `python -m` puts the checkout on the path, where it would hide a project installed as a wheel.
-    if any(entry.directory and not entry.directory.editable for entry in environment.lock.entries):
+    if environment.holds_a_built_folder():
         start = (str(environment.python.with_name("pytest")),)
     return Invocation((*start, *suite.arguments), environment.workdir, _threads(job) | variables)
 

@@ -37,6 +37,14 @@ class Snapshot:
                 steady[name] = stamp
         return Snapshot(steady)
 
+    def without_logs(self, now: "Snapshot") -> "Snapshot":
+        """With tests in a copy, what changed is either a log of the run or an edit that no cell saw."""
+        kept = {}
+        for name, stamp in self.files.items():
+            if now.files.get(name) == stamp or not name.endswith((".txt", ".out")):
+                kept[name] = stamp
+        return Snapshot(kept)
+
 
 @dataclass(frozen=True)
 class CellSpec:

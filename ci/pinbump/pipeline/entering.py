@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.environment.built import Environment
+from pinbump.environment.layout import reports_folder
 from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import attached
 from pinbump.matrix.load import load_matrix
@@ -14,7 +15,7 @@ from pinbump.model.cells import Cell
 from pinbump.model.results import RUN_FILE
 from pinbump.model.specs import JobSpec
 from pinbump.pipeline import stages
-from pinbump.pipeline.folder import LATEST, REPORTS, RunFolder
+from pinbump.pipeline.folder import LATEST, RunFolder
 from pinbump.pipeline.scope import Request, Scope, load_scope
 from pinbump.pipeline.stages import RunContext
 from pinbump.report.terminal import inert
@@ -25,7 +26,7 @@ def scope_for_cell(request: Request, cell_id: str) -> Scope:
     """With the wheels of the latest run. A cell of the matrix that it did not lock is resolved now."""
     if request.from_run:
         return load_scope(request)
-    latest = RunFolder(request.matrix.parent / REPORTS / LATEST)
+    latest = RunFolder(reports_folder(request.matrix.parent) / LATEST)
     if not (latest.path / RUN_FILE).is_file():
         return load_scope(request)
     scope = load_scope(replace(request, from_run=latest.path))

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import filelock
 
+from pinbump.environment.layout import reports_folder
 from pinbump.environment.lock import LOCK_FILE, Lock
 from pinbump.jobs.junit import render_junit
 from pinbump.model.results import RESULT_FILE, RUN_FILE, CellResult, JobResult, Run
@@ -24,7 +24,7 @@ from pinbump.util.errors import InputError
 
 TRIAGE_FILE = "triage.json"
 RESUME_FILE = "resume.json"
-REPORTS, LATEST = "reports", "latest"
+LATEST = "latest"
 _REPORT_FILES = (TRIAGE_FILE, "triage.md", "triage.html")
 
 
@@ -47,9 +47,10 @@ class RunFolder:
     @classmethod
     def fresh(cls, project: Path, *, for_report: bool = True) -> "RunFolder":
         """A new folder under reports/. reports/latest then leads to it, unless that would hide a report."""
-        if not (project / REPORTS).exists():
-            storage.write_text(cls.at(project / REPORTS).path / ".gitignore", f"/{LATEST}\n/.gitignore\n")
-        reports, stamp = cls.at(project / REPORTS).path, f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}"
+        reports = reports_folder(project)
+        if not reports.exists():
+            storage.write_text(cls.at(reports).path / ".gitignore", f"/{LATEST}\n/.gitignore\n")
+        reports, stamp = cls.at(reports).path, f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}"
         for number in itertools.count(1):
             with contextlib.suppress(FileExistsError):
                 (path := reports / (stamp if number == 1 else f"{stamp}-{number}")).mkdir()
@@ -94,7 +95,7 @@ class RunFolder:
         self.clear_reports()
         (self.path / RESUME_FILE).unlink(missing_ok=True)
         for cell_id in cell_ids:
-            shutil.rmtree(self.cell(cell_id), ignore_errors=True)
+            storage.remove(self.cell(cell_id))
 
     def stored_cells(self) -> list[str]:
         return sorted(path.parent.name for path in self.path.glob(f"cells/*/{RESULT_FILE}"))

@@ -41,7 +41,9 @@ def write_checkpoint(context: RunContext, checkpoint: Checkpoint) -> Iterator[Ch
     yield checkpoint
     with contextlib.suppress(OSError, storage.UnreadableFile):
         stored = storage.read_json(context.folder.path / RESUME_FILE, Checkpoint)
-        code = stored.code.after_run(context.machine.read_code(context.scope.matrix))
+        now = context.machine.read_code(context.scope.matrix)
+        is_shared = context.scope.matrix.checkout == "shared"
+        code = stored.code.after_run(now) if is_shared else stored.code.without_logs(now)
         replace(stored, code=code).write(context.folder)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pinbump.environment.caches import drop_old_nightlies
+from pinbump.environment.layout import reports_folder
 from pinbump.jobs.pytest_job import INTERRUPTED
 from pinbump.jobs.runners import NO_COMPILER, lacks_compiler
 from pinbump.model.cells import Cell
@@ -15,7 +16,7 @@ from pinbump.model.triage import Triage
 from pinbump.pipeline import stages
 from pinbump.pipeline.earlier_runs import LastRun, find_earlier
 from pinbump.pipeline.failed import keep_other_locks
-from pinbump.pipeline.folder import REPORTS, RunFolder
+from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.local_machine import today
 from pinbump.pipeline.news import FailedFast
 from pinbump.pipeline.resume import (
@@ -196,7 +197,7 @@ def claimed(context: RunContext, cells: Sequence[Cell]) -> Iterator[None]:
 
 def _reports_above(context: RunContext) -> list[Path]:
     """A run under reports/ takes its history from the others there."""
-    reports = context.scope.matrix.project.resolve() / REPORTS
+    reports = reports_folder(context.scope.matrix.project.resolve())
     return [reports] if context.folder.path.parent == reports else []
 
 

@@ -81,16 +81,17 @@ def test_an_edit_during_the_run_reaches_no_cell(project):
     project.serve_releases()
     code = f"""
         import pathlib
-        assert pathlib.Path("code.txt").read_text() == "old"
-        pathlib.Path("code.txt").unlink()
-        pathlib.Path({str(project.root / "code.txt")!r}).write_text("edited")
+        assert pathlib.Path("code.py").read_text() == "old"
+        pathlib.Path("code.py").unlink()
+        pathlib.Path({str(project.root / "code.py")!r}).write_text("edited")
         pathlib.Path("out.xml").write_text("<testsuite><testcase name='ok'/></testsuite>")
     """
-    project.write({"code.txt": "old"})
+    project.write({"code.py": "old"})
     project.matrix(suites={name: script(code) | {"junit": "*.xml"} for name in ("one", "two")}, checks=[])
     done = project.run()
     assert done.status == 0, done
     assert done.triage["tests"] == [], done
+    assert "code.py has changed" in project.run("--resume").stderr
 
 
 def test_a_write_to_linked_data_is_inconclusive(project, monkeypatch):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from support.project import BASELINE, CANDIDATE, script
-from support.wheels import sdist, torch, wheel
+from support.wheels import sdist, source_tree, torch, wheel
 
 BUILD = """
     import os, pathlib, sys, torch
@@ -74,10 +74,15 @@ def test_pip_installs_from_the_matrixs_index_and_leaves_torch(project, index):
         "pip uninstall -y torch",
         "pip install --no-cache-dir lib torch==2.11.0 mine",
         "python -m pip install --ignore-installed other",
-        "python -m pip list",
+        "pip install ./local",
     ]
-    smoke = script("import lib, other, mine_built, torch; assert mine_built.BUILT == torch.__version__")
-    project.matrix(setup=steps, suites={"smoke": smoke}, checks=[])
+    tests = """
+        import lib, local_built, mine_built, other, torch
+        def test_built_here(): assert mine_built.BUILT == torch.__version__
+    """
+    project.write({f"local/{name}": text for name, text in source_tree("local").items()})
+    project.write({"tests/test_a.py": tests, "local_built.py": "raise ImportError('hides the built one')"})
+    project.matrix(setup=steps, suites={"unit": {"pytest": "tests"}}, checks=[])
     done = cell(project)
     assert done.status == 0, done.log()
     assert done.packages()["torch"] == "2.12.0+cpu"

@@ -13,8 +13,9 @@ from pinbump.bisect.listing import Listing
 from pinbump.bisect.question import ask
 from pinbump.bisect.trials import Trials
 from pinbump.cli.commands.common import request_of
+from pinbump.environment.layout import reports_folder
 from pinbump.model.settings import Matrix
-from pinbump.pipeline.folder import REPORTS, RunFolder
+from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.local_machine import reader_for
 from pinbump.pipeline.scope import Request, scope_of, shown_path
 from pinbump.pipeline.stages import RunContext
@@ -49,7 +50,7 @@ def main(args: Namespace) -> Exit:
 @contextlib.contextmanager
 def searching(matrix: Matrix, out: Path | None, name: str, answer_file: str) -> Iterator[RunContext]:
     # Not a fresh run's folder: reports/latest must keep leading to the report that is being bisected.
-    folder = RunFolder.at(out or matrix.project / REPORTS / name)
+    folder = RunFolder.at(out or reports_folder(matrix.project) / name)
     with folder.exclusive():
         if not out:
             storage.write_text(folder.path / ".gitignore", "*\n")

@@ -13,9 +13,10 @@ from pinbump.bump.evidence import Evidence, of_own_run, of_report
 from pinbump.bump.proposal import Proposal, Proposer
 from pinbump.bump.starting_point import StartingPoint, read_starting_point
 from pinbump.cli.commands.common import conclude, request_of
+from pinbump.environment.layout import reports_folder
 from pinbump.model.triage import Verdict
 from pinbump.pins import Edits, apply, plan_edits
-from pinbump.pipeline.folder import REPORTS, RunFolder
+from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.local_machine import reader_for
 from pinbump.pipeline.runs import run_matrix
 from pinbump.pipeline.scope import Request, Scope, scope_of, shown_path
@@ -124,7 +125,7 @@ def _show(proposal: Proposal, edits: Edits, redact: Redactor) -> None:
 
 def _own_folder(today: StartingPoint, proposal: Proposal) -> Path:
     """No run took place, so reports/latest is left as it is."""
-    folder = RunFolder.at(today.matrix.project / REPORTS / f"bump-{proposal.new.torch}").path
+    folder = RunFolder.at(reports_folder(today.matrix.project) / f"bump-{proposal.new.torch}").path
     storage.write_text(folder / ".gitignore", "*\n")
     (folder / DESCRIPTION_FILE).unlink(missing_ok=True)
     return folder

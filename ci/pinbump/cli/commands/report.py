@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.cli.commands.common import conclude
+from pinbump.environment.layout import reports_folder
 from pinbump.pipeline.earlier_runs import find_earlier
-from pinbump.pipeline.folder import REPORTS, RunFolder
+from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.merge import merge, with_deleted_tests
 from pinbump.pipeline.runs import write_report
 from pinbump.util.errors import Exit
@@ -18,7 +19,9 @@ def main(args: Namespace) -> Exit:
     merged = merge(args.folders)
     if args.require_all:
         merged = replace(merged, run=replace(merged.run, require_all=True, deselected_cells=()))
-    earlier = find_earlier([*args.history, *([] if args.out else [Path(REPORTS)])], merged.run.profile)
+    earlier = find_earlier(
+        [*args.history, *([] if args.out else [reports_folder(Path())])], merged.run.profile
+    )
     folder = RunFolder.at(args.out) if args.out else RunFolder.fresh(Path.cwd())
     merged.copy_into(folder)
     merged = with_deleted_tests(merged, folder, Path())

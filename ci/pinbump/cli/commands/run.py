@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.cli.commands.common import conclude, request_of
+from pinbump.environment.layout import reports_folder
 from pinbump.model.results import RUN_FILE
 from pinbump.pipeline.failed import failed_scope
-from pinbump.pipeline.folder import LATEST, REPORTS, RunFolder
+from pinbump.pipeline.folder import LATEST, RunFolder
 from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
 from pinbump.pipeline.scope import Request, load_scope, shown_path
@@ -48,11 +49,11 @@ def _to_retry(args: Namespace) -> Path:
         return Path(args.failed or args.from_run).resolve()
     if args.out and (args.out / RUN_FILE).is_file():
         return Path(args.out).resolve()
-    return Path(args.matrix.parent / REPORTS / LATEST).resolve()
+    return Path(reports_folder(args.matrix.parent) / LATEST).resolve()
 
 
 def _to_resume(args: Namespace) -> Path:
-    folder = Path(args.resume or args.out or args.matrix.parent / REPORTS / LATEST)
+    folder = Path(args.resume or args.out or reports_folder(args.matrix.parent) / LATEST)
     if args.out and args.out.resolve() != folder.resolve():
         raise InputError("--resume continues a run in its own folder. Leave --out out.")
     return folder
