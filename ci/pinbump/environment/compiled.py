@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from pinbump.environment.lock import relative_path
-from pinbump.environment.project_lock import LockedPackage, ProjectLock, comes_with_torch, roots_of
+from pinbump.environment.project_lock import LockedPackage, ProjectLock, comes_with_torch
 from pinbump.matrix.install_steps import as_requirement, flatten, joined_lines, without_remarks
 from pinbump.util.pyproject import PYPROJECT
 from pinbump.wheels.targets import WheelTarget
@@ -48,10 +48,23 @@ def read_pins(file: Path, project: Path, target: WheelTarget, torch_pins: Collec
             name = canonicalize_name(requirement.name)
             hashes = re.findall(r"--hash[= ]sha256:(\w+)", line)
             packages[name] = LockedPackage(name, version, files=dict.fromkeys(hashes, ""))
+    shown = relative_path(file, project)
     if not is_compiled(file):
         names = [name for name in packages if comes_with_torch(name) or name in torch_pins]
         packages = {name: packages[name] for name in names if "torch" in packages and name != "torch"}
-    return ProjectLock(relative_path(file, project), packages, roots_of(packages))
+        return ProjectLock(shown, packages)
+    return ProjectLock(shown, packages, stale=tuple(_not_yet_compiled(file, target)))
+
+
+def _not_yet_compiled(file: Path, target: WheelTarget) -> Iterator[str]:
+    source = file.with_suffix(".in")
+    if source == file or not source.is_file():
+        return
+    # A package that was left out on purpose, such as setuptools, is named in a comment.
+    words = set(map(canonicalize_name, re.findall(r"[\w.-]+", " ".join(joined_lines(file)))))
+    for requirement in filter(None, map(as_requirement, flatten((f"-r {source}",), file.parent))):
+        if target.needs(requirement) and canonicalize_name(requirement.name) not in words:
+            yield f"it lacks {requirement.name} of {source.name}"
 
 
 def declared_for(file: Path, project: Path) -> list[str]:

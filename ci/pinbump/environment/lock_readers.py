@@ -84,10 +84,14 @@ class LockReader:
     def _pylock(self, document: dict[str, Any], start: Path) -> dict[str, LockedPackage]:
         chosen = {"extras": frozenset(self.part.extras), "dependency_groups": frozenset(self.part.groups)}
         environment = self.target.environment | chosen
+        project = self.part.document
+        # The project is an `install` step of its own.
+        itself = declared.name_in(project) if declared.is_package(self.part.pyproject.parent, project) else ""
         packages = []
         for package in locks.parse(document).packages:
-            is_project = package.name == declared.name_in(self.part.document)
-            if not is_project and (not package.marker or package.marker.evaluate(environment, "lock_file")):
+            if package.name != itself and (
+                not package.marker or package.marker.evaluate(environment, "lock_file")
+            ):
                 packages.append(locks.relocated(package, path=lambda path: (start / path).resolve().as_uri()))
         return {package.name: package for package in in_parallel(self._from_pylock, packages)}
 
@@ -114,7 +118,7 @@ class LockReader:
             return replace(locked, index=package.index)
         # pip and `uv pip compile` name no index. Only the hashes show whether a package is PyPI's.
         if package.name == "torch" or (package.version and package.version.local == self.target.accelerator):
-            return locked
+            return LockedPackage(package.name, package.version)  # the cell's channel supplies these
         if any(link.sha256 in files for link in self.uv.reader.page("pypi", "", package.name).links):
             return locked
         addresses = [file.path or file.url or "" for file in downloads]

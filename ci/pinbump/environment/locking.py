@@ -47,7 +47,7 @@ class Locker:
     def lock(self, wheels: Sequence[Wheel]) -> Lock:
         wanted = Wanted(self.checkout, self.target, Sources(self.uv.reader.access), self._pinned_by(wheels))
         try:
-            locked = self._take_project_lock(wanted)
+            locked = self._take_project_lock(wanted, wheels[0])
             steps = [wanted.take_step(step) for step in self.spec.install]
         except ValueError as error:  # from a pyproject.toml
             raise SetupFailed(str(error)) from error
@@ -59,14 +59,20 @@ class Locker:
         notes = notes_on(self.spec, wanted, lock, self.preferred)
         return replace(lock, remarks=tuple(map(self.uv.log.redact, notes)))
 
-    def _take_project_lock(self, wanted: Wanted) -> ResolverInput:
+    def _take_project_lock(self, wanted: Wanted, torch: Wheel) -> ResolverInput:
         file = self.spec.locked.file
         if not file:
             return ResolverInput()
         part = chosen_part(self.spec.locked, self.spec.project)
         part = replace(part, pyproject=self.checkout.locate(part.pyproject))
         reader = LockReader(self.uv, self.target, self.checkout.locate(file), part, self.scratch)
-        return wanted.take_lock(reader.read(file), part)
+        lock = reader.read(file)
+        if wanted.sources.contradicts(lock, torch):
+            raise SetupFailed(
+                f"hash mismatch: torch {torch.version} has sha256 {torch.sha256}, which {file} does not "
+                "list. The file or the lock has been altered"
+            )
+        return wanted.take_lock(lock, part)
 
     def _resolve_steps(
         self, resolver: Resolver, needs: list[str], own: ResolverInput, steps: list[ResolverInput]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import tomli_w
 from packaging.utils import canonicalize_name
@@ -19,6 +19,7 @@ from pinbump.model.settings import Indexes, Matrix
 from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
 from pinbump.util.text import without_credentials
 from pinbump.wheels.access import Access, public_pypi
+from pinbump.wheels.family import Wheel
 
 # Compiled against one torch build. PyPI's wheel, pulled in by another package, would not load.
 BOUND_TO_TORCH = ("torchvision", "torchaudio")
@@ -51,6 +52,16 @@ class Sources:
         if package.name == "torch" or (is_beside_torch and _is_family(package.name)):
             return LockedPackage(package.name, package.version)
         return package
+
+    def contradicts(self, lock: ProjectLock, torch: Wheel) -> bool:
+        """Whether the lock has this very file of torch, from the same index, with another hash."""
+        locked = lock.packages.get("torch")
+        if not locked or not torch.sha256 or torch.sha256 in locked.files:
+            return False
+        # A release candidate is uploaded again under its name, so the test channel proves nothing.
+        channels = {"pypi": self.is_pypi(locked.index), "release": self.is_torchs(locked.index)}
+        is_same_index = channels.get(torch.channel, False) and "/test/" not in locked.index
+        return is_same_index and unquote(torch.url).rpartition("/")[2] in locked.files.values()
 
     def add_locked(self, package: LockedPackage) -> None:
         if package.index:

@@ -32,7 +32,9 @@ class ProjectPart:
 
     @property
     def is_poetry(self) -> bool:
-        return bool(poetry.settings_of(self.document))
+        document = self.document
+        has_moved_to_uv = "project" in document and table_at(document, "tool", "uv", "sources")
+        return bool(poetry.settings_of(document)) and not has_moved_to_uv
 
     @property
     def poetry_groups(self) -> list[str]:

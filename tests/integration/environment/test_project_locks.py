@@ -13,7 +13,7 @@ from pinbump.pipeline.scope import Request, load_scope
 from pinbump.pipeline.stages import RunContext, resolve_wheels
 from support.index import Index
 from support.project import BASELINE, CANDIDATE, script
-from support.wheels import source_tree, torch, wheel
+from support.wheels import sdist, source_tree, torch, wheel
 
 OLD_NEEDS = ["sympy>=1.13", "triton==3.6", "nvidia-cudnn-cu12==9.1"]
 NEW_NEEDS = ["sympy>=1.14", "triton==3.7", "nvidia-cudnn-cu13==9.2"]
@@ -248,6 +248,28 @@ def test_a_compiled_file_moves_with_torch_unless_its_input_forbids_it(project, l
     project.write({"requirements.in": "torch\nsix\nsympy<1.14"})
     with pytest.raises(SetupFailed, match=r"sympy<1\.14"):
         lock_cells(project, install=install)
+    project.write({"requirements.in": "torch\nsix\neinops"})
+    assert "requirements.txt is stale: it lacks einops" in lock_cells(project, install=install)[0].remarks[0]
+
+
+def test_the_locked_torch_is_checked_by_its_hash(project, index, locked_then):
+    write_pyproject(project, ["torch"])
+    run_uv(project, "lock")
+    for file in (project.root / "uv.lock", project.root / "pyproject.toml"):
+        file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
+    index.add("pypi", torch("2.11.0", OLD_NEEDS, code="altered = True"))
+    with pytest.raises(SetupFailed, match=r"hash mismatch: torch 2\.11\.0"):
+        lock_cells(project, locked="uv.lock", baseline={"channel": "pypi", "torch": "2.11.0"})
+
+
+def test_a_package_that_uv_builds_without_isolation_finds_the_cells_torch(project, index):
+    project.serve_releases()
+    index.add("pypi", sdist("kernels", build="import torch; BUILT = torch.__version__"))
+    write_pyproject(project, ["kernels"], tool={"uv": {"no-build-isolation-package": ["kernels"]}})
+    check = script("import kernels_built, torch; assert kernels_built.BUILT == torch.__version__")
+    project.matrix(install="-r pyproject.toml", suites={"built": check})
+    done = project.pinbump("cell", BASELINE, "--suite", "built")
+    assert done.status == 0, done
 
 
 def test_in_a_plain_file_only_torchs_own_pins_move(project, locked_then):
