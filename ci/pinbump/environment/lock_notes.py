@@ -91,7 +91,11 @@ def _off_the_lock(own: ProjectLock, lock: Lock) -> list[str]:
     moves = []
     for name, version in sorted(lock.versions.items()):
         package = own.packages.get(name)
-        if package and package.version and package.version.public != Version(version).public:
+        if (
+            package
+            and package.version
+            and Version(package.version.public) != Version(version.partition("+")[0])
+        ):
             moves.append(f"{name} {package.version} → {version}")
     return moves
 

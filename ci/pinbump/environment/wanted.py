@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
@@ -104,6 +103,9 @@ class Wanted:
     def take_step(self, step: InstallStep) -> ResolverInput:
         request = ResolverInput()
         self._take_entries(request, entries_of(step.requirements, self.checkout.project), request.lines)
+        if not step.no_deps:
+            for line in step.requirements:
+                request.lines += self._from_poetrys_indexes(line)
         if step.overrules:
             chosen = [line for line in request.lines if _chooses_version(line)]
             self.overruled.update(map(requirement_name, chosen))
@@ -115,6 +117,24 @@ class Wanted:
             chosen = [line for line in request.lines if requirement_name(line) in beaten]
         self._override(chosen, self._from_parts)
         return request
+
+    def _from_poetrys_indexes(self, line: str) -> list[str]:
+        """A built Poetry project no longer says which index each dependency is on."""
+        path = local_path(line)
+        extras = tuple(re.findall(r"[\w.-]+", line.partition(path)[2])) if path else ()
+        pyproject = self.checkout.locate(path) / PYPROJECT
+        if not path or not poetry.sources_of(read_pyproject(pyproject.parent, ignore_errors=True)):
+            return []
+        part = ProjectPart(pyproject, extras=extras)
+        self.sources.add_poetry(part)
+        return [requirement_name(each) for each in part.lines() if self._is_indexed(each)]
+
+    def _is_indexed(self, line: str) -> bool:
+        requirement = as_requirement(line)
+        return (
+            bool(requirement and self.target.needs(requirement))
+            and requirement_name(line) in self.sources.indexes
+        )
 
     def _override(self, lines: list[str], earlier: Iterable[str]) -> None:
         """An override replaces a whole requirement, so it must repeat the extras that were asked for."""
@@ -176,10 +196,9 @@ class Wanted:
             return
         self._seen.add(folder)
         document = read_pyproject(folder, ignore_errors=True)
-        if poetry.settings_of(document):
-            self.sources.add_poetry(ProjectPart(folder / PYPROJECT))
-        documents = [document, _workspace_of(folder)]
+        documents = [document, declared.workspace_of(folder)]
         self.sources.add_uv([table_at(each, "tool", "uv") for each in documents])
+        # As with uv, those of a mere dependency do not count.
         if self.checkout.workdir.is_relative_to(folder) or len(self._seen) == 1:
             settings = table_at(documents[1] or document, "tool", "uv")
             self.constraints += settings.get("constraint-dependencies", ())
@@ -190,16 +209,6 @@ class Wanted:
                 each for each in settings.get("exclude-dependencies", ()) if isinstance(each, str)
             ]
             self.unisolated += map(requirement_name, settings.get("no-build-isolation-package", ()))
-
-
-def _workspace_of(folder: Path) -> dict[str, Any]:
-    """The pyproject.toml of the uv workspace that a folder is a member of."""
-    for parent in folder.parents:
-        document = read_pyproject(parent, ignore_errors=True)
-        members = table_at(document, "tool", "uv", "workspace").get("members", ())
-        if any(folder.match(str(parent / pattern)) for pattern in members):
-            return document
-    return {}
 
 
 def _chooses_version(line: str) -> bool:

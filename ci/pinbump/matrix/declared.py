@@ -10,7 +10,7 @@ import dependency_groups
 from packaging.utils import canonicalize_name
 
 from pinbump.matrix import poetry
-from pinbump.util.pyproject import MalformedToml, read_toml, table_at
+from pinbump.util.pyproject import MalformedToml, read_pyproject, read_toml, table_at
 from pinbump.util.text import suggest
 
 
@@ -113,3 +113,13 @@ def is_package(folder: Path, document: dict[str, Any]) -> bool:
     module = re.sub(r"[-.]", "_", name_in(document))
     places = (module, f"{module}.py", f"src/{module}", f"src/{module}.py")
     return "packages" in settings or any((folder / place).exists() for place in places)
+
+
+def workspace_of(folder: Path) -> dict[str, Any]:
+    """The pyproject.toml of the uv workspace that a folder is a member of."""
+    for parent in folder.parents:
+        document = read_pyproject(parent, ignore_errors=True)
+        members = table_at(document, "tool", "uv", "workspace").get("members", ())
+        if any(folder.match(str(parent / pattern)) for pattern in members):
+            return document
+    return {}

@@ -231,10 +231,50 @@ def test_poetry_lock_is_held_with_its_groups_extras_and_sources(project, index, 
     assert {"inhouse": "2", "docs": "2"}.items() <= baseline.versions.items()
     assert baseline.entry("inhouse").index == f"{private.url}/simple"
 
+    moved = {"torch": "2.12.0", "install": "inhouse==2"}
+    _, candidate = lock_cells(project, locked="poetry.lock", candidates=[moved])
+    assert downloads_of(candidate.entry("inhouse"))[0].url.startswith(private.url)
+    assert candidate.versions["inhouse"] == "2"
+
     del index.pages["/simple/six/"][wheel("six", "1.15").filename]
     with pytest.raises(SetupFailed, match=r"finding the versions of poetry\.lock") as failed:
         lock_cells(project, locked="poetry.lock")
     assert not failed.value.fault.in_project
+
+
+def test_a_poetry_package_keeps_its_index_its_commit_and_its_folder(project, index, private):
+    project.serve_releases()
+    private.add("pypi", wheel("inhouse", "1", code="OURS = True"))
+    index.add("pypi", *(wheel(name, "9") for name in ("inhouse", "tool", "near")))
+    repository, commit = git_package(project, "tool")
+    locked_commit = commit()
+    commit()
+    project.write({f"near/{file}": text for file, text in source_tree("near").items()})
+    needs = ["inhouse", f"tool @ git+{repository}@main"]
+    project.write(source_tree("app", requires=needs) | {"app/__init__.py": ""})
+    settings = f"""
+        [tool.poetry]
+        name = "app"
+        source = [{{name = "ours", url = "{private.url}/simple", priority = "explicit"}}]
+        dependencies.inhouse = {{version = "*", source = "ours"}}
+        dependencies.tool = {{git = "{repository}", branch = "main"}}
+        dev-dependencies.near = {{path = "near", develop = true}}
+    """
+    project.write({"pyproject.toml": (project.root / "pyproject.toml").read_text("utf-8") + settings})
+    assert lock_cells(project, install="-e .")[0].versions["inhouse"] == "1"
+
+    sources = {
+        "inhouse": {"type": "legacy", "url": f"{private.url}/simple"},
+        "tool": {"type": "git", "url": repository, "reference": "main", "resolved_reference": locked_commit},
+        "near": {"type": "directory", "url": "near"},
+    }
+    packages = [{"name": name, "version": "1.0", "source": source} for name, source in sources.items()]
+    project.write({"poetry.lock": tomli_w.dumps({"package": packages, "metadata": {"lock-version": "1.1"}})})
+    baseline, _ = lock_cells(project, locked="poetry.lock")
+    assert baseline.entry("tool").vcs.commit_id == locked_commit
+    assert baseline.entry("near").directory.path == "near"
+    assert baseline.entry("app").directory.editable
+    assert not baseline.remarks
 
 
 @pytest.mark.parametrize("install", ["-r requirements.txt", "-c requirements.txt six"])
