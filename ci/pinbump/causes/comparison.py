@@ -4,7 +4,6 @@ The failures are lined up as the rows of a table, with a column for each word an
 between attempts of one side, under the same conditions, is noise. What is steady and differs is a change.
 """
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ TENFOLD = 10
 MUCH_WORSE = {Quantity.MISMATCHES: TENFOLD, Quantity.DIFFERENCE: TENFOLD, Quantity.SIZE: 100}
 
 _NUMBER = re.compile(r"([-+]?\d{1,30}(\.\d{1,30})?(?:[eE][-+]?\d{1,2})?)[a-z%]{0,2}\.?")
+_LONGEST_STEM = 200
 _NOT_MEASURED = re.compile(r"(?i)version|opset|torch|python|cuda")
 
 
@@ -149,7 +149,10 @@ def _pattern_of(values: list[str]) -> re.Pattern[str]:
 
 
 def _common_start(texts: list[str]) -> str:
-    return os.path.commonprefix(texts)  # noqa: RUF071 (these are no paths)
+    first, last = min(texts)[:_LONGEST_STEM], max(texts)
+    while not last.startswith(first):
+        first = first[:-1]
+    return first
 
 
 def _by_series(numbers: Mapping[int, float], series: Mapping[int, Series]) -> dict[Series, list[float]]:

@@ -11,7 +11,7 @@ from pinbump.pipeline.explaining import explain_job
 from pinbump.pipeline.merge_base import deleted_tests
 from pinbump.pipeline.news import News
 from pinbump.pipeline.repeating import Repeater, results_for
-from pinbump.pipeline.reruns import Confirmation
+from pinbump.pipeline.reruns import RerunRounds
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.classify import classify
 from pinbump.triage.observations import slow_suspects
@@ -51,7 +51,7 @@ def confirm_job(repeater: Repeater, suite: str, early: Sequence[Rerun] = ()) -> 
             pair = _with_attempts(repeater, _rechecked(repeater, suite), early)
             if scope.matrix.reruns:
                 budget = scope.matrix.rerun_budget
-                reruns = Confirmation(pair, repeater, scope.matrix.reruns, budget, news.tell).run()
+                reruns = RerunRounds(pair, repeater, scope.matrix.reruns, budget, news.tell).run()
                 pair = replace(pair, candidate=replace(pair.candidate, reruns=reruns))
     job = replace(pair.candidate, unconfirmed=False)
     ledger.record(candidate.cell.id, job)

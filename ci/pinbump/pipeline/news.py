@@ -9,7 +9,7 @@ from pinbump.model.specs import Selection
 from pinbump.model.triage import Verdict
 from pinbump.pipeline.local_machine import today
 from pinbump.pipeline.repeating import Repeater
-from pinbump.pipeline.reruns import Confirmation
+from pinbump.pipeline.reruns import RerunRounds
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.classify import classify
 from pinbump.triage.findings import Finding, Subject
@@ -82,7 +82,7 @@ def try_last_failures(repeater: Repeater, suite: str) -> list[Rerun]:
 def _stop_if_confirmed(repeater: Repeater, pair: Pair) -> None:
     context = repeater.candidate.context
     matrix = context.scope.matrix
-    reruns = Confirmation(pair, repeater, matrix.reruns, matrix.rerun_budget).run() if matrix.reruns else ()
+    reruns = RerunRounds(pair, repeater, matrix.reruns, matrix.rerun_budget).run() if matrix.reruns else ()
     pair = replace(pair, candidate=replace(pair.candidate, reruns=reruns))
     try:
         News(context).conclude(replace(pair, candidate=_narrowed(pair.candidate)))

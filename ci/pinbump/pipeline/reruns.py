@@ -27,7 +27,7 @@ CauseKeys = tuple[str, ...]
 
 
 @dataclass
-class Confirmation:
+class RerunRounds:
     """The reruns of one job. `pair` gains them as they are made."""
 
     pair: Pair

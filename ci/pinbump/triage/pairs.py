@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pinbump.causes.names import steady_name
-from pinbump.jobs.junit import named_alike
 from pinbump.model.outcomes import TestKey, TestResult
 from pinbump.model.results import CellResult, JobResult, State
 from pinbump.model.retried import RetriedJob
 from pinbump.model.settings import COMPANIONS_JOB
+from pinbump.model.twins import named_alike
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import BinaryIO
 from xml.parsers import expat
 
-from pinbump.jobs.junit.twins import name_twins
 from pinbump.jobs.junit.write import WRITER, unescape
 from pinbump.model.outcomes import (
     OBSERVATION_PREFIX,
@@ -24,6 +23,7 @@ from pinbump.model.outcomes import (
     Outcome,
     TestResult,
 )
+from pinbump.model.twins import name_twins
 from pinbump.util.decoding import Encoding, detect_encoding
 
 KEPT_CHARS = 256 * 1024  # of a giant text, at each end
