@@ -23,6 +23,13 @@ from pinbump.environment.places import cell_folder, copies_folder, is_too_deep
 from pinbump.environment.probe import probe_unless_unchanged
 from pinbump.environment.setup_steps import Steps
 from pinbump.environment.snapshot import ProjectFiles
+from pinbump.environment.state import (
+    STATE_FILE,
+    EnvironmentState,
+    contents_of,
+    reason_to_rebuild,
+    torch_stamp,
+)
 from pinbump.environment.uv import Uv
 from pinbump.model.cells import Companion
 from pinbump.model.results import Installed
@@ -37,21 +44,9 @@ from pinbump.wheels.targets import WheelTarget
 
 # Compiled against one torch build. PyPI's wheel, pulled in by another package, would not load.
 _BOUND_TO_TORCH = ("torchvision", "torchaudio")
-STATE_FILE = "ready.json"
 _UNPACKED_FACTOR = 2
 _TORCH_BYTES = 1e9  # unpacked; index pages do not give its size
 _INSTALLING = threading.Lock()  # two installs at once would both download what they share
-
-
-@dataclass(frozen=True)
-class _State:
-    """Written only once an environment is whole."""
-
-    python: str
-    packages: dict[str, str]
-    torch: str
-    settings: str
-    contents: str
 
 
 def lock_of(folder: Path) -> filelock.BaseFileLock:
@@ -72,18 +67,6 @@ def claim(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def contents_of(venv: Path) -> str:
-    """Changes when anything is installed into the environment or removed from it."""
-    records = (folder / "RECORD" for folder in metadata_folders(venv))
-    return storage.short_hash(" ".join(f"{r.parent.name}:{r.stat().st_size}" for r in records if r.is_file()))
-
-
-def torch_stamp(environment: Environment) -> list[tuple[str, int]]:
-    """Changes if a test reinstalls any of the torch family."""
-    held = {entry.name for entry in environment.lock.held}
-    return [(folder.name, folder.stat().st_mtime_ns) for folder in metadata_folders(environment.venv, held)]
 
 
 @dataclass
@@ -122,7 +105,7 @@ class Builder:
     def build(self, lock: Lock) -> Environment:
         with self._working() as scratch:
             now = self._state_for(lock)
-            reason = _reason_to_rebuild(self._state(), now)
+            reason = reason_to_rebuild(self._state(), now)
             if reason:
                 self.say(f"installing ({reason})", "")
                 self.log.write(f"# building the environment: {reason}")
@@ -146,7 +129,7 @@ class Builder:
             )
 
     def _build_project(
-        self, lock: Lock, state: _State, steps: Steps, scratch: Path, *, is_empty: bool
+        self, lock: Lock, state: EnvironmentState, steps: Steps, scratch: Path, *, is_empty: bool
     ) -> None:
         (self.folder / STATE_FILE).unlink(missing_ok=True)
         if is_empty:
@@ -216,19 +199,19 @@ class Builder:
     def _installer(self, scratch: Path) -> Installer:
         return Installer(self._uv(), python_of(self._venv), self.checkout, scratch, self._build_folder)
 
-    def _state(self) -> _State | None:
+    def _state(self) -> EnvironmentState | None:
         try:
-            return storage.read_json(self.folder / STATE_FILE, _State)
+            return storage.read_json(self.folder / STATE_FILE, EnvironmentState)
         except storage.UnreadableFile:
             return None
 
-    def _state_for(self, lock: Lock) -> _State:
+    def _state_for(self, lock: Lock) -> EnvironmentState:
         python = Path(self._uv().find_python(self.cell.python)).resolve()
         commands = [step.command for step in self.spec.setup]
         # Variables cannot change a wheel, but they can change a build.
         builds = commands or not all(map(is_prebuilt, lock.rest))
         env = sorted(self._env.items()) if builds else []
-        return _State(
+        return EnvironmentState(
             python=f"{python} {python.stat().st_mtime_ns}",
             packages=lock.digests(),
             torch=sha256_of(lock.entry("torch")),
@@ -294,17 +277,3 @@ class Builder:
         except Lacking as lacking:
             self.log.write(f"# {', '.join(found)} stays PyPI's: {lacking}")
             return ()
-
-
-def _reason_to_rebuild(before: _State | None, now: _State) -> str:
-    if not before:
-        return "no finished environment yet"
-    changed = sorted({name for name, _ in before.packages.items() ^ now.packages.items()})
-    reasons = {
-        "the torch wheel has changed": before.torch != now.torch,
-        f"{', '.join(changed[:5])} changed": bool(changed),
-        "the interpreter has changed": before.python != now.python,
-        "the cell's settings have changed": before.settings != now.settings,
-        "something was installed into it or removed": before.contents != now.contents,
-    }
-    return next((reason for reason, holds in reasons.items() if holds), "")

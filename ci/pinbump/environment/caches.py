@@ -10,8 +10,9 @@ from pathlib import Path
 
 import filelock
 
-from pinbump.environment.build import STATE_FILE, lock_of
+from pinbump.environment.build import lock_of
 from pinbump.environment.places import cell_folder, folders_of_cell, remove_cell
+from pinbump.environment.state import STATE_FILE
 from pinbump.model.settings import Matrix
 from pinbump.util import storage
 

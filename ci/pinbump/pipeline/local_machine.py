@@ -13,13 +13,14 @@ from pathlib import Path
 import psutil
 
 from pinbump.checks.runner import run_check
-from pinbump.environment.build import Builder, claim, torch_stamp
+from pinbump.environment.build import Builder, claim
 from pinbump.environment.built import IN_CELL, Environment, telling_variables
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
 from pinbump.environment.places import cell_folder
 from pinbump.environment.snapshot import ProjectFiles
 from pinbump.environment.sources import logins_of
+from pinbump.environment.state import torch_stamp
 from pinbump.environment.uv import Uv
 from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import run_job
