@@ -13,7 +13,7 @@ from pinbump.pipeline.scope import Request, load_scope
 from pinbump.pipeline.stages import RunContext, resolve_wheels
 from support.index import Index
 from support.project import BASELINE, CANDIDATE, script
-from support.wheels import source_tree, torch, wheel
+from support.wheels import sdist, source_tree, torch, wheel
 
 OLD_NEEDS = ["sympy>=1.13", "triton==3.6", "nvidia-cudnn-cu12==9.1"]
 NEW_NEEDS = ["sympy>=1.14", "triton==3.7", "nvidia-cudnn-cu13==9.2"]
@@ -231,10 +231,50 @@ def test_poetry_lock_is_held_with_its_groups_extras_and_sources(project, index, 
     assert {"inhouse": "2", "docs": "2"}.items() <= baseline.versions.items()
     assert baseline.entry("inhouse").index == f"{private.url}/simple"
 
+    moved = {"torch": "2.12.0", "install": "inhouse==2"}
+    _, candidate = lock_cells(project, locked="poetry.lock", candidates=[moved])
+    assert downloads_of(candidate.entry("inhouse"))[0].url.startswith(private.url)
+    assert candidate.versions["inhouse"] == "2"
+
     del index.pages["/simple/six/"][wheel("six", "1.15").filename]
     with pytest.raises(SetupFailed, match=r"finding the versions of poetry\.lock") as failed:
         lock_cells(project, locked="poetry.lock")
     assert not failed.value.fault.in_project
+
+
+def test_a_poetry_package_keeps_its_index_its_commit_and_its_folder(project, index, private):
+    project.serve_releases()
+    private.add("pypi", wheel("inhouse", "1", code="OURS = True"))
+    index.add("pypi", *(wheel(name, "9") for name in ("inhouse", "tool", "near")))
+    repository, commit = git_package(project, "tool")
+    locked_commit = commit()
+    commit()
+    project.write({f"near/{file}": text for file, text in source_tree("near").items()})
+    needs = ["inhouse", f"tool @ git+{repository}@main"]
+    project.write(source_tree("app", requires=needs) | {"app/__init__.py": ""})
+    settings = f"""
+        [tool.poetry]
+        name = "app"
+        source = [{{name = "ours", url = "{private.url}/simple", priority = "explicit"}}]
+        dependencies.inhouse = {{version = "*", source = "ours"}}
+        dependencies.tool = {{git = "{repository}", branch = "main"}}
+        dev-dependencies.near = {{path = "near", develop = true}}
+    """
+    project.write({"pyproject.toml": (project.root / "pyproject.toml").read_text("utf-8") + settings})
+    assert lock_cells(project, install="-e .")[0].versions["inhouse"] == "1"
+
+    sources = {
+        "inhouse": {"type": "legacy", "url": f"{private.url}/simple"},
+        "tool": {"type": "git", "url": repository, "reference": "main", "resolved_reference": locked_commit},
+        "near": {"type": "directory", "url": "near"},
+    }
+    packages = [{"name": name, "version": "1.0", "source": source} for name, source in sources.items()]
+    project.write({"poetry.lock": tomli_w.dumps({"package": packages, "metadata": {"lock-version": "1.1"}})})
+    baseline, _ = lock_cells(project, locked="poetry.lock")
+    assert baseline.entry("tool").vcs.commit_id == locked_commit
+    assert baseline.entry("near").directory.path == "near"
+    assert baseline.entry("app").directory.editable
+    assert not baseline.remarks
 
 
 @pytest.mark.parametrize("install", ["-r requirements.txt", "-c requirements.txt six"])
@@ -248,6 +288,28 @@ def test_a_compiled_file_moves_with_torch_unless_its_input_forbids_it(project, l
     project.write({"requirements.in": "torch\nsix\nsympy<1.14"})
     with pytest.raises(SetupFailed, match=r"sympy<1\.14"):
         lock_cells(project, install=install)
+    project.write({"requirements.in": "torch\nsix\neinops"})
+    assert "requirements.txt is stale: it lacks einops" in lock_cells(project, install=install)[0].remarks[0]
+
+
+def test_the_locked_torch_is_checked_by_its_hash(project, index, locked_then):
+    write_pyproject(project, ["torch"])
+    run_uv(project, "lock")
+    for file in (project.root / "uv.lock", project.root / "pyproject.toml"):
+        file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
+    index.add("pypi", torch("2.11.0", OLD_NEEDS, code="altered = True"))
+    with pytest.raises(SetupFailed, match=r"hash mismatch: torch 2\.11\.0"):
+        lock_cells(project, locked="uv.lock", baseline={"channel": "pypi", "torch": "2.11.0"})
+
+
+def test_a_package_that_uv_builds_without_isolation_finds_the_cells_torch(project, index):
+    project.serve_releases()
+    index.add("pypi", sdist("kernels", build="import torch; BUILT = torch.__version__"))
+    write_pyproject(project, ["kernels"], tool={"uv": {"no-build-isolation-package": ["kernels"]}})
+    check = script("import kernels_built, torch; assert kernels_built.BUILT == torch.__version__")
+    project.matrix(install="-r pyproject.toml", suites={"built": check})
+    done = project.pinbump("cell", BASELINE, "--suite", "built")
+    assert done.status == 0, done
 
 
 def test_in_a_plain_file_only_torchs_own_pins_move(project, locked_then):
