@@ -9,7 +9,7 @@ from pathlib import Path
 from pinbump.bump import describe, validation
 from pinbump.bump.commands import run_after_bump, say
 from pinbump.bump.describe import DESCRIPTION_FILE
-from pinbump.bump.evidence import Evidence
+from pinbump.bump.evidence import Proof
 from pinbump.bump.preparing import PreparedBump, Preparer
 from pinbump.bump.proposal import Proposal, Proposer, read_moves
 from pinbump.bump.remaining import Remaining
@@ -143,7 +143,7 @@ class _Bump:
         text = describe.on_terminal(self.proposal, prepared, remaining)
         print(inert(self.reader.access.redactor()(text)), end="\n\n")
 
-    def _explain_why_not_written(self, prepared: PreparedBump, evidence: Evidence | None) -> Exit:
+    def _explain_why_not_written(self, prepared: PreparedBump, evidence: Proof | None) -> Exit:
         if evidence and evidence.verdict is not Verdict.PASS:
             for doubt in evidence.doubts:
                 print(inert(f"Not proved: {doubt}."))
@@ -162,7 +162,7 @@ class _Bump:
             return Exit.INCONCLUSIVE
         return Exit.PASS
 
-    def _write(self, prepared: PreparedBump, evidence: Evidence | None, folder: Path) -> Exit:
+    def _write(self, prepared: PreparedBump, evidence: Proof | None, folder: Path) -> Exit:
         matrix, redact = self.today.matrix, self.reader.access.redactor()
         write_all(matrix.project, prepared.rewrites)
         try:
@@ -188,5 +188,5 @@ class _Bump:
         return folder
 
 
-def _verdict(evidence: Evidence | None) -> str:
+def _verdict(evidence: Proof | None) -> str:
     return "Verdict: pass" if evidence else "Not validated"

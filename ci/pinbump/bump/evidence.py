@@ -24,7 +24,7 @@ from pinbump.wheels.resolve import Plan, Resolved, resolve
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Proof:
     triage: Triage
     doubts: tuple[str, ...] = ()  # why a pass does not prove the bump
 
@@ -34,14 +34,14 @@ class Evidence:
         return Verdict.INCONCLUSIVE if doubted else self.triage.verdict
 
 
-def of_own_run(outcome: FinishedRun, scope: Scope, proposal: Proposal) -> Evidence:
+def of_own_run(outcome: FinishedRun, scope: Scope, proposal: Proposal) -> Proof:
     ids = [cell.id for cell in scope.cells if cell.role == "candidate"]
     locks = {cell_id: lock for cell_id in ids if (lock := outcome.folder.read_lock(cell_id))}
     doubts = [*_excused(outcome.triage, ids, scope.run.require_all), *_other_companions(locks, proposal)]
-    return Evidence(outcome.triage, tuple(doubts))
+    return Proof(outcome.triage, tuple(doubts))
 
 
-def of_report(folder: Path, scope: Scope, proposal: Proposal, reader: IndexReader) -> Evidence:
+def of_report(folder: Path, scope: Scope, proposal: Proposal, reader: IndexReader) -> Proof:
     """Raises PinbumpError unless the report is of this code and these wheels.
 
     Its verdict is worked out again from its results, since a `known` entry may have expired.
@@ -67,7 +67,7 @@ def of_report(folder: Path, scope: Scope, proposal: Proposal, reader: IndexReade
     )
     doubts = [*_excused(triage, tested, True), *_other_companions({i: locks[i] for i in tested}, proposal)]
     doubts += [] if triage.complete else ["the report is partial: it was filtered, or not every cell ran"]
-    return Evidence(triage, tuple(doubts))
+    return Proof(triage, tuple(doubts))
 
 
 def _excused(triage: Triage, candidates: list[str], require_all: bool) -> Iterator[str]:

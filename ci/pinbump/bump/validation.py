@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pinbump.bump.bump_matrix import bump_matrix
 from pinbump.bump.commands import say
-from pinbump.bump.evidence import Evidence, of_own_run, of_report
+from pinbump.bump.evidence import Proof, of_own_run, of_report
 from pinbump.bump.proposal import Proposal
 from pinbump.bump.starting_point import StartingPoint
 from pinbump.pipeline.runs import run_matrix
@@ -37,7 +37,7 @@ def on_stage(scope: Scope, staged: Path, synced: str) -> Scope:
     return replace(scope, staged=staged, run=replace(scope.run, revision=revision))
 
 
-def validate_by_run(scope: Scope, proposal: Proposal, out: Path | None) -> tuple[Evidence, Path]:
+def validate_by_run(scope: Scope, proposal: Proposal, out: Path | None) -> tuple[Proof, Path]:
     """The evidence, and the run's folder."""
     outcome = run_matrix(RunContext.open(scope, out))
     say("")
@@ -49,7 +49,7 @@ def validate_by_run(scope: Scope, proposal: Proposal, out: Path | None) -> tuple
     return of_own_run(outcome, scope, proposal), outcome.folder.path
 
 
-def validate_by_report(report: Path, scope: Scope, proposal: Proposal, reader: IndexReader) -> Evidence:
+def validate_by_report(report: Path, scope: Scope, proposal: Proposal, reader: IndexReader) -> Proof:
     evidence = of_report(report, scope, proposal, reader)
     show_triage(evidence.triage)
     print()
