@@ -60,11 +60,14 @@ def bump_matrix(matrix: Matrix, old: Pin, new: Pin, base: Matrix | None = None) 
 
 def overtaken_candidates(matrix: Matrix, new: Pin) -> list[str]:
     """The versions of the candidates that ask nothing once the baseline is `new`."""
-    today = exact_version(matrix.cells[0].pin.torch)
+    if matrix.cells[0].pin.torch == LATEST:
+        return []
+    target = Version(new.torch)
+    today = exact_version(matrix.cells[0].pin.torch) or target
     versions = []
     for cell in matrix.cells:
         version = exact_version(cell.pin.torch) if cell.role == "candidate" and not cell.pin.wheel else None
         # One below today's pin is a lower bound, and goes on asking what it did.
-        if version and today and today < version <= Version(new.torch):
+        if version and (version == target or today < version < target):
             versions.append(str(version))
     return list(dict.fromkeys(versions))

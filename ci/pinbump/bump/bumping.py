@@ -15,11 +15,12 @@ from pinbump.bump.proposal import Proposal, Proposer, read_moves
 from pinbump.bump.remaining import Remaining
 from pinbump.bump.stage import open_stage, stage_folder
 from pinbump.bump.starting_point import StartingPoint, read_starting_point
+from pinbump.environment.layout import reports_folder
 from pinbump.model.triage import Verdict
 from pinbump.pins import plan_edits
 from pinbump.pins.mentions import agree
 from pinbump.pins.rewrites import write_all
-from pinbump.pipeline.folder import REPORTS, RunFolder
+from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.local_machine import reader_for
 from pinbump.pipeline.scope import Request, shown_path
 from pinbump.report.terminal import inert
@@ -115,7 +116,7 @@ class _Bump:
         if self.today.note:
             say(f"{self.today.note}.")
         evidence, folder = None, request.out
-        outputs = [path.resolve() for path in (project / REPORTS, request.out, request.report) if path]
+        outputs = [path.resolve() for path in (request.out, request.report) if path]
         with open_stage(project, outputs) if preparer.needs_stage else contextlib.nullcontext() as stage:
             prepared = preparer.prepare(stage, self._log())
             remaining = self.remaining.listed(prepared, stage.project if stage else None)
@@ -182,7 +183,9 @@ class _Bump:
 
     def _own_folder(self) -> Path:
         """No run took place, so reports/latest is left as it is."""
-        folder = RunFolder.at(self.today.matrix.project / REPORTS / f"bump-{self.proposal.new.torch}").path
+        folder = RunFolder.at(
+            reports_folder(self.today.matrix.project) / f"bump-{self.proposal.new.torch}"
+        ).path
         storage.write_text(folder / ".gitignore", "*\n")
         _forget_earlier_bump(folder)
         return folder

@@ -78,8 +78,15 @@ class Preparer:
         edited = stage.contents(self._prepared.edits.files)
         with stage.watching() as touched:
             run_sync(self._today.matrix, stage.project, self._proposal, log)
-        changed = {each.file: each.after for each in stage.rewrites(touched, [])}
-        changed = {file: after for file, after in changed.items() if edited.get(file, False) != after}
+        if touched.ignored:
+            self._prepared.unchecked.append(
+                "whether the project works without what `sync` did to files that git ignores, "
+                f"which is not written: {', '.join(touched.ignored)}"
+            )
+        changed = {}
+        for rewrite in stage.rewrites(touched.files, []):
+            if rewrite.file not in edited or rewrite.after != edited[rewrite.file]:
+                changed[rewrite.file] = rewrite.after
         if changed:
             self._prepared.synced = storage.short_hash(repr(changed))
         return list(changed)
@@ -98,14 +105,13 @@ class Preparer:
             raise PinbumpError(self._redact(f"{outage}. Nothing was written.")) from None
 
     def _check_requirements(self, stage: Stage, files: Collection[str], log: Log) -> None:
-        today, edits = self._today, self._prepared.edits
+        today = self._today
         changed = {*files, *self._changed_since_base()}
         # Where only a lock holds the version, the requirements beside it are what has to resolve.
         changed.update((Path(update.file).parent / "pyproject.toml").as_posix() for update in self.locks)
-        ignore = today.matrix.pins.ignore
-        sets = requirement_sets(stage.project, today.matrix.install, edits, changed, ignore)
+        sets = requirement_sets(stage.project, today.matrix.install, today.survey, changed)
         old = today.base.matrix if today.base else today.matrix
-        old_sets = requirement_sets(old.project, old.install, edits, changed, ignore)
+        old_sets = requirement_sets(old.project, old.install, today.survey, changed)
         known_lines = {line for each in old_sets for line in each.lines}
         found = Resolution()
         uv = Uv(self._reader, log, stage.project)
@@ -129,7 +135,8 @@ class Preparer:
         names = git.ask(
             self._today.matrix.project, "diff", "--name-only", "--relative", "-z", base.commit, "--"
         )
-        return (names or "").split("\0")[:-1]
+        holding_pins = {mention.file for mention in self._today.survey.mentions if mention.live}
+        return [name for name in (names or "").split("\0") if name in holding_pins]
 
     def _update_lock(self, update: LockUpdate, tools: LockTools) -> None:
         say(f"Updating {update.file}")

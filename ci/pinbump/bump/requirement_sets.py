@@ -17,7 +17,7 @@ from pinbump.matrix.install_steps import (
     requirement_name,
 )
 from pinbump.model.settings import InstallStep
-from pinbump.pins import Edits
+from pinbump.pins import Survey
 from pinbump.pins.files import project_files
 from pinbump.pins.matrix_file import is_matrix
 from pinbump.pins.names import package_named
@@ -28,6 +28,7 @@ from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
 _PINNED_WORD = re.compile(
     r"""(?<![^\s"'\[,])[A-Za-z][\w.-]*(?:\[[\w,-]*\])?[=~<]=?\d[\w.+*]*(?![^\s"'\],])"""
 )
+_FILE_OPTION = re.compile(r"""\s(?:-r|--requirement)[ =]["']?([\w./-]+)""")
 _INDEX_OPTION = re.compile(r"""(?:--(?:extra-)?index-url|\s-i)[ =]["']?(\w+://[^\s"'$%{]+)(?![^\s"'])""")
 
 
@@ -39,16 +40,12 @@ class RequirementSet:
 
 
 def requirement_sets(
-    project: Path,
-    install: Iterable[InstallStep],
-    edits: Edits,
-    changed: Collection[str],
-    ignore: tuple[str, ...],
+    project: Path, install: Iterable[InstallStep], survey: Survey, changed: Collection[str]
 ) -> list[RequirementSet]:
-    """Those that read a changed file. `project` is the folder in which they are read."""
+    """Those that read a changed file or are installed with the pin. They are read in the folder `project`."""
     paths = {(project / file).resolve() for file in changed}
     sets = []
-    for file in project_files(project, ignore):
+    for file in project_files(project, survey.ignore):
         if file.endswith((".txt", ".in")) and _is_requirements_file(project, file):
             reading = _Reading(project)
             lines = reading.lines((f"-r {file}",))
@@ -56,38 +53,48 @@ def requirement_sets(
                 sets.append(RequirementSet(file, lines, _overrides((project / file).parent)))
         elif Path(file).name == PYPROJECT and file in changed:
             sets += _of_pyproject(project, file)
-    reading = _Reading(project)
-    lines = reading.lines(tuple(line for step in install if not step.no_deps for line in step.requirements))
-    if reading.files & paths:
-        sets.append(RequirementSet("`install` of the matrix", lines, _overrides(project)))
     whole_files = {each.name for each in sets}
-    for change in edits.changes:
-        if (
-            change.package == "torch"
-            and change.file not in whole_files
-            and Path(change.file).name != PYPROJECT
-        ):
-            sets += _around(project, change.file, change.line)
+    sets.append(_of_matrix(project, install, paths))
+    for mention in survey.live("torch"):
+        is_read = mention.file in whole_files or Path(mention.file).name == PYPROJECT
+        if mention.kind in ("version", "series", "compatible", "reference") and not is_read:
+            sets += _around(project, mention.file, mention.line)
     distinct: dict[tuple[str, ...], RequirementSet] = {}
     for each in sets:
-        distinct.setdefault(each.lines, each)
+        if each.lines:
+            distinct.setdefault(each.lines, each)
     return list(distinct.values())
 
 
 def _is_requirements_file(project: Path, file: str) -> bool:
-    """Such files have any name, so their lines decide. A compiled one is left to its own tool."""
+    """Such a file can have any name, and then its lines decide. A compiled one is left to its own tool."""
     try:
         source = read_text_file(project, file)
     except OSError:
         return False
-    if not source or not re.search(r"(?m)^(?:-[rce]|--[rce]|\.|.*torch)", source.view):
+    if not source or Surroundings(source).is_lock or Surroundings(source).is_test_data:
         return False
-    if Surroundings(source).is_lock or Surroundings(source).is_test_data:
+    if re.search("requirements|constraints", file.lower()):
+        return True
+    if not re.search(r"(?m)^(?:-[rce]|--[rce]|\.|.*torch)", source.view):
         return False
-    lines = flatten((f"-r {file}",), project)
-    return all(
-        as_requirement(line) or local_path(line) or line.startswith("-") or "://" in line for line in lines
-    )
+    for line in flatten((f"-r {file}",), project):
+        if not (as_requirement(line) or local_path(line) or line.startswith("-") or "://" in line):
+            return False
+    return True
+
+
+def _of_matrix(project: Path, install: Iterable[InstallStep], changed: set[Path]) -> RequirementSet:
+    """Packages that only the matrix names count if it installs an edited file with them.
+
+    Otherwise they are there to be tested on another torch than they ask for, which a cell allows.
+    """
+    given = tuple(line for step in install if not step.no_deps for line in step.requirements)
+    reading = _Reading(project)
+    lines = reading.lines(given)
+    if not reading.files & changed:
+        lines = reading.lines(tuple(line for line in given if not as_requirement(line)))
+    return RequirementSet("`install` of the matrix", lines, _overrides(project))
 
 
 class _Reading:
@@ -172,21 +179,33 @@ def _around(project: Path, file: str, line: int) -> Iterator[RequirementSet]:
         return
     surroundings = Surroundings(source)
     command = " ".join(map(surroundings.code, source.command_lines(line)))
-    if re.search(r"\binstall\b(?!_)", command):
+    if re.search(r"\binstall\b", command):
         candidates = []
         for part in re.split(r"&&|\|\||;\s", command):
-            if re.search(r"\bpip\d?\b", part) and "--no-deps" not in part:
-                indexes = [f"--extra-index-url {url}" for url in _INDEX_OPTION.findall(part)]
-                candidates.append([*_PINNED_WORD.findall(part), *indexes])
+            if re.search(r"\bpip\d?\b.*\btorch[=~]=", part) and "--no-deps" not in part:
+                candidates.append(_of_command(project, file, part))
     elif command.count("==") > 1:
-        candidates = [_PINNED_WORD.findall(items) for items in re.findall(r"\[([^\[\]]*)\]", command)]
-    else:
+        lists = re.findall(r"\[([^\[\]]*\btorch==[^\[\]]*)\]", command)
+        candidates = [_PINNED_WORD.findall(items) for items in lists]
+    elif re.search(r"\btorch *[=~]=", command):
         items = (surroundings.code(number).strip(" \t-,\"'") for number in _list_around(source, line))
         candidates = [[item for item in items if as_requirement(item) and "=" in item]]
+    else:
+        return
     for lines in candidates:
-        names = set(map(requirement_name, lines)) - {""}
-        if "torch" in names and len(names) > 1:
+        if set(map(requirement_name, lines)) - {"", "torch"}:
             yield RequirementSet(f"{file}:{line}", tuple(lines))
+
+
+def _of_command(project: Path, file: str, command: str) -> list[str]:
+    lines = _PINNED_WORD.findall(command)
+    lines += [f"--extra-index-url {url}" for url in _INDEX_OPTION.findall(command)]
+    for name in _FILE_OPTION.findall(command):
+        # Scripts run from their own folder, or from the project's.
+        paths = [folder / name for folder in ((project / file).parent, project) if (folder / name).is_file()]
+        if paths and paths[0].resolve().is_relative_to(project.resolve()):
+            lines += _Reading(project).lines((f"-r {paths[0]}",))
+    return lines
 
 
 def _list_around(source: TextFile, line: int) -> range:

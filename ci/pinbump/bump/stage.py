@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -13,10 +13,19 @@ from pinbump.environment.checkout import roots_of
 from pinbump.environment.copies import Copy
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.git_files import is_gits
-from pinbump.environment.originals import Kind, Originals
+from pinbump.environment.listing import Kind
+from pinbump.environment.originals import Originals
 from pinbump.pins.rewrites import Contents, Rewrite, read_contents
 from pinbump.util import git, storage
 from pinbump.util.errors import PinbumpError
+
+
+@dataclass(frozen=True)
+class Touched:
+    """The files that a command changed, added or removed, by their paths from the project."""
+
+    files: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)  # by git, so they are never merged
 
 
 @dataclass(frozen=True)
@@ -29,21 +38,21 @@ class Stage:
         return self.copy.path / self.original.relative_to(self.copy.original)
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[list[str]]:
-        """After the block, the list has the files that it changed, by their paths from the project."""
-        changed: list[str] = []
+    def watching(self) -> Iterator[Touched]:
+        """What it yields is filled in when the block ends."""
+        touched = Touched()
         before, ignored = Originals.read(self.copy.path).files, self._ignored()
-        yield changed
+        yield touched
         self.copy.check()
         after, ignored = Originals.read(self.copy.path).files, ignored | self._ignored()
-        for name in sorted((before.keys() | after.keys()) - ignored):
+        for name in sorted(before.keys() | after.keys()):
             states = (before.get(name), after.get(name))
             is_file = any(state and state.kind is not Kind.FOLDER for state in states)
             if is_file and states[0] != states[1] and not is_gits(name):
-                changed.append(Path(os.path.relpath(self.copy.path / name, self.project)).as_posix())
+                files = touched.ignored if name in ignored else touched.files
+                files.append(Path(os.path.relpath(self.copy.path / name, self.project)).as_posix())
 
     def _ignored(self) -> set[str]:
-        """What git ignores is never merged, so it is no part of a bump."""
         if not (self.copy.path / ".git").exists():
             return set()
         return set(git.listed_files(self.copy.path, "--others", "--ignored", "--exclude-standard"))

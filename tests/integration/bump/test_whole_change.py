@@ -103,6 +103,7 @@ def test_sync_runs_in_the_copy_and_its_changes_are_written_only_on_a_pass(projec
     assert read(project, "added/new.h") == "new\n"
     assert not (project.root / "obsolete.h").exists()
     assert not (project.root / "data/generated").exists()
+    assert "which is not written: data/generated" in done.stdout
     assert "obsolete.h:1" not in done.stdout
     written = json.loads(read(project, "out/written.json"))["files"]
     assert written == ["added/new.h", "header.h", "matrix.yaml", "obsolete.h", "requirements.txt"]
@@ -115,6 +116,13 @@ def test_a_report_that_has_not_seen_what_sync_changes_is_no_evidence(project):
     done = bump(project, "--report", "out-run")
     assert done.status == 3, done
     assert "did not have what `sync` changes" in done.stderr
+
+
+def test_an_old_failure_that_names_its_folder_is_not_new_in_the_copy(project):
+    fails = script("import os; raise OSError(f'{os.getcwd()}/missing.bin is not there')")
+    project.matrix(suites={**SUITES, "broken": fails}, reruns=0)
+    done = bump(project)
+    assert done.categories == {"broken": "broken_trunk"}, done
 
 
 def test_a_failed_sync_leaves_every_file_as_it_was(project):

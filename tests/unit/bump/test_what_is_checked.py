@@ -7,6 +7,7 @@ from pinbump.bump.builds import named_builds
 from pinbump.bump.lock_commands import lock_updates
 from pinbump.bump.proposal import read_moves
 from pinbump.bump.requirement_sets import requirement_sets
+from pinbump.model.settings import InstallStep
 from pinbump.pins import Move, plan_edits, scan
 from pinbump.pins.rewrites import write_all
 from pinbump.util.errors import InputError
@@ -77,9 +78,10 @@ def test_the_builds_that_the_files_name(tmp_path, files, builds):
     ],
 )
 def test_a_package_that_is_installed_with_torch_is_resolved_with_it(tmp_path, files):
-    edits = plan_edits(survey_of(tmp_path, files), MOVE)
+    survey = survey_of(tmp_path, files)
+    edits = plan_edits(survey, MOVE)
     write_all(tmp_path, edits.rewrites())
-    sets = requirement_sets(tmp_path, (), edits, edits.files, ())
+    sets = requirement_sets(tmp_path, (), survey, edits.files)
     assert ["fast==0.5", "torch==2.12.0"] in [
         sorted(str(Requirement(line)) for line in each.lines) for each in sets
     ]
@@ -87,8 +89,19 @@ def test_a_package_that_is_installed_with_torch_is_resolved_with_it(tmp_path, fi
 
 def test_what_is_installed_apart_from_torch_is_not(tmp_path):
     files = {"r.txt": PIN, "docs.txt": "fast==0.5\n", "a.sh": "pip install --no-deps torch==2.11.0 fast==0.5"}
-    edits = plan_edits(survey_of(tmp_path, files), MOVE)
-    assert [each.name for each in requirement_sets(tmp_path, (), edits, edits.files, ())] == ["r.txt"]
+    sets = requirement_sets(tmp_path, [InstallStep(("fast==0.5",))], survey_of(tmp_path, files), ["r.txt"])
+    assert [each.name for each in sets] == ["r.txt"]
+
+
+def test_the_projects_files_count_where_the_pin_is_kept_apart_from_them(tmp_path):
+    files = {
+        "Dockerfile": "ARG TORCH_VERSION=2.11.0\nRUN pip install torch==${TORCH_VERSION} -r docs.txt\n",
+        "docs.txt": "fast==0.5\n",
+        "test.txt": "slow==1\n",
+    }
+    install = [InstallStep(("-r test.txt", "harness==1"))]
+    sets = requirement_sets(tmp_path, install, survey_of(tmp_path, files), ["Dockerfile"])
+    assert [each.lines for each in sets] == [("slow==1",), ("fast==0.5",)]
 
 
 @pytest.mark.parametrize(
