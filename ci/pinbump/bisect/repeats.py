@@ -1,11 +1,12 @@
 """Running failing tests again on one wheel, to learn which fail every time and which only sometimes."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from pinbump.bisect.symptoms import Case, Judgement, Selections, Symptom, narrowed
+from pinbump.bisect.symptoms import Case, Judgement, Selections, Symptom, narrowed, passed_cases
 from pinbump.bisect.trials import Visit
-from pinbump.model.results import CellResult
+from pinbump.model.results import CellResult, State
 from pinbump.model.settings import RerunBudget
 from pinbump.triage import chance
 from pinbump.triage.attempts import Tally
@@ -21,6 +22,7 @@ class Sample:
     read: Reading
     budget: RerunBudget
     attempts: list[Judgement] = field(default_factory=list)
+    passes: Counter[Case] = field(default_factory=Counter)
     seconds: float = 0.0
 
     @property
@@ -39,6 +41,8 @@ class Sample:
     def add(self, visit: Visit) -> CellResult:
         result = visit.run(self.selection)
         self.attempts.append(self.read(result))
+        self.passes.update(passed_cases(result))
+        self.passes.update((job.suite, None) for job in result.jobs if job.state is State.COMPLETED)
         self.seconds += sum(job.seconds for job in result.jobs)
         return result
 
@@ -47,8 +51,9 @@ class Sample:
             self.add(visit)
 
     def tally(self, case: Case) -> Tally:
-        counted = [attempt for attempt in self.attempts if not attempt.skipped]
-        return Tally(sum(case in attempt.cases for attempt in counted), len(counted))
+        """An attempt in which the test did not run counts neither way. Its id may be random, say."""
+        failed = sum(case in attempt.cases for attempt in self.attempts)
+        return Tally(failed, failed + self.passes[case])
 
 
 @dataclass(frozen=True)
@@ -68,20 +73,20 @@ def confirm(visit: Visit, first: Sample, symptoms: frozenset[Symptom], order: Ce
     suites = {symptom.suite for symptom in repeatable}
     whole = {suite: selection for suite, selection in first.selection.items() if suite in suites}
     total = chance.LEAST_TO_BLAME if visit.repeats and repeatable else 1
-    in_context = Sample(whole, first.read, first.budget, list(first.attempts))
+    in_context = Sample(whole, first.read, first.budget, list(first.attempts), first.passes.copy())
     alone = Sample(narrowed(whole, repeatable, order), first.read, first.budget)
     if alone.selection == whole:
         in_context.fill(visit, total)
         sample = in_context
     else:
         sample = _where_they_recur(visit, cases, alone, in_context, total)
-    unsteady = set()
-    for symptom in repeatable:
-        if not in_context.tally(symptom.case).always or not sample.tally(symptom.case).always:
-            unsteady.add(symptom)
+    unsteady = {each for each in repeatable if in_context.passes[each.case] or sample.passes[each.case]}
+    absent = {each for each in repeatable if not sample.tally(each.case).total}
     varying = varying_in([first.attempts[-1], *sample.attempts])
     needs_whole_suites = sample is in_context and alone.selection != whole and unsteady != repeatable
-    return Confirmation(sample, symptoms - unsteady, frozenset(unsteady), varying, needs_whole_suites)
+    return Confirmation(
+        sample, symptoms - unsteady - absent, frozenset(unsteady), varying, needs_whole_suites
+    )
 
 
 def _where_they_recur(
@@ -89,13 +94,13 @@ def _where_they_recur(
 ) -> Sample:
     """Alone is quicker, but a test that fails only after others would then pass on every wheel."""
     alone.fill(visit, max(1, total - 1))
-    unseen = {case for case in cases if not alone.tally(case).failed}
-    if not unseen:
+    unseen = {case for case in cases if alone.passes[case] and not alone.tally(case).failed}
+    if alone.symptoms and not unseen:
         return alone
     in_context.fill(visit, total)
     if any(in_context.tally(case).failed >= min(2, total) for case in unseen):
         return in_context
-    while not alone.symptoms and alone.may_be_luck:
+    while unseen and not alone.symptoms and alone.may_be_luck:
         alone.add(visit)
     return alone if alone.symptoms else in_context
 

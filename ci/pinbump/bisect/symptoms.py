@@ -77,6 +77,13 @@ def steady_key(test: TestResult, result: CellResult) -> TestKey:
     return (steady_name(test.classname, torch), steady_name(test.name, torch))
 
 
+def passed_cases(result: CellResult) -> frozenset[Case]:
+    cases: set[Case] = set()
+    for job in result.jobs:
+        cases.update((job.suite, steady_key(test, result)) for test in job.tests if test.passed)
+    return frozenset(cases)
+
+
 def findings_of(pair: Pair, result: CellResult) -> list[Finding]:
     policy = result.run.policy
     today = date.fromisoformat(result.run.started[:10])

@@ -46,13 +46,6 @@ def _against_a_pass(result: CellResult) -> Judgement:
     return judge(result, replace(result, jobs=tuple(jobs)))
 
 
-def passed_cases(result: CellResult) -> frozenset[Case]:
-    cases: set[Case] = set()
-    for job in result.jobs:
-        cases.update((job.suite, steady_key(test, result)) for test in job.tests if test.passed)
-    return frozenset(cases)
-
-
 def as_flaky(result: CellResult, cases: Collection[Case]) -> CellResult:
     """These tests passed when they were rerun."""
     jobs = []

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pinbump.bisect.answer import Answer, Tried, answer_of, tried_of
 from pinbump.bisect.repeats import Confirmation, Sample, causes_by_case, confirm
 from pinbump.bisect.search import MOST_BREAKS, Seen, neighbours, next_between
-from pinbump.bisect.symptoms import Case, Judgement, Symptom, blurred
+from pinbump.bisect.symptoms import Case, Judgement, Symptom, blurred, passed_cases
 from pinbump.bisect.trials import Trials, Visit
 from pinbump.matrix.axes import exact_version
 from pinbump.supported import failures
@@ -80,13 +80,18 @@ class RangeSearch:
         unsteady: set[Case] = set()
         doubt = ""
         if unfamiliar and visit.repeats:
-            confirmed = confirm(visit, first, unfamiliar, result)
+            # One test for each cause is enough, if those fail every time.
+            ordered = sorted(unfamiliar, key=lambda each: each.label)
+            one_each = frozenset({(each.suite, each.cause): each for each in ordered}.values())
+            confirmed = confirm(visit, first, one_each, result)
+            if confirmed.unsteady and one_each != unfamiliar:
+                confirmed = confirm(visit, first, unfamiliar, result)
             self._varying |= confirmed.varying
             unsteady = {symptom.case for symptom in confirmed.unsteady}
             doubt = _doubt(visit, confirmed, first.attempts[0])
             result = failures.as_flaky(result, unsteady)
         steady = blurred([each for each in judgement.symptoms if each.case not in unsteady], self._varying)
-        return Showing(result, replace(judgement, symptoms=steady), failures.passed_cases(result), doubt)
+        return Showing(result, replace(judgement, symptoms=steady), passed_cases(result), doubt)
 
     def _standing(self) -> dict[int, frozenset[Symptom]]:
         return dict(zip(self.showings, failures.standing(list(self.showings.values())), strict=True))

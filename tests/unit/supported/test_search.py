@@ -5,7 +5,7 @@ import pytest
 from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.triage import Verdict
-from support.fake_machine import SKIP, crash
+from support.fake_machine import ABSENT, SKIP, crash
 from support.searches import Searcher, fails_on, minor
 
 
@@ -181,3 +181,17 @@ def test_a_test_that_fails_only_after_another_counts_even_if_its_suite_outlasts_
 def test_a_crash_is_never_excused(searcher):
     add(searcher, test_it=lambda call: crash() if not minor(call) and call.attempt == 1 else None)
     assert outcomes(searcher.supported(1))["2.0.0"] == "inconclusive"
+
+
+def test_a_failure_whose_test_is_absent_from_the_reruns_is_not_excused(searcher):
+    add(
+        searcher,
+        test_random_id=lambda call: ("wrong" if call.attempt == 1 else ABSENT) if minor(call) else None,
+    )
+    assert outcomes(searcher.supported(1)) == {"2.0.0": "pass", "2.1.0": "fail"}
+
+
+def test_one_test_is_rerun_for_each_cause(searcher):
+    add(searcher, test_a=fails_on([1]), test_b=fails_on([1]))
+    assert searcher.supported(1).versions[1].failed == 2
+    assert searcher.attempts["2.1.0", "test_a"] + searcher.attempts["2.1.0", "test_b"] == 5
