@@ -33,9 +33,9 @@ on:
         type: string
         default: "3.12"
       submodules:
-        description: Passed to actions/checkout.
+        description: Passed to actions/checkout. By default, `recursive` for the cells of a matrix that has `setup`.
         type: string
-        default: "false"
+        default: ""
     secrets:
       env:
         description: NAME=value lines, for the variables that the matrix file uses.
@@ -69,6 +69,19 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           submodules: ${{ inputs.submodules }}
+          persist-credentials: false
+      - name: See whether the matrix needs submodules
+        id: needs
+        if: ${{ !inputs.submodules }}
+        run: pinbump github submodules --matrix="$MATRIX" --profile="$PROFILE"
+        env:
+          MATRIX: ${{ inputs.matrix }}
+          PROFILE: ${{ inputs.profile }}
+          PINBUMP_ENV: ${{ secrets.env }}
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        if: steps.needs.outputs.submodules
+        with:
+          submodules: ${{ steps.needs.outputs.submodules }}
           persist-credentials: false
       - name: Validate the bump and write it
         id: bump

@@ -45,9 +45,9 @@ on:
         type: string
         default: "3.12"
       submodules:
-        description: Passed to actions/checkout.
+        description: Passed to actions/checkout. By default, `recursive` for the cells of a matrix that has `setup`.
         type: string
-        default: "false"
+        default: ""
       timeout-minutes:
         description: For one job of a cell.
         type: number
@@ -149,7 +149,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           fetch-depth: ${{ inputs.base && '0' || '1' }}
-          submodules: ${{ inputs.submodules }}
+          submodules: ${{ inputs.submodules || matrix.submodules }}
           persist-credentials: false
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:

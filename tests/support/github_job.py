@@ -57,7 +57,7 @@ class Job:
         (folder / "home" / "pinbump").mkdir(parents=True)
         (folder / "home" / "pinbump" / "bytecode").symlink_to(self._bytecode)
         self.contexts = contexts | {"runner": {"temp": str(self.temp)}, "steps": {}}
-        self.log = self.summary = self.container = ""
+        self.log = self.summary = self.container = self.python = ""
         self.killed = self.has_tools = False
 
     def __repr__(self):
@@ -97,6 +97,7 @@ class Job:
         # The setup action downloads uv and Python. This environment's own tools stand in for it.
         if folder == SETUP:
             self._install_tools()
+            self.python = inputs["python-version"]
         ok = folder == SETUP or self.run_steps(action["runs"]["steps"], contexts)
         return ok, {name: expand(each["value"], contexts) for name, each in action["outputs"].items()}
 
@@ -112,7 +113,11 @@ class Job:
     def checkout(self, given):
         depth = [] if str(given.get("fetch-depth", 1)) == "0" else ["--depth=1"]
         target = self.workspace / given.get("path", "")
-        subprocess.run(["git", "clone", "-q", *depth, self.run.origin.as_uri(), target], check=True)
+        if not (target / ".git").exists():
+            subprocess.run(["git", "clone", "-q", *depth, self.run.origin.as_uri(), target], check=True)
+        if given.get("submodules") in ("true", "recursive"):
+            update = ["submodule", "update", "-q", "--init", "--recursive"]
+            subprocess.run(["git", "-c", "protocol.file.allow=always", *update], cwd=target, check=True)
         return True
 
     def _upload(self, given):

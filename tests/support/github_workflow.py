@@ -132,3 +132,12 @@ class WorkflowRun:
         return [
             square["state"] for row in self.triage["grid"] if row["cell"] == cell for square in row["squares"]
         ]
+
+
+def add_submodule(project, name, files):
+    folder = project.root.parent / name
+    project.write({f"../{name}/{file}": text for file, text in files.items()})
+    project.git("init", "-q", folder)
+    project.git("-C", folder, "add", "-A")
+    project.git("-C", folder, "commit", "-q", "-m", "start")
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", folder.as_uri(), name)

@@ -19,10 +19,10 @@ _DEVICE_LIBRARIES = ("nvidia-", "cuda-", "rocm", "intel-", "onemkl-", "triton", 
 
 
 def key_of(spec: CellSpec, lock: Lock, container: str) -> str:
-    """The lock covers `install` and `locked`. What is built from source also depends on the image."""
+    """The lock covers `install` and `locked`. `setup` may download more, and builds depend on the image."""
     left_out = _left_out(lock)
     kept = sorted(each for each in lock.digests().items() if each[0] not in left_out)
-    digest = storage.short_hash(repr((kept, container)))
+    digest = storage.short_hash(repr((kept, spec.setup, container)))
     return f"pinbump-{WheelTarget.of(spec.cell).system}-{spec.cell.python}-{digest}"
 
 

@@ -72,6 +72,7 @@ def jobs_of(scope: Scope, cell: Cell) -> list[GitHubJob]:
             cell.id,
             suites,
             runner or _runner_of(matrix, cell),
+            submodules=submodules_for(matrix) or submodules_for(scope.matrix_of(cell)),
             container=container.image,
             container_options=container.options,
         )
@@ -93,6 +94,11 @@ def jobs_of(scope: Scope, cell: Cell) -> list[GitHubJob]:
     others = [name for name in scope.selections if name not in suites]
     jobs[0] = replace(jobs[0], suites=(*others, *jobs[0].suites))
     return jobs
+
+
+def submodules_for(matrix: Matrix) -> str:
+    """The input of actions/checkout. `setup` builds the project, which is what its submodules are for."""
+    return "recursive" if matrix.setup else ""
 
 
 def _runner_of(matrix: Matrix, cell: Cell) -> tuple[str, ...]:

@@ -59,6 +59,17 @@ def test_each_cell_is_locked_for_its_own_machine(project, index, plan):
     assert HOSTED_RUNNERS.keys() == SYSTEMS.keys()
 
 
+def test_the_cache_key_changes_with_whatever_a_job_downloads_or_builds(project, index, plan):
+    project.serve_releases()
+    index.add("pypi", wheel("six", "1.15"))
+    own = [{"channel": "release", "torch": "2.12.0", "install": ["six"]}]
+    keys = set()
+    for more in ({}, {"candidates": own}, {"setup": [["make"]]}, {"containers": {"cpu": "ci"}}):
+        project.matrix(**more)
+        keys.add(plan()[CANDIDATE].cache_key)
+    assert len(keys) == 4
+
+
 def test_a_python_that_cannot_be_installed_fails_its_cells(project, plan, monkeypatch):
     monkeypatch.setenv("PATH", "")
     project.serve_releases()

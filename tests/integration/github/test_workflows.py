@@ -1,17 +1,20 @@
 """The real workflow files, run job by job, against a loopback GitHub."""
 
 import json
+import subprocess
 import sys
 
 import pytest
+import uv
 
 from pinbump.github.adopt import REQUIRED_CHECK
+from pinbump.util.platforms import running_python
 from support.github_api import served_github
 from support.github_job import AWAIT_KILL
 from support.github_syntax import commands_in
-from support.github_workflow import WorkflowRun, adopted
+from support.github_workflow import WorkflowRun, add_submodule, adopted
 from support.project import BASELINE, CANDIDATE, script
-from support.wheels import PY, pack, source_tree, torch
+from support.wheels import PY, pack, source_tree, torch, wheel
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the steps are run by bash")
 github = pytest.fixture(served_github)
@@ -233,6 +236,46 @@ def test_shards_and_a_suite_with_its_own_runner_are_jobs_of_one_report(project, 
     assert json.loads(later.files("-plan")["jobs.json"])["durations"]["unit"]
 
 
+def test_a_job_has_the_projects_lock_its_pins_packages_and_the_submodules_for_setup(project, index, github):
+    project.serve_releases()
+    index.add("pypi", wheel("six", "1.15"), wheel("mate", "1.0"))
+    own = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = ["six", "mate"]'
+    project.write({"pyproject.toml": own})
+    subprocess.run([uv.find_uv_bin(), "lock", "-q", "--default-index", f"{index.url}/simple"], check=True)
+    index.add("pypi", wheel("six", "1.17"), wheel("mate", "2.0"))
+    candidate = {"channel": "release", "torch": "2.12.0", "install": ["mate==2.0"]}
+    project.matrix(locked="uv.lock", candidates=[candidate], setup=[["python", "vendor/build.py"]])
+    project.commit()
+    add_submodule(project, "vendor", {"build.py": "import torch"})
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly"), quick=True).start()
+    assert run.green, run
+    baseline, candidate = run.triage["grid"]
+    assert candidate["installed"]["packages"]["six"] == "1.15"
+    assert candidate["differences"]["mate"] == ["1.0", "2.0"]
+    assert [square["state"] for square in baseline["squares"]] == ["completed"]
+
+
+def other_python():
+    """A version that this machine has, and that is not the one running pinbump."""
+    for version in ("3.13", "3.12", "3.11", "3.10"):
+        command = [uv.find_uv_bin(), "python", "find", "--system", "--no-project", version]
+        if version != running_python() and subprocess.run(command, capture_output=True).returncode == 0:
+            return version
+    return pytest.skip("needs a second Python")
+
+
+def test_cells_run_on_the_matrixs_python_and_not_on_the_workflows(project, index, github):
+    python = other_python()
+    tag = f"cp{python.replace('.', '')}-none-any"
+    index.add("release", torch("2.11.0+cpu", tag=tag), torch("2.12.0+cpu", tag=tag))
+    suite = script(f"import sys; assert sys.version.startswith('{python}.')")
+    project.matrix(python=python, suites={"smoke": suite})
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly", running_python()), quick=True).start()
+    assert run.green, run
+
+
 def test_the_required_check_reports_on_a_pull_request_that_leaves_the_pin_alone(project, index, github):
     project.matrix()
     project.commit()
@@ -269,7 +312,8 @@ def test_a_job_that_known_excuses_leaves_the_workflow_green(project, github):
 def test_an_empty_job_matrix_is_still_reported(project, github):
     project.matrix()
     project.commit()
-    run = WorkflowRun(github, project.root, adopted("nightly")).start()
+    run = WorkflowRun(github, project.root, adopted("nightly", python="3.10")).start()
+    assert {job.python for job in run.jobs.values()} == {"3.10"}
     assert run.needs["cell"]["result"] == "skipped", run
     assert run.green is False, run
     assert run.triage["verdict"] == "inconclusive"

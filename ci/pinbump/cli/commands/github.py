@@ -18,11 +18,12 @@ from pinbump.github.cell_job import is_worth_a_rerun, run_planned
 from pinbump.github.deliveries import Deliveries
 from pinbump.github.executions import last_executions
 from pinbump.github.gather import gather
-from pinbump.github.layout import JOBS_FILE, Layout
+from pinbump.github.layout import JOBS_FILE, Layout, submodules_for
 from pinbump.github.planning import plan_jobs
 from pinbump.github.relevance import is_unrelated
 from pinbump.github.runner import current_run
 from pinbump.github.tools import prepare_runner
+from pinbump.matrix.load import load_matrix
 from pinbump.model.results import RUN_FILE, Run
 from pinbump.model.triage import Triage
 from pinbump.pipeline.earlier_runs import find_earlier
@@ -172,6 +173,11 @@ def _post(args: Namespace) -> int:
     return Exit.PASS
 
 
+def _submodules(args: Namespace) -> int:
+    runner.set_outputs(submodules=submodules_for(load_matrix(args.matrix, args.profile)))
+    return Exit.PASS
+
+
 def _bump(args: Namespace) -> int:
     options = [f"--{name}={getattr(args, name)}" for name in ("channel", "matrix", "profile", "out")]
     with runner.shielded():
@@ -199,6 +205,7 @@ _STEPS: dict[str, Callable[[Namespace], int]] = {
     "report": _report,
     "comment": _post,
     "issue": _post,
+    "submodules": _submodules,
     "bump": _bump,
     "propose": _propose,
 }
