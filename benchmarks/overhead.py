@@ -1,4 +1,6 @@
-"""What pinbump adds to each test, and how even its shards are. Run: python benchmarks/overhead.py [tests|shards]
+"""What pinbump adds to each test, and how even its shards are.
+
+Run: python benchmarks/overhead.py [tests|shards]
 
 Both use stand-in wheels from a loopback index, so the figures are pinbump's own and not torch's.
 """

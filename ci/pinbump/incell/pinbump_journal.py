@@ -105,7 +105,7 @@ class Recorder(_Writer):
         self._dump = (folder / f"{worker}.dump").open("w")
         self._timeout, self._selector = timeout, selector
         self._deadline: float | None = None
-        self._timer_is_shared = False
+        self._keeps_timer = False  # from one test to the next
         self._modules = 0
         self._passes: dict[str, dict[str, Any]] = {}  # by node id, until the test ends
         self._labels: Counter[str] = Counter()
@@ -169,7 +169,7 @@ class Recorder(_Writer):
     ) -> Generator[None, None, None]:
         self._begin("running", item.nodeid, self._timeout)
         yield
-        if nextitem is None or self._timer_is_shared:
+        if nextitem is None or not self._keeps_timer:
             self._disarm()
         self._end()
 
@@ -185,8 +185,7 @@ class Recorder(_Writer):
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         selector = self._selector
-        if session.config.pluginmanager.has_plugin("faulthandler"):
-            self._timer_is_shared = bool(float(session.config.getini("faulthandler_timeout") or 0))
+        self._keeps_timer = _may_keep_timer(session.config)
         self._write(
             "collected",
             nodeids=[selector.id_of(item.nodeid) for item in session.items],
@@ -256,6 +255,14 @@ class Recorder(_Writer):
                 spec = importlib.util.find_spec("torch")
                 if spec and spec.origin:
                     self._write("torch", file=spec.origin)
+
+
+def _may_keep_timer(config: pytest.Config) -> bool:
+    if hasattr(config, "workerinput"):
+        return False  # it may wait long for its next test
+    if config.pluginmanager.has_plugin("faulthandler"):
+        return not float(config.getini("faulthandler_timeout") or 0)
+    return True
 
 
 def _outcome_of(report: Any) -> dict[str, Any]:

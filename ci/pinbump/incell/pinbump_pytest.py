@@ -6,6 +6,7 @@ since a project may have turned off the plugin that an option on the command lin
 
 import json
 import os
+import warnings
 from collections.abc import Generator
 from functools import cache
 from pathlib import Path
@@ -33,6 +34,7 @@ _OVERRULED = {
     "trace": False,
     "looponfail": False,
 }
+_RUNNERS = ("_pytest.", "xdist.", "__channelexec__", "pinbump_")
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -93,14 +95,12 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     folder = Path(orders["folder"])
     worker = getattr(config, "workerinput", {}).get("workerid")
-    if not worker:
-        config.pluginmanager.register(Supervisor(folder))
+    # Hooks are called last to first, so the recorder sees each warning before it is made plain.
+    config.pluginmanager.register(_PlainReports(config) if worker else Supervisor(folder))
     if worker or not getattr(config.option, "numprocesses", None):
         config.pluginmanager.register(Recorder(folder, worker or "main", orders["timeout"], selector))
         if config.getoption("capture", "") == "fd":
             config.pluginmanager.register(Trimmer())
-    if worker:
-        config.pluginmanager.register(_PlainReports())
 
 
 def _steady_plugins(config: pytest.Config) -> None:
@@ -114,6 +114,20 @@ def _steady_plugins(config: pytest.Config) -> None:
 
 class _PlainReports:
     """xdist can send only plain values. Any other would fail a test that passes without xdist."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._warning_hook = config.hook.pytest_warning_recorded
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        """xdist's controller imports each warning's class, and dies if only a worker can."""
+        for hook in self._warning_hook.get_hookimpls():
+            if not hook.function.__module__.startswith(_RUNNERS):
+                return  # the project's own hook may want the real class
+        own = warning_message.category
+        plain = next(kind for kind in own.__mro__ if kind.__module__ == "builtins")
+        if plain is not own:
+            warning_message.category = plain
+            warning_message.message = plain(f"{own.__name__}: {warning_message.message}")
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_report_to_serializable(self, report: Any) -> Generator[None, None, None]:

@@ -26,6 +26,7 @@ from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import run_job
 from pinbump.jobs.spaces import from_the_project, without_spaces
 from pinbump.model.cells import Cell
+from pinbump.model.outcomes import TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, JobSpec, Snapshot
@@ -108,13 +109,18 @@ class LocalMachine:
         doing = partial(self._progress.doing, label, "confirming" if job.is_rerun else "running")
         log = self._log(job.cell, f"{name}.reruns" if job.is_rerun else name)
         stamp = torch_stamp(environment)
+        failed: list[TestResult] = []
+
+        def show(done: str) -> None:
+            doing(detail=f"{done}, {len(failed)} failed" if failed else done)
+
         doing()
         try:
             with attempt(job, environment) as prepared:
                 if job.suite.kind == "check":
                     result = run_check(job, prepared, log)
                 else:
-                    result = run_job(job, prepared, log, lambda done: doing(detail=done))
+                    result = run_job(job, prepared, log, show, failed.append)
         finally:
             self._progress.finished(label)
         if torch_stamp(environment) != stamp:

@@ -130,5 +130,6 @@ def _doubted(result: CellResult, kept: Mapping[str, CellResult], scope: Scope) -
 
 def _stands(job: JobResult) -> bool:
     """A crash or a timeout is a result: running it until it passes would hide it."""
-    ran_to_an_end = job.state in (State.CRASHED, State.TIMED_OUT) or (job.fault and job.fault.in_project)
+    endings = (State.CRASHED, State.TIMED_OUT, State.STOPPED_EARLY)
+    ran_to_an_end = job.state in endings or (job.fault and job.fault.in_project)
     return job.state in (State.COMPLETED, State.DESELECTED) or bool(job.seconds and ran_to_an_end)

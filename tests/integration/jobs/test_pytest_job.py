@@ -10,7 +10,7 @@ from pinbump.model.specs import Selection
 from support.cell import SECRET, outcomes
 
 SUBTESTS = """
-import threading, unittest
+import threading, unittest, warnings
 class Dtype:
     def __repr__(self): return "torch.float16"
     def __reduce__(self): raise TypeError("cannot be copied")
@@ -22,6 +22,9 @@ class TestOdd(unittest.TestCase):
         for lr in (0.0125, 0.0375, 0.0375):
             with self.subTest(lr=lr, device="cuda:0"): assert lr < 0.02
 def test_property(record_property): record_property("lock", threading.Lock())
+def test_warning():
+    class Local(FutureWarning): pass
+    warnings.warn(Local("soon"))
 """
 
 
@@ -30,8 +33,13 @@ def test_subtests_with_odd_parameters_pass_and_keep_their_labels(cell, workers):
     cell.write({"test_a.py": SUBTESTS})
     job = cell.run(workers=workers)
     assert job.state is State.COMPLETED, job.fault
-    assert outcomes(job) == {"test_passes": "passed", "test_fails": "failed", "test_property": "passed"}
     tests = {test.name: test for test in job.tests}
+    assert sorted(name for name in tests if tests[name].passed) == [
+        "test_passes",
+        "test_property",
+        "test_warning",
+    ]
+    assert job.deprecations == ("Local: soon",)
     assert tests["test_passes"].passed_subtests == 2
     assert tests["test_fails"].passed_subtests == 1
     label = "(lr=0.0375, device='cuda:0')"
@@ -50,7 +58,7 @@ def test_the_tests_after_a_crash_or_a_hang_run_in_a_new_process_and_only_once(ce
         def test_last(): note("last"); os._exit(0)
     """
     cell.write({"test_a.py": tests, "test_b.py": "import os; os.abort()", "test_c.py": "import absent"})
-    job = cell.run(timeout=2)
+    job = cell.run("-o", "faulthandler_timeout=300", timeout=2)
     assert job.state is State.COMPLETED, job.fault
     assert (cell.project / "ran").read_text().split() == ["first", "first", "crash", "hang", "plain", "last"]
     kinds = {test.name: [failure.kind for failure in test.failures] for test in job.tests if test.failures}
