@@ -6,6 +6,7 @@ Each traceback has 30 frames. They are drawn from 600 lines of the packages that
 a few of them often and most of them seldom, as real tracebacks share their outer frames.
 """
 
+import gc
 import random
 import sys
 import time
@@ -35,6 +36,7 @@ def tracebacks(site: Path) -> list[Failure]:
 
 def main(old: Path, new: Path) -> None:
     failures = tracebacks(new)
+    gc.set_threshold(200_000, 50, 100)  # as the command line sets it
     started = time.process_time()
     explainer = Explainer(old, new, [Path.cwd()], Comparison(TorchBuild("old"), TorchBuild("new")))
     found = [explainer.explain(failure) for failure in failures]

@@ -10,7 +10,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 MODULE = "<module>"
 
@@ -81,8 +81,12 @@ class Function:
 class SourceFile:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.lines = text.split("\n")
         self.top_level = Function(self, MODULE, 1, 1, 0)
+        self._starts: dict[int, int] = {}  # where in `_code` each `def` starts, by its line
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
 
     @cached_property
     def _code(self) -> str:
@@ -105,6 +109,7 @@ class SourceFile:
                 continue
             around = [*(outer for outer in around if outer[0] < indent), (indent, name)]
             if kind == "def":
+                self._starts[row] = opening.start()
                 qualified_name = ".".join(name for _, name in around)
                 functions.append(Function(self, qualified_name, decorated_at or row, row, indent))
             decorated_at = 0
@@ -112,14 +117,14 @@ class SourceFile:
 
     def end_of_block(self, header: int, indent: int) -> int:
         """The last line of code before one that is no deeper than the header, and continues no other."""
-        below = self._code.split("\n", header - 1)[-1]
-        block = below
-        for outdent in re.finditer(rf"\n(?<!\\\n)[ \t]{{0,{indent}}}[^\s)\]}}]", below):
-            before = below[: outdent.start()]
+        code = self._code
+        start, end = self._starts[header], len(code)
+        for outdent in _outdents(indent).finditer(code, start):
+            before = code[start : outdent.start()]
             if sum(map(before.count, "([{")) == sum(map(before.count, ")]}")):
-                block = before
+                end = outdent.start()
                 break
-        return header + block.rstrip().count("\n")
+        return header + code[start:end].rstrip().count("\n")
 
     def function_at(self, row: int) -> Function:
         """The innermost one. A line in none of them belongs to the top level."""
@@ -133,9 +138,17 @@ class SourceFile:
         return self.top_level
 
 
+@cache
+def _outdents(indent: int) -> re.Pattern[str]:
+    return re.compile(rf"\n(?<!\\\n)[ \t]{{0,{indent}}}[^\s)\]}}]")
+
+
 def _blank(found: re.Match[str]) -> str:
     """A comment goes, and a string becomes a pair of brackets with as many lines."""
-    return "" if found[0][0] == "#" else "(" + "\n" * found[0].count("\n") + ")"
+    text = found[0]
+    if "\n" in text:
+        return "(" + "\n" * text.count("\n") + ")"
+    return "" if text[0] == "#" else "()"
 
 
 def _flatten(nodes: Sequence[ast.AST], depth: int, lines: list[str]) -> Iterator[Statement]:

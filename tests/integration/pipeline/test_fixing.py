@@ -61,7 +61,7 @@ def test_the_loop(project):
     assert project.pinbump("repro", BASELINE, "unit", "tests/test_net.py::test_skipped").status == 3
     (project.root / "tests" / "test_other.py").unlink()
 
-    code = "import net, os, torch; print(torch.__version__, os.environ['OF_CELL'], os.environ['OF_SUITE']); exit(7)"
+    code = "import net, os; print(net.torch.__version__, *map(os.getenv, ['OF_CELL', 'OF_SUITE'])); exit(7)"
     shell = typed_at("shell", CANDIDATE, "--suite", "unit", "--", "python", "-c", code)
     assert shell.stdout == "2.12.0+cpu yes yes\n"
     assert shell.returncode == 7

@@ -116,7 +116,5 @@ def _check_again(scope: Scope, cell: Cell) -> Exit:
     with tempfile.TemporaryDirectory(prefix="pinbump-") as scratch:
         outcome = run_matrix(RunContext.open(scope, Path(scratch)))
     print(file=sys.stderr)
-    # Their commands would name the folder that has just gone.
-    causes = tuple(replace(group, repro="", comparison=None) for group in outcome.triage.causes)
-    show_triage(replace(outcome.triage, causes=causes))
+    show_triage(outcome.triage)
     return Exit.INTERRUPTED if outcome.interrupted else outcome.triage.verdict.status
