@@ -8,6 +8,7 @@
 #   "nox>=2025.10.16",
 #   "packaging>=26.4",
 #   "platformdirs>=4",
+#   "poetry-core>=2.2",
 #   "psutil>=6",
 #   "pydantic>=2.9",
 #   "pyelftools>=0.32",
@@ -75,6 +76,6 @@ def real_wheels(session: nox.Session) -> None:
 
 @nox.session(default=False, reuse_venv=True)
 def bench(session: nox.Session) -> None:
-    """Time pinbump beside tox-uv and plain nox with pip, on real wheels."""
-    session.install("-e", ".", "pip", "tox", "tox-uv")
+    """Time pinbump beside tox-uv and bare pytest, on real wheels."""
+    session.install("-e", ".", "tox", "tox-uv")
     session.run("python", "benchmarks/peers.py", *session.posargs)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pinbump import __version__
 from pinbump.model.cells import Cell
-from pinbump.model.settings import InstallStep, SetupStep, Suite
+from pinbump.model.settings import InstallStep, Locked, SetupStep, Suite
 from pinbump.util.storage import short_hash
 
 
@@ -49,6 +49,7 @@ class CellSpec:
     needs: tuple[str, ...] = ()  # the packages that its suites need
     checkout: str = "auto"
     setup: tuple[SetupStep, ...] = ()
+    locked: Locked = field(default_factory=Locked)
 
 
 _NOT_STORED = {"exclude": True}
