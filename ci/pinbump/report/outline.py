@@ -59,11 +59,7 @@ def _since(triage: Triage, detail: Detail) -> Iterator[Block]:
             for each in found
         ]
         when = Quoted(words.moment(since.previous.started))
-        news = (
-            f"{len(since.appeared)} appeared, {len(since.gone)} gone"
-            if changes
-            else "none appeared and none is gone"
-        )
+        news = words.since_words(triage, since)
         yield Paragraph(
             ["Causes since the previous run (", when, f", {since.previous.verdict.value}): {news}."]
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pinbump.model.outcomes import Advisory
 from pinbump.model.results import State
-from pinbump.model.triage import Category, Group, KnownUse, ListedTest, Problem, Row, Square, Triage
+from pinbump.model.triage import Category, Group, KnownUse, ListedTest, Problem, Row, Since, Square, Triage
 from pinbump.util.text import count
 
 BUG_REPORTS = "bug-reports"
@@ -46,13 +46,22 @@ def revision_words(triage: Triage) -> str:
     revision = triage.revision
     commit = f"as of commit {revision.commit[:10]}" if revision.commit else ""
     commit += f" with merge base {revision.merge_base[:10]}" if revision.merge_base else ""
-    commit += ", plus uncommitted edits" if revision.uncommitted else ""
+    commit += ", plus uncommitted edits" if revision.uncommitted and commit else ""
     parts = [
         triage.started and f"Run of {moment(triage.started)}",
         triage.profile and f"profile {triage.profile}",
         commit,
     ]
     return ", ".join(filter(None, parts))
+
+
+def since_words(triage: Triage, since: Since) -> str:
+    """A partial run cannot tell that a cause is gone."""
+    if triage.partial:
+        return f"{len(since.appeared):,} appeared" if since.appeared else "none appeared"
+    if since.appeared or since.gone:
+        return f"{len(since.appeared):,} appeared, {len(since.gone):,} gone"
+    return "none appeared and none is gone"
 
 
 def moment(timestamp: str) -> str:

@@ -47,7 +47,7 @@ def with_leads(triage: Triage) -> Triage:
     for group in triage.causes:
         leads = (*group.leads, *_leads(triage, group))
         causes.append(replace(group, leads=leads, origin=group.origin or _first_place(triage, group)))
-    return replace(triage, causes=_in_order(causes))
+    return replace(triage, causes=_in_order(causes, triage.checks))
 
 
 def _first_place(triage: Triage, group: Group) -> Caller | None:
@@ -87,12 +87,12 @@ def _package_leads(differences: dict[str, tuple[str, str]]) -> list[Lead]:
     return [Lead("packages", ", ".join(changes))] if changes else []
 
 
-def _in_order(causes: Sequence[Group]) -> tuple[Group, ...]:
+def _in_order(causes: Sequence[Group], checks: Sequence[str]) -> tuple[Group, ...]:
     """Causes with one suspect stand together, at the place of the one that is likeliest the real break."""
     sizes: Counter[object] = Counter()
     for group in causes:
         sizes[_family(group)] += len(group.tests)
-    ranked = sorted(causes, key=lambda group: (_distance(group), -sizes[_family(group)]))
+    ranked = sorted(causes, key=lambda group: (_distance(group, checks), -sizes[_family(group)]))
     families: dict[object, list[Group]] = {}
     for group in ranked:
         families.setdefault(_family(group), []).append(group)
@@ -106,7 +106,7 @@ def _family(group: Group) -> object:
     return (group.section, group.known, group.suspects[0].file, group.suspects[0].function)
 
 
-def _distance(group: Group) -> int:
+def _distance(group: Group, checks: Sequence[str]) -> int:
     """How far a cause is from a change that can be pointed at. An echo of another break is far."""
     if group.known:
         return 4
@@ -116,6 +116,6 @@ def _distance(group: Group) -> int:
         return 0  # a package that cannot be imported fails every test that uses it
     if group.suspects and group.suspects[0].change is not Novelty.CHANGED_FUNCTION:
         return 1
-    if any(lead.in_error for lead in group.leads):
+    if any(lead.in_error for lead in group.leads) or any(suite in checks for suite in group.suites):
         return 1
     return 2 if group.suspects else 3

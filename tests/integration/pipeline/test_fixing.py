@@ -30,6 +30,7 @@ def test_fine():
 def test_skipped():
     pytest.skip("no GPU")
 """
+VERSION = "import torch; print('in', torch.__version__)"
 GATE = "tests/test_net.py::test_gate"
 
 
@@ -65,6 +66,7 @@ def test_the_loop(project):
     shell = typed_at("shell", CANDIDATE, "--suite", "unit", "--", "python", "-c", code)
     assert shell.stdout == "2.12.0+cpu yes yes\n"
     assert shell.returncode == 7
+    assert "in 2.12.0" in typed_at("shell", CANDIDATE, keys=f'python -c "{VERSION}"\n').stdout
 
     assert project.pinbump("cell", BASELINE, "-k", "fine").status == 0
     project.write({"net.py": "def gate(:"})
