@@ -192,7 +192,10 @@ def main() -> None:
         compare("Own suite, first run", first_runs(bench, whole=True), args.rounds)
         compare("Ready environments", {"bare pytest": bench.bare, "pinbump": bench.pinbump}, args.rounds)
         whole, first_print = bench.bad_news()
-        print(f"Last night's failure: printed after {first_print:.1f} s; the run takes {whole:.1f} s", flush=True)
+        print(
+            f"Last night's failure: printed after {first_print:.1f} s; the run takes {whole:.1f} s",
+            flush=True,
+        )
     with tempfile.TemporaryDirectory(dir=Path.home(), prefix="pinbump-bench-") as name:
         bench = Bench(Path(name), builtin_work(args.suites))
         compare("Built-in suites, first run", first_runs(bench, whole=False), args.rounds)
