@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from pinbump.explain.explainer import Explainer
-from pinbump.explain.source import SourceFile
+from pinbump.explain.source import TorchFile
 from pinbump.model.explanation import Comparison, TorchBuild
 from pinbump.model.outcomes import Failure
 
@@ -25,7 +25,7 @@ def tracebacks(site: Path) -> list[Failure]:
     frames = []
     for path in sorted(path for package in PACKAGES for path in site.glob(f"torch/{package}/**/*.py")):
         name = path.relative_to(site).as_posix()
-        for function in SourceFile(path.read_text("utf-8")).functions:
+        for function in TorchFile(path.read_text("utf-8")).functions:
             frames.append(f"site-packages/{name}:{function.last}: in {function.name}\n    call()\n")
     chance = random.Random(0)
     places = chance.sample(frames, PLACES)

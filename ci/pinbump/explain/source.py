@@ -37,10 +37,10 @@ class Statement:
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class TorchFunction:
     """A function, or the top level of a module."""
 
-    file: "SourceFile"
+    file: "TorchFile"
     qualified_name: str
     first: int  # the line of its first decorator
     header: int  # the line of its `def`
@@ -78,10 +78,10 @@ class Function:
         return [(each.depth, each.key.replace(f"def {self.name}(", "def (")) for each in self.statements]
 
 
-class SourceFile:
+class TorchFile:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.top_level = Function(self, MODULE, 1, 1, 0)
+        self.top_level = TorchFunction(self, MODULE, 1, 1, 0)
         self._starts: dict[int, int] = {}  # where in `_code` each `def` starts, by its line
 
     @cached_property
@@ -94,7 +94,7 @@ class SourceFile:
         return _STRING_OR_COMMENT.sub(_blank, self.text)
 
     @cached_property
-    def functions(self) -> list[Function]:
+    def functions(self) -> list[TorchFunction]:
         code = "\n" + self._code
         functions = []
         around: list[tuple[int, str]] = []  # the indentation and name of each enclosing definition
@@ -111,7 +111,7 @@ class SourceFile:
             if kind == "def":
                 self._starts[row] = opening.start()
                 qualified_name = ".".join(name for _, name in around)
-                functions.append(Function(self, qualified_name, decorated_at or row, row, indent))
+                functions.append(TorchFunction(self, qualified_name, decorated_at or row, row, indent))
             decorated_at = 0
         return functions
 
@@ -126,9 +126,9 @@ class SourceFile:
                 break
         return header + code[start:end].rstrip().count("\n")
 
-    def function_at(self, row: int) -> Function:
+    def function_at(self, row: int) -> TorchFunction:
         """The innermost one. A line in none of them belongs to the top level."""
-        ended: Function | None = None
+        ended: TorchFunction | None = None
         for function in reversed(self.functions):
             if function.header > row or (ended and function.indent >= ended.indent):
                 continue
