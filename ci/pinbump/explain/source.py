@@ -10,7 +10,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 MODULE = "<module>"
 
@@ -37,10 +37,10 @@ class Statement:
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class TorchFunction:
     """A function, or the top level of a module."""
 
-    file: "SourceFile"
+    file: "TorchFile"
     qualified_name: str
     first: int  # the line of its first decorator
     header: int  # the line of its `def`
@@ -78,11 +78,15 @@ class Function:
         return [(each.depth, each.key.replace(f"def {self.name}(", "def (")) for each in self.statements]
 
 
-class SourceFile:
+class TorchFile:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.lines = text.split("\n")
-        self.top_level = Function(self, MODULE, 1, 1, 0)
+        self.top_level = TorchFunction(self, MODULE, 1, 1, 0)
+        self._starts: dict[int, int] = {}  # where in `_code` each `def` starts, by its line
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
 
     @cached_property
     def _code(self) -> str:
@@ -90,7 +94,7 @@ class SourceFile:
         return _STRING_OR_COMMENT.sub(_blank, self.text)
 
     @cached_property
-    def functions(self) -> list[Function]:
+    def functions(self) -> list[TorchFunction]:
         code = "\n" + self._code
         functions = []
         around: list[tuple[int, str]] = []  # the indentation and name of each enclosing definition
@@ -105,25 +109,26 @@ class SourceFile:
                 continue
             around = [*(outer for outer in around if outer[0] < indent), (indent, name)]
             if kind == "def":
+                self._starts[row] = opening.start()
                 qualified_name = ".".join(name for _, name in around)
-                functions.append(Function(self, qualified_name, decorated_at or row, row, indent))
+                functions.append(TorchFunction(self, qualified_name, decorated_at or row, row, indent))
             decorated_at = 0
         return functions
 
     def end_of_block(self, header: int, indent: int) -> int:
         """The last line of code before one that is no deeper than the header, and continues no other."""
-        below = self._code.split("\n", header - 1)[-1]
-        block = below
-        for outdent in re.finditer(rf"\n(?<!\\\n)[ \t]{{0,{indent}}}[^\s)\]}}]", below):
-            before = below[: outdent.start()]
+        code = self._code
+        start, end = self._starts[header], len(code)
+        for outdent in _outdents(indent).finditer(code, start):
+            before = code[start : outdent.start()]
             if sum(map(before.count, "([{")) == sum(map(before.count, ")]}")):
-                block = before
+                end = outdent.start()
                 break
-        return header + block.rstrip().count("\n")
+        return header + code[start:end].rstrip().count("\n")
 
-    def function_at(self, row: int) -> Function:
+    def function_at(self, row: int) -> TorchFunction:
         """The innermost one. A line in none of them belongs to the top level."""
-        ended: Function | None = None
+        ended: TorchFunction | None = None
         for function in reversed(self.functions):
             if function.header > row or (ended and function.indent >= ended.indent):
                 continue
@@ -133,9 +138,17 @@ class SourceFile:
         return self.top_level
 
 
+@cache
+def _outdents(indent: int) -> re.Pattern[str]:
+    return re.compile(rf"\n(?<!\\\n)[ \t]{{0,{indent}}}[^\s)\]}}]")
+
+
 def _blank(found: re.Match[str]) -> str:
     """A comment goes, and a string becomes a pair of brackets with as many lines."""
-    return "" if found[0][0] == "#" else "(" + "\n" * found[0].count("\n") + ")"
+    text = found[0]
+    if "\n" in text:
+        return "(" + "\n" * text.count("\n") + ")"
+    return "" if text[0] == "#" else "()"
 
 
 def _flatten(nodes: Sequence[ast.AST], depth: int, lines: list[str]) -> Iterator[Statement]:
