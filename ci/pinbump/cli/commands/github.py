@@ -20,7 +20,7 @@ from pinbump.github.executions import last_executions
 from pinbump.github.gather import gather
 from pinbump.github.layout import JOBS_FILE, Layout, submodules_for
 from pinbump.github.planning import plan_jobs
-from pinbump.github.relevance import is_unrelated
+from pinbump.github.relevance import check_new_pin_is_tested, is_unrelated
 from pinbump.github.runner import current_run
 from pinbump.github.tools import prepare_runner
 from pinbump.matrix.load import load_matrix
@@ -30,7 +30,7 @@ from pinbump.pipeline.earlier_runs import find_earlier
 from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, now
 from pinbump.pipeline.merge import Merged, with_deleted_tests
 from pinbump.pipeline.runs import run_matrix, write_report
-from pinbump.pipeline.scope import Request, load_scope, shown_path
+from pinbump.pipeline.scope import Request, Scope, load_scope, shown_path
 from pinbump.pipeline.stages import RunContext
 from pinbump.report.markdown import render_markdown
 from pinbump.report.terminal import show_triage
@@ -51,24 +51,26 @@ def main(args: Namespace) -> int:
         return error.status
 
 
-def _request(args: Namespace, *, require_all: bool) -> Request:
-    cells = [args.cell] if args.cell else []
-    return Request(
+def _scope(args: Namespace, *, require_all: bool) -> Scope:
+    request = Request(
         args.matrix,
         args.profile,
-        cells,
+        [args.cell] if args.cell else [],
         require_all=require_all,
         base=args.base,
         only_pin=bool(args.base),
         quick=args.quick,
     )
+    scope = load_scope(request)
+    check_new_pin_is_tested(scope)
+    return scope
 
 
 def _plan(args: Namespace) -> int:
     prefix = f"pinbump-{args.name}-{current_run().attempt}"
     with runner.shielded():
         # Every cell is given a runner, so one that is "not run here" was given the wrong one.
-        scope = load_scope(_request(args, require_all=True))
+        scope = _scope(args, require_all=True)
         unrelated = is_unrelated(scope, args.watch.split())
         jobs = [] if unrelated else plan_jobs(scope, args.out, args.history)
         print(_UNRELATED if unrelated else f"Planned {count(len(jobs), 'job')}")
@@ -95,7 +97,7 @@ def _cell(args: Namespace) -> int:
 
 def _run(args: Namespace) -> int:
     with runner.shielded():
-        scope = load_scope(_request(args, require_all=False))
+        scope = _scope(args, require_all=False)
         prepare_runner(scope.cells)
         outcome = run_matrix(RunContext.open(scope, args.out))
     status = _show(outcome.triage, Path(), scope.run.matrix_file)
