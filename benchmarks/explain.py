@@ -6,13 +6,14 @@ Each traceback has 30 frames. They are drawn from 600 lines of the packages that
 a few of them often and most of them seldom, as real tracebacks share their outer frames.
 """
 
+import gc
 import random
 import sys
 import time
 from pathlib import Path
 
 from pinbump.explain.explainer import Explainer
-from pinbump.explain.source import SourceFile
+from pinbump.explain.source import TorchFile
 from pinbump.model.explanation import Comparison, TorchBuild
 from pinbump.model.outcomes import Failure
 
@@ -24,7 +25,7 @@ def tracebacks(site: Path) -> list[Failure]:
     frames = []
     for path in sorted(path for package in PACKAGES for path in site.glob(f"torch/{package}/**/*.py")):
         name = path.relative_to(site).as_posix()
-        for function in SourceFile(path.read_text("utf-8")).functions:
+        for function in TorchFile(path.read_text("utf-8")).functions:
             frames.append(f"site-packages/{name}:{function.last}: in {function.name}\n    call()\n")
     chance = random.Random(0)
     places = chance.sample(frames, PLACES)
@@ -35,6 +36,7 @@ def tracebacks(site: Path) -> list[Failure]:
 
 def main(old: Path, new: Path) -> None:
     failures = tracebacks(new)
+    gc.set_threshold(200_000, 50, 100)  # as the command line sets it
     started = time.process_time()
     explainer = Explainer(old, new, [Path.cwd()], Comparison(TorchBuild("old"), TorchBuild("new")))
     found = [explainer.explain(failure) for failure in failures]
