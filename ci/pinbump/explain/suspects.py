@@ -8,7 +8,7 @@ from functools import cached_property
 
 from pinbump.causes.frames import Frame
 from pinbump.explain.diffs import Marked, aligned, short_diff
-from pinbump.explain.source import MODULE, Function, Statement
+from pinbump.explain.source import MODULE, Statement, TorchFunction
 from pinbump.explain.torches import TorchSource
 from pinbump.model.explanation import Novelty, Suspect
 
@@ -22,8 +22,8 @@ _ALIKE = 0.5  # the share of its statements that a function keeps, if it was mov
 class _Edit:
     """A function that is not what it was."""
 
-    old: Function | None
-    new: Function
+    old: TorchFunction | None
+    new: TorchFunction
 
     @cached_property
     def marked(self) -> list[Marked]:
@@ -46,7 +46,7 @@ class TorchComparison:
 
     def __init__(self, old: TorchSource, new: TorchSource) -> None:
         self._old, self._new = old, new
-        self._edits: dict[Function, _Edit | None] = {}
+        self._edits: dict[TorchFunction, _Edit | None] = {}
 
     def suspects(self, frames: Sequence[Frame]) -> tuple[list[Suspect], int]:
         """The likeliest first, and how many frames could not be compared. `frames` start at the error."""
@@ -81,7 +81,7 @@ class TorchComparison:
             self._edits[function] = self._compare(path, function)
         return self._edits[function]
 
-    def _compare(self, path: str, function: Function) -> _Edit | None:
+    def _compare(self, path: str, function: TorchFunction) -> _Edit | None:
         earlier = self._earlier_versions(path, function)
         if any(each.text == function.text for each in earlier):
             return None
@@ -90,7 +90,7 @@ class TorchComparison:
             return None
         return _Edit(max(earlier, key=lambda each: _likeness(each, function), default=None), function)
 
-    def _earlier_versions(self, path: str, function: Function) -> list[Function]:
+    def _earlier_versions(self, path: str, function: TorchFunction) -> list[TorchFunction]:
         """What the function may have been on the baseline: under its name, under another, or elsewhere."""
         old = self._old.file(path)
         if function.name == MODULE:
@@ -104,7 +104,7 @@ class TorchComparison:
             return renamed
         return self._in_other_files(function)
 
-    def _in_other_files(self, function: Function) -> list[Function]:
+    def _in_other_files(self, function: TorchFunction) -> list[TorchFunction]:
         found = []
         for place, (path, namesake) in enumerate(self._old.functions_named(function.name)):
             if place == _MOST_NAMESAKES:
@@ -118,12 +118,12 @@ class TorchComparison:
         return found
 
 
-def _is_copy(one: Function, other: Function) -> bool:
+def _is_copy(one: TorchFunction, other: TorchFunction) -> bool:
     shorter, longer = sorted((len(one.text), len(other.text)))
     return longer < 1.5 * shorter and one.shape == other.shape  # the lengths save most of the parsing
 
 
-def _likeness(one: Function, other: Function) -> float:
+def _likeness(one: TorchFunction, other: TorchFunction) -> float:
     return SequenceMatcher(None, one.shape, other.shape).quick_ratio()
 
 

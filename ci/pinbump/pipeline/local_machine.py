@@ -13,18 +13,20 @@ from pathlib import Path
 import psutil
 
 from pinbump.checks.runner import run_check
-from pinbump.environment.build import Builder, claim, torch_stamp
+from pinbump.environment.build import Builder, claim
 from pinbump.environment.built import IN_CELL, Environment, telling_variables
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
 from pinbump.environment.places import cell_folder
 from pinbump.environment.snapshot import ProjectFiles
+from pinbump.environment.sources import logins_of
+from pinbump.environment.state import torch_stamp
 from pinbump.environment.uv import Uv
 from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import run_job
 from pinbump.jobs.spaces import from_the_project, without_spaces
-from pinbump.matrix.install_steps import urls_in
 from pinbump.model.cells import Cell
+from pinbump.model.outcomes import TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, JobSpec, Snapshot
@@ -48,7 +50,7 @@ def today() -> date:
 
 def reader_for(matrix: Matrix) -> IndexReader:
     access = find_access(matrix.indexes, matrix.project)
-    return IndexReader(replace(access, logins=urls_in(matrix.install, matrix.project)))
+    return IndexReader(replace(access, logins=logins_of(matrix)))
 
 
 class LocalMachine:
@@ -107,13 +109,18 @@ class LocalMachine:
         doing = partial(self._progress.doing, label, "confirming" if job.is_rerun else "running")
         log = self._log(job.cell, f"{name}.reruns" if job.is_rerun else name)
         stamp = torch_stamp(environment)
+        failed: list[TestResult] = []
+
+        def show(done: str) -> None:
+            doing(detail=f"{done}, {len(failed)} failed" if failed else done)
+
         doing()
         try:
             with attempt(job, environment) as prepared:
                 if job.suite.kind == "check":
                     result = run_check(job, prepared, log)
                 else:
-                    result = run_job(job, prepared, log, lambda done: doing(detail=done))
+                    result = run_job(job, prepared, log, show, failed.append)
         finally:
             self._progress.finished(label)
         if torch_stamp(environment) != stamp:

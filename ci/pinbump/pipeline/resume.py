@@ -41,7 +41,9 @@ def write_checkpoint(context: RunContext, checkpoint: Checkpoint) -> Iterator[Ch
     yield checkpoint
     with contextlib.suppress(OSError, storage.UnreadableFile):
         stored = storage.read_json(context.folder.path / RESUME_FILE, Checkpoint)
-        code = stored.code.after_run(context.machine.read_code(context.scope.matrix))
+        now = context.machine.read_code(context.scope.matrix)
+        is_shared = context.scope.matrix.checkout == "shared"
+        code = stored.code.after_run(now) if is_shared else stored.code.without_logs(now)
         replace(stored, code=code).write(context.folder)
 
 
@@ -128,5 +130,6 @@ def _doubted(result: CellResult, kept: Mapping[str, CellResult], scope: Scope) -
 
 def _stands(job: JobResult) -> bool:
     """A crash or a timeout is a result: running it until it passes would hide it."""
-    ran_to_an_end = job.state in (State.CRASHED, State.TIMED_OUT) or (job.fault and job.fault.in_project)
+    endings = (State.CRASHED, State.TIMED_OUT, State.STOPPED_EARLY)
+    ran_to_an_end = job.state in endings or (job.fault and job.fault.in_project)
     return job.state in (State.COMPLETED, State.DESELECTED) or bool(job.seconds and ran_to_an_end)

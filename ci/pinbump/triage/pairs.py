@@ -9,6 +9,7 @@ from pinbump.model.outcomes import TestKey, TestResult
 from pinbump.model.results import CellResult, JobResult, State
 from pinbump.model.retried import RetriedJob
 from pinbump.model.settings import COMPANIONS_JOB
+from pinbump.model.twins import named_alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +62,11 @@ def job_of(result: CellResult, suite: str) -> JobResult:
 
 def with_twins(pair: Pair) -> Pair:
     """The baseline's tests take the names of their twins on the candidate, and keep their node ids."""
-    tests = named_like(pair.candidate.tests, pair.torch, pair.baseline.tests, pair.baseline_torch)
-    return replace(pair, baseline=replace(pair.baseline, tests=tests))
+    now, before = named_alike(pair.candidate.tests, pair.baseline.tests)
+    before = named_like(now, pair.torch, before, pair.baseline_torch)
+    return replace(
+        pair, candidate=replace(pair.candidate, tests=now), baseline=replace(pair.baseline, tests=before)
+    )
 
 
 def named_like(
