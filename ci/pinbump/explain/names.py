@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from pinbump.explain.source import Function, SourceFile
+from pinbump.explain.source import TorchFile, TorchFunction
 from pinbump.explain.torches import TorchSource
 from pinbump.model.explanation import Lead
 
@@ -53,12 +53,12 @@ def _signatures(text: str, old: TorchSource, new: TorchSource) -> list[Lead]:
     return leads
 
 
-def _functions(torch: TorchSource, qualified_name: str) -> dict[str, Function]:
+def _functions(torch: TorchSource, qualified_name: str) -> dict[str, TorchFunction]:
     found = torch.functions_named(qualified_name.rpartition(".")[2])
     return {path: function for path, function in found if function.qualified_name == qualified_name}
 
 
-def _signature(function: Function) -> str:
+def _signature(function: TorchFunction) -> str:
     return function.statements[0].key.rpartition("def ")[2].removesuffix(":")
 
 
@@ -89,7 +89,7 @@ def _definition(torch: TorchSource, module: str, name: str) -> str:
     return ""
 
 
-def _module(torch: TorchSource, module: str) -> tuple[str, SourceFile] | None:
+def _module(torch: TorchSource, module: str) -> tuple[str, TorchFile] | None:
     folder = module.replace(".", "/")
     for path in (f"{folder}.py", f"{folder}/__init__.py"):
         if file := torch.file(path):
