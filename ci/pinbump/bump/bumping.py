@@ -116,7 +116,7 @@ class _Bump:
         if self.today.note:
             say(f"{self.today.note}.")
         evidence, folder = None, request.out
-        outputs = [path.resolve() for path in (request.out, request.report) if path]
+        outputs = [path.resolve() for path in (reports_folder(project), request.out, request.report) if path]
         with open_stage(project, outputs) if preparer.needs_stage else contextlib.nullcontext() as stage:
             prepared = preparer.prepare(stage, self._log())
             remaining = self.remaining.listed(prepared, stage.project if stage else None)

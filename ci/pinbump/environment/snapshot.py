@@ -13,7 +13,7 @@ from pinbump.environment.originals import Originals
 from pinbump.model.results import RUN_FILE, Revision
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, Snapshot, fingerprint
-from pinbump.util import git, storage
+from pinbump.util import git
 from pinbump.util.storage import short_hash
 from pinbump.util.text import matches
 from pinbump.util.walk import QUIET_REPORTS, REPORTS, holds_reports, source_files
@@ -99,10 +99,6 @@ class ProjectFiles:
         outputs += filter(holds_reports, (project / REPORTS, project / QUIET_REPORTS))
         originals = Originals.read(root, outputs)
         with self._reading:
-            is_earlier_commit = root.is_relative_to((storage.cache_folder() / "checkouts").resolve())
-            if is_earlier_commit and not project.is_relative_to(root):
-                (own,) = roots_of(project, [project])
-                originals = originals.with_data_of(self._first.get(own) or self._read(own))
             self._first.setdefault(root, originals)
         return originals
 

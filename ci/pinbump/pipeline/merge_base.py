@@ -10,6 +10,7 @@ import filelock
 
 from pinbump.environment.copies import Copy
 from pinbump.environment.failure import SetupFailed
+from pinbump.environment.layout import reports_folder
 from pinbump.environment.originals import Originals
 from pinbump.matrix.axes import exact_version, normal_version, pin_label
 from pinbump.matrix.load import load_matrix
@@ -32,7 +33,11 @@ class Base:
 def load_base(head: Matrix, ref: str) -> Base:
     commit = git.merge_base(head.project, ref)
     root = (git.root_of(head.project) or head.project).resolve()
-    path = _check_out(root, commit) / head.path.parent.resolve().relative_to(root) / head.path.name
+    path = (
+        _check_out(root, commit, reports_folder(head.project.resolve()))
+        / head.path.parent.resolve().relative_to(root)
+        / head.path.name
+    )
     if not path.is_file():
         note = f"The merge base has no {head.path.name}, so the baseline runs its code with this change's"
         return Base(commit, _lent_matrix(head, path), (note,))
@@ -47,7 +52,7 @@ def load_base(head: Matrix, ref: str) -> Base:
     return Base(commit, replace(matrix, indexes=head.indexes, tier=head.tier), notes)
 
 
-def _check_out(root: Path, commit: str) -> Path:
+def _check_out(root: Path, commit: str, reports: Path) -> Path:
     """The commit's files, with what git ignores in the work tree, such as the tests' data."""
     folder = storage.cache_folder().resolve() / "checkouts" / f"{storage.short_hash(str(root))}-{commit[:12]}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -55,7 +60,7 @@ def _check_out(root: Path, commit: str) -> Path:
         if not (folder / ".whole").exists():
             git.check_out(root, commit, folder / root.name)
             (folder / ".whole").touch()
-        originals = Originals.read(folder / root.name).with_data_of(Originals.read(root))
+        originals = Originals.read(folder / root.name).with_data_of(Originals.read(root, [reports]))
         originals.keep_spares()
         copy = Copy(root, folder / "with-data")
         try:
