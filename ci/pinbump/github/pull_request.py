@@ -6,11 +6,12 @@ of the project's code pushes it.
 
 from pathlib import Path
 
+from pinbump.bump.bumping import WRITTEN_FILE, Written
 from pinbump.bump.describe import DESCRIPTION_FILE
 from pinbump.github.api import Api
 from pinbump.github.posts import BODY_LIMIT, BOT
 from pinbump.github.runner import WorkflowRun
-from pinbump.util import git
+from pinbump.util import git, storage
 from pinbump.util.text import one_line
 
 PATCH_FILE = "bump.patch"
@@ -19,7 +20,11 @@ _TITLE_LIMIT = 256
 
 
 def save_patch(folder: Path) -> bool:
-    """Tracked and staged files only, so that nothing a test left behind is proposed."""
+    """Tracked and staged files and the bump's new ones, so that nothing a test left behind is proposed."""
+    written = storage.read_json(folder / WRITTEN_FILE, Written).files
+    untracked = git.listed_files(Path(), "--others", "--exclude-standard")
+    for file in set(written).intersection(untracked):
+        _git("--literal-pathspecs", "add", "--intent-to-add", "--", file)
     if patch := _git("diff", "--binary", "--no-ext-diff", "--no-color", "HEAD"):
         (folder / PATCH_FILE).write_bytes(patch)
     return bool(patch)

@@ -7,7 +7,7 @@ import pytest
 from pinbump.github.pull_request import describe
 from support.github_api import served_github
 from support.github_job import load
-from support.github_workflow import WorkflowRun
+from support.github_workflow import WorkflowRun, add_submodule
 from support.project import script
 from support.wheels import torch
 
@@ -26,8 +26,16 @@ def test_only_a_bump_that_passed_becomes_a_pull_request(project, index, github):
 
     suite = script("import torch; open('litter', 'w'); assert not hasattr(torch, 'broken')")
     pin = {"channel": "nightly", "torch": "2.13.0.dev20260520"}
-    project.matrix(baseline=pin, candidates=[pin | {"torch": "latest"}], suites={"smoke": suite}, reruns=0)
+    keys = {
+        "setup": [["python", "vendor/build.py"]],
+        "sync": [["python", "-c", "open('new.h', 'w').write('x')"]],
+    }
+    project.matrix(
+        baseline=pin, candidates=[pin | {"torch": "latest"}], suites={"smoke": suite}, reruns=0, **keys
+    )
     project.write({"requirements.txt": "torch==2.13.0.dev20260520\n"})
+    project.commit()
+    add_submodule(project, "vendor", {"build.py": "import torch"})
     project.commit()
 
     current = week(day="0")
@@ -45,6 +53,7 @@ def test_only_a_bump_that_passed_becomes_a_pull_request(project, index, github):
     assert pull["base"] == "main"
     assert "dev20260522" in pull["title"]
     assert "+torch==2.13.0.dev20260522" in proposed()
+    assert "b/new.h" in proposed()
     assert "b/litter" not in proposed()
 
     assert (newer := week(day="3")).green, newer

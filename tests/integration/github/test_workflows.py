@@ -58,7 +58,8 @@ def test_the_jobs_merge_into_the_report_of_a_local_run(project, github):
     assert run.jobs["report"].summary.encode() == run.files("-report")["triage.md"]
 
     commands = commands_in("\n".join(job.log for job in run.jobs.values()))
-    assert [command.split(" ")[0] for command in commands] == ["::error"] * 2 + ["::warning"] * 2
+    assert [command.split(" ")[0] for command in commands] == ["::error", "::error", "::warning"]
+    assert commands[2].startswith("::warning title=Problems with whole jobs::unavailable")
     assert commands[1].startswith(
         "::error title=New failures,file=tests/test_a.py,line=6::RuntimeError: found"
     )

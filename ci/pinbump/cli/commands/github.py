@@ -8,8 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from pinbump import cli
-from pinbump.bump.describe import DESCRIPTION_FILE
+from pinbump.bump.bumping import WRITTEN_FILE, BumpRequest, run_bump
 from pinbump.github import cache, posts, pull_request, runner
 from pinbump.github.annotations import annotations_of
 from pinbump.github.api import Api, ApiError, Forbidden
@@ -181,14 +180,13 @@ def _submodules(args: Namespace) -> int:
 
 
 def _bump(args: Namespace) -> int:
-    options = [f"--{name}={getattr(args, name)}" for name in ("channel", "matrix", "profile", "out")]
+    request = Request(args.matrix, args.profile)
     with runner.shielded():
-        prepare_runner(load_scope(Request(args.matrix, args.profile)).cells)
-        status = cli.main(["bump", "latest", "--write", *options])
+        prepare_runner(load_matrix(args.matrix, args.profile).cells)
+        status = run_bump(BumpRequest("latest", request, args.channel, write=True, out=args.out))
     if (args.out / TRIAGE_FILE).is_file():
         _show(storage.read_json(args.out / TRIAGE_FILE, Triage), Path(), shown_path(args.matrix))
-    described = (args.out / DESCRIPTION_FILE).is_file()
-    if status == Exit.PASS and described and pull_request.save_patch(args.out):
+    if status == Exit.PASS and (args.out / WRITTEN_FILE).is_file() and pull_request.save_patch(args.out):
         runner.set_outputs(changed="true")
     return status
 
