@@ -11,8 +11,8 @@ _INSTALLED_FOLDERS = frozenset({".hypothesis", "node_modules", "site-packages", 
 _VENDORED_FOLDERS = frozenset(
     {"third_party", "third-party", "thirdparty", "3rdparty", "vendor", "vendored", "_vendor"}
 )
-# A folder that holds one of these is another repository, a build, or an unpacked sdist.
-_FOREIGN_MARKS = (".git", "CMakeCache.txt", "PKG-INFO")
+# A folder that holds one of these is another repository, a build, an unpacked sdist, or a report.
+_FOREIGN_MARKS = (".git", "CMakeCache.txt", "PKG-INFO", "triage.json", "bisect.json")
 
 
 def project_files(root: Path, ignore: tuple[str, ...], *, vendored: bool = False) -> list[str]:

@@ -9,7 +9,7 @@ PACKAGE = rf"(?:py)?torch(?:{_COMPANION})?"
 # Any other word after the package makes it something else: TORCH_CUDA_VERSION, TORCH_NPU_VERSION.
 _PIN_WORDS = (
     r"(?:[._-]?(?:version|ver|pinned|pin|ref|branch|commit|sha|hash|id|tag|revision|rev|git"
-    r"|nightly|date|release|stable|default|channel))"
+    r"|nightly|date|release|stable|default|channel|image))"
 )
 _NAMED = re.compile(rf"(?:.*[._-])?(?:py|lib)?torch(?:[_-]?({_COMPANION}))?{_PIN_WORDS}*")
 _SHORT = re.compile(rf"({_COMPANION}){_PIN_WORDS}*")

@@ -1,6 +1,7 @@
 """What a mention's place says about it: the names above it, and any condition that it stands under."""
 
 import re
+from collections.abc import Iterator
 
 from pinbump.pins.mentions import Mention, agree, series
 from pinbump.pins.text_file import TextFile
@@ -9,20 +10,28 @@ _HEADING = re.compile(r"""\s*(?:def )?["']?([\w.-]+)["']?(?:\(.*\))? *(?::|= *\[
 _SECTION = re.compile(r"\[+([^\]]+)\]+\s*(?:#.*)?$")
 # A tox factor or a one-line group, in front of the requirement.
 _LEADING_LABEL = re.compile(r"""\s*["']?([\w{},!.-]+)["']? *(?:: |= *\[)""")
-_LOWER_BOUND = re.compile(r"(?<![a-z])(min|minimum|mindeps|oldest|lowest|lower|floor)(?![a-z])")
+_LOWER_BOUND = re.compile(
+    r"(?<![a-z])(min|minimum|oldest|lowest|lower|floor)(?:bounds?|deps|reqs|ver|versions?)?(?![a-z])"
+)
 TORCH_WORD = re.compile(r"(?i)(?<!execu)torch|(?<![a-z])pt(?![a-z])")
 
 _LITERAL = r"""["'(\[ ]*v?(?P<major>\d+)(?:\.|, ?)(?P<minor>\d+)"""
 _SUBJECT = r"""(?P<subject>[\w.:$%{-]+)[\]"'}%) ]*"""
 _OPERATOR = (
-    r"(?:[=!<>]=+|=~|[<>]|-(?:eq|ne|ge|gt|le|lt|like|match)\b|in\b|(?:VERSION_|STR)\w+|\.startswith|,)"
+    r"(?:[=!<>]=+|=~|[<>]|-(?:eq|ne|ge|gt|le|lt|like|match)\b|(?:in|equ|neq|geq|gtr|leq|lss)\b"
+    r"|(?:VERSION_|STR)\w+|\.startswith|,)"
 )
 _KEYWORD = re.compile(r"(?i)(?<![\w-])(?:if|elif|elseif|ifeq|ifneq|when|unless)(?![\w-])|\$\{\{|\[\[? ")
 _COMPARISON = re.compile(rf"(?<![\w.:$%{{-]){_SUBJECT}{_OPERATOR}(?: *\w+\()?{_LITERAL}", re.IGNORECASE)
+_REVERSED = re.compile(rf"""{_LITERAL}[\d.]*["') ]*(?:[=!<>]=|[<>]|-eq|in\b)[ "'(]*{_SUBJECT}""")
 _SHELL_TEST = re.compile(rf"""(?:\[|\btest) +"?(?=\$){_SUBJECT}= {_LITERAL}""")
 _REQUIREMENT = re.compile(r"[\w-]+ ?[=!<>]=? ?\d")
 # An arm of `case` or `switch`, or an entry of a table that is looked up by version.
 _ARM = re.compile(rf"""\s*(?:case )?{_LITERAL}[\w.*|"' ]*[):{{]""")
+_OPENS = re.compile(r"(?i)\s*(?:ifn?eq\b|if\b.*(?:\bthen|[{(])\s*$|if ?\(.*\)\s*$)")
+_CONTINUES = re.compile(r"(?i)\s*(?:[})]\s*)?(?:else|elif|elseif)\b")
+_CLOSES = re.compile(r"(?i)\s*(?:(?:fi|endif)\b|[})]\s*$)")
+_BLOCK_REACH = 40  # lines
 _STEP_REACH = 6  # lines between a workflow step's `if:` and its other keys
 
 
@@ -79,7 +88,27 @@ def condition_line(mention: Mention, source: TextFile, torch: str) -> int:
         step = _step_condition(number, source)
         if step and _compares_torch(source.lines[step - 1], torch):
             return step
+    for number in _unindented_conditions(mention.line, source):
+        if _compares_torch(source.lines[number - 1], torch):
+            return number
     return 0
+
+
+def _unindented_conditions(line: int, source: TextFile) -> Iterator[int]:
+    """The `if`s that are still open at this line. Makefiles and some scripts do not indent their branches."""
+    closed = 0
+    for number in range(line - 1, max(0, line - _BLOCK_REACH), -1):
+        text = source.lines[number - 1]
+        if not text.strip() or source.indent(number) > source.indent(line):
+            continue
+        if source.indent(number) < source.indent(line):
+            return
+        if _CLOSES.match(text):
+            closed += 1
+        elif _OPENS.match(text) and closed:
+            closed -= 1
+        elif (_OPENS.match(text) or _CONTINUES.match(text)) and not closed:
+            yield number
 
 
 def _compares_torch(line: str, torch: str) -> bool:
@@ -88,6 +117,7 @@ def _compares_torch(line: str, torch: str) -> bool:
     keyword = _KEYWORD.search(code)
     if keyword:
         comparisons += _COMPARISON.finditer(code, keyword.end())
+        comparisons += _REVERSED.finditer(code, keyword.end())
     for found in comparisons:
         if _REQUIREMENT.match(found[0]) or found[0].endswith(f", {found['major']}.{found['minor']}"):
             continue  # `if pip install torch==2.11.0`, or an item of a list
