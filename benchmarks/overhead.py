@@ -36,9 +36,11 @@ class Cost(NamedTuple):
 
 def measure(project: Project, *command: str | Path) -> Cost:
     started = time.monotonic()
-    child = subprocess.Popen(command, cwd=project.root, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    output = project.root.with_name("output.txt")
+    with output.open("wb") as file:
+        child = subprocess.Popen(command, cwd=project.root, stdout=file, stderr=file)
     _, status, usage = os.wait4(child.pid, 0)
-    assert os.waitstatus_to_exitcode(status) == 0, command
+    assert os.waitstatus_to_exitcode(status) == 0, (command, output.read_text("utf-8")[-3000:])
     return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
@@ -51,7 +53,7 @@ def empty_tests(project: Project) -> None:
     project.write({f"tests/test_{number}.py": tests for number in range(FILES)})
     pinbump(project, "run", "--out", "../out")  # builds both environments, and compiles the tests
     python = next(Path(os.environ["PINBUMP_CACHE_DIR"]).glob(f"envs/*/{CANDIDATE}/venv/bin/python"))
-    bare = (python, "-m", "pytest", "tests", "-o", "cache_dir=../pytest-cache")
+    bare = (python, "-m", "pytest", "tests", "-o", f"cache_dir={project.root.with_name('pytest')}")
     measure(project, *bare)
     rows: dict[str, list[Cost]] = {"bare pytest": [], "pinbump cell": [], "pinbump run, both sides": []}
     for _ in range(RUNS):
