@@ -1,5 +1,6 @@
 """From the files that one run of pytest writes, through incell/pinbump_journal.py, to test results."""
 
+import contextlib
 import json
 import linecache
 import math
@@ -93,16 +94,11 @@ class Journal:
             worker, read = path.stem, self._read.get(path, 0)
             with path.open("rb") as file:
                 file.seek(read)
-                for line in file:
-                    if not line.endswith(b"\n"):  # it is being written, or a kill cut it
-                        break
-                    read += len(line)
-                    try:
-                        event, fields = json.loads(line.decode())
-                    except ValueError:  # a full disk cut it
-                        continue
-                    self._take(worker, event, fields)
-            self._read[path] = read
+                # The last line may be being written, or a kill may have cut it.
+                lines, newline, _ = file.read().rpartition(b"\n")
+            for event, fields in _events(lines):
+                self._take(worker, event, fields)
+            self._read[path] = read + len(lines) + len(newline)
         return self._read != before
 
     def _take(self, worker: str, event: str, fields: dict[str, Any]) -> None:
@@ -238,6 +234,17 @@ class Journal:
     def unreported(self) -> int:
         tests = self._tests
         return sum(nodeid not in tests or not tests[nodeid].outcome() for nodeid in self.collected or ())
+
+
+def _events(lines: bytes) -> list[Any]:
+    try:
+        return list(json.loads(b"[" + lines.replace(b"\n", b",") + b"]"))  # far quicker than line by line
+    except ValueError:
+        events = []
+        for line in lines.splitlines():
+            with contextlib.suppress(ValueError):  # a full disk cut it
+                events.append(json.loads(line))
+        return events
 
 
 def _statements(dump: str, folders: Sequence[Path]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from pinbump.model.outcomes import OBSERVATION_PREFIX, Failure, Outcome, TestRes
 WRITER = "pinbump"
 # XML cannot hold these even as references. Our own files spell them #x001B, and undo that when read.
 _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]|#(?=x[0-9A-F]{4})")
+_PLAIN = re.compile(r"[ !$%'-;=?-~]*")  # printable ASCII without " # & < >
 _ESCAPED = re.compile("#x([0-9A-F]{4})")
 _IN_TEXT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
 _IN_ATTRIBUTE = {**_IN_TEXT, **str.maketrans({'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})}
@@ -19,12 +20,20 @@ def unescape(text: str) -> str:
 
 
 def _escape(text: str, table: dict[int, str]) -> str:
+    if _PLAIN.fullmatch(text):
+        return text
     return _UNWRITABLE.sub(lambda match: f"#x{ord(match[0]):04X}", text).translate(table)
 
 
 def _tag(tag: str, body: str = "", /, **attributes: object) -> str:
-    pairs = "".join(f' {name}="{_escape(str(value), _IN_ATTRIBUTE)}"' for name, value in attributes.items())
+    pairs = ""
+    for name, value in attributes.items():
+        pairs += f' {name}="{_escape(str(value), _IN_ATTRIBUTE)}"'
     return f"<{tag}{pairs}>{body}</{tag}>" if body else f"<{tag}{pairs}/>"
+
+
+def _property(name: str, value: str) -> str:
+    return f'<property name="{_escape(name, _IN_ATTRIBUTE)}" value="{_escape(value, _IN_ATTRIBUTE)}"/>'
 
 
 def render_junit(suite: str, tests: Iterable[TestResult]) -> str:
@@ -47,7 +56,7 @@ def _render_case(test: TestResult) -> str:
     properties = {OBSERVATION_PREFIX + name: json.dumps(value) for name, value in test.observations.items()}
     properties |= {"pinbump:nodeid": test.nodeid, "pinbump:worker": test.worker}
     properties["pinbump:cold"] = "true" if test.cold else ""
-    listed = "".join(_tag("property", name=name, value=value) for name, value in properties.items() if value)
+    listed = "".join(_property(name, value) for name, value in properties.items() if value)
     body = _tag("properties", listed) if listed else ""
     tag = "flakyFailure" if test.outcome is Outcome.FLAKY else "failure"
     for failure in test.failures or ((Failure("failed"),) if test.outcome is Outcome.FAILED else ()):
