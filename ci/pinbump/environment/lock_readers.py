@@ -119,9 +119,10 @@ class LockReader:
         # pip and `uv pip compile` name no index. Only the hashes show whether a package is PyPI's.
         if package.name == "torch" or (package.version and package.version.local == self.target.accelerator):
             return LockedPackage(package.name, package.version)  # the cell's channel supplies these
-        if any(link.sha256 in files for link in self.uv.reader.page("pypi", "", package.name).links):
-            return locked
         addresses = [file.path or file.url or "" for file in downloads]
+        listed = self.uv.reader.page("pypi", "", package.name).links
+        if any(link.sha256 in files or link.url in addresses for link in listed):
+            return locked
         links = [link_to(address, "", {}) for address in addresses if address.endswith(".whl")]
         fitting = [link for link in links if link and fits(link, self.target)]
         address = best_of(fitting, self.target).url if fitting else addresses[-1]

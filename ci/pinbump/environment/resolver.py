@@ -16,7 +16,7 @@ from pinbump.environment.failure import SetupFailed, installer_failure
 from pinbump.environment.project_lock import LockedPackage, comes_with_torch
 from pinbump.environment.uv import Uv
 from pinbump.environment.wanted import ResolverInput, Wanted
-from pinbump.matrix.install_steps import requirement_name
+from pinbump.matrix.install_steps import as_requirement, requirement_name
 from pinbump.util.text import without_credentials
 
 
@@ -49,6 +49,35 @@ class Resolver:
 
     def resolve(
         self, request: ResolverInput, options: Sequence[str], excluded: Sequence[str] = ()
+    ) -> list[Package]:
+        """What is not locked bends to the lock. Only where that cannot work do locked packages move."""
+        if kept := self._still_possible(request):
+            try:
+                return self._resolve(
+                    replace(request, constraints=[*request.constraints, *kept]), options, excluded
+                )
+            except SetupFailed:
+                self.uv.log.write("# that does not resolve with the locked versions, so they may move now")
+        return self._resolve(request, options, excluded)
+
+    def _still_possible(self, request: ResolverInput) -> list[str]:
+        """The locked versions that no requirement rules out by itself."""
+        locked = self.wanted.locked
+        versions = {
+            name: each.version
+            for name, each in locked.items()
+            if not each.line and not comes_with_torch(name)
+        }
+        for line in (*request.lines, *self.wanted.overrides):
+            requirement, version = as_requirement(line), versions.get(requirement_name(line))
+            if not requirement or not version or not self.wanted.target.needs(requirement):
+                continue
+            if requirement.url or not requirement.specifier.contains(version, prereleases=True):
+                del versions[requirement_name(line)]
+        return [f"{name}=={version}" for name, version in versions.items() if version]
+
+    def _resolve(
+        self, request: ResolverInput, options: Sequence[str], excluded: Sequence[str]
     ) -> list[Package]:
         output = self.scratch / locks.LOCK_FILE
         # uv keeps the versions that it finds in its output file, wherever the requirements allow.
