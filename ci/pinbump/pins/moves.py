@@ -12,6 +12,7 @@ from pinbump.pins.edits import Change, Edits, LeftAlone
 from pinbump.pins.left_alone import loses_index, why_not_live
 from pinbump.pins.leftovers import find_leftovers
 from pinbump.pins.mentions import Mention, leading_version, series
+from pinbump.pins.others import move_others
 from pinbump.pins.survey import Survey
 from pinbump.util.errors import InputError
 from pinbump.util.text import one_line, suggest
@@ -26,6 +27,7 @@ class Move:
     companions: Mapping[str, str] = field(default_factory=dict)  # those that must move, to these versions
     commit: str = ""  # torch's, for the places that pin its source
     undecided: Mapping[str, str] = field(default_factory=dict)  # companions to list, each with the reason
+    others: Mapping[str, str] = field(default_factory=dict)  # packages outside torch's family that move too
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,11 @@ def plan_edits(survey: Survey, move: Move) -> Edits:
             left[notice.file, 0, ""] = LeftAlone(
                 "torch", notice.file, notice.line, notice.message.rstrip(".")
             )
-    listed = list(left.values())
+    others = move_others(survey, move.others, move.companions)
+    changes += others.changes
+    listed = [*left.values(), *others.left_alone]
     listed += find_leftovers(survey, targets_of(move), changes, list(listed))
-    return Edits(survey.root, tuple(changes), tuple(listed), survey.sources)
+    return Edits(survey.root, tuple(changes), tuple(listed), {**survey.sources, **others.sources})
 
 
 def _listing_key(mention: Mention, reason: str) -> tuple[str, int, str]:
@@ -103,7 +107,9 @@ class _Planner:
         self._survey, self._move, self._targets = survey, move, targets_of(move)
         self._dates = [mention for mention in survey.mentions if mention.kind == "date" and mention.live]
         self._today = {package: leading_version(survey.live(package)) for package in self._targets}
-        self._old_versions = {package: survey.versions_today(package) for package in self._targets}
+        self._old_versions = {
+            package: survey.versions_left_behind(package, target) for package, target in self._targets.items()
+        }
         self._files_with_index = {
             mention.file
             for mention in survey.mentions
@@ -135,6 +141,10 @@ class _Planner:
 
     def _rewrite(self, mention: Mention, target: Version) -> Iterator[_Decision]:
         match mention.kind:
+            case "version" if target.is_devrelease and self._is_release_beside_nightly(mention):
+                yield _Leave(
+                    f"this is a release beside a nightly of {mention.package}: choose its version by hand"
+                )
             case "version":
                 yield self._version(mention, target)
                 if self._lacks_index(mention):
@@ -170,6 +180,14 @@ class _Planner:
                 yield from self._index(mention, target)
             case "channel":
                 yield from self._channel(mention)
+
+    def _is_release_beside_nightly(self, mention: Mention) -> bool:
+        """As in a script that installs the release where there is no nightly."""
+        for other in self._survey.mentions:
+            is_sibling = (other.file, other.package) == (mention.file, mention.package)
+            if is_sibling and other.is_nightly and other.role in ("live", "variant"):
+                return not mention.is_nightly
+        return False
 
     def _channel(self, mention: Mention) -> Iterator[_Decision]:
         channel = self._move.channel

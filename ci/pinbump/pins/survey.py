@@ -13,7 +13,7 @@ from pinbump.pins.drift import attribute_branches, find_drift, find_warnings
 from pinbump.pins.files import project_files
 from pinbump.pins.indexes import Commands, bind_indexes, bind_references
 from pinbump.pins.matrix_file import is_matrix, read_baseline
-from pinbump.pins.mentions import Drift, Mention, Notice, agree, leading_version
+from pinbump.pins.mentions import Drift, Mention, Notice, agree, leading_version, version_order
 from pinbump.pins.ranges import promote_compatible_ranges
 from pinbump.pins.reader import read_mentions
 from pinbump.pins.submodules import read_submodules
@@ -53,6 +53,16 @@ class Survey:
         version = version or self.locked(package) or self._newest_set_apart(package)
         return (version, self.channel(package, version)) if version else None
 
+    def current_or_range(self, package: str = "torch") -> tuple[str, str] | None:
+        """As `current`, or else the range that is the only pin, such as ~=2.8.0 or ==2.8.*."""
+        current = self.current(package)
+        ranges = [mention for mention in self.live(package) if mention.version]
+        if current or not ranges:
+            return current
+        first = ranges[0]
+        compatible = first.kind == "compatible" and first.value.startswith("~=")
+        return (first.value if compatible else f"=={first.version}"), self.channel(package, first.version)
+
     def _newest_set_apart(self, package: str) -> str:
         """What a project that has only tox factors, or the like, is tested on."""
         if self.live(package):
@@ -75,15 +85,22 @@ class Survey:
             return ""
         return max(locked, key=lambda each: (-each.file.count("/"), Version(each.version))).version
 
-    def versions_today(self, package: str) -> set[str]:
-        """What a bump leaves behind: the pin, any version that drifted, and a newer one that CI tests."""
-        versions = {mention.version for mention in self.live(package)} | {self.locked(package)}
-        versions.discard("")
+    def versions_pinned(self, package: str) -> set[str]:
+        return ({mention.version for mention in self.live(package)} | {self.locked(package)}) - {""}
+
+    def versions_left_behind(self, package: str, target: Version) -> set[str]:
+        """The pin, any version that drifted or is locked beside it, and CI's newest one short of `target`."""
+        versions = self.versions_pinned(package)
+        locks = [each for each in self.mentions if each.role == "lock" and each.package == package]
+        if not any(each.version and not each.is_baseline for each in self.live(package)):
+            own = {each.file for each in locks if each.version == self.locked(package)}
+            versions |= {each.version for each in locks if each.file in own and each.version}
         exact = {version for version in versions if not version.endswith("*")}
         versions = exact | {each for each in versions if not any(agree(each, other) for other in exact)}
         tested = [each for each in self.mentions if each.package == package and is_tested_in_ci(each)]
-        newest = max((mention.version for mention in tested), key=_order, default="")
-        if newest and all(_order(version) < _order(newest) for version in versions):
+        older = [each.version for each in tested if version_order(each.version) < target]
+        newest = max(older, key=version_order, default="")
+        if newest and all(version_order(version) < version_order(newest) for version in versions):
             versions.add(newest)
         return versions
 
@@ -105,10 +122,6 @@ class Survey:
         own = own or [each for each in self.mentions if each.role == "lock" and each.package == package]
         has_local_tag = any(self.sources[mention.file].text.startswith("+", mention.end) for mention in own)
         return "release" if has_local_tag else "pypi"
-
-
-def _order(version: str) -> Version:
-    return Version(version.removesuffix(".*"))
 
 
 def scan(root: Path, settings: PinSettings = _NO_SETTINGS) -> Survey:

@@ -1,0 +1,220 @@
+"""The sets of requirements that a bump touches: what a user would install with one command."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pinbump.environment.checkout import computes_requirements
+from pinbump.matrix import poetry
+from pinbump.matrix.declared import ProjectPart, extras_in, groups_in, is_among, name_in
+from pinbump.matrix.install_steps import (
+    RequirementsFile,
+    as_requirement,
+    entries_of,
+    flatten,
+    local_path,
+    requirement_name,
+)
+from pinbump.model.settings import InstallStep
+from pinbump.pins import Survey
+from pinbump.pins.files import project_files
+from pinbump.pins.matrix_file import is_matrix
+from pinbump.pins.names import package_named
+from pinbump.pins.surroundings import Surroundings
+from pinbump.pins.text_file import TextFile, read_text_file
+from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
+
+_PINNED_WORD = re.compile(
+    r"""(?<![^\s"'\[,])[A-Za-z][\w.-]*(?:\[[\w,-]*\])?[=~<]=?\d[\w.+*]*(?![^\s"'\],])"""
+)
+_FILE_OPTION = re.compile(r"""\s(?:-r|--requirement)[ =]["']?([\w./-]+)""")
+_INDEX_OPTION = re.compile(r"""(?:--(?:extra-)?index-url|\s-i)[ =]["']?(\w+://[^\s"'$%{]+)(?![^\s"'])""")
+
+
+@dataclass(frozen=True)
+class RequirementSet:
+    name: str  # where it is written
+    lines: tuple[str, ...]  # as in a requirements file, with `-r` files in place and paths made absolute
+    overrides: tuple[str, ...] = ()  # the project's own
+
+
+def requirement_sets(
+    project: Path, install: Iterable[InstallStep], survey: Survey, changed: Collection[str]
+) -> list[RequirementSet]:
+    """Those that read a changed file or are installed with the pin. They are read in the folder `project`."""
+    paths = {(project / file).resolve() for file in changed}
+    sets = []
+    for file in project_files(project, survey.ignore):
+        if file.endswith((".txt", ".in")) and _is_requirements_file(project, file):
+            reading = _Reading(project)
+            lines = reading.lines((f"-r {file}",))
+            if reading.files & paths:
+                sets.append(RequirementSet(file, lines, _overrides((project / file).parent)))
+        elif Path(file).name == PYPROJECT and file in changed:
+            sets += _of_pyproject(project, file)
+    whole_files = {each.name for each in sets}
+    sets.append(_of_matrix(project, install, paths))
+    for mention in survey.live("torch"):
+        is_read = mention.file in whole_files or Path(mention.file).name == PYPROJECT
+        if mention.kind in ("version", "series", "compatible", "reference") and not is_read:
+            sets += _around(project, mention.file, mention.line)
+    distinct: dict[tuple[str, ...], RequirementSet] = {}
+    for each in sets:
+        if each.lines:
+            distinct.setdefault(each.lines, each)
+    return list(distinct.values())
+
+
+def _is_requirements_file(project: Path, file: str) -> bool:
+    """Such a file can have any name, and then its lines decide. A compiled one is left to its own tool."""
+    try:
+        source = read_text_file(project, file)
+    except OSError:
+        return False
+    if not source or Surroundings(source).is_lock or Surroundings(source).is_test_data:
+        return False
+    if re.search("requirements|constraints", file.lower()):
+        return True
+    if not re.search(r"(?m)^(?:-[rce]|--[rce]|\.|.*torch)", source.view):
+        return False
+    for line in flatten((f"-r {file}",), project):
+        if not (as_requirement(line) or local_path(line) or line.startswith("-") or "://" in line):
+            return False
+    return True
+
+
+def _of_matrix(project: Path, install: Iterable[InstallStep], changed: set[Path]) -> RequirementSet:
+    """Packages that only the matrix names count if it installs an edited file with them.
+
+    Otherwise they are there to be tested on another torch than they ask for, which a cell allows.
+    """
+    given = tuple(line for step in install if not step.no_deps for line in step.requirements)
+    reading = _Reading(project)
+    lines = reading.lines(given)
+    if not reading.files & changed:
+        lines = reading.lines(tuple(line for line in given if not as_requirement(line)))
+    return RequirementSet("`install` of the matrix", lines, _overrides(project))
+
+
+class _Reading:
+    """Spells out requirement lines, and remembers the files that they came from."""
+
+    def __init__(self, project: Path) -> None:
+        self._project = project
+        self.files: set[Path] = set()
+
+    def lines(self, given: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(self._spelt_out(entries_of(given, self._project)))
+
+    def _spelt_out(self, entries: Iterable[str | ProjectPart | RequirementsFile]) -> Iterator[str]:
+        for entry in entries:
+            if isinstance(entry, ProjectPart):
+                self.files.add(entry.pyproject.resolve())
+                yield from _declared(entry)
+            elif isinstance(entry, RequirementsFile):
+                self.files.add(entry.path.resolve())
+                for line in self._spelt_out(entry.entries):
+                    yield f"-c {line}" if entry.only_constrains and as_requirement(line) else line
+            elif local_path(entry):
+                yield from self._of_local(entry)
+            else:
+                yield entry
+
+    def _of_local(self, line: str) -> list[str]:
+        """A project that lists its requirements is read, since building it may take hours."""
+        path = (self._project / local_path(line)).resolve()
+        self.files.update(path / name for name in (PYPROJECT, "setup.py", "setup.cfg"))
+        extras = re.search(r"(?:\[[^\]]*\])?$", line)
+        named = extras[0] if extras else ""
+        if computes_requirements(path) and not poetry.settings_of(read_pyproject(path, ignore_errors=True)):
+            return [path.as_uri() + named]
+        return _declared(ProjectPart(path / PYPROJECT, extras=tuple(re.findall(r"[\w.-]+", named))))
+
+
+def _of_pyproject(project: Path, file: str) -> Iterator[RequirementSet]:
+    """The dependencies alone, and with each extra and group. Those often exclude each other."""
+    path = project / file
+    document = read_pyproject(path.parent, ignore_errors=True)
+    parts = {file: ProjectPart(path)}
+    for name in extras_in(document):
+        parts[f"{file}, extra {name}"] = ProjectPart(path, extras=(name,))
+    for name in groups_in(document):
+        parts[f"{file}, group {name}"] = ProjectPart(path, groups=(name,))
+    for name, part in parts.items():
+        yield RequirementSet(name, tuple(_declared(part)), _overrides(path.parent))
+
+
+def _declared(part: ProjectPart) -> list[str]:
+    try:
+        document, listed = part.document, part.lines()
+    except (ValueError, OSError):  # it did not install before either
+        return []
+    settings = table_at(document, "tool", "uv")
+    lines = []
+    for line in listed:
+        requirement, name = as_requirement(line), requirement_name(line)
+        if requirement and name == name_in(document):  # all = ["myproject[gpu,test]"]
+            if not requirement.extras <= set(part.extras):
+                return _declared(replace(part, extras=(*part.extras, *sorted(requirement.extras))))
+        # A package with a source of its own is not the one of that name on PyPI.
+        elif requirement and (package_named(name) or not is_among(name, table_at(settings, "sources"))):
+            lines.append(line)
+    lines += [f"-c {line}" for line in settings.get("constraint-dependencies", [])]
+    for index in settings.get("index", []):
+        if isinstance(index, dict) and "://" in index.get("url", "") and not index.get("explicit"):
+            lines.append(f"--extra-index-url {index['url']}")
+    return lines
+
+
+def _overrides(folder: Path) -> tuple[str, ...]:
+    settings = table_at(read_pyproject(folder, ignore_errors=True), "tool", "uv")
+    return tuple(map(str, settings.get("override-dependencies", [])))
+
+
+def _around(project: Path, file: str, line: int) -> Iterator[RequirementSet]:
+    """What is pinned beside torch in one `pip install`, or in one list such as tox's `deps`."""
+    source = read_text_file(project, file) if (project / file).is_file() else None
+    if not source or is_matrix(source) or line > len(source.lines):
+        return
+    surroundings = Surroundings(source)
+    command = " ".join(map(surroundings.code, source.command_lines(line)))
+    if re.search(r"\binstall\b", command):
+        candidates = []
+        for part in re.split(r"&&|\|\||;\s", command):
+            if re.search(r"\bpip\d?\b.*\btorch[=~]=", part) and "--no-deps" not in part:
+                candidates.append(_of_command(project, file, part))
+    elif command.count("==") > 1:
+        lists = re.findall(r"\[([^\[\]]*\btorch==[^\[\]]*)\]", command)
+        candidates = [_PINNED_WORD.findall(items) for items in lists]
+    elif re.search(r"\btorch *[=~]=", command):
+        items = (surroundings.code(number).strip(" \t-,\"'") for number in _list_around(source, line))
+        candidates = [[item for item in items if as_requirement(item) and "=" in item]]
+    else:
+        return
+    for lines in candidates:
+        if set(map(requirement_name, lines)) - {"", "torch"}:
+            yield RequirementSet(f"{file}:{line}", tuple(lines))
+
+
+def _of_command(project: Path, file: str, command: str) -> list[str]:
+    lines = _PINNED_WORD.findall(command)
+    lines += [f"--extra-index-url {url}" for url in _INDEX_OPTION.findall(command)]
+    for name in _FILE_OPTION.findall(command):
+        # Scripts run from their own folder, or from the project's.
+        paths = [folder / name for folder in ((project / file).parent, project) if (folder / name).is_file()]
+        if paths and paths[0].resolve().is_relative_to(project.resolve()):
+            lines += _Reading(project).lines((f"-r {paths[0]}",))
+    return lines
+
+
+def _list_around(source: TextFile, line: int) -> range:
+    def is_item(number: int) -> bool:
+        return 1 <= number <= len(source.lines) and 0 < source.indent(number) == source.indent(line)
+
+    first = last = line
+    while is_item(first - 1):
+        first -= 1
+    while is_item(last + 1):
+        last += 1
+    return range(first, last + 1)
