@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from pinbump.explain.source import Function, SourceFile
+from pinbump.explain.source import TorchFile, TorchFunction
 
 _DEF = re.compile(rb"def (\w+)\(")
 _NO_PYTHON = ("include", "lib", "__pycache__")
@@ -17,21 +17,21 @@ class TorchSource:
 
     def __init__(self, site: Path) -> None:
         self._site = site
-        self._files: dict[str, SourceFile | None] = {}
+        self._files: dict[str, TorchFile | None] = {}
 
     @property
     def is_present(self) -> bool:
         return (self._site / "torch").is_dir()
 
-    def file(self, path: str) -> SourceFile | None:
+    def file(self, path: str) -> TorchFile | None:
         """`path` is from site-packages, and comes from a traceback that any test may have printed."""
         if path not in self._files:
             self._files[path] = None
             if ".." not in path.split("/") and os.path.isfile(self._site / path):
-                self._files[path] = SourceFile((self._site / path).read_text("utf-8-sig", "replace"))
+                self._files[path] = TorchFile((self._site / path).read_text("utf-8-sig", "replace"))
         return self._files[path]
 
-    def functions_named(self, name: str) -> Iterator[tuple[str, Function]]:
+    def functions_named(self, name: str) -> Iterator[tuple[str, TorchFunction]]:
         """In any file. The first call reads all of torch, which takes about a quarter of a second."""
         for path in self._definers.get(name.encode(), ()):
             if file := self.file(path):
