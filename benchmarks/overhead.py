@@ -81,7 +81,9 @@ def uneven_shards(project: Project) -> None:
             out = f"../{name}/{index}"
             pinbump(project, "run", "--shard", f"{index}/{SHARDS}", "--out", out, *options)
             result = json.loads((project.root / out / "cells" / BASELINE / "result.json").read_bytes())
-            loads.append(sum(seconds[test["name"]] for job in result["jobs"] for test in job["tests"]))
+            loads.append(
+                sum(seconds[test["name"]] for job in result["jobs"] for test in job.get("tests", ()))
+            )
         pinbump(project, "report", f"../{name}", "--out", "../joined")
         print(f"  {name:<14} {max(loads) * SHARDS / UNEVEN_SECONDS - 1:.1%}")
 
