@@ -112,5 +112,6 @@ class ProjectFiles:
                 continue
             if original.tracked or not _INCIDENTAL.search(name):
                 shown = name.removeprefix(inside) if name.startswith(inside) else way_up + name
+                shown = shown.encode(errors="backslashreplace").decode()  # JSON holds only Unicode names
                 stamps[shown] = list(original.stamp) or [int(original.key[:12], 16)]
         return stamps
