@@ -1,11 +1,9 @@
 """The finished trials of a bisection, kept until it ends so that an interrupted one resumes."""
 
 import contextlib
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from pinbump.bisect.question import Question
 from pinbump.environment.lock import Lock
 from pinbump.model.results import CellResult
 from pinbump.model.specs import JobSpec, Snapshot, fingerprint
@@ -15,9 +13,8 @@ from pinbump.util import storage
 class Record:
     """A trial is filed under its jobs and the hash of every package, so other wheel bytes never match."""
 
-    def __init__(self, question: Question, code: Snapshot) -> None:
-        asked = fingerprint(question.matrix.path, question.good, question.bad, question.template.target)
-        self._folder = storage.cache_folder() / "bisections" / asked
+    def __init__(self, asked: object, code: Snapshot) -> None:
+        self._folder = storage.cache_folder() / "bisections" / fingerprint(asked)
         with contextlib.suppress(storage.UnreadableFile):
             if not storage.read_json(self._folder / "code.json", Snapshot).first_change(code):
                 return
@@ -29,7 +26,7 @@ class Record:
         return self._folder / f"{key}.json"
 
     def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        storage.remove(self._folder)
 
 
 def recall(path: Path) -> CellResult | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pinbump import __version__
 from pinbump.model.cells import Cell
-from pinbump.model.settings import InstallStep, SetupStep, Suite
+from pinbump.model.settings import InstallStep, Locked, SetupStep, Suite
 from pinbump.util.storage import short_hash
 
 
@@ -37,6 +37,14 @@ class Snapshot:
                 steady[name] = stamp
         return Snapshot(steady)
 
+    def without_logs(self, now: "Snapshot") -> "Snapshot":
+        """With tests in a copy, what changed is either a log of the run or an edit that no cell saw."""
+        kept = {}
+        for name, stamp in self.files.items():
+            if now.files.get(name) == stamp or not name.endswith((".txt", ".out")):
+                kept[name] = stamp
+        return Snapshot(kept)
+
 
 @dataclass(frozen=True)
 class CellSpec:
@@ -49,6 +57,7 @@ class CellSpec:
     needs: tuple[str, ...] = ()  # the packages that its suites need
     checkout: str = "auto"
     setup: tuple[SetupStep, ...] = ()
+    locked: Locked = field(default_factory=Locked)
 
 
 _NOT_STORED = {"exclude": True}

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import platform
-import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -14,18 +13,20 @@ from pathlib import Path
 import psutil
 
 from pinbump.checks.runner import run_check
-from pinbump.environment.build import Builder, claim, torch_stamp
-from pinbump.environment.built import IN_CELL, Environment
+from pinbump.environment.build import Builder, claim
+from pinbump.environment.built import IN_CELL, Environment, telling_variables
 from pinbump.environment.failure import SetupFailed
 from pinbump.environment.lock import Lock
 from pinbump.environment.places import cell_folder
 from pinbump.environment.snapshot import ProjectFiles
+from pinbump.environment.sources import logins_of
+from pinbump.environment.state import torch_stamp
 from pinbump.environment.uv import Uv
 from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import run_job
 from pinbump.jobs.spaces import from_the_project, without_spaces
-from pinbump.matrix.install_steps import urls_in
 from pinbump.model.cells import Cell
+from pinbump.model.outcomes import TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, JobSpec, Snapshot
@@ -41,11 +42,6 @@ from pinbump.wheels.resolve import Plan, resolve
 
 _WORKER_MEMORY = 3 << 30
 _MOST_WORKERS = 8  # each pays for importing torch
-# These differ from one shell or CI job to the next, and say nothing of what is tested.
-_INCIDENTAL = re.compile(
-    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|INVOCATION_ID|JOURNAL_STREAM|XDG_SESSION_ID"
-    r"|(SSH|TMUX|TERM|NOX|GITHUB|RUNNER|ACTIONS)(_.*)?"
-)
 
 
 def today() -> date:
@@ -54,7 +50,7 @@ def today() -> date:
 
 def reader_for(matrix: Matrix) -> IndexReader:
     access = find_access(matrix.indexes, matrix.project)
-    return IndexReader(replace(access, logins=urls_in(matrix.install, matrix.project)))
+    return IndexReader(replace(access, logins=logins_of(matrix)))
 
 
 class LocalMachine:
@@ -113,13 +109,18 @@ class LocalMachine:
         doing = partial(self._progress.doing, label, "confirming" if job.is_rerun else "running")
         log = self._log(job.cell, f"{name}.reruns" if job.is_rerun else name)
         stamp = torch_stamp(environment)
+        failed: list[TestResult] = []
+
+        def show(done: str) -> None:
+            doing(detail=f"{done}, {len(failed)} failed" if failed else done)
+
         doing()
         try:
             with attempt(job, environment) as prepared:
                 if job.suite.kind == "check":
                     result = run_check(job, prepared, log)
                 else:
-                    result = run_job(job, prepared, log, lambda done: doing(detail=done))
+                    result = run_job(job, prepared, log, show, failed.append)
         finally:
             self._progress.finished(label)
         if torch_stamp(environment) != stamp:
@@ -128,7 +129,7 @@ class LocalMachine:
 
     def conditions(self, job: JobSpec, environment: Environment) -> object:
         variables = environment.variables(job.suite.env)
-        telling = sorted(each for each in variables.items() if not _INCIDENTAL.fullmatch(each[0]))
+        telling = telling_variables(variables)
         programs = sorted(IN_CELL.rglob("*.py"))
         if compiler := find_compiler(variables):
             programs.append(compiler.resolve())

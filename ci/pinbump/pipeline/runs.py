@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pinbump.environment.caches import drop_old_nightlies
+from pinbump.environment.layout import reports_folder
 from pinbump.jobs.pytest_job import INTERRUPTED
 from pinbump.jobs.runners import NO_COMPILER, lacks_compiler
 from pinbump.model.cells import Cell
@@ -14,7 +15,8 @@ from pinbump.model.results import CellResult, Fault, Run, State
 from pinbump.model.triage import Triage
 from pinbump.pipeline import stages
 from pinbump.pipeline.earlier_runs import LastRun, find_earlier
-from pinbump.pipeline.folder import REPORTS, RunFolder
+from pinbump.pipeline.failed import keep_other_locks
+from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.local_machine import today
 from pinbump.pipeline.news import FailedFast
 from pinbump.pipeline.resume import (
@@ -100,6 +102,8 @@ def run_matrix(
     earlier = find_earlier([*history, folder.path, *_reports_above(context)], scope.run.profile)
     with folder.exclusive():
         folder.clear({*folder.stored_cells(), *(cell.id for cell in scope.matrix.cells)})
+        if scope.run.retried:
+            keep_other_locks(scope, folder)
         if not request:
             return _run(context, None, earlier)
         with write_checkpoint(context, Checkpoint.of(request, context)) as checkpoint:
@@ -193,7 +197,7 @@ def claimed(context: RunContext, cells: Sequence[Cell]) -> Iterator[None]:
 
 def _reports_above(context: RunContext) -> list[Path]:
     """A run under reports/ takes its history from the others there."""
-    reports = context.scope.matrix.project.resolve() / REPORTS
+    reports = reports_folder(context.scope.matrix.project.resolve())
     return [reports] if context.folder.path.parent == reports else []
 
 

@@ -13,6 +13,7 @@ from pinbump.environment.lock import Lock
 from pinbump.environment.snapshot import revision_of
 from pinbump.jobs.runners import packages_for
 from pinbump.matrix.load import load_matrix
+from pinbump.matrix.locked import steps_of
 from pinbump.model.cells import Cell
 from pinbump.model.results import Run
 from pinbump.model.settings import COMPANIONS_JOB, COMPANIONS_SUITE, Matrix
@@ -86,14 +87,16 @@ class Scope:
     def spec(self, cell: Cell) -> CellSpec:
         matrix = self.matrix_of(cell)
         needs = packages_for(matrix.suites)
+        steps = steps_of(matrix, cell)
         return CellSpec(
             cell,
             matrix.project,
             matrix.cell_env[cell.id],
-            matrix.install,
+            steps,
             needs,
             matrix.checkout,
             setup=matrix.setup,
+            locked=matrix.locked,
         )
 
     def job(self, cell: Cell, name: str) -> JobSpec | None:
@@ -142,7 +145,8 @@ def load_scope(request: Request) -> Scope:
     matrix = replace(
         matrix, cells=tuple(known.values()), cell_env={i: _env_of(matrix, c) for i, c in known.items()}
     )
-    narrowed = [cell.id for cell in cells if cell.role == "candidate"] if earlier_run.deselected_cells else []
+    was_narrowed = earlier_run.deselected_cells and not earlier_run.retried
+    narrowed = [cell.id for cell in cells if cell.role == "candidate"] if was_narrowed else []
     scope = scope_of(matrix, replace(request, cells=request.cells or narrowed), base)
     run = replace(scope.run, notes=tuple(dict.fromkeys((*scope.run.notes, *earlier_run.notes))))
     locks = {cell_id: earlier.read_lock(cell_id) for cell_id in known}

@@ -22,6 +22,7 @@ from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.pairs import Pair
 
 _FIRST_ON_CANDIDATE, _FIRST_ON_BASELINE = Series(False, True), Series(True, True)
+_PASSED = Outcome.PASSED
 _GRAVEST_FIRST = (Category.NEW, Category.UNCLASSIFIED, Category.FLAKY, Category.BROKEN_TRUNK)
 
 
@@ -50,11 +51,17 @@ def classify(pair: Pair) -> list[Finding]:
         elif old.passed:
             findings.append(_absent(pair, old))
     for key, test in now.items():
-        if key not in accounted_for and (
-            finding := _compare(pair, before.get(key), test, reruns.get(key, ()))
-        ):
+        twin = before.get(key)
+        if key in accounted_for or (_plainly_passed(test) and _plainly_passed(twin) and key not in reruns):
+            continue
+        if finding := _compare(pair, twin, test, reruns.get(key, ())):
             findings.append(finding)
     return findings
+
+
+def _plainly_passed(test: TestResult | None) -> bool:
+    """Nearly all tests do, so this spares a large triage most of its comparing."""
+    return bool(test and test.outcome is _PASSED and not test.passed_subtests and not test.skipped_subtests)
 
 
 def _finding(pair: Pair, test: TestResult, category: Category, note: str = "") -> Finding:
@@ -145,22 +152,18 @@ def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Se
 
 
 def _note(category: Category, evidence: Evidence) -> str:
-    candidate, baseline = evidence.candidate, evidence.baseline
-    counts = f"failed {candidate}; baseline {baseline}" if baseline.total else f"failed {candidate}"
     alone = evidence.on_candidate.alone
-    if category is Category.BROKEN_TRUNK and not baseline.always:
-        return f"the baseline failed in the same way when rerun: {counts}"
-    if category is Category.FLAKY:
-        return f"passed when rerun: {counts}"
     if category is Category.BROKEN_TRUNK:
-        return counts
+        return "" if evidence.baseline.always else "the baseline failed in the same way when rerun"
+    if category is Category.FLAKY:
+        return "passed when rerun"
     if evidence.on_candidate.in_context.always and alone.total and not alone.failed:
-        return f"passes alone, but not after the tests that run before it: {counts}"
-    if looks_steady(evidence) and candidate.total > 1:
-        return f"failed again when rerun: {counts}"
-    if category is Category.UNCLASSIFIED and baseline.total:
-        return f"the attempts ran out before they could tell it from chance: {counts}"
-    return counts
+        return "passes alone, but not after the tests that run before it"
+    if looks_steady(evidence):
+        return "failed again when rerun" if evidence.candidate.total > 1 else ""
+    if category is Category.NEW:
+        return "fails more often than chance explains" if evidence.candidate.failed > 1 else ""
+    return "the attempts ran out before they could tell it from chance" if evidence.baseline.total else ""
 
 
 def _joined(*notes: str) -> str:

@@ -6,8 +6,8 @@ from dataclasses import fields, replace
 from typing import TypeVar
 
 from pinbump.causes import short_trace
-from pinbump.model.explanation import Explanation, Lead, Novelty
-from pinbump.model.outcomes import Failure
+from pinbump.model.explanation import Caller, Explanation, Lead, Novelty
+from pinbump.model.outcomes import Advisory, Failure
 from pinbump.model.results import JobResult
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.triage import Category, Group, Problem, Triage
@@ -43,8 +43,20 @@ def explained(entry: Entry, job: JobResult, failures: Sequence[Failure]) -> Entr
 
 def with_leads(triage: Triage) -> Triage:
     """Add the leads that take the whole run to see, and order the causes."""
-    causes = [replace(group, leads=(*group.leads, *_leads(triage, group))) for group in triage.causes]
-    return replace(triage, causes=_in_order(causes))
+    causes = []
+    for group in triage.causes:
+        leads = (*group.leads, *_leads(triage, group))
+        causes.append(replace(group, leads=leads, origin=group.origin or _first_place(triage, group)))
+    return replace(triage, causes=_in_order(causes, triage.checks))
+
+
+def _first_place(triage: Triage, group: Group) -> Caller | None:
+    """A check's finding has no traceback. Its origin is where the source first uses the name."""
+    test = triage.tests[group.tests[0]]
+    if not test.places:
+        return None
+    package = test.classname if test.advisory is Advisory.DEPENDENCIES else ""
+    return Caller(test.places[0].file, test.places[0].line, package=package)
 
 
 def _leads(triage: Triage, group: Group) -> list[Lead]:
@@ -75,12 +87,12 @@ def _package_leads(differences: dict[str, tuple[str, str]]) -> list[Lead]:
     return [Lead("packages", ", ".join(changes))] if changes else []
 
 
-def _in_order(causes: Sequence[Group]) -> tuple[Group, ...]:
+def _in_order(causes: Sequence[Group], checks: Sequence[str]) -> tuple[Group, ...]:
     """Causes with one suspect stand together, at the place of the one that is likeliest the real break."""
     sizes: Counter[object] = Counter()
     for group in causes:
         sizes[_family(group)] += len(group.tests)
-    ranked = sorted(causes, key=lambda group: (_distance(group), -sizes[_family(group)]))
+    ranked = sorted(causes, key=lambda group: (_distance(group, checks), -sizes[_family(group)]))
     families: dict[object, list[Group]] = {}
     for group in ranked:
         families.setdefault(_family(group), []).append(group)
@@ -94,7 +106,7 @@ def _family(group: Group) -> object:
     return (group.section, group.known, group.suspects[0].file, group.suspects[0].function)
 
 
-def _distance(group: Group) -> int:
+def _distance(group: Group, checks: Sequence[str]) -> int:
     """How far a cause is from a change that can be pointed at. An echo of another break is far."""
     if group.known:
         return 4
@@ -104,6 +116,6 @@ def _distance(group: Group) -> int:
         return 0  # a package that cannot be imported fails every test that uses it
     if group.suspects and group.suspects[0].change is not Novelty.CHANGED_FUNCTION:
         return 1
-    if any(lead.in_error for lead in group.leads):
+    if any(lead.in_error for lead in group.leads) or any(suite in checks for suite in group.suites):
         return 1
     return 2 if group.suspects else 3

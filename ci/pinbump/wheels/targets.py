@@ -41,10 +41,11 @@ class WheelTarget:
         # A cell names no patch release, so assume one late enough for any lower bound.
         return f"{self.python.rstrip('t')}.99"
 
-    def needs(self, requirement: Requirement, extra: str = "") -> bool:
+    @property
+    def environment(self) -> dict[str, str]:
+        """What markers are evaluated against."""
         system = system_named(self.system)
-        environment = {
-            "extra": extra,
+        return {
             "implementation_name": "cpython",
             "os_name": "nt" if system.sys_platform == "win32" else "posix",
             "platform_machine": system.machine,
@@ -54,7 +55,9 @@ class WheelTarget:
             "python_version": self.python.rstrip("t"),
             "sys_platform": system.sys_platform,
         }
-        return requirement.marker is None or requirement.marker.evaluate(environment)
+
+    def needs(self, requirement: Requirement, extra: str = "") -> bool:
+        return requirement.marker is None or requirement.marker.evaluate(self.environment | {"extra": extra})
 
     def needed(self, requirements: Iterable[Requirement], extras: Collection[str] = ()) -> list[Requirement]:
         """Those of a package's requirements that apply here, when it is installed with these extras."""
@@ -151,7 +154,7 @@ def builds(page: Page, channel: str, target: WheelTarget) -> dict[Version, Link]
         found[version] = best_of(links, target)
         # torchvision 0.2.0 is from before it had compiled code. It fits every Python, and no torch of today.
         if first_built and version < first_built:
-            found[version] = replace(found[version], obsolete=True)
+            found[version] = found[version]._replace(obsolete=True)
     return found
 
 

@@ -13,7 +13,7 @@ from pinbump.github.adopt import caller_workflows
 from pinbump.github.annotations import annotations_of
 from pinbump.github.layout import HOSTED_RUNNERS
 from pinbump.github.planning import plan_jobs
-from pinbump.github.relevance import is_unrelated
+from pinbump.github.relevance import check_new_pin_is_tested, is_unrelated
 from pinbump.model.triage import Problem, Triage, Verdict
 from pinbump.pipeline.scope import Request, load_scope
 from pinbump.report.markdown import render_markdown
@@ -57,6 +57,17 @@ def test_each_cell_is_locked_for_its_own_machine(project, index, plan):
     assert sum({job.cache_key: job.cache_bytes for job in jobs.values()}.values()) == cache.BUDGET
     assert len({job.cache_key for job in jobs.values()}) == 4
     assert HOSTED_RUNNERS.keys() == SYSTEMS.keys()
+
+
+def test_the_cache_key_changes_with_whatever_a_job_downloads_or_builds(project, index, plan):
+    project.serve_releases()
+    index.add("pypi", wheel("six", "1.15"))
+    own = [{"channel": "release", "torch": "2.12.0", "install": ["six"]}]
+    keys = set()
+    for more in ({}, {"candidates": own}, {"setup": [["make"]]}, {"containers": {"cpu": "ci"}}):
+        project.matrix(**more)
+        keys.add(plan()[CANDIDATE].cache_key)
+    assert len(keys) == 4
 
 
 def test_a_python_that_cannot_be_installed_fails_its_cells(project, plan, monkeypatch):
@@ -122,6 +133,22 @@ def test_only_a_change_to_the_pin_or_a_watched_file_is_tested(project):
     assert is_tested({"app/build.sh": "the pin is gone"})
     assert is_tested({"app/Dockerfile": "FROM scratch\nRUN pip install torch==2.12.0"})
     assert is_tested({"app/matrix.yaml": (project.root / "app/matrix.yaml").read_text() + "reruns: 1"})
+
+
+def test_a_new_pin_that_the_matrix_would_not_test_is_refused(project):
+    def check():
+        check_new_pin_is_tested(load_scope(Request(base="main", only_pin=True)))
+
+    project.matrix()
+    project.write({"requirements.txt": "torch==2.11.0\n", "old/requirements.txt": "torch==2.9.0\n"})
+    project.commit()
+    project.write({"requirements.txt": "six\ntorch==2.11.0\n"})
+    check()  # drift that the change did not bring is not its fault
+    project.write({"requirements.txt": "six\ntorch==2.12.0\n"})
+    with pytest.raises(InputError, match=r"requirements.txt:2 now pins torch 2.12.0, .* is still 2.11.0"):
+        check()
+    project.matrix(baseline="2.12.0", candidates=["2.13.0"])
+    check()
 
 
 def test_outside_a_workflow_a_step_is_bad_input(project):
@@ -193,6 +220,6 @@ def test_a_summary_over_the_limit_is_shortened_and_not_dropped(tmp_path, monkeyp
 def test_adopting_takes_a_few_lines():
     for text in caller_workflows("owner/pinbump@release/1").values():
         assert "uses: owner/pinbump/.github/workflows/matrix.yml@release/1\n" in text
-        assert len(text.splitlines()) <= 16
+        assert len(text.splitlines()) <= 17
     with pytest.raises(InputError, match="OWNER/pinbump@REF"):
         caller_workflows("owner/pinbump")

@@ -1,17 +1,20 @@
 """The real workflow files, run job by job, against a loopback GitHub."""
 
 import json
+import subprocess
 import sys
 
 import pytest
+import uv
 
 from pinbump.github.adopt import REQUIRED_CHECK
+from pinbump.util.platforms import running_python
 from support.github_api import served_github
 from support.github_job import AWAIT_KILL
 from support.github_syntax import commands_in
-from support.github_workflow import WorkflowRun, adopted
+from support.github_workflow import WorkflowRun, add_submodule, adopted
 from support.project import BASELINE, CANDIDATE, script
-from support.wheels import PY, pack, source_tree, torch
+from support.wheels import PY, pack, source_tree, torch, wheel
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the steps are run by bash")
 github = pytest.fixture(served_github)
@@ -56,7 +59,9 @@ def test_the_jobs_merge_into_the_report_of_a_local_run(project, github):
 
     commands = commands_in("\n".join(job.log for job in run.jobs.values()))
     assert [command.split(" ")[0] for command in commands] == ["::error"] * 2 + ["::warning"] * 2
-    assert commands[1].startswith("::error title=New failures::RuntimeError: found int32")
+    assert commands[1].startswith(
+        "::error title=New failures,file=tests/test_a.py,line=6::RuntimeError: found"
+    )
     [issue] = github.issues
     assert issue["state"] == "open"
     assert "found int32" in issue["body"]
@@ -140,12 +145,16 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     )
     tests += "import mine_built\ndef test_own_code(): assert mine_built.BUILT == os.getcwd()\n"
     project.write(source_tree("mine", "import os; BUILT = os.getcwd()"))
-    project.matrix(suites=UNIT, candidates=["2.14.0"], install=["-e ."])
+    project.matrix(suites=UNIT, candidates=["2.14.0"], install=["-e ."], rerun_budget={"attempts": 2})
     project.write({"tests/test_a.py": tests + "def test_removed(): pass\n"})
     project.commit()
     project.git("checkout", "-q", "-b", "bump")
     project.matrix(
-        suites=UNIT | {"added": script("pass")}, baseline="2.12.0", candidates=["2.14.0"], install=["-e ."]
+        suites=UNIT | {"added": script("pass")},
+        baseline="2.12.0",
+        candidates=["2.14.0"],
+        install=["-e ."],
+        rerun_budget={"attempts": 2},
     )
     project.write({"tests/test_a.py": tests})
     project.commit()
@@ -157,13 +166,14 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     assert categories == {"test_kept": "new", "test_removed": "deleted"}, run
     assert [row["cell"] for row in run.triage["grid"]] == [BASELINE, CANDIDATE]
     assert json.loads(run.files(CANDIDATE)[RESULT])["jobs"][0]["reruns"]
-    assert "::error title=New failures,file=tests/test_a.py::" in run.jobs["report"].log
+    assert "::error title=New failures,file=tests/test_a.py,line=3::" in run.jobs["report"].log
     assert commands_in(run.jobs[CANDIDATE].log) == ["::add-mask::hush-hush"]
     assert run.caches == {}
     # On a fork's token there is no comment, and the verdict stands.
     assert github.comments == []
     assert run.conclusions["publish"] == "success"
     assert run.checks[REQUIRED_CHECK] == "failure"
+    assert BASELINE not in run.jobs  # the run is quick
     assert run.jobs["report"].summary.startswith("# ❌ Regression")
     assert "::notice" in run.jobs["publish"].log
 
@@ -181,6 +191,89 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     assert "::error title=pinbump::" in broken.jobs["plan"].log
     assert github.comments == [comment]
     assert "left no readable plan" in comment["body"]
+
+
+def test_a_candidates_job_builds_its_baseline_to_confirm_a_failure(project, github):
+    """The baseline's own runner is spared what troubles the candidate's, so only that one can tell."""
+    project.serve_releases()
+    tests = """
+def test_fine(): pass
+def test_runner():
+    if not os.path.basename(os.path.dirname(os.environ["RUNNER_TEMP"])).startswith("baseline"): 1 / 0
+"""
+    project.write({"tests/test_a.py": NEW + tests})
+    project.matrix(suites=UNIT, rerun_budget={"attempts": 2})
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly")).start()
+    assert [test["category"] for test in run.triage["tests"]] == ["broken_trunk"], run
+    assert run.green, run
+
+
+def test_shards_and_a_suite_with_its_own_runner_are_jobs_of_one_report(project, github):
+    project.serve_releases()
+    tests = "".join(f"def test_{number}(): pass\n" for number in range(6))
+    project.write({"tests/test_a.py": NEW + tests})
+    big = script("pass") | {"runner": "big"}
+    project.matrix(suites={"unit": {"pytest": "tests", "shards": 2}, "big": big}, reruns=0)
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly"), quick=True).start()
+    first, second = (f"{CANDIDATE}+unit+{number}of2" for number in (1, 2))
+    assert list(run.jobs) == ["plan", first, second, f"{CANDIDATE}+big", "report", "publish"]
+    assert run.green, run
+    assert [square["passed"] for square in run.triage["grid"][1]["squares"]] == [6, 1]
+    log = run.files("-report")[f"cells/{CANDIDATE}/logs/unit.log"].decode()
+    assert first in log
+    assert second in log
+
+    run.artifact(second).data = run.artifact(first).data
+    assert run.start(again=["report"]).states(CANDIDATE) == ["unreadable", "completed"]
+    github.artifacts.remove(run.artifact(second))
+    assert run.start(again=["report"]).states(CANDIDATE) == ["missing", "completed"]
+    assert run.green is False
+
+    # The next plan hands the report's durations to every shard.
+    later = WorkflowRun(github, project.root, adopted("nightly")).start(only=["plan"])
+    assert json.loads(later.files("-plan")["jobs.json"])["durations"]["unit"]
+
+
+def test_a_job_has_the_projects_lock_its_pins_packages_and_the_submodules_for_setup(project, index, github):
+    project.serve_releases()
+    index.add("pypi", wheel("six", "1.15"), wheel("mate", "1.0"))
+    own = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\ndependencies = ["six", "mate"]'
+    project.write({"pyproject.toml": own})
+    subprocess.run([uv.find_uv_bin(), "lock", "-q", "--default-index", f"{index.url}/simple"], check=True)
+    index.add("pypi", wheel("six", "1.17"), wheel("mate", "2.0"))
+    candidate = {"channel": "release", "torch": "2.12.0", "install": ["mate==2.0"]}
+    project.matrix(locked="uv.lock", candidates=[candidate], setup=[["python", "vendor/build.py"]])
+    project.commit()
+    add_submodule(project, "vendor", {"build.py": "import torch"})
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly"), quick=True).start()
+    assert run.green, run
+    baseline, candidate = run.triage["grid"]
+    assert candidate["installed"]["packages"]["six"] == "1.15"
+    assert candidate["differences"]["mate"] == ["1.0", "2.0"]
+    assert [square["state"] for square in baseline["squares"]] == ["completed"]
+
+
+def other_python():
+    """A version that this machine has, and that is not the one running pinbump."""
+    for version in ("3.13", "3.12", "3.11", "3.10"):
+        command = [uv.find_uv_bin(), "python", "find", "--system", "--no-project", version]
+        if version != running_python() and subprocess.run(command, capture_output=True).returncode == 0:
+            return version
+    return pytest.skip("needs a second Python")
+
+
+def test_cells_run_on_the_matrixs_python_and_not_on_the_workflows(project, index, github):
+    python = other_python()
+    tag = f"cp{python.replace('.', '')}-none-any"
+    index.add("release", torch("2.11.0+cpu", tag=tag), torch("2.12.0+cpu", tag=tag))
+    suite = script(f"import sys; assert sys.version.startswith('{python}.')")
+    project.matrix(python=python, suites={"smoke": suite})
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly", running_python()), quick=True).start()
+    assert run.green, run
 
 
 def test_the_required_check_reports_on_a_pull_request_that_leaves_the_pin_alone(project, index, github):
@@ -219,7 +312,8 @@ def test_a_job_that_known_excuses_leaves_the_workflow_green(project, github):
 def test_an_empty_job_matrix_is_still_reported(project, github):
     project.matrix()
     project.commit()
-    run = WorkflowRun(github, project.root, adopted("nightly")).start()
+    run = WorkflowRun(github, project.root, adopted("nightly", python="3.10")).start()
+    assert {job.python for job in run.jobs.values()} == {"3.10"}
     assert run.needs["cell"]["result"] == "skipped", run
     assert run.green is False, run
     assert run.triage["verdict"] == "inconclusive"

@@ -21,8 +21,17 @@ def add_commands(add: options.AddCommand) -> None:
     run = step("run", "run the whole matrix in this one job, and show the report", out="for the report")
     for parser in (plan, run):
         options.matrix_options(parser)
+        options.quick_option(parser)
         parser.add_argument("--cell", default="", metavar="GLOB", help="only these cells and their baselines")
         parser.add_argument("--base", default="", metavar="REF", help="test the pin against this merge base")
+    plan.add_argument(
+        "--history",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a report to balance shards by",
+    )
     plan.add_argument(
         "--watch", default="", metavar="GLOBS", help="plan nothing unless the pin or such a file has changed"
     )
@@ -49,6 +58,7 @@ def add_commands(add: options.AddCommand) -> None:
     comment = step("comment", "keep one comment on the pull request", report="the report")
     issue = step("issue", "keep one tracking issue", report="the report")
 
+    options.matrix_options(step("submodules", "say whether the matrix needs them checked out"))
     bump = step("bump", "validate the newest torch, and leave a patch if it passes", out="for the evidence")
     options.matrix_options(bump)
     bump.add_argument("--channel", required=True, metavar="C")

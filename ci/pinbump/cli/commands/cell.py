@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from pinbump.cli.commands.common import request_of
 from pinbump.model.results import State
+from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.runs import run_cell
 from pinbump.pipeline.scope import load_scope, shown_path
 from pinbump.pipeline.stages import RunContext
@@ -16,14 +17,17 @@ def main(args: Namespace) -> Exit:
     """One cell has no verdict. Its status says whether its tests all ran, and all passed."""
     scope = load_scope(request_of(args))
     cell = scope.cell_named(args.cell_id)
-    context = RunContext.open(scope, args.out)
+    out = args.out or RunFolder.fresh(scope.matrix.project, for_report=False).path
+    context = RunContext.open(scope, out)
     result = run_cell(context, cell)
-    squares = [square_of(job) for job in result.jobs]
+    squares = [square_of(job, is_check=job.suite in scope.run.checks) for job in result.jobs]
     for square in squares:
         print(f"{square.suite}: {square_words(square)}")
     print(f"Results: {shown_path(context.folder.cell(result.cell.id))}")
     selected = [square for square in squares if square.state is not State.DESELECTED]
     if any(square.failed for square in selected):
         return Exit.REGRESSION
-    whole = selected and all(square.state is State.COMPLETED and square.passed for square in selected)
+    suites = [square for square in selected if square.suite not in scope.run.checks]
+    completed = all(square.state is State.COMPLETED for square in selected)
+    whole = selected and completed and all(square.passed for square in suites)
     return Exit.PASS if whole else Exit.INCONCLUSIVE

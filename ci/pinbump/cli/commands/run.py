@@ -7,7 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.cli.commands.common import conclude, request_of
-from pinbump.pipeline.folder import LATEST, REPORTS, RunFolder
+from pinbump.environment.layout import reports_folder
+from pinbump.model.results import RUN_FILE
+from pinbump.pipeline.failed import failed_scope
+from pinbump.pipeline.folder import LATEST, RunFolder
 from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
 from pinbump.pipeline.scope import Request, load_scope, shown_path
@@ -17,7 +20,10 @@ from pinbump.util.errors import Exit, InputError
 
 def main(args: Namespace) -> Exit:
     request = replace(request_of(args), balance_by=args.history if args.shard else ())
-    if args.resume is None:
+    if args.failed is not None:
+        request = replace(request, from_run=_to_retry(args))
+        outcome = run_matrix(RunContext.open(failed_scope(request), args.out), args.history, request)
+    elif args.resume is None:
         outcome = run_matrix(RunContext.open(load_scope(request), args.out), args.history, request)
     else:
         folder = RunFolder(_to_resume(args).resolve())
@@ -33,8 +39,21 @@ def main(args: Namespace) -> Exit:
     return Exit.INTERRUPTED
 
 
+def _to_retry(args: Namespace) -> Path:
+    """Resolved, since reports/latest is about to lead to the new run."""
+    if args.resume is not None or args.quick or args.shard:
+        raise InputError("--failed picks the tests itself. Leave out --resume, --quick and --shard.")
+    if args.failed and args.from_run:
+        raise InputError("--failed RUN uses that run's wheels. Leave --from out.")
+    if args.failed or args.from_run:
+        return Path(args.failed or args.from_run).resolve()
+    if args.out and (args.out / RUN_FILE).is_file():
+        return Path(args.out).resolve()
+    return Path(reports_folder(args.matrix.parent) / LATEST).resolve()
+
+
 def _to_resume(args: Namespace) -> Path:
-    folder = Path(args.resume or args.out or args.matrix.parent / REPORTS / LATEST)
+    folder = Path(args.resume or args.out or reports_folder(args.matrix.parent) / LATEST)
     if args.out and args.out.resolve() != folder.resolve():
         raise InputError("--resume continues a run in its own folder. Leave --out out.")
     return folder
