@@ -29,6 +29,8 @@ def test_the_default_matrix_passes_with_every_suite_run_in_both_cells(tmp_path):
     for row in triage["grid"]:
         passed = {square["suite"]: square["passed"] for square in row["squares"]}
         assert all(passed[suite] >= least for suite, least in LEAST_TESTS.items()), passed
+    listed = {(test["classname"], test["name"]): test["category"] for test in triage["tests"]}
+    assert listed["torchao", "torch.jit.script"] == "advisory"
 
 
 def test_the_replay_finds_the_real_incident(tmp_path):
@@ -38,5 +40,8 @@ def test_the_replay_finds_the_real_incident(tmp_path):
     assert versions(triage, "torch") == ["2.11.0", "2.12.0"]
     assert versions(triage, "executorch") == ["1.2.0"] * 2
     assert any(INCIDENT in cause["headline"] for cause in triage["causes"] if cause["section"] == "new")
+    blocking = [test["name"] for test in triage["tests"] if test["category"] == "new"]
+    assert "executorch/kernels/quantized/libquantized_ops_aot_lib.so" in blocking
+    assert "test_non_strict[stft]" in blocking
     new_failures = (tmp_path / "triage.md").read_text("utf-8").partition("\n## New failures")[2]
     assert INCIDENT in new_failures.partition("\n## ")[0]

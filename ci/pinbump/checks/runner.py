@@ -16,7 +16,7 @@ from pinbump.checks.api import Usage
 from pinbump.checks.headers import judge_headers
 from pinbump.checks.lookups import Unanswered, look_up
 from pinbump.checks.packages import installed_packages, installed_stamps
-from pinbump.checks.sources import PROJECT, SourceFile, Sources
+from pinbump.checks.sources import PROJECT, SourceFile, SourceSet
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.jobs.runners import companions_of
 from pinbump.model.outcomes import TestResult
@@ -121,7 +121,7 @@ class _Check:
         roots = {"torch", "torchgen", *packages["torch"].modules}
         for companion in companions_of(self._environment):
             roots.update(packages[companion].main_modules)
-        sources = Sources(sorted(roots))
+        sources = SourceSet(sorted(roots))
         for folder, files in self._files.items():
             sources.add_project(folder, files)
         sources.add_dependencies([each for each in packages.values() if each.name != "torch"], self._ignore)

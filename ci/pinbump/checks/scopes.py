@@ -11,7 +11,7 @@ from pinbump.checks.guards import NO_TEST, OPAQUE_TEST, UNGUARDED, Branches, Gua
 _MOST_MEANINGS = 4  # of one variable that is set in several branches
 _ENDS = (ast.Name, ast.Constant)
 _TELLING = (ast.Name, ast.Attribute, ast.Call)
-_INTROSPECTION = ("dir", "vars", "signature", "getfullargspec", "overloads")
+_INTROSPECTION = ("hasattr", "dir", "vars", "signature", "getfullargspec", "overloads")
 
 
 class Alias(NamedTuple):
@@ -141,9 +141,12 @@ class Namespace:
         if isinstance(node, ast.Name):
             from_version = any(alias.name.endswith("__version__") for alias in self.lookup(node.id))
             return from_version or self._flag(node.id).if_true.tests_torch
-        if isinstance(node, ast.Attribute) and node.attr == "__version__":
+        if isinstance(node, ast.Attribute) and node.attr in ("__version__", "__dict__"):
             return bool(self.meanings(node.value))
-        if isinstance(node, ast.Call) and last_name(node.func) in ("hasattr", *_INTROSPECTION):
+        if not isinstance(node, ast.Call):
+            return False
+        function = last_name(node.func)
+        if function in _INTROSPECTION or (function == "getattr" and len(node.args) > 2):
             return any(self.meanings(part) for part in (node.func, *node.args[:1]))
         return False
 

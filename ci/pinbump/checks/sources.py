@@ -25,7 +25,7 @@ from pinbump.util.platforms import usable_cores
 
 PROJECT = "project"
 _HERE = Path(__file__).parent
-_SHOWCASE = re.compile(r"(^|/)(docs?|examples?|tutorials?|demos?|samples?)/")
+_SHOWCASE = re.compile(r"(^|/)(docs?|examples?|tutorials?|demos?|samples)/")
 _TESTS = re.compile(r"(^|/)(tests?/|test_[^/]*$)")
 _FILES_PER_WORKER = 100  # fewer do not repay its start
 _MOST_WORKERS = 8
@@ -49,7 +49,7 @@ def heading(owner: str, advisory: Advisory | None) -> str:
     return advisory.value if owner == PROJECT and advisory else owner
 
 
-class Sources:
+class SourceSet:
     """Add the projects, then the dependencies, and then scan them all."""
 
     def __init__(self, roots: Sequence[str]) -> None:

@@ -107,7 +107,14 @@ class UseFinder(GuardWalker):
             self._use(alias, node.lineno, CALL_ERROR, _arguments(node))
         for alias in self._names.meanings(node):  # as from getattr and import_module
             self._use(alias, node.lineno, IMPORT_ERROR if alias.name.endswith(":") else ATTRIBUTE_ERROR)
-        if isinstance(function, ast.Attribute) and not called:
+        if last_name(function) == "partial" and node.args:
+            # More arguments may follow, as if the call ended with `**rest`.
+            begun = ast.Call(
+                node.args[0], node.args[1:], [*node.keywords, ast.keyword(None, ast.Constant(None))]
+            )
+            for alias in self._names.meanings(begun.func):
+                self._use(alias, node.lineno, CALL_ERROR, _arguments(begun))
+        elif isinstance(function, ast.Attribute) and not called:
             self._method_call(node, function)
 
     def _method_call(self, node: ast.Call, method: ast.Attribute) -> None:
@@ -127,7 +134,7 @@ class UseFinder(GuardWalker):
             self._assign(target, node.value)
 
     def _on_AnnAssign(self, node: ast.AnnAssign) -> None:
-        self._annotation(node.annotation, evaluated=not self._names.outer)
+        self._annotation(node.annotation, evaluated=self._names.is_class or not self._names.outer)
         if node.value:
             self._visit(node.value)
             self._assign(node.target, node.value)

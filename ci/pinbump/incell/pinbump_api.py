@@ -54,7 +54,7 @@ class KeepProjectOut:
         return inside and not any(map(file.is_relative_to, self.allowed))
 
 
-class Resolver:
+class NameFinder:
     def __init__(self) -> None:
         self._broken: dict[str, Unresolved] = {}  # a second import would fail in some other way
         self._warned: dict[str, str] = {}  # a module warns only when it is first imported
@@ -146,15 +146,15 @@ def _in_words(error: BaseException) -> str:
 
 def answer_all(names: dict[str, list[str]], *, suggest: bool) -> Iterator[tuple[str, dict[str, Any]]]:
     """A missing name is answered twice: a later import may register an operator or set an attribute."""
-    resolver, moves = Resolver(), Moves()
+    finder, moves = NameFinder(), Moves()
     missing = []
     for name, forms in names.items():
-        answer = resolver.answer(name, forms)
+        answer = finder.answer(name, forms)
         yield name, answer
         if "error" in answer:
             missing.append(name)
     for name in missing:
-        answer = resolver.answer(name, names[name])
+        answer = finder.answer(name, names[name])
         if answer.get("found") and suggest:
             answer["elsewhere"] = moves.elsewhere(name.replace(":", ".").rstrip("."), answer["found"])
         yield name, answer

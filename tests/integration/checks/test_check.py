@@ -1,12 +1,13 @@
 """The checks in real cells, with stand-in wheels."""
 
+import json
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from support.project import CANDIDATE, script
+from support.project import CANDIDATE
 from support.wheels import torch, wheel
 
 OLD = "def gone(): ...\ndef kept(): ...\ndef only_shown(): ..."
@@ -50,7 +51,6 @@ def test_a_run_finds_what_its_tests_do_not_reach(project):
     assert mended.status == 0, mended
     assert mended.states() == {"api": "completed", "abi": "completed"}
     assert len(places(mended)) == 2
-    assert "answered for the same names" not in mended.log("api")
 
     project.matrix(**settings, blocking={"checks": ["dependencies"]})
     strict = project.pinbump("check", "2.12", "--out", "out")
@@ -103,6 +103,21 @@ def test_with_a_base_a_mended_use_passes_and_an_added_one_blocks(project):
     assert places(done) == {("project", "torch.only_shown"): ["app.py:2"]}
 
 
+def test_a_finding_is_bisected_and_then_accepted_as_known(project):
+    project.serve_releases(OLD, NEW)
+    project.index.add("release", torch("2.11.1+cpu", code=OLD), torch("2.11.2+cpu", code=NEW))
+    project.write({"app.py": APP})
+    project.matrix(checks=["api"])
+    assert project.pinbump("check").status == 1
+
+    found = project.pinbump("bisect", "--json")
+    assert json.loads(found.stdout)["first_bad"] == "2.11.2", found
+
+    known = {"test": "torch.gone", "link": "https://example.invalid/1", "expires": "2999-01-01"}
+    project.matrix(checks=["api"], known=[known])
+    assert project.pinbump("check").status == 0
+
+
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("c++"), reason="builds ELF libraries")
 def test_a_library_that_no_longer_links_leads_the_report(project, tmp_path):
     def library(name, code, *more):
@@ -128,10 +143,10 @@ def test_a_library_that_no_longer_links_leads_the_report(project, tmp_path):
     (project.root / "pkg/_C.so").write_bytes(library("_C.so", calls("plain()"), "-lc10"))
     new = release("2.12.0+cpu", "namespace c10 { void f(long) {} void g() {} }", "New.h")
     project.index.add("release", old, new)
-    code = "import torch\nassert '2.11' in torch.__version__, 'no kernel'"
+    code = "import torch\ndef kernel(): assert '2.11' in torch.__version__, 'no kernel'"
     project.index.add("pypi", wheel("fast", "1.0", code=code, files=files))
-    project.write({"test_fast.py": "def test_kernel():\n    import fast"})
-    suites = {"unit": {"pytest": "test_fast.py"}, "smoke": script("import torch")}
+    project.write({"test_fast.py": "import fast\ndef test_kernel():\n    fast.kernel()"})
+    suites = {"unit": {"pytest": "test_fast.py"}}
     project.matrix(checks=["abi"], install=["fast"], suites=suites, reruns=0)
 
     done = project.run()

@@ -4,6 +4,8 @@ import sys
 from argparse import Namespace
 from dataclasses import replace
 
+from packaging.version import Version
+
 from pinbump.bump.bump_matrix import bump_matrix
 from pinbump.cli.commands.common import conclude, request_of
 from pinbump.init.check_matrix import Improviser
@@ -36,9 +38,9 @@ def main(args: Namespace) -> Exit:
         defaults = load_matrix(request.matrix, pins_may_be_missing=True)
         improviser = Improviser(defaults, reader_for(defaults), today())
         matrix, notes = improviser.matrix_for(wanted or LATEST), improviser.notes
-        old, new = (cell.pin.torch for cell in matrix.cells)
-        if exact_version(old) == exact_version(new):
-            print(f"The pin is already torch {new}, so there is no bump to check.")
+        old, new = (Version(cell.pin.torch) for cell in matrix.cells)
+        if old == new or (old > new and not wanted):
+            print(f"The pin is already torch {old}, so there is no bump to check.")
             return Exit.PASS
 
     outcome = run_matrix(RunContext.open(_checks_alone(matrix, request, notes), args.out))
