@@ -65,8 +65,9 @@ def named_builds(
             builds += [replace(each, is_tag=True) for each in _build(source, tag, mention.package, channel)]
     for file in sorted({change.file for change in edits.changes if change.package == "torch"}):
         builds += _other_spellings(survey.sources[file], mirror, channel)
+    left_behind = survey.versions_left_behind("torch", moving["torch"])
     for mention in survey.mentions:
-        if mention.file in locks and mention.package == "torch":
+        if mention.file in locks and mention.package == "torch" and mention.version in left_behind:
             builds += _locked(mention, survey, channel)
     return list(dict.fromkeys(builds))
 
@@ -105,8 +106,6 @@ def _other_spellings(source: TextFile, mirror: str, channel: str) -> Iterator[Na
 
 def _locked(torch: Mention, survey: Survey, channel: str) -> Iterator[NamedBuild]:
     """A lock has one mention for a version, however many builds of it are there."""
-    if torch.version != survey.locked("torch"):
-        return
     source = survey.sources[torch.file]
     spelling = rf'(?:torch[-=]+|"torch"\s+version = "){re.escape(torch.value)}{_LOCAL_TAG.pattern}'
     first_of_each: dict[str, re.Match[str]] = {}

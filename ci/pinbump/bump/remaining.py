@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from packaging.version import Version
+
 from pinbump.bump.bump_matrix import overtaken_candidates
 from pinbump.bump.lock_tools import holds_torch
 from pinbump.bump.preparing import PreparedBump
@@ -11,6 +13,7 @@ from pinbump.bump.starting_point import StartingPoint
 from pinbump.matrix.install_steps import parse_step, requirement_name
 from pinbump.pins import Edits, Survey
 from pinbump.pins.edits import LeftAlone
+from pinbump.pins.mentions import agree
 from pinbump.pins.text_file import TextFile, read_text_file
 from pinbump.util.text import one_line
 
@@ -39,8 +42,20 @@ class Remaining:
         for each in self._edits.left_alone:
             if each.file not in prepared.left_to_run and not self._is_fixed(each, folder):
                 lines.append(f"{each.file}:{each.line}: {each.reason}")
+        lines += self._still_locked(folder)
         lines += self._in_the_matrix()
         return [one_line(line, _LONGEST) for line in lines]
+
+    def _still_locked(self, folder: Path | None) -> Iterator[str]:
+        """A lock can hold one torch for each platform or group, and its tool may have moved only some."""
+        new = self._proposal.new.torch
+        old_versions = self._today.survey.versions_left_behind("torch", Version(new))
+        for lock in sorted(self._locks):
+            if folder is None or not self._is_current(lock, folder):
+                continue
+            for old in sorted(old_versions):
+                if not agree(old, new) and holds_torch(folder, lock, old):
+                    yield f"{lock}: beside {new}, it still holds torch {old} for some platform or group"
 
     def _is_current(self, lock: str, folder: Path | None) -> bool:
         return folder is not None and holds_torch(folder, lock, self._proposal.new.torch)

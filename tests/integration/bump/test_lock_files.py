@@ -102,7 +102,8 @@ def test_with_no_tool_its_command_is_left_to_run_unless_after_bump_does_the_work
     project, monkeypatch, by_after_bump
 ):
     monkeypatch.setenv("PATH", "")
-    relock = f"open('poetry.lock', 'w').write({POETRY['poetry.lock'].replace('11', '12')!r})"
+    both = POETRY["poetry.lock"] + POETRY["poetry.lock"].replace("11", "12")
+    relock = f"open('poetry.lock', 'w').write({both!r})"
     project.write(POETRY)
     project.matrix(after_bump=[[sys.executable, "-c", relock]] if by_after_bump else [])
     done = bump(project, "--no-validate")
@@ -110,4 +111,5 @@ def test_with_no_tool_its_command_is_left_to_run_unless_after_bump_does_the_work
     left = "poetry.lock: poetry is not installed. Run `poetry update --lock torch`"
     for text in (done.stdout, (done.out / "pull-request.md").read_text("utf-8")):
         assert (left in text) != by_after_bump
+        assert ("beside 2.12.0, it still holds torch 2.11.0" in text) == by_after_bump
         assert "regenerate" not in text

@@ -50,7 +50,7 @@ def survey_of(root, files):
         ({"a.sh": f"pip install torch==2.11.0 -i {INDEX}/$1\n"}, ["torch $1"]),
         ({"a.sh": "TORCH_VERSION=2.11.0\npip install torch==${TORCH_VERSION}+xpu\n"}, ["torch xpu"]),
         ({"a.sh": "uv pip install --torch-backend=cu128 torch==2.11.0\n"}, ["torch cu128"]),
-        ({"pyproject.toml": "", "uv.lock": locked("2.11.0", "2.11.0+cu128")}, ["torch cu128"]),
+        ({"pyproject.toml": "", "uv.lock": locked("2.11.0", "2.10.0+cu128")}, ["torch cu128"]),
         ({"r.txt": f"{PIN}# torch==2.11.0+cu118\n", "r-min.txt": "torch==2.11.0+cu118\n"}, []),
         ({"a.sh": f"pip install torch==2.11.0\npip install other -i {INDEX}/cu118\n"}, []),
     ],
