@@ -12,7 +12,21 @@ from pinbump.checks.sources import PROJECT, advisory_of, heading
 from pinbump.model.outcomes import Advisory, Outcome, Place, TestResult
 from pinbump.model.results import own_failure
 
-_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".mm", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl")
+CPP_SUFFIXES = (
+    ".c",
+    ".cc",
+    ".cpp",
+    ".cxx",
+    ".cu",
+    ".hip",
+    ".mm",
+    ".h",
+    ".hh",
+    ".hpp",
+    ".hxx",
+    ".cuh",
+    ".inl",
+)
 _INCLUDE_FOLDERS = ("torch/include/torch/csrc/api/include/", "torch/include/")
 _INCLUDE = re.compile(rb'#\s*include\s*[<"]((?:torch|ATen|c10|caffe2|THC?)/[^>"\n]+)[>"]')
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -38,13 +52,11 @@ def includes_in(source: bytes) -> Iterator[tuple[str, int, bool]]:
 
 
 def judge_headers(projects: Mapping[Path, Sequence[str]], torch: Package) -> list[TestResult]:
-    """`projects` holds the files of each folder."""
+    """`projects` holds the C++ files of each folder."""
     sources = []
     places: dict[tuple[str, Advisory | None], list[Place]] = defaultdict(list)
     for folder, files in projects.items():
         for file in files:
-            if not file.endswith(_SUFFIXES):
-                continue
             sources.append(file)
             with contextlib.suppress(OSError):  # git lists a file until its removal is staged
                 for header, line, guarded in includes_in((folder / file).read_bytes()):

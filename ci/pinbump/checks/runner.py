@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pinbump.checks import abi
 from pinbump.checks.api import Usage
-from pinbump.checks.headers import judge_headers
+from pinbump.checks.headers import CPP_SUFFIXES, judge_headers
 from pinbump.checks.lookups import Unanswered, look_up
 from pinbump.checks.packages import installed_packages, installed_stamps
 from pinbump.checks.sources import PROJECT, SourceFile, SourceSet
@@ -53,15 +53,19 @@ class _Check:
     def __init__(self, job: JobSpec, environment: Environment, log: process.Log) -> None:
         self._job, self._environment, self._log = job, environment, log
         self._name, self._ignore = job.suite.name, job.suite.ignore
+        self._is_abi = job.suite.arguments == ("abi",)
+        suffixes = CPP_SUFFIXES if self._is_abi else (".py",)
+        self._files: dict[Path, list[str]] = {}
         # With --base, a use that the change adds must be tried on the baseline too, or it has no twin.
-        folders = filter(None, (job.cell.project, job.change))
-        self._files = {folder: project_files(folder, self._ignore) for folder in folders}
+        for folder in filter(None, (job.cell.project, job.change)):
+            self._files[folder] = [
+                file for file in project_files(folder, self._ignore) if file.endswith(suffixes)
+            ]
         self._notes: list[str] = []
         self._passed_over: list[str] = []
 
     def recall_or_run(self) -> _Examined:
-        is_abi = self._job.suite.arguments == ("abi",)
-        built = list(abi.built_in(self._environment.workdir)) if is_abi else []
+        built = list(abi.built_in(self._environment.workdir)) if self._is_abi else []
         key = self._fingerprint(library.path for library in built)
         path = self._environment.compiled / "checks" / f"{self._name}.json"
         with contextlib.suppress(storage.UnreadableFile):
@@ -69,7 +73,7 @@ class _Check:
             if kept.key == key:
                 self._log.write("# nothing has changed since this check last ran")
                 return kept
-        tests = self._abi(built) if is_abi else self._api()
+        tests = self._abi(built) if self._is_abi else self._api()
         wanted = tuple(test for test in tests if not self._is_ignored(test.name))
         examined = _Examined(key, wanted, tuple(self._notes), tuple(self._passed_over))
         storage.write_text(path, storage.to_json(examined, compact=True))

@@ -61,7 +61,7 @@ class SourceSet:
 
     def add_project(self, folder: Path, files: Sequence[str]) -> None:
         for file in files:
-            if not file.endswith(".py") or not os.path.isfile(folder / file):
+            if not os.path.isfile(folder / file):
                 continue
             try:
                 digest = digest_of((folder / file).read_bytes())

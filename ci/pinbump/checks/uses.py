@@ -166,11 +166,12 @@ class UseFinder(GuardWalker):
         self._on_list(decorators)
         guard = UNGUARDED
         for decorator in decorators:
-            if isinstance(decorator, ast.Call) and decorator.args:
-                kind = last_name(decorator.func).lower()
-                if kind in ("skipif", "skipunless"):
-                    if_true, if_false = self._names.branches(decorator.args[0])
-                    guard = guard.plus(if_false if kind == "skipif" else if_true)
+            kind = last_name(getattr(decorator, "func", decorator)).lower()
+            if kind == "skip":
+                guard = guard.plus(guards.OPAQUE)
+            elif kind in ("skipif", "skipunless") and isinstance(decorator, ast.Call) and decorator.args:
+                if_true, if_false = self._names.branches(decorator.args[0])
+                guard = guard.plus(if_false if kind == "skipif" else if_true)
         return guard
 
     def _on_ClassDef(self, node: ast.ClassDef) -> None:

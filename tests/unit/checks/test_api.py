@@ -160,6 +160,7 @@ def test_a_use_that_breaks_blocks(findings, source, cause):
         "if version('torch') < '2.12': torch.gone()",
         "from utils import TORCH_GE_2_12\nif not TORCH_GE_2_12: torch.gone()",
         "@pytest.mark.skipif(torch.__version__ >= '2.12')\ndef test(): torch.gone()",
+        "@unittest.skip('broken')\nclass A:\n def test(self): torch.gone()",
         "if typing.TYPE_CHECKING: from torch.nn import Old",
     ],
 )

@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from pinbump.bump.bump_matrix import bump_matrix
 from pinbump.cli.commands.common import conclude, request_of
+from pinbump.environment.checkout import where_tests_run
 from pinbump.init.check_matrix import Improviser
 from pinbump.matrix.axes import default_channel, exact_version, normal_version, pin_label
 from pinbump.matrix.checks import beside, check_suites
@@ -68,5 +69,6 @@ def _new_pin(matrix: Matrix, wanted: str) -> Pin:
 def _checks_alone(matrix: Matrix, request: Request, notes: list[str]) -> Scope:
     """The matrix keeps its suites, so that the cells are those of `pinbump run`, and are not built twice."""
     scope = scope_of(replace(matrix, checks=matrix.checks or beside(check_suites(), matrix.suites)), request)
-    run = replace(scope.run, suites=scope.run.checks, notes=(*scope.run.notes, *notes))
+    kept = [note for note in scope.run.notes if note not in where_tests_run(matrix)]
+    run = replace(scope.run, suites=scope.run.checks, notes=(*kept, *notes))
     return replace(scope, run=run, selections=dict.fromkeys(run.checks, Selection()))
