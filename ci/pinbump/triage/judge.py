@@ -111,6 +111,8 @@ def _unchecked(pair: Pair, tests: list[Finding]) -> str:
         return "the run ended before the baseline's reused result was checked"
     if (pair.candidate.crowded or pair.baseline.crowded) and any(finding.evidence for finding in tests):
         return "the run ended before the failures that were met side by side were confirmed alone"
+    if any(evidence.needs_repeats for finding in tests for evidence in finding.evidence):
+        return "the run ended before the old failures whose figures differ were rerun"
     return ""
 
 

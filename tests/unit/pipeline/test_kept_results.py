@@ -33,6 +33,13 @@ def test_resume_confirms_a_failure_whose_reruns_were_cut_off(machine):
     assert categories(fake.resume()) == {"test_a": "flaky"}
 
 
+def test_an_old_failure_whose_figures_were_never_compared_is_no_pass(machine):
+    fake = machine({"test_a": lambda call: f"ValueError: accuracy {0.1012 if call.new else 0.7589}"})
+    interrupt_when(fake, lambda job: job.is_rerun)
+    assert fake.triage().verdict is Verdict.INCONCLUSIVE
+    assert categories(fake.resume()) == {"test_a": "changed"}
+
+
 def test_resume_tries_again_what_an_outage_left_out(machine):
     fake = machine(missing=(OLD,))
     assert fake.triage().verdict is Verdict.INCONCLUSIVE
