@@ -17,8 +17,7 @@ from pinbump.triage.observations import differences
 from pinbump.triage.pairs import Pair
 from pinbump.util.text import one_line
 
-# In these states a job says nothing about any one test, so its lost tests are counted and not listed.
-_NEVER_RAN = (State.CANCELLED, State.UNAVAILABLE, State.PENDING, State.AWAITING_APPROVAL, State.MISSING)
+_CALLED_OFF = (State.CANCELLED, State.UNAVAILABLE, State.PENDING, State.AWAITING_APPROVAL)
 
 
 def square_of(job: JobResult, effect: Verdict | None = None, *, is_check: bool = False) -> Square:
@@ -47,7 +46,7 @@ class Judge:
     def findings_of(self, pair: Pair) -> list[Finding]:
         tests = [self.under_policy(finding) for finding in since_the_edit(pair, classify(pair))]
         findings = [*tests, *self._about_job(pair, tests)]
-        if self.ran_the_jobs and pair.candidate.state in _NEVER_RAN:
+        if self.ran_the_jobs and _says_nothing_of_its_tests(pair.candidate):
             findings = _with_lost_counted(findings)
         blocking = self.policy.blocking_observations
         for difference in differences([pair], blocking) if blocking else ():
@@ -135,6 +134,11 @@ def _proves_nothing(job: JobResult, tests: list[Finding]) -> str:
         return "no test passed, which is also what a broken harness looks like"
     all_deleted = tests and all(finding.category is Category.DELETED for finding in tests)
     return "" if all_deleted else "the job holds no tests"
+
+
+def _says_nothing_of_its_tests(job: JobResult) -> bool:
+    """Its lost tests are then counted, and not listed."""
+    return job.state in _CALLED_OFF or (job.state is State.MISSING and not job.seconds)
 
 
 def _with_lost_counted(findings: list[Finding]) -> list[Finding]:

@@ -6,7 +6,7 @@ PRELUDE = """
 import os, pathlib, time, warnings, pytest, torch
 NEW = torch.__version__.startswith("2.12")
 def attempt(name):
-    with open(name + ".count", "a") as file:
+    with open(f"{os.environ['OUTSIDE']}/{name}.count", "a") as file:
         file.write(".")
         return file.tell()
 """
@@ -56,7 +56,7 @@ def test_a_crash_is_never_flaky(project):
 
 def test_a_flaky_command_does_not_block(project):
     project.serve_releases()
-    once = "import os, torch\nif '12' in torch.__version__ and not os.path.exists('a'): os.mkdir('a'); 1 / 0"
+    once = PRELUDE.replace(" pytest,", "") + "assert not NEW or attempt('command') > 1"
     project.matrix(suites={"check": script(once)}, rerun_budget={"attempts": 3})
     done = project.run()
     assert done.status == 0

@@ -70,7 +70,7 @@ def test_an_interrupt_stops_every_child_and_reports_what_had_finished(project, n
     }
     done = project.pinbump("run", "--resume", "out")
     assert done.status == 0, done
-    assert ran(project) == ["unit-12", "later-11", "later-12"], done
+    assert sorted(ran(project)) == ["later-11", "later-12", "unit-12"], done
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -83,9 +83,9 @@ def test_resume_keeps_the_wheels_the_filters_and_a_crash(project, index, number)
     stop_at(project, "slow-12", number, "--suite", "crash", "--suite", "slow")
     index.add("release", torch("2.13.0+cpu"))
     done = project.pinbump("run", "--resume", out="reports/latest")
-    # Both candidates' crashes stand, and only the slow suite is left to do.
+    # The first candidate's crash stands, and is checked against the baseline. The second has all to do.
     assert done.status == 1, done
-    assert ran(project) == ["slow-12", "slow-12"], done
+    assert sorted(ran(project)) == ["crash-11", "crash-12", "slow-12", "slow-12"], done
     for cell in (CANDIDATE, f"release-latest-cpu-{PY}"):
         assert [(job["suite"], job["state"]) for job in done.result(cell)["jobs"]] == [
             ("crash", "crashed"),

@@ -56,7 +56,7 @@ def test_segfault():
 def test_hang():
     if NEW:
         child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
-        open("child.pid", "w").write(str(child.pid))
+        open(os.environ["OUTSIDE"] + "/child.pid", "w").write(str(child.pid))
         child.wait()
 def test_after():
     if hasattr(os, "fork"):  # a forked child must not inherit the timer
@@ -70,7 +70,7 @@ def test_after():
     crash, hang = sorted(cause["headline"] for cause in done.triage["causes"])
     assert crash.startswith("crashed with SIGSEGV (segmentation fault)")
     assert hang.startswith("timed out after 5 s")
-    assert is_gone(int((project.root / "child.pid").read_text()))
+    assert is_gone(int((project.root.parent / "child.pid").read_text()))
 
 
 def test_results_from_before_a_crash_of_pytest_itself_are_kept(project):
