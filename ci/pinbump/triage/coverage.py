@@ -21,6 +21,7 @@ _UNITTEST_IMPORT = "unittest.loader._FailedTest"
 _FIX_ON_BASELINE = "Make it pass on the baseline; until then it cannot show a regression"
 _MEET_CONDITION = "Give the cells what the skip asks for, or test on a cell that has it"
 _REMEDIES = {
+    Category.BROKEN_BY_EDIT: "Make it pass on the baseline again",
     Category.LOST: "See the lost tests",
     Category.UNCLASSIFIED: "See the unclassified failures",
 }

@@ -69,6 +69,7 @@ def test_what_the_edit_broke_on_the_baseline_blocks_until_it_is_put_right(machin
         assert triage.verdict is Verdict.REGRESSION
         assert categories(triage) == {"test_a": "broken_by_edit"}
         assert "1 broken on the baseline by the edit" in triage.sentence
+        assert "0 tests judged the bump, and 1 could not" in triage.sentence
         assert triage.causes[0].repro.startswith("pinbump repro baseline-")
     assert failed(fake, {"test_a": passes}, after="third", out="fourth").verdict is Verdict.PASS
 
