@@ -9,7 +9,7 @@ from pinbump.model.outcomes import Outcome
 from pinbump.model.results import JobResult, State
 from pinbump.model.specs import JobSpec
 from pinbump.pipeline import reuse, stages
-from pinbump.pipeline.repeating import context_of
+from pinbump.pipeline.confirm.repeating import context_of
 from pinbump.pipeline.shards import is_for_another_shard
 from pinbump.pipeline.stages import RunContext
 

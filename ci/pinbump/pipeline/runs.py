@@ -14,11 +14,11 @@ from pinbump.model.cells import Cell
 from pinbump.model.results import CellResult, Fault, Run, State
 from pinbump.model.triage import Triage
 from pinbump.pipeline import stages
+from pinbump.pipeline.confirm.news import FailedFast
 from pinbump.pipeline.earlier_runs import LastRun, find_earlier
 from pinbump.pipeline.failed import keep_other_locks
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.local_machine import today
-from pinbump.pipeline.news import FailedFast
 from pinbump.pipeline.resume import (
     Checkpoint,
     check_unchanged,

@@ -14,9 +14,9 @@ from pinbump.model.cells import Cell
 from pinbump.model.results import JobResult, Rerun, State
 from pinbump.pipeline import stages
 from pinbump.pipeline.baselines import run_baseline
-from pinbump.pipeline.confirming import confirm_job, has_doubts
-from pinbump.pipeline.news import try_last_failures
-from pinbump.pipeline.repeating import Repeater, Side
+from pinbump.pipeline.confirm.news import try_last_failures
+from pinbump.pipeline.confirm.repeating import Repeater, Side
+from pinbump.pipeline.confirm.stage import confirm_job, has_doubts
 from pinbump.pipeline.rooms import Rooms
 from pinbump.pipeline.scope import BaselineRuns
 from pinbump.pipeline.stages import RunContext

@@ -61,7 +61,7 @@ def test_the_matrix_sets_the_budget(machine):
 
 def test_with_no_time_left_a_failure_is_still_tried_alone_and_in_context(machine, monkeypatch):
     clock = iter(range(0, 10**9, 1000))
-    monkeypatch.setattr("pinbump.pipeline.reruns.monotonic", lambda: next(clock))
+    monkeypatch.setattr("pinbump.pipeline.confirm.reruns.monotonic", lambda: next(clock))
     fake = machine({"test_a": fails_on([1])})
     assert only(fake.triage()).attempts == "failed 1 of 3; baseline 0 of 3"
 

@@ -9,7 +9,7 @@ from pinbump.model.outcomes import FailureKind, TestKey
 from pinbump.model.results import Rerun
 from pinbump.model.settings import RerunBudget
 from pinbump.model.triage import Category
-from pinbump.pipeline.repeating import Repeater, context_of
+from pinbump.pipeline.confirm.repeating import Repeater, context_of
 from pinbump.triage.attempts import Evidence
 from pinbump.triage.chance import LEAST_TO_EXCUSE, is_decided, looks_steady
 from pinbump.triage.classify import classify

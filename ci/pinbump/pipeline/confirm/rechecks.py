@@ -10,7 +10,7 @@ from pinbump.model.outcomes import FailureKind, Outcome, TestKey, TestResult
 from pinbump.model.results import LEFT_OUT, JobResult, Rerun, State
 from pinbump.model.triage import Category
 from pinbump.pipeline import reuse
-from pinbump.pipeline.repeating import Repeater, Side
+from pinbump.pipeline.confirm.repeating import Repeater, Side
 from pinbump.triage.classify import classify
 from pinbump.triage.observations import differences
 from pinbump.triage.pairs import Pair, named_like

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import JobResult, Rerun, State
 from pinbump.model.triage import Category
-from pinbump.pipeline import rechecks
-from pinbump.pipeline.explaining import explain_job
+from pinbump.pipeline.confirm import rechecks
+from pinbump.pipeline.confirm.explaining import explain_job
+from pinbump.pipeline.confirm.news import News
+from pinbump.pipeline.confirm.repeating import Repeater, results_for
+from pinbump.pipeline.confirm.reruns import RerunRounds
 from pinbump.pipeline.merge_base import deleted_tests
-from pinbump.pipeline.news import News
-from pinbump.pipeline.repeating import Repeater, results_for
-from pinbump.pipeline.reruns import RerunRounds
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.classify import classify
 from pinbump.triage.observations import slow_suspects

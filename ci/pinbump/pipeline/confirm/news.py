@@ -7,9 +7,9 @@ from pinbump.model.outcomes import Outcome, TestKey
 from pinbump.model.results import JobResult, Rerun, State
 from pinbump.model.specs import Selection
 from pinbump.model.triage import Verdict
+from pinbump.pipeline.confirm.repeating import Repeater
+from pinbump.pipeline.confirm.reruns import RerunRounds
 from pinbump.pipeline.local_machine import today
-from pinbump.pipeline.repeating import Repeater
-from pinbump.pipeline.reruns import RerunRounds
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.classify import classify
 from pinbump.triage.findings import Finding, Subject

@@ -1,0 +1,1 @@
+"""The stage after a candidate's job: reruns, rechecks and explanations of its failures."""
