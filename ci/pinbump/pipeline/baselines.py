@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pinbump.causes.names import steady_name
+from pinbump.causes.steady_names import steady_name
 from pinbump.environment.built import Environment
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import JobResult, State

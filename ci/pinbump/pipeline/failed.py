@@ -15,9 +15,9 @@ from pinbump.pipeline.local_machine import today
 from pinbump.pipeline.scope import Request, Scope, load_scope, shown_path
 from pinbump.triage.edits import causes_on_baseline, retried_tests
 from pinbump.triage.findings import Finding, Subject
+from pinbump.triage.grouping import cause_id
 from pinbump.triage.judge import Judge
 from pinbump.triage.known import Excuses
-from pinbump.triage.listing import cause_id
 from pinbump.triage.matrix_run import stand_in
 from pinbump.triage.pairs import Pair, pair_of
 from pinbump.util.errors import InputError

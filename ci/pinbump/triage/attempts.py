@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pinbump.causes import cause_of
 from pinbump.causes.comparison import Series, Sighting, compare, describe_difference
-from pinbump.causes.names import steady_name
+from pinbump.causes.steady_names import steady_name
 from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
 from pinbump.triage.pairs import Pair
 

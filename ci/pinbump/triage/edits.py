@@ -12,7 +12,7 @@ from pinbump.model.results import State, own_failure
 from pinbump.model.retried import RetriedJob, RetriedTest
 from pinbump.model.triage import Category, Verdict
 from pinbump.triage.findings import Finding, Subject, about_run
-from pinbump.triage.listing import cause_id
+from pinbump.triage.grouping import cause_id
 from pinbump.triage.pairs import Pair, named_like
 from pinbump.util.storage import short_hash
 

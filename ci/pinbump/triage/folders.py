@@ -11,9 +11,9 @@ from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.settings import Policy
 from pinbump.model.triage import Row, Triage
 from pinbump.triage.findings import about_run
+from pinbump.triage.grouping import Lister
 from pinbump.triage.judge import Judge, judged_square
 from pinbump.triage.known import Excuses
-from pinbump.triage.listing import Lister
 from pinbump.triage.pairs import Pair, with_twins
 from pinbump.triage.verdict import assemble
 from pinbump.util.text import count

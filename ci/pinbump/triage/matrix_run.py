@@ -13,9 +13,9 @@ from pinbump.model.triage import Category, Row, Square, Triage, Verdict
 from pinbump.triage.edits import about_the_edit
 from pinbump.triage.explanations import with_leads
 from pinbump.triage.findings import Finding, Subject, about_run
+from pinbump.triage.grouping import Lister
 from pinbump.triage.judge import Judge, judged_square, square_of
 from pinbump.triage.known import Excuses
-from pinbump.triage.listing import Lister
 from pinbump.triage.notes import not_run_here, notes_of_run
 from pinbump.triage.pairs import Pair, job_of, pair_of
 from pinbump.triage.verdict import assemble

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pinbump.causes.names import steady_name
+from pinbump.causes.steady_names import steady_name
 from pinbump.model.outcomes import TestKey, TestResult
 from pinbump.model.results import CellResult, JobResult, State
 from pinbump.model.retried import RetriedJob

@@ -8,8 +8,8 @@ from pinbump.model.results import State
 from pinbump.model.triage import Category, Problem, Row, Triage, Verdict, worst
 from pinbump.triage.coverage import coverage_of
 from pinbump.triage.findings import Finding
+from pinbump.triage.grouping import Lister, problems_of
 from pinbump.triage.judge import Judge
-from pinbump.triage.listing import Lister, problems_of
 from pinbump.triage.observations import differences
 from pinbump.util.text import count
 

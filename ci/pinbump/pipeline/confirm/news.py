@@ -13,9 +13,9 @@ from pinbump.pipeline.local_machine import today
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.classify import classify
 from pinbump.triage.findings import Finding, Subject
+from pinbump.triage.grouping import cause_id
 from pinbump.triage.judge import Judge
 from pinbump.triage.known import Excuses
-from pinbump.triage.listing import cause_id
 from pinbump.triage.pairs import Pair, with_twins
 from pinbump.util.text import one_line
 
