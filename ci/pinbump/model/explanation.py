@@ -80,3 +80,8 @@ class Explanation:
     leads: tuple[Lead, ...] = ()
     script: str = ""  # a built-in test, as a program that needs no pinbump
     requirements: tuple[str, ...] = ()  # what the script imports, besides torch
+
+    @property
+    def names_new_code(self) -> bool:
+        """The error passed through code that the baseline lacks, so it is a break of its own and no echo."""
+        return bool(self.suspects) and self.suspects[0].change is not Novelty.CHANGED_FUNCTION

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from typing import TypeVar
 
 from pinbump.causes import short_trace
-from pinbump.model.explanation import Caller, Explanation, Lead, Novelty
+from pinbump.model.explanation import Caller, Explanation, Lead
 from pinbump.model.outcomes import Advisory, Failure
 from pinbump.model.results import JobResult
 from pinbump.model.settings import COMPANIONS_JOB
@@ -109,13 +109,13 @@ def _family(group: Group) -> object:
 def _distance(group: Group, checks: Sequence[str]) -> int:
     """How far a cause is from a change that can be pointed at. An echo of another break is far."""
     if group.known:
-        return 4
+        return 6
     if group.may_explain:
-        return -1
+        return 0
     if COMPANIONS_JOB in group.suites:
-        return 0  # a package that cannot be imported fails every test that uses it
-    if group.suspects and group.suspects[0].change is not Novelty.CHANGED_FUNCTION:
-        return 1
+        return 1  # a package that cannot be imported fails every test that uses it
+    if group.names_new_code:
+        return 2
     if any(lead.in_error for lead in group.leads) or any(suite in checks for suite in group.suites):
-        return 1
-    return 2 if group.suspects else 3
+        return 3
+    return 4 if group.suspects else 5

@@ -61,12 +61,10 @@ class Lister:
             section = Category.NEW if finding.category is Category.CHANGED else finding.category
             members.setdefault((section, finding.known, cause), []).append(place)
             tests.append(_listed(finding, cause))
-        failing = [each for each in findings if each.effect is Verdict.REGRESSION and not each.pair.is_check]
         groups = []
         for (kind, _, cause), places in members.items():
-            shared = [findings[place] for place in places]
-            group = self._group(cause, kind, tuple(places), shared)
-            groups.append(replace(group, may_explain=_failures_in_packages_of(shared, failing)))
+            groups.append(self._group(cause, kind, tuple(places), [findings[place] for place in places]))
+        groups = _with_echoes_counted(groups, findings)
         order = list(Category)
         groups.sort(
             key=lambda group: (order.index(group.section), -len(group.tests), group.headline, group.id)
@@ -142,6 +140,16 @@ def _attempts(finding: Finding) -> str:
 def _cut(name: str) -> str:
     """The digest keeps two long names apart."""
     return name if len(name) <= _LONGEST_NAME else f"{name[:200]}… ({short_hash(name)})"
+
+
+def _with_echoes_counted(groups: Sequence[Group], findings: Sequence[Finding]) -> list[Group]:
+    unexplained = [findings[place] for group in groups if not group.names_new_code for place in group.tests]
+    failing = [each for each in unexplained if each.effect is Verdict.REGRESSION and not each.pair.is_check]
+    counted = []
+    for group in groups:
+        libraries = [findings[place] for place in group.tests]
+        counted.append(replace(group, may_explain=_failures_in_packages_of(libraries, failing)))
+    return counted
 
 
 def _failures_in_packages_of(libraries: Sequence[Finding], failing: Sequence[Finding]) -> int:

@@ -2,10 +2,16 @@
 
 from dataclasses import replace
 
-from pinbump.model.explanation import Comparison, Novelty, Suspect, TorchBuild
+import pytest
+
+from pinbump.model.explanation import Comparison, Explanation, Novelty, Suspect, TorchBuild
+from pinbump.model.outcomes import Failure, Outcome, TestResult
+from pinbump.model.results import JobResult, State
 from pinbump.model.triage import Category, Difference, Group
-from pinbump.triage.explanations import with_leads
+from pinbump.triage.explanations import digest_of, with_leads
+from pinbump.triage.matrix_run import triage_run
 from support.reports import CPU, CUDA, sample
+from support.results import TODAY, failing, matrix_results
 
 SIDES = Comparison(TorchBuild("2.11.0"), TorchBuild("2.12.0"), CPU)
 
@@ -45,3 +51,24 @@ def test_leads_are_what_differs_for_these_tests_in_this_cell():
         "decompositions": "added aten.hann_window",
         "packages": "sympy 1.13 → 1.14, triton absent → 3.7",
     }
+
+
+@pytest.mark.parametrize(
+    ("change", "echoes", "first"), [(Novelty.NEW_STATEMENT, 0, "c"), (Novelty.CHANGED_FUNCTION, 1, "ext")]
+)
+def test_a_broken_library_does_not_claim_a_failure_in_torchs_new_code(change, echoes, first):
+    failure = Failure("ValueError: bad", "site-packages/ext/ops.py:3: in run\nE   ValueError: bad")
+    found = {digest_of(failure): Explanation(suspects=(Suspect("torch/a.py", "bmm", 1, change),))}
+    library = TestResult("ext", "lib.so", Outcome.FAILED, (Failure("no link"),), explains=("ext",))
+    tests = (replace(failing("t"), failures=(failure,)), library)
+    before = [TestResult(*test.key, Outcome.PASSED) for test in tests]
+    run, results = matrix_results(
+        (before[:1], JobResult("unit", State.COMPLETED, tests[:1], explanations=found))
+    )
+    run = replace(run, suites=("abi", "unit"), checks=("abi",))
+    for cell, result in results.items():
+        abi = JobResult("abi", State.COMPLETED, (library if result.cell.baseline else before[1],))
+        results[cell] = replace(result, run=run, jobs=(abi, *result.jobs))
+    triage = triage_run(run, results, TODAY)
+    assert sum(group.may_explain for group in triage.causes) == echoes
+    assert triage.tests[triage.causes[0].tests[0]].classname == first
