@@ -33,6 +33,7 @@ class Symptom:
     in_build: bool = field(default=False, compare=False)  # the project did not install
     in_check: bool = field(default=False, compare=False)
     known: bool = field(default=False, compare=False)
+    place: str = field(default="", compare=False)  # the first line that uses what a check found fault with
 
     @property
     def case(self) -> Case:
@@ -40,7 +41,7 @@ class Symptom:
 
     @property
     def label(self) -> str:
-        return self.nodeid or ("::".join(filter(None, self.test)) if self.test else self.suite)
+        return self.nodeid or self.place or ("::".join(filter(None, self.test)) if self.test else self.suite)
 
     def whatever_the_cause(self) -> "Symptom":
         return replace(self, cause=f"any failure of {self.suite} {self.test}")
@@ -137,6 +138,7 @@ def _symptoms_of(finding: Finding, key: TestKey | None, result: CellResult) -> s
             in_build=not result.installed,
             in_check=pair.is_check,
             known=bool(finding.known),
+            place=str(min(finding.test.places, default="")),
         )
         # A check also says where a name went, which can change while the name stays gone.
         symptoms.add(symptom.whatever_the_cause() if pair.is_check else symptom)

@@ -148,4 +148,5 @@ def test_a_finding_of_a_check_is_bisected_from_the_report(project):
     assert ranges(answer) == [("2.12.0", "2.13.0")]
     (cause,) = answer["breaks"][0]["causes"]
     assert cause["suite"] == "api"
+    assert cause["tests"] == ["lib.py:3"]
     assert "torch.gone" in cause["headline"]
