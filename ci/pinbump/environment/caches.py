@@ -74,6 +74,8 @@ def remove(item: Item, everything: Sequence[Item] = ()) -> bool:
     needed = (
         [item] if item.kind == "environment" else [each for each in everything if each.kind == "environment"]
     )
+    if item.kind == "original":
+        needed.append(item)
     with contextlib.ExitStack() as claims:
         try:
             for each in needed:

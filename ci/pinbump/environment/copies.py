@@ -43,7 +43,7 @@ class Copy:
         self._items: dict[str, _Item] = {}
         self._keys: dict[str, str] = {}  # of the original that each item came from
         self._originals: dict[str, _Item] = {}
-        self._linked: dict[str, Original] = {}
+        self._wanted: dict[str, Original] = {}
         self.built_for = ""  # the caller's word for what the build in it was made from
 
     def update(self, originals: Originals, locate: Callable[[Path], Path], *, for_a_build: bool) -> None:
@@ -108,8 +108,8 @@ class Copy:
         """Raises SetupFailed if no job can start from the same files as the first did."""
         if not self._manifest.exists():
             raise SetupFailed("an earlier job left the cell's copy of the project beyond repair. Run again")
-        for name, original in self._linked.items():
-            if data_stamp(original.source) != original.stamp:
+        for name, original in self._wanted.items():
+            if original.kind is Kind.LINKED and data_stamp(original.source) != original.stamp:
                 raise SetupFailed(
                     f"{self._shown(name)} was written during the run. Cells only link to it, so they "
                     "no longer start from the same files. Have the tests write to a temporary folder, "
@@ -132,7 +132,7 @@ class Copy:
     def _take(self, wanted: dict[str, Original], spares: Path) -> None:
         is_new = not self._items
         keys = {name: original.key for name, original in wanted.items()}
-        self._linked = {name: each for name, each in wanted.items() if each.kind is Kind.LINKED}
+        self._wanted = wanted
         self._drop(self._keys.keys() - keys.keys())
         self._originals = {}
         for name, original in wanted.items():
@@ -205,18 +205,31 @@ class Copy:
         self._items[name] = item._replace(stamp=stamp, mtime=item.mtime or path.lstat().st_mtime_ns)
 
     def _make_file(self, name: str, item: _Item) -> None:
-        if not os.path.exists(item.source):
-            self._manifest.unlink(missing_ok=True)
-            why = "which is too large to keep a spare of" if not item.source else "whose spare is gone"
-            raise SetupFailed(
-                f"a job changed {self._shown(name)}, {why}, so the next would not start from the same files. "
-                "Build it in `setup` alone, and have the tests write elsewhere"
-            )
         path = self._home / name
-        shutil.copy(item.source, path)
+        try:
+            shutil.copyfile(item.source, path)
+            shutil.copymode(item.source, path)
+        except FileNotFoundError:
+            self._make_without_spare(name, item)
         if item.mtime:
             os.utime(path, ns=(item.mtime, item.mtime))
         forget_bytecode(path)
+
+    def _make_without_spare(self, name: str, item: _Item) -> None:
+        """`pinbump clean` may take the spares as a run starts. The user's file does as well, if unchanged."""
+        original = None if item.built else self._wanted.get(name)
+        if original and original.text:
+            (self._home / name).write_bytes(os.fsencode(original.text))
+        elif original and data_stamp(original.source) == original.stamp[:2]:
+            shutil.copy(original.source, self._home / name)
+        else:
+            self._manifest.unlink(missing_ok=True)
+            if original:
+                raise SetupFailed(f"{self._shown(name)} was edited during the run, and its spare is gone")
+            raise SetupFailed(
+                f"a job changed {self._shown(name)}, a build product too large to keep a spare of. "
+                "The next job would not start from the same files, so have the tests write elsewhere"
+            )
 
     def _keep_spares(self, names: set[str]) -> None:
         self._spares.mkdir(exist_ok=True)

@@ -71,8 +71,9 @@ class Originals:
         return storage.cache_folder() / "originals" / storage.short_hash(str(self.root))
 
     def keep_spares(self) -> None:
-        self.spares.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(self.spares / ".lock"):
+        self.spares.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self.spares.with_suffix(".lock")):  # `pinbump clean` takes it too
+            self.spares.mkdir(exist_ok=True)
             held = {path.name for path in self.spares.iterdir() if not path.name.startswith(".")}
             wanted = {}
             for name, original in list(self.files.items()):

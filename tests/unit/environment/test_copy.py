@@ -146,3 +146,15 @@ def test_a_build_that_was_killed_or_spoilt_starts_afresh(root, monkeypatch):
     with pytest.raises(SetupFailed, match=r"a job changed large\.so"):
         copy.put_back()
     assert copy_of(root).built_for == ""
+
+
+def test_without_its_spare_only_an_unchanged_file_is_taken_from_the_user(root):
+    copy = copy_of(root)
+    shutil.rmtree(Originals.read(root).spares)
+    shutil.rmtree(copy.path)
+    copy.put_back()
+    assert listing(copy.path) == listing(root)
+    write(root, {"a.py": "edited"})
+    (copy.path / "a.py").unlink()
+    with pytest.raises(SetupFailed, match="edited during the run"):
+        copy.put_back()
