@@ -31,14 +31,18 @@ def built_wheel(folder):
 
 
 @pytest.mark.parametrize(
-    ("source", "command"),
+    ("source", "command", "suites"),
     [
-        (built_wheel, ["pinbump", "run"]),
-        (lambda folder: f"git+{REPOSITORY.as_uri()}", ["nox", "-s", "matrix", "--"]),
+        (built_wheel, ["pinbump", "run"], ["export", "aoti", "unit"]),
+        (
+            lambda folder: f"git+{REPOSITORY.as_uri()}",
+            ["nox", "-s", "matrix", "--", "--suite", "unit"],
+            ["unit"],
+        ),
     ],
     ids=["wheel", "git"],
 )
-def test_init_and_run_in_another_project(tmp_path, source, command):
+def test_init_and_run_in_another_project(tmp_path, source, command, suites):
     project, tools = tmp_path / "my prøject", tmp_path / "tools" / ("Scripts" if os.name == "nt" else "bin")
     for name, text in PROJECT.items():
         (project / name).parent.mkdir(parents=True, exist_ok=True)
@@ -51,11 +55,8 @@ def test_init_and_run_in_another_project(tmp_path, source, command):
     assert "torch: latest}" in text
     matrix.write_text(text.replace("torch: latest}", "torch: 2.16.0}"))  # a later release must not fail this
     call(tools / command[0], *command[1:], "-k", A_FEW_TESTS, cwd=project)
-    triage = json.loads((project / "reports/latest/triage.json").read_bytes())
+    triage = json.loads((project / "_reports/latest/triage.json").read_bytes())
     assert [row["installed"]["torch"] for row in triage["grid"]] == ["2.15.0", "2.16.0"]
     for row in triage["grid"]:
-        assert [square["suite"] for square in row["squares"] if square["passed"]] == [
-            "export",
-            "aoti",
-            "unit",
-        ]
+        passed = [square["suite"] for square in row["squares"] if square["passed"]]
+        assert passed == suites

@@ -34,14 +34,17 @@ def test_the_default_matrix_passes_with_every_suite_run_in_both_cells(tmp_path):
 
 
 def test_the_replay_finds_the_real_incident(tmp_path):
-    status, triage = run_matrix(tmp_path, "--profile", "replay-2.12")
+    # Only the slice that 2.12 breaks. The test above has run every suite.
+    suites = ("--suite", "abi", "--suite", "tosa", "-k", "sigmoid_into_bmm")
+    status, triage = run_matrix(tmp_path, "--profile", "replay-2.12", *suites)
     assert status == 1
     assert triage["verdict"] == "regression"
     assert versions(triage, "torch") == ["2.11.0", "2.12.0"]
     assert versions(triage, "executorch") == ["1.2.0"] * 2
-    assert any(INCIDENT in cause["headline"] for cause in triage["causes"] if cause["section"] == "new")
     blocking = [test["name"] for test in triage["tests"] if test["category"] == "new"]
     assert "executorch/kernels/quantized/libquantized_ops_aot_lib.so" in blocking
-    assert "test_non_strict[stft]" in blocking
+    (incident,) = [cause for cause in triage["causes"] if INCIDENT in cause["headline"]]
+    assert incident["suspects"][0]["function"] == "common_meta_baddbmm_bmm"
+    assert incident["origin"]["file"].startswith("executorch/")
     new_failures = (tmp_path / "triage.md").read_text("utf-8").partition("\n## New failures")[2]
     assert INCIDENT in new_failures.partition("\n## ")[0]

@@ -47,7 +47,11 @@ class Improviser:
                 "Run this at the root of a project that requires torch, or start with `pinbump init`."
             )
         new = exact_version(wanted) or self._newest(wanted)
-        old = self._pinned(mentions) or self._stand_in(mentions, new)
+        old = self._pinned(mentions)
+        if old and self._is_a_librarys_old_test(old, mentions):
+            self.notes.append(f"torch {old}, which the project names, has no wheel for this Python")
+            old, mentions = None, [mention for mention in mentions if not mention.live]
+        old = old or self._stand_in(mentions, new)
         pins = [_pin(old), _pin(new)]
         for name in self._imported_companions():
             pins = self._with_companion(pins, name)
@@ -80,6 +84,12 @@ class Improviser:
                 f"The pins of torch disagree, and {version} was taken. `pinbump pins` shows them"
             )
         return Version(version) if version else None
+
+    def _is_a_librarys_old_test(self, pinned: Version, mentions: list[Mention]) -> bool:
+        """A library declares a range, and its CI may pin an end of it that is older than this Python."""
+        releases = self._releases("torch")
+        has_range = any(mention.kind == "range" for mention in mentions)
+        return has_range and bool(releases) and pinned < releases[-1]
 
     def _stand_in(self, mentions: list[Mention], new: Version) -> Version:
         """A library pins nothing. It works on the newest torch that its CI names, or else that it allows."""

@@ -85,7 +85,8 @@ def test_check_needs_no_matrix_and_no_build(project, monkeypatch):
     assert "no bump to check" in project.pinbump("check", "2.11.0").stdout
     assert project.pinbump("check", "soon").status == 2
 
-    project.write({"requirements.txt": "torch>=2.10\n"})
+    oldest_leg = "steps:\n  - run: pip install torch==1.7.0\n"
+    project.write({"requirements.txt": "torch>=1.7\n", ".github/workflows/test.yml": oldest_leg})
     library = project.pinbump("check", "--out", "out")
     assert library.status == 1, library
     assert "The baseline is 2.11.0" in library.markdown
