@@ -1,12 +1,16 @@
+import atexit
 import base64
 import hashlib
 import io
+import shutil
 import sys
 import tarfile
+import tempfile
 import zipfile
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 
 from packaging.requirements import Requirement
 
@@ -68,7 +72,12 @@ def torch(version, requires=(), code="", tag="py3-none-any", cuda=None):
 
 @cache
 def runner_wheels():
-    """The real pytest and xdist, packed again from this environment, so that no test needs PyPI."""
+    """The real pytest and xdist, packed again from this environment, so that no test needs PyPI.
+
+    Their code lies in one folder that the wheels point to. Compiling it in each cell doubles a test's time.
+    """
+    shared = Path(tempfile.mkdtemp(prefix="pinbump-runner-"), "site-packages")
+    atexit.register(shutil.rmtree, shared.parent, ignore_errors=True)
     wheels, pending = {}, ["pytest", "pytest-xdist"]
     while pending:
         distribution = metadata.distribution(pending.pop())
@@ -78,11 +87,11 @@ def runner_wheels():
         needs = map(Requirement, distribution.requires or [])
         pending += [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
         info = f"{name.replace('-', '_')}-{distribution.version}.dist-info"
-        files = {
-            str(file): file.read_binary()
-            for file in distribution.files
-            if file.suffix == ".py" and file.parts[0] != ".."
-        }
+        for file in distribution.files:
+            if file.suffix == ".py" and file.parts[0] != "..":
+                (shared / file).parent.mkdir(parents=True, exist_ok=True)
+                (shared / file).write_bytes(file.read_binary())
+        files = {f"{name}.pth": str(shared)}
         files |= {
             f"{info}/{n}": text
             for n in ("METADATA", "entry_points.txt")
