@@ -5,6 +5,7 @@ import json
 import pytest
 
 from pinbump.matrix.load import load_matrix
+from pinbump.model.results import Run
 from pinbump.pipeline.earlier_runs import find_earlier
 from pinbump.pipeline.folder import RESUME_FILE, RunFolder
 from pinbump.pipeline.resume import Checkpoint
@@ -13,7 +14,7 @@ from support.project import REPOSITORY
 
 each_format = pytest.mark.parametrize(
     "stored",
-    [REPOSITORY / f"tests/data/format-{number}" for number in range(1, storage.FORMAT + 1)],
+    [REPOSITORY / f"tests/data/format-{number}" for number in range(1, storage.format_of(Run) + 1)],
     ids=lambda path: path.name,
 )
 
