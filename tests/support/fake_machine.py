@@ -5,8 +5,10 @@ import hashlib
 import random
 import threading
 from collections import Counter
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unittest import mock
 
 import yaml
 
@@ -48,6 +50,13 @@ class Call:
 
 def crash(message="crashed: SIGSEGV", kind=FailureKind.CRASH):
     return Failure(message, type="pinbump", kind=kind)
+
+
+class _Inline(Executor):
+    def submit(self, work):
+        future = Future()
+        future.set_result(work())
+        return future
 
 
 class QuietProgress(Progress):
@@ -185,14 +194,22 @@ class FakeMachine:
         folder, self.progress = RunFolder.at(self.root / "reports" / out), QuietProgress()
         return RunContext(scope, folder, self, self.progress, Ledger(scope.run, folder, self.progress))
 
+    def _scheduling(self):
+        """With one core there are no threads, so the order of jobs is the same every time."""
+        if self.core_count > 1:
+            return contextlib.nullcontext()
+        return mock.patch("pinbump.util.process.threads", lambda size: _Inline())
+
     def resume(self, out="out"):
         scope, checkpoint = reopen(self.request(), RunFolder(self.root / "reports" / out))
-        return resume_matrix(self.context(scope, out), checkpoint).triage
+        with self._scheduling():
+            return resume_matrix(self.context(scope, out), checkpoint).triage
 
     def triage(self, out="out", **options):
         """Of a whole run, with these fields of Request."""
         request = self.request(**options)
-        return run_matrix(self.context(load_scope(request), out), request=request).triage
+        with self._scheduling():
+            return run_matrix(self.context(load_scope(request), out), request=request).triage
 
 
 def categories(triage):

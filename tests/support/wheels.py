@@ -92,6 +92,8 @@ def runner_wheels():
                 (shared / file).parent.mkdir(parents=True, exist_ok=True)
                 (shared / file).write_bytes(file.read_binary())
         files = {f"{name}.pth": str(shared)}
+        if name == "pytest":
+            files["_pytest.data"] = "." * 300_000  # for the tests of what a cache keeps
         files |= {
             f"{info}/{n}": text
             for n in ("METADATA", "entry_points.txt")

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from pinbump.environment.lock import Lock, held_package
 from pinbump.jobs.journal import Journal
+from pinbump.jobs.spelling import Spelling
 from pinbump.matrix import install_steps as steps
 from pinbump.matrix.axes import normal_version, pin_label
 from pinbump.model.outcomes import Outcome
@@ -186,29 +187,17 @@ def test_a_lock_that_is_cut_short_is_refused(tmp_path, length):
 
 @pytest.mark.parametrize("failing_phase", ["setup", "call", "teardown"])
 @seeded
-@given(length=st.integers(0, 900))
+@given(length=st.integers(0, 400))
 def test_a_journal_that_is_cut_short_is_never_finished(tmp_path, failing_phase, length):
-    blank = {
-        "subtest": "",
-        "cold": False,
-        "message": "",
-        "text": "",
-        "seconds": 0,
-        "worker": "",
-        "properties": [],
-    }
-    events = [
-        {
-            "event": "test",
-            "nodeid": "a",
-            "when": when,
-            "outcome": "failed" if when == failing_phase else "passed",
-        }
-        | blank
-        for when in ("setup", "call", "teardown")
-    ]
-    lines = "".join(json.dumps(event) + "\n" for event in [*events, {"event": "finished"}])
-    (tmp_path / "journal.jsonl").write_text(lines[:length])
-    journal = Journal(tmp_path, str)
-    assert journal.finished == (length >= len(lines) - 1)
-    assert not journal.finished or [test.outcome for test in journal.results()] == [Outcome.FAILED]
+    events = []
+    for when in ("setup", "call", "teardown"):
+        outcome = "failed" if when == failing_phase else "passed"
+        events.append(
+            ["report", {"nodeid": "a", "when": when, "outcome": outcome, "message": "", "text": ""}]
+        )
+    lines = "".join(json.dumps(event) + "\n" for event in [*events, ["finished", {"status": 1}]])
+    (tmp_path / "main.jsonl").write_text(lines[:length])
+    journal = Journal(tmp_path, Spelling(Redactor(), [], []), lambda test: None)
+    journal.catch_up()
+    assert (journal.status is not None) == (length >= len(lines))
+    assert journal.status is None or [test.outcome for test in journal.results().values()] == [Outcome.FAILED]

@@ -164,7 +164,9 @@ def test_a_cache_over_its_share_is_cut_down_or_not_saved(project):
     assert project.pinbump("cell", CANDIDATE, "--out", "out").status == 0
     folder = project.root.parent / "uv cache"
     lock = Lock.read(project.root / "out/cells" / CANDIDATE / "pylock.toml")
-    kept = [(cache.trim(folder, lock, limit), any(folder.rglob("_pytest"))) for limit in (10**9, 10**5, 1)]
+    kept = [
+        (cache.trim(folder, lock, limit), any(folder.rglob("_pytest.data"))) for limit in (10**9, 10**5, 1)
+    ]
     assert kept == [(True, True), (True, False), (False, False)]
 
 

@@ -67,7 +67,7 @@ def test_the_jobs_merge_into_the_report_of_a_local_run(project, github):
     assert issue["state"] == "open"
     assert "found int32" in issue["body"]
     [cached] = run.caches.values()
-    assert "_pytest" in cached
+    assert "_pytest.data" in cached
     assert "torch" not in cached
 
     report = {f"pinbump-nightly-report/{name}": data.decode() for name, data in run.files("-report").items()}

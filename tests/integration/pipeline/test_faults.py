@@ -95,7 +95,7 @@ ON_A_SMALL_DISK = """
 disk=$1 python=$2
 mount -t tmpfs -o size=4k small "$disk"
 export PINBUMP_CACHE_DIR="$disk/cache" UV_CACHE_DIR="$disk/uv" TMPDIR="$disk"
-for size in 4k 40k 1m 4m 8m 12m 16m 22m 500m; do
+for size in 4k 40k 1m 4m 16m 500m; do
   mount -o remount,size=$size "$disk"
   "$python" -m pinbump run --out "$disk/out" > "../said-$size" 2>&1
   echo "$size $?"

@@ -54,7 +54,8 @@ def ran(project):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_stops_every_child_and_reports_what_had_finished(project, number):
     project.serve_releases()
-    project.matrix(suites={"unit": {"pytest": "tests", "workers": 0}, "later": job("later")}, reruns=0)
+    suites = {"unit": {"pytest": "tests", "workers": 0}, "later": job("later")}
+    project.matrix(suites=suites, checkout="shared")  # so that the jobs run in one order
     project.write({"tests/test_a.py": STEP + "def test_done(): pass\ndef test_waits(): step('unit')"})
     assert "pinbump run --resume out" in stop_at(project, "unit-12", number, "--out", "out", times=3)
     triage = json.loads((project.root / "out/triage.json").read_text())
@@ -64,13 +65,13 @@ def test_an_interrupt_stops_every_child_and_reports_what_had_finished(project, n
     assert triage["verdict"] == "inconclusive"
     assert squares == {
         ("baseline", "unit"): ("completed", 2),
-        ("baseline", "later"): ("cancelled", 0),
+        ("baseline", "later"): ("completed", 1),
         ("candidate", "unit"): ("cancelled", 1),
         ("candidate", "later"): ("cancelled", 0),
     }
     done = project.pinbump("run", "--resume", "out")
     assert done.status == 0, done
-    assert sorted(ran(project)) == ["later-11", "later-12", "unit-12"], done
+    assert ran(project) == ["unit-12", "later-12"], done
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -78,7 +79,7 @@ def test_resume_keeps_the_wheels_the_filters_and_a_crash(project, index, number)
     project.serve_releases()
     crash = job("crash", "if name == 'crash-12': os.abort()")
     suites = {"crash": crash, "slow": job("slow"), "unwanted": job("unwanted")}
-    project.matrix(suites=suites, candidates=["2.12.0", "latest"], reruns=0)
+    project.matrix(suites=suites, candidates=["2.12.0", "latest"], reruns=0, checkout="shared")
     project.commit()
     stop_at(project, "slow-12", number, "--suite", "crash", "--suite", "slow")
     index.add("release", torch("2.13.0+cpu"))

@@ -89,9 +89,8 @@ def test_every_key_has_a_field_to_go_to(table, model, used_otherwise):
 def test_every_matrix_in_the_docs_fits():
     pages = "".join(page.read_text("utf-8") for page in (REPOSITORY / "docs").glob("*.md"))
     examples = [*re.findall(r"(?s)```yaml\n(.*?)```", pages), (REPOSITORY / "matrix.yaml").read_text("utf-8")]
-    matrices = [
-        each for each in map(as_an_editor_reads, examples) if "jobs" not in each and "uses" not in str(each)
-    ]
+    documents = map(as_an_editor_reads, examples)
+    matrices = [each for each in documents if not re.search(r"'(jobs|stages|uses)'", str(each))]
     assert len(matrices) > 8
     for matrix in matrices:
         VALIDATOR.validate({"baseline": "2.11.0", "candidates": "2.12.0"} | matrix)

@@ -1,6 +1,7 @@
 """Cells side by side, quick runs, and bad news first, on the fake machine."""
 
 import threading
+import time
 
 import pytest
 
@@ -76,13 +77,9 @@ def test_tests_that_pass_or_are_skipped_side_by_side_are_not_run_again(machine):
     ],
 )
 def test_some_matrices_run_one_job_at_a_time(machine, keys):
-    other_started = threading.Event()
-
     def behaviour(call):
-        if call.new:
-            other_started.set()
-            return None
-        return BUSY if other_started.wait(0.2) else None
+        time.sleep(0.1)  # long enough for another job to start, if it may
+        return BUSY if len(fake.running) > 1 else None
 
     fake = machine({"test_a": behaviour}, core_count=4)
     fake.write_matrix(**keys)
