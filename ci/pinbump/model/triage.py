@@ -127,6 +127,7 @@ class Square:
     skipped: int = 0
     categories: dict[Category, int] = field(default_factory=dict)
     log: str = ""
+    not_needed: int = 0  # tests that a quick baseline left out
 
 
 @dataclass(frozen=True)

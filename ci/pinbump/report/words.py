@@ -37,6 +37,7 @@ def square_words(square: Square) -> str:
         "failed": 0 if square.categories else square.failed,
         "passed": square.passed,
         "skipped": square.skipped,
+        "not needed": square.not_needed,
     }
     parts += [f"{number:,} {word}" for word, number in counts.items() if number]
     return ", ".join(parts) or "no tests"

@@ -24,7 +24,8 @@ def square_of(job: JobResult, effect: Verdict | None = None, *, is_check: bool =
     outcomes = Counter(test.outcome for test in job.tests)
     passed = outcomes[Outcome.PASSED] + outcomes[Outcome.FLAKY]
     failed = 0 if is_check else outcomes[Outcome.FAILED]  # only beside its baseline's does that mean anything
-    return Square(job.suite, job.state, effect, passed, failed, outcomes[Outcome.SKIPPED])
+    skipped = outcomes[Outcome.SKIPPED]
+    return Square(job.suite, job.state, effect, passed, failed, skipped, not_needed=len(job.not_run))
 
 
 def judged_square(pair: Pair, findings: Sequence[Finding]) -> Square:
