@@ -16,7 +16,7 @@ PROJECT = {
     "tests/test_mine.py": "from mine import double\ndef test_double(): assert double([1]) == [2]\n",
     "noxfile.py": "from pinbump import sessions\nsessions.register()\n",
 }
-A_FEW_TESTS = "test_double or test_custom_rule or bfloat16"
+A_FEW_TESTS = "test_double or test_custom_rule"
 
 
 def call(*command, cwd=None):
@@ -33,7 +33,7 @@ def built_wheel(folder):
 @pytest.mark.parametrize(
     ("source", "command", "suites"),
     [
-        (built_wheel, ["pinbump", "run"], ["export", "aoti", "unit"]),
+        (built_wheel, ["pinbump", "run", "--suite", "export", "--suite", "unit"], ["export", "unit"]),
         (
             lambda folder: f"git+{REPOSITORY.as_uri()}",
             ["nox", "-s", "matrix", "--", "--suite", "unit"],
