@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pinbump.environment.built import python_of
-from pinbump.environment.bytecode import bytecode_folder
 from pinbump.environment.places import cell_folder
 from pinbump.matrix.load import load_matrix
 from pinbump.pins.files import project_files
 from pinbump.util import storage
+from pinbump.util.bytecode import bytecode_folder
 
 PARSE = """
 import ast, sys

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pinbump.environment.copies import Copy
-from pinbump.environment.originals import Originals
+from pinbump.project.copies import Copy
+from pinbump.project.originals import Originals
 
 
 @contextmanager

@@ -31,7 +31,7 @@ RUNNER = ["pytest", "pytest-xdist", "numpy", "setuptools"]
 # A bump that passes. These break on 2.12, and only pinbump would go on to confirm them.
 PASSING = "not (test_int and (into_bmm or attention)) and not stft and not cond_on_item"
 PUBLIC_PROJECT = "e3nn-0.6.0"
-PUBLIC_TESTS = ["tests/nn"]
+PUBLIC_TESTS = ["tests/nn", "--ignore=tests/nn/so3act_test.py"]  # 2.12 breaks that file
 REGRESSION = "import torch\n\ndef test_regression():\n    assert torch.__version__ < '2.12'\n"
 TOX = """
 [tox]

@@ -67,7 +67,8 @@ def _cells(path: Path, chosen: argparse.Namespace) -> tuple[Cell, ...]:
     path = _as_typed(chosen.matrix) if chosen.matrix else path
     if not chosen.from_run and not chosen.base:
         return load_matrix(path, chosen.profile).cells
-    from pinbump.pipeline.scope import Request, load_scope  # slow to import, so not for a plain `nox -l`
+    from pinbump.model.specs import Request
+    from pinbump.pipeline.scope import load_scope  # slow to import, so not for a plain `nox -l`
 
     from_run = chosen.from_run and _as_typed(chosen.from_run)
     request = Request(path, chosen.profile, from_run=from_run, base=chosen.base, only_pin=chosen.only_pin)

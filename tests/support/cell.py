@@ -8,8 +8,8 @@ import pytest
 
 from pinbump.environment.audit import site_folders
 from pinbump.environment.built import Environment
-from pinbump.environment.lock import Lock
 from pinbump.jobs.runners import run_job
+from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell, Pin
 from pinbump.model.settings import Suite
 from pinbump.model.specs import CellSpec, JobSpec, Selection

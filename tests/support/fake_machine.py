@@ -13,15 +13,16 @@ from unittest import mock
 import yaml
 
 from pinbump.environment.built import Environment
-from pinbump.environment.lock import Lock, held_package
+from pinbump.locks.lock import Lock
+from pinbump.locks.locking import held_package
 from pinbump.model.outcomes import Failure, FailureKind, Outcome, TestResult
 from pinbump.model.results import Installed, JobResult, State
-from pinbump.model.specs import Snapshot
+from pinbump.model.specs import Request, Snapshot
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.ledger import Ledger
 from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
-from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.stages import RunContext
 from pinbump.report.progress import Progress
 from pinbump.wheels.family import Wheel

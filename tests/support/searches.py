@@ -7,8 +7,9 @@ from packaging.version import Version
 from pinbump.bisect.bisection import Bisection
 from pinbump.bisect.question import Choice, ask, basis_of
 from pinbump.bisect.trials import Trials
-from pinbump.environment.failure import SetupFailed
-from pinbump.pipeline.scope import Request, scope_of
+from pinbump.model.results import SetupFailed
+from pinbump.model.specs import Request
+from pinbump.pipeline.scope import scope_of
 from pinbump.supported.answer import support_of
 from pinbump.supported.declared import Declared
 from pinbump.supported.releases import Release

@@ -9,14 +9,15 @@ from support.project import REPOSITORY
 
 PACKAGE = REPOSITORY / "ci" / "pinbump"
 ORDER = (
-    *("util", "model", "causes", "pins", "matrix", "wheels", "environment", "jobs", "checks", "explain"),
-    *("triage", "report", "pipeline", "init", "bump", "bisect", "supported", "github"),
-    *("cli", "sessions", "__main__"),
+    *("util", "model", "causes", "pins", "matrix", "wheels", "project", "locks", "environment"),
+    *("jobs", "checks", "explain", "triage", "report", "pipeline"),
+    *("init", "bump", "bisect", "supported", "github", "cli", "sessions", "__main__"),
 )
 PURE = ("causes", "triage")
 EDGES = (
     *("requests", "subprocess", "shutil", "tempfile", "os"),
-    *("pinbump.util.process", "pinbump.util.git", "pinbump.wheels", "pinbump.environment", "pinbump.jobs"),
+    *("pinbump.util.process", "pinbump.util.git", "pinbump.wheels", "pinbump.project", "pinbump.locks"),
+    *("pinbump.environment", "pinbump.jobs"),
 )
 
 

@@ -12,9 +12,10 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from pinbump.environment.lock import Lock, held_package
 from pinbump.jobs.journal import Journal
 from pinbump.jobs.spelling import Spelling
+from pinbump.locks.lock import Lock
+from pinbump.locks.locking import held_package
 from pinbump.matrix import install_steps as steps
 from pinbump.matrix.axes import normal_version, pin_label
 from pinbump.model.outcomes import Outcome

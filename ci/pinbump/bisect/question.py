@@ -7,14 +7,15 @@ from pathlib import Path
 from packaging.version import Version
 
 from pinbump.bisect.symptoms import Selections
-from pinbump.environment.layout import reports_folder
 from pinbump.matrix.axes import exact_version, normal_version
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
 from pinbump.model.settings import COMPANIONS_JOB, Matrix
+from pinbump.model.specs import Request
 from pinbump.model.triage import Category, Triage, Verdict
-from pinbump.pipeline.folder import LATEST, TRIAGE_FILE, RunFolder
-from pinbump.pipeline.scope import Request, scope_of, select_cells, shown_path
+from pinbump.pipeline.folder import LATEST, TRIAGE_FILE, RunFolder, shown_path
+from pinbump.pipeline.scope import scope_of, select_cells
+from pinbump.project.layout import reports_folder
 from pinbump.util import storage
 from pinbump.util.errors import InputError
 from pinbump.util.platforms import lacking_here

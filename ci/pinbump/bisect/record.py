@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from pinbump.environment.lock import Lock
+from pinbump.locks.lock import Lock
 from pinbump.model.results import CellResult
 from pinbump.model.specs import JobSpec, Snapshot, fingerprint
 from pinbump.util import storage

@@ -9,17 +9,17 @@ from pinbump.bisect.question import Basis, Choice
 from pinbump.bisect.record import Record, recall
 from pinbump.bisect.symptoms import Selections
 from pinbump.environment.built import Environment
-from pinbump.environment.failure import SetupFailed
-from pinbump.environment.lock import Lock
 from pinbump.environment.places import cell_folder, remove_cell
 from pinbump.jobs.runners import companions_of
+from pinbump.locks.lock import Lock
 from pinbump.matrix.axes import pin_label
 from pinbump.model.cells import Cell, cell_id
-from pinbump.model.results import CellResult, JobResult, State
+from pinbump.model.results import CellResult, JobResult, SetupFailed, State
 from pinbump.model.settings import COMPANIONS_JOB
+from pinbump.model.specs import Request
 from pinbump.pipeline import stages
 from pinbump.pipeline.ledger import Ledger
-from pinbump.pipeline.scope import Request, scope_of
+from pinbump.pipeline.scope import scope_of
 from pinbump.pipeline.stages import RunContext
 from pinbump.util import storage
 

@@ -15,14 +15,14 @@ from pinbump.bump.proposal import Proposal, Proposer, read_moves
 from pinbump.bump.remaining import Remaining
 from pinbump.bump.stage import open_stage, stage_folder
 from pinbump.bump.starting_point import StartingPoint, read_starting_point
-from pinbump.environment.layout import reports_folder
+from pinbump.model.specs import Request
 from pinbump.model.triage import Verdict
 from pinbump.pins import plan_edits
 from pinbump.pins.mentions import agree
 from pinbump.pins.rewrites import write_all
-from pinbump.pipeline.folder import RunFolder
+from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.pipeline.local_machine import reader_for
-from pinbump.pipeline.scope import Request, shown_path
+from pinbump.project.layout import reports_folder
 from pinbump.report.terminal import inert
 from pinbump.util import git, storage
 from pinbump.util.errors import Exit, InputError

@@ -10,7 +10,7 @@ from pathlib import Path
 from pinbump.bump.proposal import Proposal
 from pinbump.jobs.command_job import failure_of
 from pinbump.model.settings import Matrix
-from pinbump.pipeline.scope import shown_path
+from pinbump.pipeline.folder import shown_path
 from pinbump.report.terminal import inert
 from pinbump.util import git, process
 from pinbump.util.errors import PinbumpError

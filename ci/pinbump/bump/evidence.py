@@ -8,11 +8,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from pinbump.bump.proposal import Proposal
-from pinbump.environment.lock import LOCK_FILE, Lock, sha256_of
+from pinbump.locks.lock import LOCK_FILE, Lock, sha256_of
 from pinbump.model.cells import Cell
 from pinbump.model.results import LEFT_OUT, CellResult, Revision, Run, State
 from pinbump.model.triage import Triage, Verdict
-from pinbump.pipeline.local_machine import today
+from pinbump.pipeline.folder import today
 from pinbump.pipeline.merge import merge
 from pinbump.pipeline.runs import FinishedRun
 from pinbump.pipeline.scope import Scope

@@ -14,7 +14,7 @@ from pinbump.bump.requirement_sets import requirement_sets
 from pinbump.bump.resolving import Resolution, SetResolver
 from pinbump.bump.stage import Stage
 from pinbump.bump.starting_point import StartingPoint
-from pinbump.environment.uv import Uv
+from pinbump.locks.uv import Uv
 from pinbump.pins import Edits
 from pinbump.pins.rewrites import Rewrite, write_all
 from pinbump.util import git, storage

@@ -13,7 +13,7 @@ from pinbump.matrix.axes import exact_version, normal_version, pin_label
 from pinbump.matrix.install_steps import as_requirement, parse_step
 from pinbump.model.cells import LATEST, Companion, Pin
 from pinbump.pins import Move, plan_edits
-from pinbump.pipeline import local_machine
+from pinbump.pipeline.folder import today
 from pinbump.util.errors import InputError, PinbumpError
 from pinbump.util.text import one_line
 from pinbump.wheels.family import Family, Lacking, wanted_versions
@@ -125,7 +125,7 @@ class Proposer:
         pin = self._pin(wanted)
         matrix = bump_matrix(self._today.matrix, pin, pin)
         ids = [cell.id for cell in matrix.cells if cell.role == "candidate"]
-        answers = resolve(matrix, self._reader, local_machine.today(), ids).cells.values()
+        answers = resolve(matrix, self._reader, today(), ids).cells.values()
         why = next((str(answer) for answer in answers if isinstance(answer, Unavailable)), f"{lacking}.")
         return PinbumpError(f"the wheels of torch {wanted} on {self._channel} are not complete: {why}")
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pinbump.environment.checkout import computes_requirements
 from pinbump.matrix import poetry
 from pinbump.matrix.declared import ProjectPart, extras_in, groups_in, is_among, name_in
 from pinbump.matrix.install_steps import (
@@ -23,6 +22,7 @@ from pinbump.pins.matrix_file import is_matrix
 from pinbump.pins.names import package_named
 from pinbump.pins.surroundings import Surroundings
 from pinbump.pins.text_file import TextFile, read_text_file
+from pinbump.project.checkout import computes_requirements
 from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
 
 _PINNED_WORD = re.compile(

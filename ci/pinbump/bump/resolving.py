@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from pinbump.bump.mirrors import through_mirror
 from pinbump.bump.requirement_sets import RequirementSet
-from pinbump.environment.uv import Uv
+from pinbump.locks.uv import Uv
 from pinbump.matrix.install_steps import as_requirement, requirement_name
 from pinbump.pins import Move
 from pinbump.pins.names import package_named

@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from pinbump.bump.commands import say
-from pinbump.environment.build import claim
-from pinbump.environment.checkout import roots_of
-from pinbump.environment.copies import Copy
-from pinbump.environment.failure import SetupFailed
-from pinbump.environment.git_files import is_gits
-from pinbump.environment.listing import Kind
-from pinbump.environment.originals import Originals
+from pinbump.environment.places import claim
+from pinbump.model.results import SetupFailed
 from pinbump.pins.rewrites import Contents, Rewrite, read_contents
+from pinbump.project.checkout import roots_of
+from pinbump.project.copies import Copy
+from pinbump.project.git_files import is_gits
+from pinbump.project.listing import Kind
+from pinbump.project.originals import Originals
 from pinbump.util import git, storage
 from pinbump.util.errors import PinbumpError
 

@@ -7,12 +7,12 @@ from pinbump.matrix.axes import exact_version, normal_version
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Pin
 from pinbump.model.settings import Matrix
+from pinbump.model.specs import Request
 from pinbump.pins import Survey, scan
 from pinbump.pins.mentions import leading_version
 from pinbump.pins.variants import is_tested_in_ci
 from pinbump.pipeline.merge import merge
 from pinbump.pipeline.merge_base import Base, load_base, pin_as_written
-from pinbump.pipeline.scope import Request
 from pinbump.util import git
 from pinbump.util.errors import InputError
 

@@ -8,8 +8,10 @@ from pinbump.bump.commands import say
 from pinbump.bump.evidence import Proof, of_own_run, of_report
 from pinbump.bump.proposal import Proposal
 from pinbump.bump.starting_point import StartingPoint
+from pinbump.model.specs import Request
+from pinbump.pipeline.folder import shown_path
 from pinbump.pipeline.runs import run_matrix
-from pinbump.pipeline.scope import Request, Scope, scope_of, shown_path
+from pinbump.pipeline.scope import Scope, scope_of
 from pinbump.pipeline.stages import RunContext
 from pinbump.report.terminal import show_triage
 from pinbump.wheels.index_reader import IndexReader

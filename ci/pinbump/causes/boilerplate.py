@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from pinbump.causes.advice import AdviceFilter
-from pinbump.causes.terminal import indent_of, without_log_prefixes
+from pinbump.causes.terminal import indent_of, with_rules, without_log_prefixes
 from pinbump.causes.tracebacks import CHAIN_LINK, UNDERLINE, WORDLESS
 
 _STACK_LINE = re.compile(
@@ -67,8 +67,6 @@ def without_boilerplate(text: str) -> str:
         elif bare.startswith("at ") and kept and WORDLESS.match(kept[-1]) and not _JUNIT_FRAME.match(bare):
             kept[-1] += f" {bare}"  # Java and JavaScript show no source, only the function
         elif not _STACK_LINE.match(bare) and not CHAIN_LINK.match(bare):
-            for pattern, replacement in _ASIDES:
-                bare = pattern.sub(replacement, bare)
-            kept += filter(None, [advice.rest_of(bare)])
+            kept += filter(None, [advice.rest_of(with_rules(_ASIDES, bare))])
         source = ""
     return "\n".join(kept) or text

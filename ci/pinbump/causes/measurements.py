@@ -4,6 +4,8 @@ import re
 from enum import Enum
 from typing import NamedTuple
 
+from pinbump.causes.terminal import with_rules
+
 _FLOAT = r"(?:\d{1,30}\.\d{1,30}(?:[eE][-+]?\d{1,3})?|\d{1,30}\.?[eE][-+]?\d{1,3})"
 _EDGE = r"(?<![\w.])[-+]?"
 _END = r"(?!\w|\.\d)"
@@ -106,11 +108,9 @@ def figures_in(text: str) -> tuple[Figure, ...]:
 def without_measurements(text: str) -> str:
     text = _TENSOR.sub(_tensor, text)
     text = _NUMBER_LIST.sub(lambda match: "[<values>]" if _LONG_FRACTION.search(match[0]) else match[0], text)
-    for pattern, replacement in _RULES:
-        text = pattern.sub(replacement, text)
+    text = with_rules(_RULES, text)
     text = _FLOATS.sub(lambda match: "<n>" if _is_measured(match[0]) else match[0], text)
-    for pattern, replacement in _AFTERWARDS:
-        text = pattern.sub(replacement, text)
+    text = with_rules(_AFTERWARDS, text)
     if _OUT_OF_MEMORY.search(text):
         text = "\n".join(map(_without_memory_report, text.split("\n")))
     return text

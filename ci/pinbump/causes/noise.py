@@ -9,7 +9,7 @@ from itertools import groupby
 
 from pinbump.causes.measurements import Figure, figures_in, without_measurements
 from pinbump.causes.paths import without_places
-from pinbump.causes.terminal import squeezed
+from pinbump.causes.terminal import squeezed, with_rules
 from pinbump.causes.versions import without_torch_version
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
@@ -85,8 +85,7 @@ _SET = re.compile(rf"\{{({_MEMBER}(?:, {_MEMBER})+)\}}")
 def without_noise(text: str, torch_version: str = "") -> tuple[str, tuple[Figure, ...]]:
     """One line, in which each kind of noise is a placeholder such as <n>, and the figures taken out of it."""
     text = without_torch_version(without_places(text), torch_version)
-    for pattern, blank in _RULES:
-        text = pattern.sub(blank, text)
+    text = with_rules(_RULES, text)
     figures = figures_in(text)
     text = _renumbered(_COUNTED, without_measurements(text))
     if _SYMBOLIC.search(text):

@@ -1,6 +1,7 @@
 """Text as a terminal would show it."""
 
 import re
+from collections.abc import Iterable
 
 # pytest writes the escape character as #x1B, and some runners as U+FFFD or its control picture.
 _ESCAPE = re.compile(
@@ -27,6 +28,14 @@ def plain(text: str) -> str:
 
 def without_log_prefixes(text: str) -> str:
     return _LOG_PREFIX.sub("", text)
+
+
+def with_rules(rules: Iterable[tuple[re.Pattern[str], str]], text: str) -> str:
+    """Apply each replacement in turn. Few match, and `search` finds that out sooner than `sub`."""
+    for pattern, replacement in rules:
+        if pattern.search(text):
+            text = pattern.sub(replacement, text)
+    return text
 
 
 def squeezed(text: str) -> str:

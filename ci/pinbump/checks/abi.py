@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from pinbump.checks import binaries
-from pinbump.checks.binaries import LIBRARY_NAME, Needs, UnreadableLibrary
+from pinbump.checks.binaries import Needs, UnreadableLibrary
 from pinbump.checks.packages import Package
 from pinbump.checks.sources import PROJECT, advisory_of
+from pinbump.environment.audit import LIBRARY_NAME
 from pinbump.model.outcomes import Advisory, Outcome, TestResult
 from pinbump.model.results import own_failure
 from pinbump.pins.files import covers

@@ -15,7 +15,6 @@ from elftools.elf.gnuversions import GNUVerSymSection
 from elftools.elf.hash import GNUHashSection
 from elftools.elf.sections import SymbolTableSection
 
-LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dylib|pyd|dll)$")
 _TORCH_LIBRARY = re.compile(r"lib(torch(_(cpu|cuda|hip|xpu|python)\w*)?|c10(_\w+)?|caffe2\w*|shm)\.so")
 # A function, variable, vtable or type in one of torch's namespaces, or a function of its C interfaces.
 _TORCH_SYMBOL = (

@@ -1,1 +1,1 @@
-"""One environment per cell: locked, built with uv, probed and kept."""
+"""From a lock to a ready environment: installing, setting up and probing."""

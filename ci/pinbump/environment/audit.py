@@ -1,5 +1,7 @@
-"""What an environment really holds, and which requirements were overridden to hold torch in place."""
+"""What an environment really holds: its packages, what was overridden, and what is built against torch."""
 
+import mmap
+import re
 from collections.abc import Collection, Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
@@ -7,12 +9,19 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from pinbump.environment.checkout import Checkout, build_requirements, local_projects
-from pinbump.environment.lock import Lock
+from pinbump.locks.lock import Lock
+from pinbump.locks.project_lock import comes_with_torch
+from pinbump.locks.sources import BOUND_TO_TORCH
 from pinbump.matrix.install_steps import as_requirement, flatten, local_path
 from pinbump.model.settings import InstallStep
+from pinbump.project.checkout import Checkout, build_requirements, local_projects
 from pinbump.wheels.index_reader import parse_requirements
 from pinbump.wheels.targets import WheelTarget
+
+# PyTorch's own. Some declare no torch, and load their libraries by hand.
+_BUILT_AGAINST_TORCH = (*BOUND_TO_TORCH, "torchcodec", "torchao", "torchtext")
+LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|pyd|dylib|dll)$")
+_TORCH_LIBRARIES = (b"libc10.", b"libtorch", b"c10.dll")
 
 
 def site_folders(venv: Path) -> list[Path]:
@@ -80,3 +89,34 @@ def _local_extras(lines: list[str], lock: Lock, checkout: Checkout) -> Iterable[
     return parse_requirements(
         names[path] + line[line.rindex("[") :] for path, line in with_extras if path in names
     )
+
+
+def built_against_torch(venv: Path, lock: Lock) -> list[str]:
+    """The installed packages that a new torch can stop from loading, whatever they declare."""
+    names = [entry.name for entry in lock.rest if not entry.directory and not comes_with_torch(entry.name)]
+    found = []
+    for folder in metadata_folders(venv, names):
+        name = canonicalize_name(folder.name.partition("-")[0])
+        if name in _BUILT_AGAINST_TORCH or _has_torch_extension(metadata.PathDistribution(folder)):
+            found.append(str(name))
+    return found
+
+
+def _has_torch_extension(distribution: metadata.Distribution) -> bool:
+    is_pure = not re.search(r"(?m)^Tag: .*(?<!-any)$", distribution.read_text("WHEEL") or "")
+    records = (line.partition(",")[0] for line in (distribution.read_text("RECORD") or "").splitlines())
+    libraries = [Path(str(distribution.locate_file(name))) for name in records if LIBRARY_NAME.search(name)]
+    if is_pure and not libraries:
+        return False
+    for requirement in parse_requirements(distribution.requires or ()):
+        if canonicalize_name(requirement.name) == "torch" and "extra" not in str(requirement.marker):
+            return True
+    return any(map(_links_to_torch, libraries))
+
+
+def _links_to_torch(library: Path) -> bool:
+    try:
+        with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return any(data.find(name) >= 0 for name in _TORCH_LIBRARIES)
+    except (OSError, ValueError):  # it is gone, or empty
+        return False

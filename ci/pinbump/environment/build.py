@@ -8,21 +8,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import filelock
 from packaging.version import Version
 
 from pinbump.environment.audit import Audit, metadata_folders
 from pinbump.environment.built import Environment, python_of
-from pinbump.environment.bytecode import bytecode_folder, forget_all_if_disk_is_full, forget_packages
-from pinbump.environment.checkout import Checkout
-from pinbump.environment.failure import SetupFailed
 from pinbump.environment.installing import NIGHTLY_CACHE, Installer
-from pinbump.environment.lock import Lock, downloads_of, is_prebuilt, sha256_of
-from pinbump.environment.locking import Locker
 from pinbump.environment.places import cell_folder, copies_folder, is_too_deep
 from pinbump.environment.probe import probe_unless_unchanged
 from pinbump.environment.setup_steps import Steps
-from pinbump.environment.snapshot import ProjectFiles
 from pinbump.environment.state import (
     STATE_FILE,
     EnvironmentState,
@@ -30,11 +23,17 @@ from pinbump.environment.state import (
     reason_to_rebuild,
     torch_stamp,
 )
-from pinbump.environment.uv import Uv
+from pinbump.locks.lock import Lock, downloads_of, is_prebuilt, sha256_of
+from pinbump.locks.locking import Locker
+from pinbump.locks.sources import BOUND_TO_TORCH
+from pinbump.locks.uv import Uv
 from pinbump.model.cells import Companion
-from pinbump.model.results import Installed
+from pinbump.model.results import Installed, SetupFailed
 from pinbump.model.specs import CellSpec, fingerprint
+from pinbump.project.checkout import Checkout
+from pinbump.project.snapshot import ProjectFiles
 from pinbump.util import storage
+from pinbump.util.bytecode import bytecode_folder, forget_all_if_disk_is_full, forget_packages
 from pinbump.util.process import Log
 from pinbump.util.text import megabytes
 from pinbump.wheels.family import Family, Lacking, Wheel
@@ -42,31 +41,9 @@ from pinbump.wheels.http import Outage
 from pinbump.wheels.index_reader import IndexReader
 from pinbump.wheels.targets import WheelTarget
 
-# Compiled against one torch build. PyPI's wheel, pulled in by another package, would not load.
-_BOUND_TO_TORCH = ("torchvision", "torchaudio")
 _UNPACKED_FACTOR = 2
 _TORCH_BYTES = 1e9  # unpacked; index pages do not give its size
 _INSTALLING = threading.Lock()  # two installs at once would both download what they share
-
-
-def lock_of(folder: Path) -> filelock.BaseFileLock:
-    return filelock.FileLock(folder.with_name(f"{folder.name}.lock"))
-
-
-@contextlib.contextmanager
-def claim(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
-    """Keep other runs out of an environment while it is built and used."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = lock_of(folder)
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        on_wait()
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @dataclass
@@ -266,7 +243,7 @@ class Builder:
         self, lock: Lock, wheels: tuple[Wheel, ...], preferred: Mapping[str, str]
     ) -> tuple[Wheel, ...]:
         """The family again, if the lock shows a package that should have been listed as a companion."""
-        found = {str(e.name): str(e.version) for e in lock.rest if e.name in _BOUND_TO_TORCH and e.wheels}
+        found = {str(e.name): str(e.version) for e in lock.rest if e.name in BOUND_TO_TORCH and e.wheels}
         if not found:
             return ()
         pin = replace(self.cell.pin, companions=(*self.cell.pin.companions, *map(Companion, found)))

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pinbump.environment.audit import metadata_folders
-from pinbump.environment.bytecode import bytecode_folder
-from pinbump.environment.checkout import Checkout
-from pinbump.environment.lock import Lock
 from pinbump.environment.places import copies_folder
+from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell
 from pinbump.model.results import Installed
+from pinbump.project.checkout import Checkout
 from pinbump.util import git
+from pinbump.util.bytecode import bytecode_folder
 
 # Modules that run inside a cell. They use nothing of pinbump.
 IN_CELL = Path(__file__).parent.parent / "incell"

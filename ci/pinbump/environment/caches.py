@@ -10,8 +10,7 @@ from pathlib import Path
 
 import filelock
 
-from pinbump.environment.build import lock_of
-from pinbump.environment.places import cell_folder, folders_of_cell, remove_cell
+from pinbump.environment.places import cell_folder, folders_of_cell, lock_of, remove_cell
 from pinbump.environment.state import STATE_FILE
 from pinbump.model.settings import Matrix
 from pinbump.util import storage

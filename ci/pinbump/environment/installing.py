@@ -5,12 +5,12 @@ from pathlib import Path
 
 from packaging.pylock import Package
 
-from pinbump.environment import lock as locks
-from pinbump.environment.checkout import Checkout
-from pinbump.environment.failure import installer_failure
-from pinbump.environment.lock import Lock
-from pinbump.environment.resolver import build_options
-from pinbump.environment.uv import Uv
+from pinbump.locks import lock as locks
+from pinbump.locks.lock import Lock
+from pinbump.locks.resolver import build_options
+from pinbump.locks.uv import Uv
+from pinbump.locks.uv_errors import installer_failure
+from pinbump.project.checkout import Checkout
 from pinbump.util import storage
 from pinbump.util.storage import short_hash
 

@@ -1,12 +1,16 @@
-"""Where in the cache a cell keeps its things, and removing them all."""
+"""Where in the cache a cell keeps its things, claiming them for a run, and removing them all."""
 
+import contextlib
 import re
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from pinbump.environment.bytecode import bytecode_folder
+import filelock
+
 from pinbump.model.cells import Cell
 from pinbump.util import storage
+from pinbump.util.bytecode import bytecode_folder
 
 # Windows ends a path at 259 characters, and torch's longest header lies 144 below a cell's folder.
 _LONGEST_ON_WINDOWS = 115
@@ -41,3 +45,23 @@ def folders_of_cell(folder: Path) -> list[Path]:
 def remove_cell(folder: Path) -> None:
     for each in folders_of_cell(folder):
         storage.remove(each)
+
+
+def lock_of(folder: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(folder.with_name(f"{folder.name}.lock"))
+
+
+@contextlib.contextmanager
+def claim(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Keep other runs out of an environment while it is built and used."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = lock_of(folder)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        on_wait()
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

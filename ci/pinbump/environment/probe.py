@@ -12,8 +12,8 @@ from packaging.version import InvalidVersion, Version
 
 from pinbump.causes import last_error
 from pinbump.environment.built import Environment, telling_variables
-from pinbump.environment.failure import SetupFailed
-from pinbump.environment.lock import notes_of
+from pinbump.locks.lock import notes_of
+from pinbump.model.results import SetupFailed
 from pinbump.model.specs import fingerprint
 from pinbump.util import process, storage
 from pinbump.util.crashes import crash_of

@@ -13,15 +13,17 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from pinbump.causes import last_error
 from pinbump.environment.audit import metadata_folders
 from pinbump.environment.built import IN_CELL, Environment
-from pinbump.environment.failure import SetupFailed
 from pinbump.environment.probe import probe
-from pinbump.environment.resolver import build_options
-from pinbump.environment.step_errors import step_failure
-from pinbump.environment.uv import Uv
+from pinbump.locks.resolver import build_options
+from pinbump.locks.uv import Uv
+from pinbump.locks.uv_errors import is_the_machines
+from pinbump.model.results import SetupFailed
 from pinbump.model.settings import SetupStep
 from pinbump.util import process
+from pinbump.util.crashes import crash_of
 from pinbump.util.decoding import decode
 from pinbump.util.text import one_line
 
@@ -35,6 +37,13 @@ print(sysconfig.get_config_var("WHEEL_PKG_DIR") or sysconfig.get_path("stdlib") 
 _CHOOSES_PACKAGES = re.compile(
     r"(UV|PIP)_(\w*INDEX(_URL)?|FIND_LINKS|OVERRIDE|CONSTRAINT|TORCH_BACKEND|USER)"
 )
+# The first of these is the cause. Later ones often follow from it.
+_BUILD_ERROR = re.compile(
+    r"(?m)^[ \t│]*(\S[^\n]{0,500}?(?::\d+|\(\d+(?:,\d+)?\)) ?: (?:fatal )?error\b[^\n]*"
+    r"|[^\n]{0,500}\b(?:undefined reference to|error LNK\d+)[^\n]*"
+    r"|CMake Error[^\n]*(?:\n {2,}\S[^\n]*){0,3})"
+)
+_CANNOT_START = (126, 127)
 
 
 @dataclass(frozen=True)
@@ -159,3 +168,22 @@ class Steps:
     def _blame_a_broken_torch(self) -> None:
         """If torch itself does not import, that is the cause, and no fault of the project."""
         probe(self.environment, self.environment.lock.versions, self.scratch, self.uv.log)
+
+
+def step_failure(command: str, finished: process.Finished, output: str, timeout: float) -> SetupFailed:
+    """Only the project's own fault can be a regression: not the network's, the disk's or the clock's."""
+    doing = f"the `setup` step `{command}`"
+    if finished.timed_out:
+        return SetupFailed(
+            f"{doing} timed out after {timeout:g} s. Give it a longer `timeout`", finished.tail
+        )
+    crash = crash_of(finished.status)
+    if crash:
+        return SetupFailed(f"{doing} failed: {crash}", finished.tail, in_project=not crash.from_outside)
+    compiler = _BUILD_ERROR.search(output)  # templates can push it far from the end
+    error = compiler[1] if compiler else last_error(finished.tail) or f"exit status {finished.status}"
+    # Further up, a warning of a download that was then tried again says nothing of the end.
+    ending = " ".join(finished.tail.splitlines()[-15:])
+    in_project = finished.status not in _CANNOT_START and not is_the_machines(f"{error} {ending}")
+    text = output[compiler.start() :][: process.TAIL_LIMIT] if compiler else finished.tail
+    return SetupFailed(f"{doing} failed: {one_line(error, 700)}", text, in_project=in_project)

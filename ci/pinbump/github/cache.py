@@ -7,8 +7,8 @@ much the same for a baseline and its candidates, so they share an entry.
 from collections.abc import Iterable
 from pathlib import Path
 
-from pinbump.environment.lock import Lock
-from pinbump.environment.uv import run_uv
+from pinbump.locks.lock import Lock
+from pinbump.locks.uv import run_uv
 from pinbump.model.specs import CellSpec
 from pinbump.util import storage
 from pinbump.wheels.targets import WheelTarget

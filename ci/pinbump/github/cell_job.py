@@ -6,12 +6,11 @@ from pathlib import Path
 from pinbump.github.layout import GitHubJob, Layout
 from pinbump.github.tools import prepare_runner
 from pinbump.model.results import State
-from pinbump.model.specs import Shard
+from pinbump.model.specs import Request, Shard
 from pinbump.model.triage import Verdict
-from pinbump.pipeline.folder import RunFolder
-from pinbump.pipeline.local_machine import today
+from pinbump.pipeline.folder import RunFolder, today
 from pinbump.pipeline.runs import run_cell, run_with_baseline
-from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.matrix_run import triage_run
 

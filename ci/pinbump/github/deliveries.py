@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pinbump.environment.lock import sha256_of
 from pinbump.github.artifacts import Upload
 from pinbump.github.executions import Execution
 from pinbump.github.layout import GitHubJob
+from pinbump.locks.lock import sha256_of
 from pinbump.model.cells import Cell
 from pinbump.model.results import RESULT_FILE, CellResult, Fault, JobResult, Run, State
 from pinbump.model.specs import Shard

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pinbump.environment.lock import Lock
 from pinbump.github import cache
 from pinbump.github.layout import JOB_LIMIT, JOBS_FILE, GitHubJob, Layout, jobs_of
 from pinbump.github.tools import install_pythons
+from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell
 from pinbump.model.specs import CellSpec
 from pinbump.pipeline.local_machine import LocalMachine

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from pinbump.environment.uv import run_uv
+from pinbump.locks.uv import run_uv
 from pinbump.model.cells import Cell
 from pinbump.util.platforms import find_compiler, running_python
 

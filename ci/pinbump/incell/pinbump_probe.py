@@ -1,5 +1,6 @@
 """Runs inside a cell, and writes what its torch says of itself to a JSON file."""
 
+import gc
 import importlib
 import json
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 
 def main(output: str, device_api: str) -> None:
+    gc.disable()  # importing torch makes a million objects that stay
     import torch
 
     try:

@@ -3,25 +3,19 @@
 import re
 from dataclasses import dataclass, field
 
-from pinbump.environment.checkout import build_requirements
-from pinbump.environment.layout import discovers_packages
 from pinbump.init.files import StarterFiles
 from pinbump.init.testing import TEST_NAMES
 from pinbump.matrix import declared, poetry
 from pinbump.matrix.install_steps import as_requirement, flatten, requirement_name
 from pinbump.matrix.locked import POETRY_LOCK, locks_in
+from pinbump.project.checkout import build_requirements
+from pinbump.project.layout import NO_PACKAGE, discovers_packages
 from pinbump.util.pyproject import PYPROJECT, table_at
 
 _REQUIREMENT_FILES = (
     "requirements.txt",
     *(f"requirements{joint}{kind}.txt" for kind in TEST_NAMES for joint in "-_/"),
     *(f"{kind}{joint}requirements.txt" for kind in TEST_NAMES for joint in "-_/"),
-)
-# setuptools passes over these when it looks for a project's one package.
-_NO_PACKAGE = re.compile(
-    r"[._].*|ci|bin|debian|docs?|documentation|manpages|news|newsfragments|changelog|tests?|unit_tests?"
-    r"|examples?|scripts|tools|utils?|python|build|dist|venv|env|requirements|tasks|fabfile|site_scons"
-    r"|benchmarks?|exercises?|htmlcov|conftest|setup|noxfile|manage|conanfile"
 )
 
 
@@ -96,7 +90,7 @@ def _is_package(files: StarterFiles) -> bool:
     for name in files.names:
         first, _, rest = name.partition("/")
         stem = first.removesuffix(".py")
-        if stem.isidentifier() and not _NO_PACKAGE.fullmatch(stem):
+        if stem.isidentifier() and not NO_PACKAGE.fullmatch(stem):
             if rest:
                 folders.add(first)
             elif first.endswith(".py"):

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pinbump.environment.lock_notes import project_name
 from pinbump.init.files import StarterFiles
 from pinbump.init.installing import FirstInstall, choose_install, conda_pip_lines, is_carried
 from pinbump.init.testing import extras_for_tests, groups_for_tests, pytest_arguments
 from pinbump.init.versions import ASIDE, choose_pins, choose_python
+from pinbump.locks.notes import project_name
 from pinbump.matrix.locked import default_groups
 from pinbump.pins import Survey
 from pinbump.util.text import count, printable

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from pinbump.environment.uv import run_uv
 from pinbump.init.files import StarterFiles
+from pinbump.locks.uv import run_uv
 from pinbump.matrix import poetry
 from pinbump.pins import Survey
 from pinbump.pins.mentions import Mention, leading_version

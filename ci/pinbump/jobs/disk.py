@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.environment.built import Environment
-from pinbump.environment.bytecode import forget_all
 from pinbump.model.outcomes import Failure, Outcome
 from pinbump.model.results import Fault, JobResult, State
+from pinbump.util.bytecode import forget_all
 from pinbump.util.text import megabytes
 
 _SAYS_FULL = re.compile(r"No space left on device|not enough space on the disk|Disk quota exceeded")

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pinbump.environment.audit import built_against_torch
 from pinbump.environment.built import Environment
-from pinbump.environment.companions import built_against_torch
-from pinbump.environment.lock import notes_of
 from pinbump.environment.probe import IMPORT_TIME_LIMIT
 from pinbump.jobs.command_job import failure_of, run_command, single_test
 from pinbump.jobs.disk import unless_disk_was_full
 from pinbump.jobs.invocation import Invocation, Orders, invocation_of, with_plugin
 from pinbump.jobs.pytest_job import Listeners, run_pytest
 from pinbump.jobs.spelling import Spelling
+from pinbump.locks.lock import notes_of
 from pinbump.model.outcomes import TestResult
 from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.settings import COMPANIONS_JOB, Suite

@@ -71,7 +71,8 @@ class CasePlace:
     mark: str = ""  # what was added to the classname of such a twin
 
 
-@dataclass(frozen=True, slots=True)
+# Never changed once made. Freezing it would make it five times as slow to create, and there may be millions.
+@dataclass(slots=True)
 class TestResult:
     """One test of one job. A collection error has no classname, and the dotted module as its name.
 

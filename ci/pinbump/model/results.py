@@ -54,6 +54,14 @@ class Fault:
         return cls(own_failure(message, text), in_project)
 
 
+class SetupFailed(Exception):
+    """A cell cannot be locked, built or used any further."""
+
+    def __init__(self, message: str, text: str = "", *, in_project: bool = False) -> None:
+        super().__init__(message)
+        self.fault = Fault.said(message, text, in_project=in_project)
+
+
 def own_failure(message: str, text: str = "", kind: FailureKind = FailureKind.ERROR) -> Failure:
     """A failure in pinbump's words. Its cause is its message; the text is only context."""
     return Failure(message, text, RUNNER_TYPE, kind)

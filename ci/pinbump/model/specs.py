@@ -1,5 +1,6 @@
-"""What a cell is built from and what a job runs, with the one fingerprint of both."""
+"""What was asked for, what a cell is built from and what a job runs, with the one fingerprint of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,6 +16,27 @@ def fingerprint(*values: object) -> str:
     It covers every field of a spec, so a new field needs no further step. `repr=False` leaves one out.
     """
     return short_hash(repr((__version__, values)))
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for, as the command line has it."""
+
+    matrix: Path = Path("matrix.yaml")
+    profile: str = ""
+    cells: Sequence[str] = ()
+    suites: Sequence[str] = ()
+    keyword: str = ""
+    require_all: bool = False
+    from_run: Path | None = None
+    base: str = ""
+    only_pin: bool = False
+    shard: tuple[int, int] | None = None
+    balance_by: Sequence[Path] = ()  # earlier runs, whose durations even out the shards
+    fresh: bool = False
+    quick: bool = False
+    repeat: int = 0
+    fail_fast: bool = False
 
 
 @dataclass(frozen=True)

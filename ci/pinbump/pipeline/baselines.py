@@ -26,8 +26,9 @@ def run_baseline(
                 cell.id, kept.suite, f"# not run: its result is reused from {kept.reused_from}"
             )
             context.ledger.finish(cell.id, kept)
-        elif candidates and _is_one_passing_test(job, candidates):
-            not_run = tuple(test.key for test in candidates[0].tests)
+        elif candidates and _passed_whole(job, candidates):
+            passed_by = [{test.key for test in each.tests} for each in candidates]
+            not_run = tuple(sorted(set.intersection(*passed_by)))
             spared = JobResult(job.suite.name, State.COMPLETED, not_run=not_run, selection=job.selection)
             context.ledger.finish(cell.id, spared)
         elif candidates and (unless := _not_needed(candidates)):
@@ -38,9 +39,12 @@ def run_baseline(
             reuse.keep(context.machine, job, environment, result)
 
 
-def _is_one_passing_test(job: JobSpec, candidates: Sequence[JobResult]) -> bool:
-    is_one_test = job.suite.kind == "command" and not job.suite.junit and not is_for_another_shard(job)
-    return is_one_test and all(test.outcome is Outcome.PASSED for each in candidates for test in each.tests)
+def _passed_whole(job: JobSpec, candidates: Sequence[JobResult]) -> bool:
+    """Whether every candidate passed a job in which no test can go missing, and none is collected."""
+    is_one_test = job.suite.kind == "command" and not job.suite.junit
+    if is_for_another_shard(job) or not (is_one_test or job.suite.kind == "imports"):
+        return False
+    return all(test.outcome is Outcome.PASSED for each in candidates for test in each.tests)
 
 
 def _not_needed(candidates: Sequence[JobResult]) -> tuple[str, ...]:

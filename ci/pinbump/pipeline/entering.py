@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.environment.built import Environment
-from pinbump.environment.layout import reports_folder
 from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import attached
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
 from pinbump.model.results import RUN_FILE
-from pinbump.model.specs import JobSpec
+from pinbump.model.specs import JobSpec, Request
 from pinbump.pipeline import stages
 from pinbump.pipeline.folder import LATEST, RunFolder
-from pinbump.pipeline.scope import Request, Scope, load_scope
+from pinbump.pipeline.scope import Scope, load_scope
 from pinbump.pipeline.stages import RunContext
+from pinbump.project.layout import reports_folder
 from pinbump.report.terminal import inert
 from pinbump.util.attached import run_attached
 

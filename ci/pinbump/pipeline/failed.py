@@ -8,11 +8,10 @@ from pinbump.model.outcomes import Outcome, TestKey, TestResult
 from pinbump.model.results import LEFT_OUT, RUN_FILE, State
 from pinbump.model.retried import RetriedJob, RetriedTest
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.model.specs import Selection
+from pinbump.model.specs import Request, Selection
 from pinbump.model.triage import Category, Verdict
-from pinbump.pipeline.folder import RunFolder
-from pinbump.pipeline.local_machine import today
-from pinbump.pipeline.scope import Request, Scope, load_scope, shown_path
+from pinbump.pipeline.folder import RunFolder, shown_path, today
+from pinbump.pipeline.scope import Scope, load_scope
 from pinbump.triage.edits import causes_on_baseline, retried_tests
 from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.grouping import cause_id

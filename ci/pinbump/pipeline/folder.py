@@ -2,19 +2,20 @@
 
 import contextlib
 import itertools
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import date, datetime, timezone
 from pathlib import Path
 
 import filelock
 
-from pinbump.environment.layout import reports_folder
-from pinbump.environment.lock import LOCK_FILE, Lock
 from pinbump.jobs.junit import render_junit
+from pinbump.locks.lock import LOCK_FILE, Lock
 from pinbump.model.results import RESULT_FILE, RUN_FILE, CellResult, JobResult, Run
 from pinbump.model.triage import Triage
+from pinbump.project.layout import reports_folder
 from pinbump.report.bug_report import bug_reports
 from pinbump.report.html import render_html
 from pinbump.report.markdown import render_markdown
@@ -28,8 +29,18 @@ LATEST = "latest"
 _REPORT_FILES = (TRIAGE_FILE, "triage.md", "triage.html")
 
 
+def today() -> date:
+    return datetime.now(timezone.utc).date()
+
+
 def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="microseconds")
+
+
+def shown_path(path: Path) -> str:
+    """Short where it can be, so that a report holds no more of this machine than it must."""
+    inside = path.resolve().is_relative_to(Path.cwd().resolve())
+    return Path(os.path.relpath(path.resolve())).as_posix() if inside else str(path)
 
 
 @dataclass(frozen=True)

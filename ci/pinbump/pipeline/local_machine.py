@@ -6,31 +6,29 @@ import platform
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from datetime import date, datetime, timezone
 from functools import partial
 from pathlib import Path
 
 import psutil
 
 from pinbump.checks.runner import run_check
-from pinbump.environment.build import Builder, claim
+from pinbump.environment.build import Builder
 from pinbump.environment.built import IN_CELL, Environment, telling_variables
-from pinbump.environment.failure import SetupFailed
-from pinbump.environment.lock import Lock
-from pinbump.environment.places import cell_folder
-from pinbump.environment.snapshot import ProjectFiles
-from pinbump.environment.sources import logins_of
+from pinbump.environment.places import cell_folder, claim
 from pinbump.environment.state import torch_stamp
-from pinbump.environment.uv import Uv
 from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import run_job
-from pinbump.jobs.spaces import from_the_project, without_spaces
+from pinbump.jobs.spelling import from_the_project, without_spaces
+from pinbump.locks.lock import Lock
+from pinbump.locks.sources import logins_of
+from pinbump.locks.uv import Uv
 from pinbump.model.cells import Cell
 from pinbump.model.outcomes import TestResult
-from pinbump.model.results import JobResult, State
+from pinbump.model.results import JobResult, SetupFailed, State
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, JobSpec, Snapshot
-from pinbump.pipeline.folder import RunFolder
+from pinbump.pipeline.folder import RunFolder, today
+from pinbump.project.snapshot import ProjectFiles
 from pinbump.report.progress import Progress
 from pinbump.util import storage
 from pinbump.util.platforms import find_compiler, lacking_here, usable_cores
@@ -42,10 +40,6 @@ from pinbump.wheels.resolve import Plan, resolve
 
 _WORKER_MEMORY = 3 << 30
 _MOST_WORKERS = 8  # each pays for importing torch
-
-
-def today() -> date:
-    return datetime.now(timezone.utc).date()
 
 
 def reader_for(matrix: Matrix) -> IndexReader:

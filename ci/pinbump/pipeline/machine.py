@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from pinbump.environment.built import Environment
-from pinbump.environment.lock import Lock
+from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell
 from pinbump.model.results import JobResult
 from pinbump.model.settings import Matrix

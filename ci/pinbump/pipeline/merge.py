@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pinbump.model.results import LEFT_OUT, RESULT_FILE, RUN_FILE, CellResult, JobResult, Run, State
+from pinbump.model.specs import Request
+from pinbump.pipeline.deleted_tests import deleted_tests
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.joining import join_results
-from pinbump.pipeline.merge_base import deleted_tests
-from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.shards import without_shard
 from pinbump.triage.matrix_run import stand_in
 from pinbump.triage.pairs import pair_of

@@ -1,24 +1,20 @@
 """--base: the baseline runs on the merge base's code and pin."""
 
-import ast
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import filelock
 
-from pinbump.environment.copies import Copy
-from pinbump.environment.failure import SetupFailed
-from pinbump.environment.layout import reports_folder
-from pinbump.environment.originals import Originals
 from pinbump.matrix.axes import exact_version, normal_version, pin_label
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell, Pin, cell_id
-from pinbump.model.outcomes import TestKey, TestResult
-from pinbump.model.results import JobResult, State
+from pinbump.model.results import SetupFailed
 from pinbump.model.settings import Matrix
-from pinbump.pins import Survey, scan
+from pinbump.pins import Mention, Survey, scan
+from pinbump.pins.mentions import agree
+from pinbump.project.copies import Copy
+from pinbump.project.layout import reports_folder
+from pinbump.project.originals import Originals
 from pinbump.util import git, storage
 from pinbump.util.errors import InputError, PinbumpError
 
@@ -115,69 +111,31 @@ def rebased(head: Matrix, base: Matrix, *, only_pin: bool) -> Matrix:
     return replace(head, cells=tuple(cells.values()), cell_env=env)
 
 
-def deleted_tests(before: JobResult, now: JobResult, base: Path, head: Path) -> tuple[TestKey, ...]:
-    """Absent tests whose source the change removed. One that the new torch hides is still lost."""
-    if now.state is not State.COMPLETED:
-        return ()
-    present = {test.key for test in now.tests}
-    files = _Files(base, head)
-    return tuple(test.key for test in before.tests if test.key not in present and files.removed(test))
-
-
-class _Files:
-    def __init__(self, base: Path, head: Path) -> None:
-        self._base, self._head = base, head
-        self._definitions: dict[Path, dict[str, str] | None] = {}
-
-    def removed(self, test: TestResult) -> bool:
-        if not test.nodeid:
-            return self._mentioned(self._base, test.name) and not self._mentioned(self._head, test.name)
-        file, *names = test.nodeid.partition("[")[0].split("::")
-        for folder in self._possible_roots(file):
-            if not (self._head / folder / file).exists():
-                return True
-            old, new = (self._defined(root / folder / file) for root in (self._base, self._head))
-            if old is None or new is None or not names:
-                return False
-            name = ".".join(names) if ".".join(names) in old else names[0]
-            if name in old and name not in new:
-                return True
-            # A parameter is gone if the definition spelt it out before, and no longer does.
-            words = re.findall(r"[\w.]+", test.name.partition("[")[2])
-            return any(
-                _spells(old.get(name, ""), word) and not _spells(new.get(name, ""), word) for word in words
+def check_new_pin_is_tested(head: Matrix, base: Matrix) -> None:
+    """If the change moved the pin and left the matrix behind, the old torch would pass against itself."""
+    baseline = head.cells[0].pin
+    if any(cell.pin != baseline for cell in head.cells):
+        return
+    before = {mention.version for mention in _torch_pins(base)}
+    tested = exact_version(baseline.torch)
+    for mention in _torch_pins(head):
+        if mention.version not in before and not (tested and agree(mention.version, str(tested))):
+            raise InputError(
+                f"{mention.place} now pins torch {mention.version}, but the baseline of "
+                f"{head.path.name} is still {baseline.torch}, so the new pin would not be tested. "
+                "Move the baseline too, or write `baseline: repo`."
             )
-        return False
-
-    def _possible_roots(self, file: str) -> Iterator[Path]:
-        """A node id starts at pytest's root folder, which need not be the project's."""
-        if (self._base / file).is_file():
-            yield Path()
-        elif len(found := git.listed_files(self._base, "--", f":(glob)**/{file}")) == 1:
-            yield Path(found[0].removesuffix(file))
-
-    def _defined(self, file: Path) -> dict[str, str] | None:
-        if file not in self._definitions:
-            try:
-                self._definitions[file] = dict(_definitions(ast.parse(file.read_bytes()), ""))
-            except (SyntaxError, ValueError, OSError):
-                self._definitions[file] = None
-        return self._definitions[file]
-
-    @staticmethod
-    def _mentioned(root: Path, name: str) -> bool:
-        return git.ask(root, "grep", "--untracked", "-q", "-w", "-F", "-e", name) is not None
 
 
-def _spells(source: str, word: str) -> bool:
-    return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", source))
+def _torch_pins(matrix: Matrix) -> list[Mention]:
+    pins = []
+    for mention in mentions_in(matrix):
+        decides = mention.role in ("live", "lock") and not mention.is_set_apart and not mention.is_baseline
+        if decides and mention.package == "torch" and mention.version:
+            pins.append(mention)
+    return pins
 
 
-def _definitions(node: ast.AST, prefix: str) -> Iterator[tuple[str, str]]:
-    """Each class and function, under whatever condition, with the source of its decorators."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)):
-            yield prefix + child.name, " ".join(map(ast.unparse, child.decorator_list))
-            yield from _definitions(child, f"{prefix}{child.name}.")
-        else:
-            yield from _definitions(child, prefix)
+def mentions_in(matrix: Matrix) -> tuple[Mention, ...]:
+    """A merge base may lack the project's folder."""
+    return scan(matrix.project, matrix.pins).mentions if matrix.project.is_dir() else ()

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from pinbump.model.results import CellResult, JobResult, State
-from pinbump.model.specs import Snapshot, fingerprint
+from pinbump.model.specs import Request, Snapshot, fingerprint
 from pinbump.pipeline.failed import retrying
-from pinbump.pipeline.folder import RESUME_FILE, RunFolder
-from pinbump.pipeline.scope import Request, Scope, load_scope, shown_path
+from pinbump.pipeline.folder import RESUME_FILE, RunFolder, shown_path
+from pinbump.pipeline.scope import Scope, load_scope
 from pinbump.pipeline.stages import RunContext, resolve_wheels
 from pinbump.util import storage
 from pinbump.util.errors import InputError

@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable, Sequence
 
-from pinbump.environment.checkout import local_projects
 from pinbump.model.cells import Cell
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.pipeline.stages import RunContext
+from pinbump.project.checkout import local_projects
 from pinbump.util.tasks import Room
 
 _LONGEST_FIRST = ("aoti", "tosa", "export")

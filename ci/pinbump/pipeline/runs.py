@@ -7,18 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from pinbump.environment.caches import drop_old_nightlies
-from pinbump.environment.layout import reports_folder
 from pinbump.jobs.pytest_job import INTERRUPTED
 from pinbump.jobs.runners import NO_COMPILER, lacks_compiler
 from pinbump.model.cells import Cell
 from pinbump.model.results import CellResult, Fault, Run, State
+from pinbump.model.specs import Request
 from pinbump.model.triage import Triage
 from pinbump.pipeline import stages
 from pinbump.pipeline.confirm.news import FailedFast
 from pinbump.pipeline.earlier_runs import LastRun, find_earlier
 from pinbump.pipeline.failed import keep_other_locks
-from pinbump.pipeline.folder import RunFolder
-from pinbump.pipeline.local_machine import today
+from pinbump.pipeline.folder import RunFolder, shown_path, today
 from pinbump.pipeline.resume import (
     Checkpoint,
     check_unchanged,
@@ -27,8 +26,9 @@ from pinbump.pipeline.resume import (
     write_checkpoint,
 )
 from pinbump.pipeline.schedule import Schedule
-from pinbump.pipeline.scope import BaselineRuns, Request, shown_path
+from pinbump.pipeline.scope import BaselineRuns
 from pinbump.pipeline.stages import RunContext
+from pinbump.project.layout import reports_folder
 from pinbump.triage.history import Earlier, with_history
 from pinbump.triage.matrix_run import stand_in, triage_run
 from pinbump.util.tasks import Task, run_tasks

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from pinbump.environment.built import Environment
-from pinbump.environment.lock import Lock
+from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell
 from pinbump.model.results import JobResult, Rerun, State
 from pinbump.pipeline import stages
@@ -147,7 +147,8 @@ class Schedule:
         if not job:
             self._ledger.record(cell.id, JobResult(suite, State.DESELECTED))
             return
-        context.progress.expect(f"{cell.id}: {suite}", context.last_run.seconds(cell, suite))
+        if job.selection.is_whole and candidates is None:
+            context.progress.expect(f"{cell.id}: {suite}", context.last_run.seconds(cell, suite))
         if cell.role == "candidate":
             first = tuple(context.last_run.regressions(cell, suite)) if job.suite.kind == "builtin" else ()
             stages.run_job(context, replace(job, selection=replace(job.selection, first=first)), environment)

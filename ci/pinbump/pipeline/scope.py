@@ -1,49 +1,27 @@
 """What a run covers: the matrix after --base, --from and the filters. Checked before any download."""
 
 import fnmatch
-import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 
-from pinbump.environment.checkout import where_tests_run
-from pinbump.environment.lock import Lock
-from pinbump.environment.snapshot import revision_of
 from pinbump.jobs.runners import packages_for
+from pinbump.locks.lock import Lock
 from pinbump.matrix.load import load_matrix
 from pinbump.matrix.locked import steps_of
 from pinbump.model.cells import Cell
 from pinbump.model.results import Run
 from pinbump.model.settings import COMPANIONS_JOB, COMPANIONS_SUITE, Matrix
-from pinbump.model.specs import BuiltinSettings, CellSpec, JobSpec, Selection, Shard
-from pinbump.pipeline.folder import RunFolder, now
-from pinbump.pipeline.merge_base import Base, load_base, rebased
+from pinbump.model.specs import BuiltinSettings, CellSpec, JobSpec, Request, Selection, Shard
+from pinbump.pipeline.folder import RunFolder, now, shown_path
+from pinbump.pipeline.merge_base import Base, check_new_pin_is_tested, load_base, rebased
 from pinbump.pipeline.shards import in_shard
+from pinbump.project.checkout import where_tests_run
+from pinbump.project.snapshot import revision_of
 from pinbump.util.errors import InputError
 from pinbump.util.text import suggest
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user asked for, as the command line has it."""
-
-    matrix: Path = Path("matrix.yaml")
-    profile: str = ""
-    cells: Sequence[str] = ()
-    suites: Sequence[str] = ()
-    keyword: str = ""
-    require_all: bool = False
-    from_run: Path | None = None
-    base: str = ""
-    only_pin: bool = False
-    shard: tuple[int, int] | None = None
-    balance_by: Sequence[Path] = ()  # earlier runs, whose durations even out the shards
-    fresh: bool = False
-    quick: bool = False
-    repeat: int = 0
-    fail_fast: bool = False
 
 
 class BaselineRuns(Enum):
@@ -139,6 +117,8 @@ def load_scope(request: Request) -> Scope:
     if base:
         matrix = rebased(matrix, base.matrix, only_pin=request.only_pin)
     if not earlier or not earlier_run:
+        if base:
+            check_new_pin_is_tested(matrix, base.matrix)
         return scope_of(matrix, request, base)
     cells = tuple(cell for cell in earlier_run.cells if cell.id not in earlier_run.deselected_cells)
     known = {cell.id: cell for cell in earlier_run.cells}
@@ -215,12 +195,6 @@ def select_cells(matrix: Matrix, patterns: Sequence[str]) -> set[str]:
             raise InputError(f"`{pattern}` matches no cell of {matrix.path.name}. {suggest(pattern, ids)}")
         selected.update(found)
     return selected | {cell.baseline for cell in matrix.cells if cell.id in selected and cell.baseline}
-
-
-def shown_path(path: Path) -> str:
-    """Short where it can be, so that a report holds no more of this machine than it must."""
-    inside = path.resolve().is_relative_to(Path.cwd().resolve())
-    return Path(os.path.relpath(path.resolve())).as_posix() if inside else str(path)
 
 
 def _env_of(matrix: Matrix, cell: Cell) -> dict[str, str]:

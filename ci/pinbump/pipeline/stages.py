@@ -10,13 +10,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pinbump.environment.built import Environment
-from pinbump.environment.failure import SetupFailed
-from pinbump.environment.lock import Lock
 from pinbump.jobs.pytest_job import Interrupted
 from pinbump.jobs.runners import companions_of
-from pinbump.jobs.spaces import without_spaces
+from pinbump.jobs.spelling import without_spaces
+from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell
-from pinbump.model.results import CellResult, Fault, JobResult, State
+from pinbump.model.results import CellResult, Fault, JobResult, SetupFailed, State
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.specs import JobSpec, Snapshot
 from pinbump.pipeline.earlier_runs import LastRun

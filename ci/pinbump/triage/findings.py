@@ -1,6 +1,6 @@
 """The one type for all that a report lists. A run's verdict is the worst effect among its findings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from pinbump.causes import Cause, beside_old, cause_of
@@ -27,7 +27,7 @@ class Finding:
     subject: Subject
     category: Category
     pair: Pair = _NO_PAIR  # the job that it is about, or lies in
-    test: TestResult = _NO_TEST
+    test: TestResult = field(default_factory=lambda: _NO_TEST)
     failures: tuple[Failure, ...] = ()  # for a changed test, only those that the baseline lacks
     baseline_failures: tuple[Failure, ...] = ()
     note: str = ""  # where the subject is no test, this is the headline

@@ -78,3 +78,10 @@ def source_files(root: Path) -> list[str]:
     if not names:
         names = [name for name, entry in walk(root, is_own) if not entry.is_dir(follow_symlinks=False)]
     return sorted({name for name in names if is_own(name.rpartition("/")[0])})
+
+
+def relative_path(path: Path, start: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
+    except ValueError:  # another drive
+        return path.as_posix()

@@ -2,7 +2,7 @@ import os
 import time
 from collections import namedtuple
 
-from pinbump.environment.build import lock_of
+from pinbump.environment.places import lock_of
 from pinbump.util import storage
 from support.project import BASELINE, CANDIDATE
 from support.wheels import PY, torch

@@ -367,6 +367,18 @@ def test_a_companion_that_will_not_import_is_a_finding(project, index):
     assert done.status == 1
     assert done.categories == {"torchao": "new"}
     assert "cannot import name 'old_symbol'" in done.triage["causes"][0]["headline"]
+    assert project.run("--quick").categories == {"torchao": "new"}
+
+
+def test_a_quick_baseline_does_not_import_the_companions_that_the_candidate_could(project, index):
+    project.serve_releases()
+    index.add("release", wheel("torchao", "0.17.0+cpu"))
+    project.matrix(companions="torchao")
+    done = project.run("--quick")
+    assert done.status == 0
+    on_baseline, on_candidate = (row["squares"][0] for row in done.triage["grid"])
+    assert (on_baseline["passed"], on_baseline["not_needed"]) == (0, 2)
+    assert on_candidate["passed"] == 2
 
 
 def test_a_torchvision_that_another_package_needs_is_matched_to_torch(project, index):
@@ -436,7 +448,7 @@ def test_the_projects_name_brings_no_space_into_an_environments_path(project):
 
 
 def test_a_python_other_than_the_running_one_is_found_on_the_path(project, monkeypatch):
-    monkeypatch.setattr("pinbump.environment.uv.running_python", lambda: "3.0")
+    monkeypatch.setattr("pinbump.locks.uv.running_python", lambda: "3.0")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).resolve().parent}{os.pathsep}{os.environ['PATH']}")
     project.serve_releases()
     project.matrix()

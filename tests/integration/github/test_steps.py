@@ -7,15 +7,16 @@ import pytest
 import tomli
 
 from pinbump.cli.commands.github import _show
-from pinbump.environment.lock import Lock
 from pinbump.github import artifacts, cache, runner
 from pinbump.github.adopt import caller_workflows
 from pinbump.github.annotations import annotations_of
 from pinbump.github.layout import HOSTED_RUNNERS
 from pinbump.github.planning import plan_jobs
-from pinbump.github.relevance import check_new_pin_is_tested, is_unrelated
+from pinbump.github.relevance import is_unrelated
+from pinbump.locks.lock import Lock
+from pinbump.model.specs import Request
 from pinbump.model.triage import Problem, Triage, Verdict
-from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.scope import load_scope
 from pinbump.report.markdown import render_markdown
 from pinbump.util.errors import InputError
 from pinbump.util.platforms import SYSTEMS
@@ -133,22 +134,6 @@ def test_only_a_change_to_the_pin_or_a_watched_file_is_tested(project):
     assert is_tested({"app/build.sh": "the pin is gone"})
     assert is_tested({"app/Dockerfile": "FROM scratch\nRUN pip install torch==2.12.0"})
     assert is_tested({"app/matrix.yaml": (project.root / "app/matrix.yaml").read_text() + "reruns: 1"})
-
-
-def test_a_new_pin_that_the_matrix_would_not_test_is_refused(project):
-    def check():
-        check_new_pin_is_tested(load_scope(Request(base="main", only_pin=True)))
-
-    project.matrix()
-    project.write({"requirements.txt": "torch==2.11.0\n", "old/requirements.txt": "torch==2.9.0\n"})
-    project.commit()
-    project.write({"requirements.txt": "six\ntorch==2.11.0\n"})
-    check()  # drift that the change did not bring is not its fault
-    project.write({"requirements.txt": "six\ntorch==2.12.0\n"})
-    with pytest.raises(InputError, match=r"requirements.txt:2 now pins torch 2.12.0, .* is still 2.11.0"):
-        check()
-    project.matrix(baseline="2.12.0", candidates=["2.13.0"])
-    check()
 
 
 def test_outside_a_workflow_a_step_is_bad_input(project):

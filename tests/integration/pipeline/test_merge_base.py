@@ -54,3 +54,22 @@ def test_an_unknown_base_is_bad_input(project):
     done = project.run("--base", "origin/main")
     assert done.status == 2
     assert "Fetch it first" in done.stderr
+
+
+def test_a_new_pin_that_the_matrix_would_not_test_is_refused(project):
+    project.serve_releases()
+    project.matrix()
+    project.write({"requirements.txt": "torch==2.11.0\n", "old/requirements.txt": "torch==2.9.0\n"})
+    project.commit()
+    project.write({"requirements.txt": "six\ntorch==2.11.0\n"})
+    assert project.plan(
+        "--base", "main", "--only-pin"
+    )  # drift that the change did not bring is not its fault
+
+    project.write({"requirements.txt": "six\ntorch==2.12.0\n"})
+    done = project.run("--base", "main", "--only-pin")
+    assert done.status == 2
+    assert "requirements.txt:2 now pins torch 2.12.0, but the baseline of matrix.yaml is still" in done.stderr
+
+    project.matrix(baseline="2.12.0", candidates=["2.13.0"])
+    assert project.plan("--base", "main", "--only-pin")

@@ -7,10 +7,11 @@ from datetime import timedelta
 import pytest
 
 from pinbump.environment.built import Environment
-from pinbump.environment.lock import Lock
+from pinbump.locks.lock import Lock
 from pinbump.model.results import JobResult, State
+from pinbump.model.specs import Request
 from pinbump.pipeline import reuse
-from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.stages import RunContext
 from support.project import BASELINE, script
 from support.wheels import wheel

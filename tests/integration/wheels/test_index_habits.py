@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from pinbump.pipeline.local_machine import today
+from pinbump.pipeline.folder import today
 from pinbump.util import platforms
 from support.wheels import PY, rocm_sdist, torch, wheel
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from pinbump.pipeline.local_machine import today
+from pinbump.pipeline.folder import today
 from support.index import Index, cut, stall, status
 from support.project import CANDIDATE
 from support.wheels import PY, torch, wheel

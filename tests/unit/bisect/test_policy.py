@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from pinbump.environment.lock import Lock, held_package
+from pinbump.locks.lock import Lock
+from pinbump.locks.locking import held_package
 from pinbump.model.outcomes import Advisory, Failure, Outcome, TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.specs import Snapshot

@@ -4,7 +4,8 @@ import pytest
 
 from pinbump.matrix.load import load_matrix
 from pinbump.model.outcomes import Advisory
-from pinbump.pipeline.scope import Request, scope_of
+from pinbump.model.specs import Request
+from pinbump.pipeline.scope import scope_of
 from pinbump.util.errors import InputError
 
 

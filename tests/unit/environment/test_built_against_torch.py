@@ -3,8 +3,8 @@ from io import BytesIO
 
 from packaging.pylock import Package
 
-from pinbump.environment.companions import built_against_torch
-from pinbump.environment.lock import Lock
+from pinbump.environment.audit import built_against_torch
+from pinbump.locks.lock import Lock
 from support.wheels import wheel
 
 NATIVE = "cp311-cp311-linux_x86_64"

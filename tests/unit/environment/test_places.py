@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from pinbump.environment import places
-from pinbump.environment.layout import reports_folder
-from pinbump.environment.step_errors import step_failure
+from pinbump.environment.setup_steps import step_failure
+from pinbump.project.layout import reports_folder
 from pinbump.util import storage
 from pinbump.util.process import Finished
 

@@ -12,10 +12,10 @@ from pinbump.github.gather import gather
 from pinbump.github.layout import Layout, jobs_of
 from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import CellResult, Installed, JobResult, State
-from pinbump.model.specs import Selection, Shard
+from pinbump.model.specs import Request, Selection, Shard
 from pinbump.model.triage import Verdict
 from pinbump.pipeline.folder import RunFolder
-from pinbump.pipeline.scope import Request, load_scope
+from pinbump.pipeline.scope import load_scope
 from pinbump.triage.matrix_run import triage_run
 from pinbump.util import storage
 from support.project import BASELINE, CANDIDATE, script

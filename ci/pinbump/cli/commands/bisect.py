@@ -13,12 +13,13 @@ from pinbump.bisect.listing import Listing
 from pinbump.bisect.question import ask
 from pinbump.bisect.trials import Trials
 from pinbump.cli.commands.common import request_of
-from pinbump.environment.layout import reports_folder
 from pinbump.model.settings import Matrix
-from pinbump.pipeline.folder import RunFolder
+from pinbump.model.specs import Request
+from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.pipeline.local_machine import reader_for
-from pinbump.pipeline.scope import Request, scope_of, shown_path
+from pinbump.pipeline.scope import scope_of
 from pinbump.pipeline.stages import RunContext
+from pinbump.project.layout import reports_folder
 from pinbump.report.terminal import inert
 from pinbump.util import storage
 from pinbump.util.errors import Exit, PinbumpError

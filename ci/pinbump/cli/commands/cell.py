@@ -4,9 +4,9 @@ from argparse import Namespace
 
 from pinbump.cli.commands.common import request_of
 from pinbump.model.results import State
-from pinbump.pipeline.folder import RunFolder
+from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.pipeline.runs import run_cell
-from pinbump.pipeline.scope import load_scope, shown_path
+from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.stages import RunContext
 from pinbump.report.words import square_words
 from pinbump.triage.judge import square_of

@@ -8,18 +8,19 @@ from packaging.version import Version
 
 from pinbump.bump.bump_matrix import bump_matrix
 from pinbump.cli.commands.common import conclude, request_of
-from pinbump.environment.checkout import where_tests_run
 from pinbump.init.check_matrix import Improviser
 from pinbump.matrix.axes import default_channel, exact_version, normal_version, pin_label
 from pinbump.matrix.checks import beside, check_suites
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import LATEST, Pin
 from pinbump.model.settings import Matrix
-from pinbump.model.specs import Selection
-from pinbump.pipeline.local_machine import reader_for, today
+from pinbump.model.specs import Request, Selection
+from pinbump.pipeline.folder import today
+from pinbump.pipeline.local_machine import reader_for
 from pinbump.pipeline.runs import run_matrix
-from pinbump.pipeline.scope import Request, Scope, scope_of
+from pinbump.pipeline.scope import Scope, scope_of
 from pinbump.pipeline.stages import RunContext
+from pinbump.project.checkout import where_tests_run
 from pinbump.util.errors import Exit, InputError
 
 

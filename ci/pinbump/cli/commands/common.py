@@ -4,9 +4,9 @@ import dataclasses
 import sys
 from argparse import Namespace
 
+from pinbump.model.specs import Request
 from pinbump.model.triage import Triage
-from pinbump.pipeline.folder import RunFolder
-from pinbump.pipeline.scope import Request, shown_path
+from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.report.terminal import show_triage
 from pinbump.util.errors import Exit
 

@@ -19,17 +19,18 @@ from pinbump.github.executions import last_executions
 from pinbump.github.gather import gather
 from pinbump.github.layout import JOBS_FILE, Layout, submodules_for
 from pinbump.github.planning import plan_jobs
-from pinbump.github.relevance import check_new_pin_is_tested, is_unrelated
+from pinbump.github.relevance import is_unrelated
 from pinbump.github.runner import current_run
 from pinbump.github.tools import prepare_runner
 from pinbump.matrix.load import load_matrix
 from pinbump.model.results import RUN_FILE, Run
+from pinbump.model.specs import Request
 from pinbump.model.triage import Triage
 from pinbump.pipeline.earlier_runs import find_earlier
-from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, now
+from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, now, shown_path
 from pinbump.pipeline.merge import Merged, with_deleted_tests
 from pinbump.pipeline.runs import run_matrix, write_report
-from pinbump.pipeline.scope import Request, Scope, load_scope, shown_path
+from pinbump.pipeline.scope import Scope, load_scope
 from pinbump.pipeline.stages import RunContext
 from pinbump.report.markdown import render_markdown
 from pinbump.report.terminal import show_triage
@@ -60,9 +61,7 @@ def _scope(args: Namespace, *, require_all: bool) -> Scope:
         only_pin=bool(args.base),
         quick=args.quick,
     )
-    scope = load_scope(request)
-    check_new_pin_is_tested(scope)
-    return scope
+    return load_scope(request)
 
 
 def _plan(args: Namespace) -> int:

@@ -6,7 +6,8 @@ from argparse import Namespace
 
 from pinbump.cli.commands.common import request_of
 from pinbump.model.settings import Matrix
-from pinbump.pipeline.local_machine import reader_for, today
+from pinbump.pipeline.folder import today
+from pinbump.pipeline.local_machine import reader_for
 from pinbump.pipeline.scope import load_scope
 from pinbump.report import wheel_plan as views
 from pinbump.report.terminal import inert, show_blocks

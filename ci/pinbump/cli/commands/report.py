@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.cli.commands.common import conclude
-from pinbump.environment.layout import reports_folder
 from pinbump.pipeline.earlier_runs import find_earlier
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.merge import merge, with_deleted_tests
 from pinbump.pipeline.runs import write_report
+from pinbump.project.layout import reports_folder
 from pinbump.util.errors import Exit
 
 

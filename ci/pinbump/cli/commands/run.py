@@ -7,14 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.cli.commands.common import conclude, request_of
-from pinbump.environment.layout import reports_folder
 from pinbump.model.results import RUN_FILE
+from pinbump.model.specs import Request
 from pinbump.pipeline.failed import failed_scope
-from pinbump.pipeline.folder import LATEST, RunFolder
+from pinbump.pipeline.folder import LATEST, RunFolder, shown_path
 from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
-from pinbump.pipeline.scope import Request, load_scope, shown_path
+from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.stages import RunContext
+from pinbump.project.layout import reports_folder
 from pinbump.util.errors import Exit, InputError
 
 

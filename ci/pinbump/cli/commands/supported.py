@@ -8,8 +8,8 @@ from pinbump.bisect.question import basis_of
 from pinbump.bisect.trials import Trials
 from pinbump.cli.commands.bisect import BUG_REPORT_FILE, repro_options, searching, write_bug_reports
 from pinbump.cli.commands.common import request_of
+from pinbump.pipeline.folder import shown_path
 from pinbump.pipeline.local_machine import reader_for
-from pinbump.pipeline.scope import shown_path
 from pinbump.report.terminal import show_blocks
 from pinbump.supported.answer import support_of
 from pinbump.supported.declared import read_declared

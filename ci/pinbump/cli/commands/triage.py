@@ -6,8 +6,7 @@ from pathlib import Path
 from pinbump.cli.commands.common import conclude
 from pinbump.jobs.junit import UnreadableJUnit, read_junit
 from pinbump.model.results import Fault, JobResult, State
-from pinbump.pipeline.folder import RunFolder
-from pinbump.pipeline.local_machine import today
+from pinbump.pipeline.folder import RunFolder, today
 from pinbump.triage.folders import SUITE, triage_jobs
 from pinbump.util.errors import Exit, InputError
 

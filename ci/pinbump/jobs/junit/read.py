@@ -1,65 +1,42 @@
-"""Reading JUnit XML. docs/causes.md lists the dialects and the limits."""
+"""Reading JUnit XML as a stream. docs/causes.md lists the limits."""
 
-import ast
-import codecs
-import json
-import math
-import re
-import zlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
 from xml.parsers import expat
 
+from pinbump.jobs.junit.dialects import (
+    BAZEL_FAILURE,
+    CRASH,
+    CRASH_IN_OUTPUT,
+    CTEST_FAILURES,
+    FAILED_STATUS,
+    FINAL,
+    FLAKY,
+    RERUN,
+    SKIPPED_STATUS,
+    CaseDetails,
+    kind_of,
+    seconds_in,
+)
+from pinbump.jobs.junit.text import KEPT_CHARS, BoundedText, UnreadableJUnit, decoded, tail_of
 from pinbump.jobs.junit.write import WRITER, unescape
 from pinbump.model.outcomes import (
     OBSERVATION_PREFIX,
     OUTPUT_TYPE,
     CasePlace,
     Failure,
-    FailureKind,
-    Observed,
     Outcome,
     TestResult,
 )
 from pinbump.model.twins import name_twins
-from pinbump.util.decoding import Encoding, detect_encoding
 
-KEPT_CHARS = 256 * 1024  # of a giant text, at each end
 MAX_TAG_BYTES = 32 * 1024 * 1024  # expat holds a whole tag in memory, attributes included
 MAX_DEPTH = 200
 
-_CHUNK = 1024 * 1024
-_FINAL = ("failure", "error")
-_RERUN = ("rerunfailure", "rerunerror")
-_FLAKY = ("flakyfailure", "flakyerror")
 _OUTPUT = ("system-out", "system-err")
-_WITH_TEXT = frozenset((*_FINAL, *_RERUN, *_FLAKY, *_OUTPUT, "skipped", "property"))
-_FAILED_STATUS = frozenset(("fail", "failed", "failure", "error", "errored", "timeout", "crashed", "aborted"))
-_SKIPPED_STATUS = frozenset(
-    ("notrun", "disabled", "skip", "skipped", "suppressed", "ignored", "pending", "cancelled", "interrupted")
-)
-# Anchored at the start: an exception that tells of a child's death is no crash of the test's own process.
-_CRASH = re.compile(
-    r"""(?:failed\ on\ \w+\ with\ ")?(?:worker\ '?\w+'?\ crashed|crashed\ with|fatal\ python\ error
-    |(?:exception:\ )?(?:segfault|segmentation\ fault|bus\ error|illegal(?:\ instruction)?$|numerical$)
-    |(?:subprocess|child)\ (?:aborted|killed|terminated)|aborted(?:$|\ \(core)|test\ abort
-    |sig(?:segv|abrt|bus|ill|fpe|kill)\b|exit(?:ed\ with\ error)?\ code\ (?:13[24-79]\b|0xc0)
-    |(?:process\ )?(?:killed|terminated|aborted)\ (?:by|with)\ signal|the\ forked\ vm\ terminated
-    |\S{1,300}:\ running\ the\ test\ crashed)""",
-    re.I | re.X,
-)
-_CRASH_IN_OUTPUT = re.compile(r"Segmentation fault|core dumped|^terminate called|^Fatal Python error", re.M)
-_BAZEL_FAILURE = re.compile(r"exited with error code|timed out")
-# ctest fails the run for these, but writes them as skips.
-_CTEST_FAILURES = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
-
+_WITH_TEXT = frozenset((*FINAL, *RERUN, *FLAKY, *_OUTPUT, "skipped", "property"))
 _Case = tuple[str, str, int]  # a classname, a name, and the number of their place in the file
-
-
-class UnreadableJUnit(Exception):
-    """The file gives no results at all. The message says why."""
 
 
 def read_junit(path: Path) -> tuple[TestResult, ...]:
@@ -67,7 +44,7 @@ def read_junit(path: Path) -> tuple[TestResult, ...]:
     reader = _Reader()
     try:
         with path.open("rb") as stream:
-            reader.parse(_decoded(stream))
+            reader.parse(decoded(stream))
     except OSError as error:
         raise UnreadableJUnit(f"{path}: {error.strerror or error}") from error
     except UnreadableJUnit as error:
@@ -75,112 +52,17 @@ def read_junit(path: Path) -> tuple[TestResult, ...]:
     return reader.results()
 
 
-def _decoded(stream: BinaryIO) -> Iterator[str]:
-    """The file's text in pieces. Decoded here because expat knows only four encodings."""
-    chunk = stream.read(_CHUNK)
-    detected = detect_encoding(chunk)
-    chunk, encoding = chunk.removeprefix(detected.mark), detected.name
-    if detected == Encoding("utf-8"):  # legible as ASCII, so the file may name its encoding
-        declared = re.match(rb"""\s*<\?xml[^>]{0,99}?encoding\s*=\s*["']([\w.-]+)""", chunk)
-        encoding = declared[1].decode() if declared else "utf-8"
-        if encoding.lower().startswith(("utf-16", "utf-32")):  # it was legible as ASCII, so that is untrue
-            encoding = "utf-8"
-    try:
-        b"<".decode(encoding, "ignore")  # refuses codecs that are not text, such as zlib
-        decoder = codecs.getincrementaldecoder(encoding)()
-    except (LookupError, UnicodeError):
-        raise UnreadableJUnit(f"line 1: unknown encoding {encoding!r}") from None
-    line = 1
-    while chunk:
-        following = stream.read(_CHUNK)
-        try:
-            text = decoder.decode(chunk, not following)
-        except UnicodeError as error:
-            line += chunk.count(b"\n", 0, getattr(error, "start", 0))
-            raise UnreadableJUnit(f"line {line}: the text is not valid {encoding}") from None
-        yield text
-        line += text.count("\n")
-        chunk = following
-
-
-class _Text:
-    """Gathers text, keeping both ends of a giant one and a checksum of the rest."""
-
-    def __init__(self, start: str = "") -> None:
-        self.kept, self.left_out, self.checksum = start, 0, 0
-
-    def add(self, text: str) -> None:
-        self.kept += text
-        if len(self.kept) > 4 * KEPT_CHARS:
-            self._cut()
-
-    def _cut(self) -> None:
-        middle = self.kept[KEPT_CHARS:-KEPT_CHARS]
-        self.left_out += len(middle)
-        self.checksum = zlib.crc32(middle.encode(errors="replace"), self.checksum)
-        self.kept = self.kept[:KEPT_CHARS] + self.kept[-KEPT_CHARS:]
-
-    def __str__(self) -> str:
-        if not self.left_out and len(self.kept) < 3 * KEPT_CHARS:
-            return self.kept
-        self._cut()
-        gap = f"\n[{self.left_out} characters left out, checksum {self.checksum}]\n"
-        return self.kept[:KEPT_CHARS] + gap + self.kept[KEPT_CHARS:]
-
-
-@dataclass(slots=True)
-class _Details:
-    """What the cases of one id hold. A plain pass, the common case, needs none."""
-
-    failures: dict[str, list[Failure]] = field(default_factory=dict)  # by tag
-    properties: dict[str, str] = field(default_factory=dict)
-    skip_reason: str | None = None
-    repeated: bool = False
-
-    def tagged(self, tags: tuple[str, ...]) -> list[Failure]:
-        return [failure for tag, failures in self.failures.items() if tag in tags for failure in failures]
-
-    def result(self, classname: str, name: str, seconds: float, place: CasePlace) -> TestResult:
-        attempts = self.tagged(_RERUN + _FLAKY)
-        failures = self.tagged(_FINAL)
-        if failures or self.tagged(_RERUN) or any(attempt.crash for attempt in attempts):
-            outcome = Outcome.FAILED
-            failures = [*failures, *(each for each in attempts if each.crash)] if failures else attempts
-        elif self.skip_reason is not None:
-            outcome = Outcome.SKIPPED
-        else:
-            outcome, failures = Outcome.FLAKY if attempts or self.repeated else Outcome.PASSED, attempts
-        observations = {
-            name.removeprefix(OBSERVATION_PREFIX): _observed(value)
-            for name, value in self.properties.items()
-            if name.startswith(OBSERVATION_PREFIX)
-        }
-        return TestResult(
-            classname,
-            name,
-            outcome=outcome,
-            failures=tuple(failures),
-            seconds=seconds,
-            skip_reason=(self.skip_reason or "") if outcome is Outcome.SKIPPED else "",
-            nodeid=self.properties.get("pinbump:nodeid", ""),
-            worker=self.properties.get("pinbump:worker", ""),
-            cold="pinbump:cold" in self.properties,
-            observations=observations,
-            case_place=place,
-        )
-
-
 class _Reader:
     """Streams one file through expat, building no tree."""
 
     def __init__(self) -> None:
         self.seconds: dict[_Case, float] = {}
-        self.details: dict[_Case, _Details] = {}
+        self.details: dict[_Case, CaseDetails] = {}
         self.places: list[CasePlace] = []
         self.suites: list[dict[str, int]] = [{}]  # for each open one, its places' numbers by a case's `file`
         self.open: list[tuple[str, dict[str, str]]] = []
         self.cases: list[_Case] = []  # the open ones
-        self.texts: list[tuple[int, _Text]] = []  # the open ones, each with its depth
+        self.texts: list[tuple[int, BoundedText]] = []  # the open ones, each with its depth
         self.output: dict[int, str] = {}  # the tail of what an open element printed, by its depth
         self.wordless: dict[int, list[tuple[list[Failure], int]]] = {}  # failures that wait for that output
         self.ours = False
@@ -267,11 +149,11 @@ class _Reader:
             self.cases.append(key)
             if key in self.seconds:
                 self._details(key).repeated = True
-            self.seconds[key] = self.seconds.get(key, 0.0) + _seconds(attributes.get("time", "0"))
+            self.seconds[key] = self.seconds.get(key, 0.0) + seconds_in(attributes.get("time", "0"))
         elif tag == "testsuite":
             self.suites.append({})
         elif tag in _WITH_TEXT:
-            self.texts.append((len(self.open), _Text()))
+            self.texts.append((len(self.open), BoundedText()))
             self.parser.CharacterDataHandler = self.texts[-1][1].add
 
     def _end(self, _tag: str) -> None:
@@ -290,29 +172,31 @@ class _Reader:
         if self.output or self.wordless:
             self._lend_output(depth)
 
-    def _details(self, key: _Case) -> _Details:
-        return self.details.get(key) or self.details.setdefault(key, _Details())
+    def _details(self, key: _Case) -> CaseDetails:
+        return self.details.get(key) or self.details.setdefault(key, CaseDetails())
 
     def _status(self, key: _Case, attributes: dict[str, str], depth: int) -> None:
         for word in (attributes.get("status", "").lower(), attributes.get("result", "").lower()):
-            if word in _FAILED_STATUS and not self._details(key).tagged(_FINAL):
+            if word in FAILED_STATUS and not self._details(key).tagged(FINAL):
                 self._fail(
-                    key, "failure", Failure(f"status: {word}", kind=_kind(crash=word == "crashed")), depth
+                    key, "failure", Failure(f"status: {word}", kind=kind_of(crash=word == "crashed")), depth
                 )
-            elif word in _SKIPPED_STATUS and self._details(key).skip_reason is None:
+            elif word in SKIPPED_STATUS and self._details(key).skip_reason is None:
                 self._details(key).skip_reason = word
 
     def _element(self, tag: str, attributes: dict[str, str], text: str, parent: int) -> None:
-        message = str(_Text(attributes.get("message", "")))
-        if tag == "skipped" and message in _CTEST_FAILURES and not self.ours:
+        message = str(BoundedText(attributes.get("message", "")))
+        if tag == "skipped" and message in CTEST_FAILURES and not self.ours:
             tag = "error"
         if tag in _OUTPUT:
             if text.strip():
-                self.output[parent] = f"{self.output.get(parent, '')}\n{_tail(text)}"[-KEPT_CHARS:]
+                self.output[parent] = f"{self.output.get(parent, '')}\n{tail_of(text)}"[-KEPT_CHARS:]
         elif tag not in ("skipped", "property"):
             kind = attributes.get("type", "")
-            crash = bool(_CRASH.match(message or text.lstrip()) or _CRASH.match(kind))
-            failure = Failure(message, text, kind, _kind(crash="crash" in attributes if self.ours else crash))
+            crash = bool(CRASH.match(message or text.lstrip()) or CRASH.match(kind))
+            failure = Failure(
+                message, text, kind, kind_of(crash="crash" in attributes if self.ours else crash)
+            )
             self._fail(self.cases[-1] if self.cases else self._suite_as_test(), tag, failure, parent)
         elif self.cases and tag == "skipped":
             self._details(self.cases[-1]).skip_reason = message or text.strip()
@@ -338,41 +222,9 @@ class _Reader:
         for failures, at in waiting:
             failure = failures[at]
             if output and not failure.type:
-                crash = failure.crash or bool(_CRASH_IN_OUTPUT.search(output[-4096:]))
-                failures[at] = replace(failure, text=output, type=OUTPUT_TYPE, kind=_kind(crash=crash))
+                crash = failure.crash or bool(CRASH_IN_OUTPUT.search(output[-4096:]))
+                failures[at] = replace(failure, text=output, type=OUTPUT_TYPE, kind=kind_of(crash=crash))
             elif output:
                 failures[at] = replace(failure, text=output)
-            elif _BAZEL_FAILURE.match(failure.message):
+            elif BAZEL_FAILURE.match(failure.message):
                 self.wordless.setdefault(depth - 1, []).append((failures, at))
-
-
-def _kind(*, crash: bool) -> FailureKind:
-    return FailureKind.CRASH if crash else FailureKind.ERROR
-
-
-def _tail(text: str) -> str:
-    """The end of a test's output, from the start of a line."""
-    tail = text[-KEPT_CHARS // 4 :]
-    return tail if tail == text else tail.partition("\n")[2] or tail
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:  # Surefire writes 1,234.5, and some locales 0,25
-        plain = text.replace(",", "" if "." in text else ".")
-        return _seconds(plain) if plain != text else 0.0
-    return seconds if 0 <= seconds < math.inf else 0.0
-
-
-def _observed(text: str) -> Observed:
-    parsers = (json.loads, ast.literal_eval) if text.startswith(("[", "(")) else (json.loads,)
-    for parse in parsers:
-        try:
-            value = parse(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        if isinstance(value, list | tuple):
-            return tuple(map(str, value))
-        return value if isinstance(value, str | int | float) and not isinstance(value, bool) else text
-    return float(text) if text in ("nan", "inf", "-inf") else text

@@ -9,7 +9,7 @@ from pinbump.model.specs import Selection
 from pinbump.model.triage import Verdict
 from pinbump.pipeline.confirm.repeating import Repeater
 from pinbump.pipeline.confirm.reruns import RerunRounds
-from pinbump.pipeline.local_machine import today
+from pinbump.pipeline.folder import today
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.classify import classify
 from pinbump.triage.findings import Finding, Subject

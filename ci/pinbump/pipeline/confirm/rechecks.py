@@ -3,6 +3,7 @@
 Only the tests that the candidate did not pass run again. If they end otherwise, the whole job does.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from pinbump.causes import causes_of
@@ -26,14 +27,22 @@ def skipped_on_both(pair: Pair) -> set[TestKey]:
     return _with_outcome(pair.candidate, Outcome.SKIPPED) & _with_outcome(pair.baseline, Outcome.SKIPPED)
 
 
+def only_of(reruns: Iterable[Rerun], keys: set[TestKey]) -> list[Rerun]:
+    """The attempts of these tests alone."""
+    kept = []
+    for rerun in reruns:
+        tests = tuple(test for test in rerun.tests if test.key in keys)
+        if tests:
+            kept.append(replace(rerun, tests=tests))
+    return kept
+
+
 def check_quick_baseline(repeater: Repeater, suite: str) -> None:
     """A test that the candidate skips or lacks ran without its context, so its failure excuses nothing."""
     pair = repeater.pair(suite)
     if not pair.baseline.not_run:
         return
-    with_context = _with_outcome(pair.candidate, Outcome.FAILED) | _with_outcome(
-        pair.candidate, Outcome.PASSED
-    )
+    with_context = _with_outcome(pair.candidate, Outcome.FAILED, Outcome.PASSED)
     if _with_outcome(pair.baseline, Outcome.FAILED) - with_context:
         _run_baseline_again(repeater.baseline, suite)
 
@@ -101,7 +110,7 @@ def check_crowded_jobs(repeater: Repeater, suite: str) -> None:
     if pair.candidate.crowded and _ends_otherwise(pair.candidate, on_candidate, doubtful - failing):
         _run_candidate_again(repeater.candidate, pair.candidate)
     job = repeater.pair(suite).candidate
-    reruns = [replace(each, tests=_only(each, failing)) for each in (*on_candidate, *on_baseline)]
+    reruns = only_of([*on_candidate, *on_baseline], failing)
     if reruns:
         repeater.candidate.context.ledger.record(pair.cell, replace(job, reruns=(*job.reruns, *reruns)))
 
@@ -115,8 +124,8 @@ def _ended_by_crowding(job: JobResult) -> bool:
 
 def _ends_otherwise(job: JobResult, reruns: list[Rerun], keys: set[TestKey]) -> bool:
     first = {test.key: (test.outcome, test.passed_subtests) for test in job.tests if test.key in keys}
-    for rerun in reruns:
-        for test in _only(rerun, keys):
+    for rerun in only_of(reruns, keys):
+        for test in rerun.tests:
             if first.get(test.key) != (test.outcome, test.passed_subtests):
                 return True
     return False
@@ -138,12 +147,8 @@ def _run_candidate_again(candidate: Side, first: JobResult) -> None:
         candidate.context.ledger.record(candidate.cell.id, replace(result, reruns=reruns, crowded=True))
 
 
-def _with_outcome(job: JobResult, outcome: Outcome) -> set[TestKey]:
-    return {test.key for test in job.tests if test.outcome is outcome}
-
-
-def _only(rerun: Rerun, keys: set[TestKey]) -> tuple[TestResult, ...]:
-    return tuple(test for test in rerun.tests if test.key in keys)
+def _with_outcome(job: JobResult, *outcomes: Outcome) -> set[TestKey]:
+    return {test.key for test in job.tests if test.outcome in outcomes}
 
 
 def _ending(test: TestResult) -> tuple[object, ...]:

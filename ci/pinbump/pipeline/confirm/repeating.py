@@ -4,10 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from pinbump.environment.built import Environment
-from pinbump.environment.failure import SetupFailed
 from pinbump.model.cells import Cell
 from pinbump.model.outcomes import RUNNER_TYPE, Outcome, TestKey, TestResult
-from pinbump.model.results import JobResult, Rerun, State
+from pinbump.model.results import JobResult, Rerun, SetupFailed, State
 from pinbump.pipeline import stages
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.attempts import broken_modules, enclosing

@@ -11,7 +11,7 @@ from pinbump.pipeline.confirm.explaining import explain_job
 from pinbump.pipeline.confirm.news import News
 from pinbump.pipeline.confirm.repeating import Repeater, results_for
 from pinbump.pipeline.confirm.reruns import RerunRounds
-from pinbump.pipeline.merge_base import deleted_tests
+from pinbump.pipeline.deleted_tests import deleted_tests
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.classify import classify
 from pinbump.triage.observations import slow_suspects
@@ -45,24 +45,23 @@ def confirm_job(repeater: Repeater, suite: str, early: Sequence[Rerun] = ()) -> 
     if not job or not job.unconfirmed:
         return
     news = News(context)
-    pair = repeater.pair(suite)
-    if not pair.is_check:
-        with ledger.timed(candidate.cell.id, "reruns"):
-            pair = _with_attempts(repeater, _rechecked(repeater, suite), early)
-            if scope.matrix.reruns:
-                budget = scope.matrix.rerun_budget
-                reruns = RerunRounds(pair, repeater, scope.matrix.reruns, budget, news.tell).run()
-                pair = replace(pair, candidate=replace(pair.candidate, reruns=reruns))
-    job = replace(pair.candidate, unconfirmed=False)
+    if suite in scope.run.checks:  # it gives the same answer every time, and has no traceback
+        ledger.record(candidate.cell.id, replace(job, unconfirmed=False))
+        news.conclude(repeater.pair(suite))
+        return
+    with ledger.timed(candidate.cell.id, "reruns"):
+        pair = _with_attempts(repeater, _rechecked(repeater, suite), early)
+        reruns = pair.candidate.reruns
+        if scope.matrix.reruns:
+            budget = scope.matrix.rerun_budget
+            reruns = RerunRounds(pair, repeater, scope.matrix.reruns, budget, news.tell).run()
+    job = replace(pair.candidate, reruns=reruns, unconfirmed=False)
     ledger.record(candidate.cell.id, job)
     pair = replace(pair, candidate=job)
-    if not pair.is_check:
-        new = [each for each in classify(pair) if each.category in (Category.NEW, Category.CHANGED)]
-        explained = explain_job(
-            context, job, [(each.test, each.failures) for each in new], candidate, baseline
-        )
-        if explained is not job:
-            ledger.record(candidate.cell.id, explained)
+    new = [each for each in classify(pair) if each.category in (Category.NEW, Category.CHANGED)]
+    explained = explain_job(context, job, [(each.test, each.failures) for each in new], candidate, baseline)
+    if explained is not job:
+        ledger.record(candidate.cell.id, explained)
     news.conclude(pair)
 
 
@@ -86,7 +85,7 @@ def _with_attempts(repeater: Repeater, pair: Pair, early: Sequence[Rerun]) -> Pa
     """Add the attempts that --repeat asks for, and the early ones of tests that have failed again."""
     job = pair.candidate
     failing = {test.key for test in job.tests if test.outcome is Outcome.FAILED}
-    reruns = [replace(each, tests=tuple(t for t in each.tests if t.key in failing)) for each in early]
+    reruns = rechecks.only_of(early, failing)
     repeats = []
     for _ in range(repeater.candidate.context.scope.repeat - 1):
         again = repeater.candidate.rerun(job.suite, None)
@@ -97,10 +96,8 @@ def _with_attempts(repeater: Repeater, pair: Pair, early: Sequence[Rerun]) -> Pa
             repeats.append(Rerun(True, True, results_for(job.tests, pair.torch, again, pair.baseline_torch)))
     # Of the many attempts that passed, only those of a test that also failed say anything.
     failing |= {test.key for each in repeats for test in each.tests if test.outcome is Outcome.FAILED}
-    reruns += [replace(each, tests=tuple(t for t in each.tests if t.key in failing)) for each in repeats]
-    return replace(
-        pair, candidate=replace(job, reruns=(*job.reruns, *(each for each in reruns if each.tests)))
-    )
+    reruns += rechecks.only_of(repeats, failing)
+    return replace(pair, candidate=replace(job, reruns=(*job.reruns, *reruns)))
 
 
 def _with_worse_ending(job: JobResult, again: JobResult) -> JobResult:

@@ -7,9 +7,10 @@ import pytest
 import tomli_w
 import uv
 
-from pinbump.environment.failure import SetupFailed
-from pinbump.environment.lock import downloads_of
-from pinbump.pipeline.scope import Request, load_scope
+from pinbump.locks.lock import downloads_of
+from pinbump.model.results import SetupFailed
+from pinbump.model.specs import Request
+from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.stages import RunContext, resolve_wheels
 from support.index import Index
 from support.project import BASELINE, CANDIDATE, script

@@ -10,11 +10,11 @@ _NAMES_ITS_PACKAGES = re.compile(
     r"(?m)^[^#\n]*?(?:\b(?:packages|py[-_]modules|package[-_]dir|ext[-_]modules)\s*[=.\]]|\bpackages\.find\b)"
 )
 _OTHER_BACKEND = re.compile(r"""(?m)^\s*build-backend\s*=\s*["'](?!setuptools\.)""")
-# The names that setuptools never takes for a package.
-_RESERVED = re.compile(
-    r"ci|bin|debian|docs?|documentation|manpages|news|newsfragments|changelog|(unit_)?tests?|examples?|scripts"
-    r"|tools|utils?|python|build|dist|venv|env|requirements|tasks|fabfile|site_scons|benchmarks?|exercises?"
-    r"|htmlcov|_.*"
+# setuptools passes over these when it looks for a project's one package.
+NO_PACKAGE = re.compile(
+    r"[._].*|ci|bin|debian|docs?|documentation|manpages|news|newsfragments|changelog|tests?|unit_tests?"
+    r"|examples?|scripts|tools|utils?|python|build|dist|venv|env|requirements|tasks|fabfile|site_scons"
+    r"|benchmarks?|exercises?|htmlcov|conftest|setup|noxfile|manage|conanfile"
 )
 
 
@@ -32,7 +32,7 @@ def _builds_flat(project: Path) -> bool:
     if not is_a_package or not discovers_packages(project):
         return False
     names = [path.name for path in project.iterdir() if path.is_dir() and path.name.isidentifier()]
-    return sum(not _RESERVED.fullmatch(name) for name in names) <= 1
+    return sum(not NO_PACKAGE.fullmatch(name) for name in names) <= 1
 
 
 def discovers_packages(folder: Path) -> bool:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from pinbump.environment import compiled
-from pinbump.environment.checkout import Checkout
-from pinbump.environment.project_lock import LockedPackage, ProjectLock, comes_with_torch
-from pinbump.environment.sources import Sources
+from pinbump.locks import compiled
+from pinbump.locks.project_lock import LockedPackage, ProjectLock, comes_with_torch
+from pinbump.locks.sources import Sources
 from pinbump.matrix import declared, poetry
 from pinbump.matrix.declared import ProjectPart
 from pinbump.matrix.install_steps import (
@@ -21,6 +20,7 @@ from pinbump.matrix.install_steps import (
     requirement_name,
 )
 from pinbump.model.settings import InstallStep
+from pinbump.project.checkout import Checkout
 from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
 from pinbump.wheels.targets import WheelTarget
 

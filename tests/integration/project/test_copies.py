@@ -2,7 +2,7 @@
 
 import os
 
-from pinbump.environment import originals
+from pinbump.project import originals
 from support.project import BASELINE, CANDIDATE, script
 from support.wheels import source_tree
 

@@ -5,18 +5,17 @@ import re
 import threading
 from pathlib import Path
 
-from pinbump.environment.checkout import code_folders, copied_folders, roots_of
-from pinbump.environment.git_files import is_gits
-from pinbump.environment.listing import Kind
-from pinbump.environment.lock import relative_path
-from pinbump.environment.originals import Originals
 from pinbump.model.results import RUN_FILE, Revision
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, Snapshot, fingerprint
+from pinbump.project.checkout import code_folders, copied_folders, roots_of
+from pinbump.project.git_files import is_gits
+from pinbump.project.listing import Kind
+from pinbump.project.originals import Originals
 from pinbump.util import git
 from pinbump.util.storage import short_hash
 from pinbump.util.text import matches
-from pinbump.util.walk import QUIET_REPORTS, REPORTS, holds_reports, source_files
+from pinbump.util.walk import QUIET_REPORTS, REPORTS, holds_reports, relative_path, source_files
 
 # Only source counts among the files that git does not track: logs and results often lie there too.
 _SOURCE = re.compile(

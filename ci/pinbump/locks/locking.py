@@ -9,24 +9,30 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.pylock import Package
+from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from pinbump.environment import lock as locks
-from pinbump.environment.checkout import Checkout
-from pinbump.environment.companions import locked_family
-from pinbump.environment.compiled import exact_pin
-from pinbump.environment.failure import SetupFailed
-from pinbump.environment.lock import Lock, LockNotes
-from pinbump.environment.lock_notes import notes_on
-from pinbump.environment.lock_readers import LockReader
-from pinbump.environment.resolver import Resolver
-from pinbump.environment.sources import Sources
-from pinbump.environment.uv import Uv
-from pinbump.environment.wanted import ResolverInput, Wanted
+from pinbump.locks import lock as locks
+from pinbump.locks.companions import locked_family
+from pinbump.locks.compiled import exact_pin
+from pinbump.locks.lock import Lock, LockNotes
+from pinbump.locks.notes import notes_on
+from pinbump.locks.readers import LockReader
+from pinbump.locks.resolver import Resolver
+from pinbump.locks.sources import Sources
+from pinbump.locks.uv import Uv
+from pinbump.locks.wanted import ResolverInput, Wanted
 from pinbump.matrix.install_steps import as_requirement, requirement_name
 from pinbump.matrix.locked import chosen_part
+from pinbump.model.results import SetupFailed
 from pinbump.model.specs import CellSpec
+from pinbump.project.checkout import Checkout
+from pinbump.util.text import without_credentials
+from pinbump.util.walk import relative_path
 from pinbump.wheels.family import Wheel
+from pinbump.wheels.http import path_of
+from pinbump.wheels.pages import is_wheel_url
 from pinbump.wheels.targets import WheelTarget
 
 _ALONE_UNISOLATED = ("--no-deps", "--no-build-isolation")
@@ -119,9 +125,7 @@ class Locker:
     def _held_entry(self, wheel: Wheel) -> Package:
         reader = self.uv.reader
         index = reader.access.index_url(wheel.channel, self.target.accelerator) if wheel.channel else ""
-        return locks.held_package(
-            wheel, wheel.sha256 or reader.sha256(wheel.url), index, self.checkout.project
-        )
+        return held_package(wheel, wheel.sha256 or reader.sha256(wheel.url), index, self.checkout.project)
 
     def _family_needs(self, wheels: Sequence[Wheel]) -> list[str]:
         needs = []
@@ -137,3 +141,18 @@ class Locker:
             if found and entry.directory and self.checkout.locate(entry.directory.path).as_uri() == found[2]:
                 return f"{found[1] or ''}{entry.name}{found[3] or ''} @ {found[2]}"
         return line
+
+
+def held_package(wheel: Wheel, sha256: str, index: str, project: Path) -> Package:
+    package = Package(name=canonicalize_name(wheel.name), version=Version(wheel.version))
+    hashes = {"sha256": sha256}
+    if wheel.channel and not is_wheel_url(wheel.url):
+        sdist = PackageSdist(url=wheel.url, hashes=hashes)
+        package = replace(package, index=without_credentials(index), sdist=sdist)
+    elif wheel.channel:
+        file = PackageWheel(url=wheel.url, hashes=hashes)
+        package = replace(package, index=without_credentials(index), wheels=[file])
+    else:
+        path = relative_path(path_of(wheel.url), project)
+        package = replace(package, archive=PackageArchive(path=path, hashes=hashes))
+    return locks.with_notes(package, LockNotes(held=True, channel=wheel.channel, companion=wheel.companion))

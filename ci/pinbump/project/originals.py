@@ -16,7 +16,7 @@ from pathlib import Path
 
 import filelock
 
-from pinbump.environment.listing import FolderListing, Kind, Original, data_stamp
+from pinbump.project.listing import FolderListing, Kind, Original, data_stamp
 from pinbump.util import git, storage
 from pinbump.util.walk import walk
 

@@ -11,14 +11,14 @@ from packaging.pylock import Package, PylockValidationError
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pinbump.environment import lock as locks
-from pinbump.environment.failure import SetupFailed
-from pinbump.environment.project_lock import LockedPackage, ProjectLock, roots_of
-from pinbump.environment.uv import Uv
+from pinbump.locks import lock as locks
+from pinbump.locks.project_lock import LockedPackage, ProjectLock, roots_of
+from pinbump.locks.uv import Uv
 from pinbump.matrix import declared, poetry
 from pinbump.matrix.declared import ProjectPart
 from pinbump.matrix.install_steps import requirement_name
 from pinbump.matrix.locked import POETRY_LOCK, UV_LOCK
+from pinbump.model.results import SetupFailed
 from pinbump.util.pyproject import MalformedToml, read_toml, table_at
 from pinbump.util.text import one_line
 from pinbump.wheels.index_reader import in_parallel

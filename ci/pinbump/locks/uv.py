@@ -11,7 +11,8 @@ from pathlib import Path
 
 import uv
 
-from pinbump.environment.failure import SetupFailed, installer_failure
+from pinbump.locks.uv_errors import installer_failure
+from pinbump.model.results import SetupFailed
 from pinbump.util import process
 from pinbump.util.platforms import running_python
 from pinbump.wheels.http import Outage

@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from pinbump.environment import originals
-from pinbump.environment.bytecode import bytecode_folder
-from pinbump.environment.copies import Copy
-from pinbump.environment.failure import SetupFailed
-from pinbump.environment.originals import Originals
+from pinbump.model.results import SetupFailed
+from pinbump.project import originals
+from pinbump.project.copies import Copy
+from pinbump.project.originals import Originals
+from pinbump.util.bytecode import bytecode_folder
 
 
 def write(root, files):

@@ -6,17 +6,17 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pinbump.environment.copies import Copy
-from pinbump.environment.failure import SetupFailed
-from pinbump.environment.layout import discovers_packages
-from pinbump.environment.lock import relative_path
-from pinbump.environment.originals import LEVELS_ABOVE, Originals
 from pinbump.matrix.install_steps import flatten, local_path, requirement_name
+from pinbump.model.results import SetupFailed
 from pinbump.model.settings import InstallStep, Matrix
 from pinbump.model.specs import CellSpec
+from pinbump.project.copies import Copy
+from pinbump.project.layout import discovers_packages
+from pinbump.project.originals import LEVELS_ABOVE, Originals
 from pinbump.util import git, storage
 from pinbump.util.decoding import decode
 from pinbump.util.pyproject import read_pyproject, table_at
+from pinbump.util.walk import relative_path
 
 _BUILD_TABLE = re.compile(r"(?ms)^\[build-system\].*?(?=^\[|\Z)")
 

@@ -1,9 +1,9 @@
-"""Why an environment could not be set up, and whose fault that is."""
+"""Why uv failed, and whether that is the project's fault or the machine's."""
 
 import re
 
 from pinbump.causes import last_error
-from pinbump.model.results import Fault
+from pinbump.model.results import SetupFailed
 from pinbump.util.process import Finished
 from pinbump.util.text import one_line
 
@@ -16,12 +16,6 @@ _MACHINE = re.compile(
     r"|not found in the package registry|could not be queried|there (is|are) no versions? of"
 )
 _PROJECT = re.compile(r"Failed to build|Failed to download and build|No solution found|build backend")
-
-
-class SetupFailed(Exception):
-    def __init__(self, message: str, text: str = "", *, in_project: bool = False) -> None:
-        super().__init__(message)
-        self.fault = Fault.said(message, text, in_project=in_project)
 
 
 def is_the_machines(output: str) -> bool:

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 import tomli_w
 from packaging.utils import canonicalize_name
 
-from pinbump.environment.project_lock import LockedPackage, ProjectLock, comes_with_torch
+from pinbump.locks.project_lock import LockedPackage, ProjectLock, comes_with_torch
 from pinbump.matrix import poetry
 from pinbump.matrix.declared import ProjectPart
 from pinbump.matrix.install_steps import parse_step, requirement_name, urls_in

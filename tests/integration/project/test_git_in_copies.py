@@ -1,8 +1,8 @@
 """git works in a copy, and code is told apart with git or without it."""
 
-from pinbump.environment.copies import Copy
-from pinbump.environment.originals import Originals
-from pinbump.environment.snapshot import revision_of
+from pinbump.project.copies import Copy
+from pinbump.project.originals import Originals
+from pinbump.project.snapshot import revision_of
 from pinbump.util import git
 from pinbump.util.walk import source_files
 

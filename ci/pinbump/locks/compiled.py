@@ -10,10 +10,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from pinbump.environment.lock import relative_path
-from pinbump.environment.project_lock import LockedPackage, ProjectLock, comes_with_torch
+from pinbump.locks.project_lock import LockedPackage, ProjectLock, comes_with_torch
 from pinbump.matrix.install_steps import as_requirement, flatten, joined_lines, without_remarks
 from pinbump.util.pyproject import PYPROJECT
+from pinbump.util.walk import relative_path
 from pinbump.wheels.targets import WheelTarget
 
 _WRITTEN_BY_A_TOOL = re.compile(

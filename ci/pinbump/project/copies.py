@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pinbump.environment.bytecode import forget_bytecode
-from pinbump.environment.failure import SetupFailed
-from pinbump.environment.listing import Kind, Original, data_stamp
-from pinbump.environment.originals import LEVELS_ABOVE, Originals, too_large
+from pinbump.model.results import SetupFailed
+from pinbump.project.listing import Kind, Original, data_stamp
+from pinbump.project.originals import LEVELS_ABOVE, Originals, too_large
 from pinbump.util import storage
+from pinbump.util.bytecode import forget_bytecode
 from pinbump.util.walk import walk
 
 

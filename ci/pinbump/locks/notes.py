@@ -6,9 +6,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from pinbump.environment.lock import Lock
-from pinbump.environment.project_lock import ProjectLock, comes_with_torch
-from pinbump.environment.wanted import Wanted
+from pinbump.locks.lock import Lock
+from pinbump.locks.project_lock import ProjectLock, comes_with_torch
+from pinbump.locks.wanted import Wanted
 from pinbump.matrix import declared
 from pinbump.matrix.install_steps import as_requirement, requirement_name
 from pinbump.matrix.locked import locks_in

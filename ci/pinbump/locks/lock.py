@@ -1,6 +1,5 @@
 """A cell's packages with their hashes, in the standard pylock.toml format."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -18,14 +17,10 @@ from packaging.pylock import (
     Pylock,
     PylockValidationError,
 )
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pinbump.util import storage
-from pinbump.util.text import without_credentials
-from pinbump.wheels.family import Wheel
-from pinbump.wheels.http import path_of
-from pinbump.wheels.pages import is_wheel_url
+from pinbump.util.walk import relative_path
 
 LOCK_FILE = "pylock.toml"
 Download = PackageWheel | PackageSdist | PackageArchive
@@ -82,28 +77,6 @@ def is_prebuilt(package: Package) -> bool:
     if package.archive:
         return (package.archive.url or package.archive.path or "").endswith(".whl")
     return bool(package.wheels)
-
-
-def held_package(wheel: Wheel, sha256: str, index: str, project: Path) -> Package:
-    package = Package(name=canonicalize_name(wheel.name), version=Version(wheel.version))
-    hashes = {"sha256": sha256}
-    if wheel.channel and not is_wheel_url(wheel.url):
-        sdist = PackageSdist(url=wheel.url, hashes=hashes)
-        package = replace(package, index=without_credentials(index), sdist=sdist)
-    elif wheel.channel:
-        file = PackageWheel(url=wheel.url, hashes=hashes)
-        package = replace(package, index=without_credentials(index), wheels=[file])
-    else:
-        path = relative_path(path_of(wheel.url), project)
-        package = replace(package, archive=PackageArchive(path=path, hashes=hashes))
-    return with_notes(package, LockNotes(held=True, channel=wheel.channel, companion=wheel.companion))
-
-
-def relative_path(path: Path, start: Path) -> str:
-    try:
-        return Path(os.path.relpath(path.resolve(), start.resolve())).as_posix()
-    except ValueError:  # another drive
-        return path.as_posix()
 
 
 def relocated(

@@ -10,13 +10,14 @@ from packaging.pylock import Package
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pinbump.environment import lock as locks
-from pinbump.environment.checkout import Checkout, computes_requirements
-from pinbump.environment.failure import SetupFailed, installer_failure
-from pinbump.environment.project_lock import LockedPackage, comes_with_torch
-from pinbump.environment.uv import Uv
-from pinbump.environment.wanted import ResolverInput, Wanted
+from pinbump.locks import lock as locks
+from pinbump.locks.project_lock import LockedPackage, comes_with_torch
+from pinbump.locks.uv import Uv
+from pinbump.locks.uv_errors import installer_failure
+from pinbump.locks.wanted import ResolverInput, Wanted
 from pinbump.matrix.install_steps import as_requirement, requirement_name
+from pinbump.model.results import SetupFailed
+from pinbump.project.checkout import Checkout, computes_requirements
 from pinbump.util.text import without_credentials
 
 

@@ -9,7 +9,7 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-from pinbump.environment.git_files import git_files, is_gits
+from pinbump.project.git_files import git_files, is_gits
 from pinbump.util import git, storage
 from pinbump.util.walk import is_cmake_build, is_generated, walk
 

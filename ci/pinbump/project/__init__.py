@@ -1,0 +1,1 @@
+"""The project's files: each cell's copy of them, and what has changed since."""
