@@ -76,6 +76,9 @@ def real_wheels(session: nox.Session) -> None:
 
 @nox.session(default=False, reuse_venv=True)
 def bench(session: nox.Session) -> None:
-    """Time pinbump beside tox-uv and bare pytest, on real wheels."""
-    session.install("-e", ".", "tox", "tox-uv")
+    """Time pinbump beside tox-uv, bare pytest and a bare XML parse. A round takes an hour on two cores."""
+    install(session, "test")
+    session.install("tox", "tox-uv")
     session.run("python", "benchmarks/peers.py", *session.posargs)
+    session.run("python", "benchmarks/overhead.py")
+    session.run("python", "benchmarks/triage.py")

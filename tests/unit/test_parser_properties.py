@@ -37,7 +37,7 @@ seeded = settings(
     max_examples=150,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
-SAMPLE = next(REPOSITORY.glob("reports/sample/cells/pypi-*/result.json"))
+SAMPLE = next(REPOSITORY.glob("tests/data/format-2/run/cells/release-*/result.json"))
 PAGE = "https://index.example/torch/"
 WHEEL = "torch-2.12.0-py3-none-any.whl"
 

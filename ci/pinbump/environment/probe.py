@@ -57,12 +57,11 @@ def probe(
 def probe_unless_unchanged(
     environment: Environment, installed: Mapping[str, str], scratch: Path, log: process.Log, state: object
 ) -> dict[str, str]:
-    """Importing torch takes seconds. A cell with no device and a copy of its own answers as it did last time.
+    """Importing torch takes seconds. A cell with no device answers as it did last time.
 
     `state` changes with whatever was installed or built.
     """
-    in_a_copy = environment.checkout and environment.workdir != environment.checkout.project
-    if environment.cell.accelerator != "cpu" or not in_a_copy:
+    if environment.cell.accelerator != "cpu":
         return probe(environment, installed, scratch, log)
     variables = environment.variables()
     shadows = []

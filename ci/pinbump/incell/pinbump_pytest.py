@@ -100,7 +100,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if worker or not getattr(config.option, "numprocesses", None):
         config.pluginmanager.register(Recorder(folder, worker or "main", orders["timeout"], selector))
         if config.getoption("capture", "") == "fd":
-            config.pluginmanager.register(Trimmer())
+            config.pluginmanager.register(Trimmer(config.pluginmanager.get_plugin("capturemanager")))
 
 
 def _steady_plugins(config: pytest.Config) -> None:
