@@ -21,7 +21,7 @@ from support.index import Index
 from support.project import BASELINE, CANDIDATE, Project
 
 FILES, TESTS_PER_FILE = 200, 100
-RUNS = 3
+RUNS = 5
 SHARDS, UNEVEN_TESTS, UNEVEN_SECONDS = 8, 400, 40
 
 
@@ -55,16 +55,22 @@ def empty_tests(project: Project) -> None:
     python = next(Path(os.environ["PINBUMP_CACHE_DIR"]).glob(f"envs/*/{CANDIDATE}/venv/bin/python"))
     bare = (python, "-m", "pytest", "tests", "-o", f"cache_dir={project.root.with_name('pytest')}")
     measure(project, *bare)
-    rows: dict[str, list[Cost]] = {"bare pytest": [], "pinbump cell": [], "pinbump run, both sides": []}
+    contenders = {
+        "bare pytest": lambda: measure(project, *bare),
+        "pinbump cell": lambda: pinbump(project, "cell", CANDIDATE, "--out", "../cell"),
+        # Two processes slow each other down, so a run is set against two.
+        "two bare pytests": lambda: measure(project, "sh", "-c", '"$@" & "$@" && wait $!', "sh", *bare),
+        "pinbump run": lambda: pinbump(project, "run", "--fresh", "--out", "../out"),
+    }
+    rows: dict[str, list[Cost]] = {name: [] for name in contenders}
     for _ in range(RUNS):
-        rows["bare pytest"].append(measure(project, *bare))
-        rows["pinbump cell"].append(pinbump(project, "cell", CANDIDATE, "--out", "../cell"))
-        rows["pinbump run, both sides"].append(pinbump(project, "run", "--fresh", "--out", "../out"))
+        for name, contender in contenders.items():
+            rows[name].append(contender())
     print(f"{FILES * TESTS_PER_FILE:,} empty tests, the best of {RUNS} runs")
     for name, costs in rows.items():
-        print(f"  {name:<24} {Cost(*map(min, zip(*costs, strict=True)))}")
-    alone, cell, both = (min(cost.cpu for cost in costs) for costs in rows.values())
-    print(f"  CPU beyond bare pytest: {cell / alone - 1:.0%} in a cell, {both / 2 / alone - 1:.0%} in a run")
+        print(f"  {name:<18} {Cost(*map(min, zip(*costs, strict=True)))}")
+    one, cell, two, run = (min(cost.cpu for cost in costs) for costs in rows.values())
+    print(f"  CPU beyond bare pytest: {cell / one - 1:.0%} in a cell, {run / two - 1:.0%} in a run")
 
 
 def uneven_shards(project: Project) -> None:
