@@ -39,9 +39,10 @@ _CHOOSES_PACKAGES = re.compile(
 )
 # The first of these is the cause. Later ones often follow from it.
 _BUILD_ERROR = re.compile(
-    r"(?m)^[ \t│]*(\S[^\n]{0,500}?(?::\d+|\(\d+(?:,\d+)?\)) ?: (?:fatal )?error\b[^\n]*"
+    r"(?m)^(?P<indent>[ \t│]*)(?P<error>\S[^\n]{0,500}?(?::\d+|\(\d+(?:,\d+)?\)) ?: (?:fatal )?error\b[^\n]*"
     r"|[^\n]{0,500}\b(?:undefined reference to|error LNK\d+)[^\n]*"
-    r"|CMake Error[^\n]*(?:\n {2,}\S[^\n]*){0,3})"
+    # CMake's message is the paragraphs that are indented under this line.
+    r"|CMake Error[^\n]*(?:(?:\n[ \t│]*)?\n(?P=indent) +\S[^\n]*){0,4})"
 )
 _CANNOT_START = (126, 127)
 
@@ -181,7 +182,7 @@ def step_failure(command: str, finished: process.Finished, output: str, timeout:
     if crash:
         return SetupFailed(f"{doing} failed: {crash}", finished.tail, in_project=not crash.from_outside)
     compiler = _BUILD_ERROR.search(output)  # templates can push it far from the end
-    error = compiler[1] if compiler else last_error(finished.tail) or f"exit status {finished.status}"
+    error = compiler["error"] if compiler else last_error(finished.tail) or f"exit status {finished.status}"
     # Further up, a warning of a download that was then tried again says nothing of the end.
     ending = " ".join(finished.tail.splitlines()[-15:])
     in_project = finished.status not in _CANNOT_START and not is_the_machines(f"{error} {ending}")

@@ -1,5 +1,6 @@
 """Where reports and environments go, and how a failed step is explained."""
 
+import textwrap
 from pathlib import Path, PureWindowsPath
 from types import SimpleNamespace
 
@@ -80,3 +81,11 @@ def test_a_steps_cause_is_its_first_real_error(output, status, said, in_project)
     fault = step_failure("build", Finished(status, output), output, 60).fault
     assert said in fault.failure.message
     assert fault.in_project is in_project
+
+
+@pytest.mark.parametrize("indent", ["", "      "])
+def test_cmakes_error_is_its_whole_message_and_no_more(indent):
+    message = "CMake Error at a.txt:8 (add):\n  The folder\n\n    vendor/json\n\n  is empty.\n"
+    output = textwrap.indent(message + "-- Configuring incomplete\n", indent)
+    fault = step_failure("build", Finished(1, output), output, 60).fault
+    assert fault.failure.message.endswith(": CMake Error at a.txt:8 (add): The folder vendor/json is empty.")
