@@ -143,8 +143,7 @@ def judge_libraries(
     for library in sorted(libraries, key=lambda each: each.path.is_symlink()):
         if library.package is torch or covers(ignore, library.name) or library.path.resolve() in seen:
             continue
-        if not library.package:
-            seen.add(library.path.resolve())  # libx.so is often a link to libx.so.1
+        seen.add(library.path.resolve())  # a project may link to libx.so.1, or to a wheel's library
         try:
             needs = binaries.needs_of(library.path, linker.torch_names)
         except UnreadableLibrary as error:

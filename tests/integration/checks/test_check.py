@@ -141,14 +141,16 @@ def test_a_library_that_no_longer_links_leads_the_report(project, tmp_path):
         "fast/mac.dylib": b"\xcf\xfa\xed\xfe",
     }
     project.write({"op.cpp": "#include <c10/Old.h>\n", "pkg/__init__.py": ""})
-    (project.root / "pkg/_C.so").write_bytes(library("_C.so", calls("plain()"), "-lc10"))
+    (project.root / "prebuilt").write_bytes(library("_C.so", calls("plain()"), "-lc10"))
     new = release("2.12.0+cpu", "namespace c10 { void f(long) {} void g() {} }", "New.h")
     project.index.add("release", old, new)
     code = "import torch\ndef kernel(): assert '2.11' in torch.__version__, 'no kernel'"
     project.index.add("pypi", wheel("fast", "1.0", code=code, files=files))
     project.write({"test_fast.py": "import fast\ndef test_kernel():\n    fast.kernel()"})
     suites = {"unit": {"pytest": "test_fast.py"}}
-    project.matrix(checks=["abi"], install=["fast"], suites=suites, reruns=0)
+    link = "import fast, os; os.symlink(fast.__path__[0] + '/broken.so', 'pkg/the_same.so')"
+    setup = [["cp", "prebuilt", "pkg/_C.so"], ["python", "-c", link]]
+    project.matrix(checks=["abi"], install=["fast"], setup=setup, suites=suites, reruns=0)
 
     done = project.run()
     assert done.status == 1, done
