@@ -124,7 +124,7 @@ def test_only_a_change_to_the_pin_or_a_watched_file_is_tested(project):
         project.git("checkout", "-q", "-B", "change", "main")
         project.write(files)
         project.commit()
-        scope = load_scope(Request(project.root / "app/matrix.yaml", base="main", only_pin=True))
+        scope = load_scope(Request(project.root / "app/matrix.yaml", base="main"))
         return not is_unrelated(scope, globs)
 
     assert not is_tested({"app/net.py": "import torch", "matrix.yaml": "another project's"})
