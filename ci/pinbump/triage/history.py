@@ -42,7 +42,7 @@ def with_history(triage: Triage, results: Mapping[str, CellResult], earlier: Seq
     telling = [run.triage for run in earlier if _ran_tests(run.triage)]
     if not telling:
         return triage
-    previous = next((each for each in telling if not each.partial), telling[0])
+    previous = next((each for each in telling if _is_whole(each)), telling[0])
     notes = (*triage.notes, *_known_with_another_cause(triage, previous))
     return replace(triage, since=_since(triage, previous), notes=notes)
 
@@ -55,6 +55,12 @@ def _ran_tests(triage: Triage) -> bool:
             if row.role == "candidate" and is_suite and (square.passed or square.failed):
                 return True
     return False
+
+
+def _is_whole(triage: Triage) -> bool:
+    """What a filter, --fail-fast or an interrupt kept from running would seem to have appeared since."""
+    states = {square.state for row in triage.grid for square in row.squares}
+    return not triage.partial and State.CANCELLED not in states
 
 
 def _known_with_another_cause(triage: Triage, previous: Triage) -> list[str]:

@@ -41,6 +41,18 @@ def test_a_cause_whose_job_did_not_run_is_not_gone():
     assert nights(BAD, JobResult("unit", State.UNAVAILABLE)).since.gone == ()
 
 
+def test_a_run_that_was_cut_short_gives_way_to_the_whole_one_before_it():
+    both = [failing("a", "KeyError: op"), failing("b", "OSError: disk")]
+    cut_short = JobResult("unit", State.CANCELLED, (both[0],))
+    earlier = []
+    for day, tests in enumerate((both, cut_short, both), 1):
+        run, results = matrix_results((GOOD, tests), started=f"2026-08-0{day}T00:00")
+        triage = with_history(triage_run(run, results, TODAY), results, earlier)
+        earlier.insert(0, Earlier(triage, results))
+    assert triage.since.previous.started == "2026-08-01T00:00"
+    assert triage.since.appeared == ()
+
+
 def test_earlier_runs_under_reports_are_found(project):
     project.serve_releases()
     project.matrix()
