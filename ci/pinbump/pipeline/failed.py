@@ -110,7 +110,7 @@ def _outstanding(pair: Pair, judge: Judge) -> RetriedJob | None:
     before = pair.retried
     if not before:
         keyword, failed = pair.candidate.selection.keyword, _failed_on_baseline(pair)
-        nodeids = None if went_wrong else nodeids
+        nodeids = None if went_wrong or _has_untried_cause(findings) else nodeids
         return RetriedJob(pair.cell, pair.candidate.suite, tuple(tests), nodeids, went_wrong, keyword, failed)
     if before.nodeids is None and (went_wrong or any(test.blocked for test in tests)):
         nodeids = None
@@ -156,6 +156,13 @@ def _needs_other_tests(finding: Finding) -> bool:
         if evidence.order_matters or (alone.total and not alone.failed):
             return True
     return False
+
+
+def _has_untried_cause(findings: Sequence[Finding]) -> bool:
+    """With no rerun of any of its tests, as under `reruns: 0`, a cause may need the tests before them."""
+    blocking = [each for each in findings if each.failures and each.effect is not Verdict.PASS]
+    tried = [each for each in blocking if any(seen.on_candidate.alone.total for seen in each.evidence)]
+    return not set(map(cause_id, blocking)) <= set(map(cause_id, tried))
 
 
 def _retried(finding: Finding, twin: TestResult | None) -> RetriedTest:

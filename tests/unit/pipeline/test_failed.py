@@ -101,11 +101,13 @@ def test_to_skip_or_delete_a_test_is_no_fix(machine, ending):
     assert categories(triage) == {"test_a": "lost", "test_b": "fixed"}
 
 
-def test_a_failure_that_needs_the_tests_before_it_runs_after_them(machine):
+@pytest.mark.parametrize("reruns", [5, 0])
+def test_a_failure_that_needs_the_tests_before_it_runs_after_them(machine, reruns):
     def victim(call):
         return "RuntimeError: polluted" if call.new and call.process else None
 
     fake = machine({"test_first": lambda call: call.process.update(dirty=True), "test_victim": victim})
+    fake.write_matrix(reruns=reruns)
     fake.triage()
     assert categories(failed(fake)) == {"test_victim": "new"}
     triage = failed(fake, {"test_first": always("NameError: typo")}, after="again", out="third")
