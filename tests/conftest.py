@@ -56,6 +56,7 @@ def project(index, tmp_path, tmp_path_factory, monkeypatch):
         "PINBUMP_DEVICES": "",
         "UV_CACHE_DIR": tmp_path / "uv cache",
         "UV_HTTP_RETRIES": "0",
+        "UV_PYTHON_DOWNLOADS": "never",  # a bump runs the project's own uv, which would go to GitHub
         "XDG_CONFIG_HOME": tmp_path / "config",
         "XDG_CONFIG_DIRS": tmp_path / "config",
         "PYTHONPATH": REPOSITORY / "ci",

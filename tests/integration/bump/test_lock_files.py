@@ -30,7 +30,8 @@ POETRY = {
 
 
 @pytest.fixture(autouse=True)
-def packages(project):
+def packages(project, monkeypatch):
+    monkeypatch.setenv("UV_PYTHON", sys.executable)  # outside its venv, this Python may not be on the PATH
     for minor in (11, 12, 13):
         project.index.add("release", torch(f"2.{minor}.0+cpu", [f"sympy>=1.{minor}"]))
     project.index.add("pypi", wheel("six", "1.15.0"), wheel("sympy", "1.11"))
