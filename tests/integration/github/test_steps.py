@@ -27,8 +27,7 @@ from support.wheels import PY, pack, torch, wheel
 
 
 @pytest.fixture
-def plan(project, monkeypatch):
-    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+def plan(project):
     return lambda: {job.cell: job for job in plan_jobs(load_scope(Request()), project.root / "out")}
 
 
