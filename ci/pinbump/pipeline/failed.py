@@ -107,14 +107,15 @@ def _outstanding(pair: Pair, judge: Judge) -> RetriedJob | None:
     nodeids: tuple[str, ...] | None = _in_running_order(pair, tests)
     if not all(test.nodeid for test in tests) or any(map(_needs_other_tests, findings)):
         nodeids = None
+    repeats_the_job = went_wrong or _has_untried_cause(pair, findings)
     before = pair.retried
     if not before:
         keyword, failed = pair.candidate.selection.keyword, _failed_on_baseline(pair)
-        nodeids = None if went_wrong or _has_untried_cause(findings) else nodeids
+        nodeids = None if repeats_the_job else nodeids
         return RetriedJob(pair.cell, pair.candidate.suite, tuple(tests), nodeids, went_wrong, keyword, failed)
     if before.nodeids is None and (went_wrong or any(test.blocked for test in tests)):
         nodeids = None
-    elif went_wrong and before.nodeids and nodeids is not None:
+    elif repeats_the_job and before.nodeids and nodeids is not None:
         nodeids = tuple(dict.fromkeys((*before.nodeids, *nodeids)))
     return replace(before, tests=tuple(tests), nodeids=nodeids, went_wrong=went_wrong)
 
@@ -158,11 +159,13 @@ def _needs_other_tests(finding: Finding) -> bool:
     return False
 
 
-def _has_untried_cause(findings: Sequence[Finding]) -> bool:
+def _has_untried_cause(pair: Pair, findings: Sequence[Finding]) -> bool:
     """With no rerun of any of its tests, as under `reruns: 0`, a cause may need the tests before them."""
     blocking = [each for each in findings if each.failures and each.effect is not Verdict.PASS]
-    tried = [each for each in blocking if any(seen.on_candidate.alone.total for seen in each.evidence)]
-    return not set(map(cause_id, blocking)) <= set(map(cause_id, tried))
+    rerun = [each for each in blocking if any(seen.on_candidate.alone.total for seen in each.evidence)]
+    # A cause that already blocked was put to this question by the earlier run.
+    earlier = {test.cause for test in retried_tests(pair).values() if test.blocked}
+    return bool(set(map(cause_id, blocking)) - set(map(cause_id, rerun)) - earlier)
 
 
 def _retried(finding: Finding, twin: TestResult | None) -> RetriedTest:

@@ -114,6 +114,18 @@ def test_a_failure_that_needs_the_tests_before_it_runs_after_them(machine, rerun
     assert categories(triage) == {"test_first": "broken_by_edit", "test_victim": "fixed"}
 
 
+@pytest.mark.parametrize("reruns", [5, 0])
+def test_a_failure_that_an_edit_brought_in_runs_after_the_tests_before_it(machine, reruns):
+    def victim(call):
+        return "RuntimeError: polluted" if call.new and call.process else None
+
+    fake = machine({"test_first": breaks, "test_victim": breaks})
+    fake.triage()
+    fake.write_matrix(reruns=reruns)
+    failed(fake, {"test_first": lambda call: call.process.update(dirty=True), "test_victim": victim})
+    assert categories(failed(fake, after="again", out="third")) == {"test_victim": "new"}
+
+
 def test_one_pass_does_not_fix_an_intermittent_failure(machine):
     def sometimes(turn):
         return lambda call: "RuntimeError: race" if call.new and call.attempt % 2 == turn else None
