@@ -163,7 +163,7 @@ def _reported_end(folder: RunFolder, cell: Cell) -> Choice:
 def _failing(triage: Triage, cell: Cell, suites: Selections) -> Selections:
     tests: dict[str, list[str]] = {}
     for test in triage.tests:
-        if test.cell == cell.id and test.category in (Category.NEW, Category.CHANGED) and not test.known:
+        if test.cell == cell.id and test.category.section is Category.NEW and not test.known:
             tests.setdefault(test.suite, []).append(test.nodeid)
     jobs = {
         suite

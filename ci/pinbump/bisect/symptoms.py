@@ -108,7 +108,7 @@ def judge(result: CellResult, good: CellResult, sought: Collection[Symptom] = ()
             key = steady_key(finding.test, result)
             if sought and None not in keys and key not in keys:
                 continue
-            if finding.category in (Category.NEW, Category.CHANGED):
+            if finding.category.section is Category.NEW:
                 found |= _symptoms_of(finding, key, result)
             elif sought and finding.category is Category.LOST:
                 doubts.append(f"{finding.test.name}: {finding.note}")

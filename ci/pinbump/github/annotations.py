@@ -9,8 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 from pinbump.model.explanation import Explanation
 from pinbump.model.outcomes import Advisory, Place
-from pinbump.model.triage import Category, Group, Triage, Verdict
-from pinbump.report.words import SECTIONS
+from pinbump.model.triage import Group, Triage, Verdict
 
 PER_LEVEL = 10  # GitHub drops the rest of a step's
 _NAMED = 5
@@ -33,11 +32,13 @@ def annotations_of(triage: Triage, checkout: Path, project: str = "") -> list[An
     """
     findings = [[Annotation(_LEVELS[triage.verdict], "pinbump", triage.sentence)]]
     for group in triage.causes:
-        is_advice = group.section is Category.ADVISORY and not group.known
+        is_advice = group.section.meaning.annotated and not group.known
         places = _places_of(triage, group, checkout / project)
         if group.effect is not Verdict.PASS or (is_advice and places):
             labels = [f"{triage.tests[each].label} in {triage.tests[each].cell}" for each in group.tests]
-            said = Annotation(_LEVELS[group.effect], SECTIONS[group.section], _text(group.headline, labels))
+            said = Annotation(
+                _LEVELS[group.effect], group.section.meaning.heading, _text(group.headline, labels)
+            )
             findings.append(_placed(said, places, project))
     for problem in triage.problems:
         if problem.effect is not Verdict.PASS:

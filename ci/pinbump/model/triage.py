@@ -21,27 +21,69 @@ class Verdict(str, Enum):
         return Exit[self.name]
 
 
+@dataclass(frozen=True)
+class Meaning:
+    """All that is known of one category. Its colour and its level as an annotation follow from `effect`."""
+
+    effect: Verdict
+    heading: str = ""  # of its section. With none, its tests are listed with the new failures
+    counted_as: str = ""  # what follows their number in the first sentence. With none, they are not counted
+    remedy: str = ""  # why such a test could not judge the bump, as what to do about it
+    judges: bool = False  # the test counts among those that judged the bump
+    fails: bool = False  # the test failed on the candidate, so history follows its cause
+    on_baseline: bool = False  # the failure to show is the baseline's
+    resolved: bool = False  # nothing is left to excuse or to reproduce
+    retried: bool = True  # `run --failed` runs it again
+    traced: bool = False  # the terminal shows its traceback
+    annotated: bool = False  # GitHub marks its lines even though it does not block
+
+
 class Category(str, Enum):
-    NEW = "new"
-    CHANGED = "changed"
-    BROKEN_BY_EDIT = "broken_by_edit"  # with --failed: it fails on the baseline, and did not before
-    UNCLASSIFIED = "unclassified"
-    LOST = "lost"
-    ADVISORY = "advisory"  # a check's finding that does not block
-    FLAKY = "flaky"
-    BROKEN_TRUNK = "broken_trunk"
-    FIXED = "fixed"
-    DELETED = "deleted"
+    """The table of categories, in the order of a report: the gravest first."""
+
+    meaning: Meaning
+
+    def __new__(cls, name: str, meaning: Meaning) -> "Category":
+        category = str.__new__(cls, name)
+        category._value_, category.meaning = name, meaning
+        return category
+
+    # fmt: off
+    NEW = "new", Meaning(Verdict.REGRESSION, "New failures", judges=True, fails=True, traced=True)
+    CHANGED = "changed", Meaning(Verdict.REGRESSION, judges=True, fails=True)
+    # With --failed: it fails on the baseline, and did not before.
+    BROKEN_BY_EDIT = "broken_by_edit", Meaning(
+        Verdict.REGRESSION, "Broken on the baseline by the edit", "broken on the baseline by the edit",
+        remedy="Make it pass on the baseline again", on_baseline=True, traced=True)
+    UNCLASSIFIED = "unclassified", Meaning(
+        Verdict.INCONCLUSIVE, "Unclassified failures", "unclassified",
+        remedy="See the unclassified failures", fails=True, traced=True)
+    LOST = "lost", Meaning(Verdict.INCONCLUSIVE, "Lost tests", "lost", remedy="See the lost tests")
+    ADVISORY = "advisory", Meaning(
+        Verdict.PASS, "Findings that do not block", "advisory", retried=False, annotated=True)
+    FLAKY = "flaky", Meaning(Verdict.PASS, "Flaky tests", "flaky", judges=True, fails=True, retried=False)
+    BROKEN_TRUNK = "broken_trunk", Meaning(Verdict.PASS, "Broken trunk", "broken on trunk", fails=True)
+    FIXED = "fixed", Meaning(
+        Verdict.PASS, "Fixed", "fixed", judges=True, on_baseline=True, resolved=True, retried=False)
+    DELETED = "deleted", Meaning(Verdict.PASS, "Deleted by the change", resolved=True, retried=False)
+    # fmt: on
 
     @property
     def words(self) -> str:
-        return self.value.replace("_", " ")
+        return str(self.value).replace("_", " ")
 
     @property
     def effect(self) -> Verdict:
-        if self in (Category.NEW, Category.CHANGED, Category.BROKEN_BY_EDIT):
-            return Verdict.REGRESSION
-        return Verdict.INCONCLUSIVE if self in (Category.UNCLASSIFIED, Category.LOST) else Verdict.PASS
+        return self.meaning.effect
+
+    @property
+    def section(self) -> "Category":
+        """The category under whose heading a report lists this one."""
+        return self if self.meaning.heading else Category.NEW
+
+    @property
+    def rank(self) -> int:
+        return list(Category).index(self)
 
 
 def worst(*verdicts: Verdict) -> Verdict:

@@ -22,7 +22,6 @@ from pinbump.triage.pairs import Pair, pair_of
 from pinbump.util.errors import InputError
 
 # Unless they block, these need nothing done. A flaky test has passed, and one more pass would show nothing.
-_SETTLED = (Category.FIXED, Category.DELETED, Category.ADVISORY, Category.FLAKY)
 
 
 def failed_scope(request: Request) -> Scope:
@@ -127,7 +126,7 @@ def _open_tests(pair: Pair, findings: Sequence[Finding]) -> list[RetriedTest]:
     tests = [test for key, test in earlier.items() if key not in has_result]
     on_baseline = {test.key: test for test in pair.baseline.tests}
     for finding in findings:
-        if finding.subject is not Subject.TEST or (finding.category in _SETTLED and not finding.blocks):
+        if finding.subject is not Subject.TEST or not (finding.category.meaning.retried or finding.blocks):
             continue
         test = _retried(finding, on_baseline.get(finding.test.key))
         if before := earlier.get(finding.test.key):

@@ -118,7 +118,7 @@ def _messages(triage: Triage, group: Group) -> list[tuple[str, str]]:
     before, now = (_ENVIRONMENT.sub(r"\1…", trace) for trace in traces)
     if words.is_of_check(triage, group):
         sides = {"Details": now if now != group.headline else ""}
-    elif group.section in (Category.FIXED, Category.BROKEN_BY_EDIT):
+    elif group.section.meaning.on_baseline:
         sides = {"Baseline": before or (now if now != group.headline else "")}
     elif before == now:
         sides = {"Baseline and candidate": before}

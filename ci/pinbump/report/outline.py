@@ -87,7 +87,7 @@ def _section(triage: Triage, section: Category, detail: Detail) -> Iterator[Bloc
         return
     effect = worst(*(group.effect for group in groups))
     size = words.size_words(triage, groups)
-    yield Heading(2, [f"{words.SECTIONS[section]} ({size})"], None if effect is Verdict.PASS else effect)
+    yield Heading(2, [f"{section.meaning.heading} ({size})"], None if effect is Verdict.PASS else effect)
     for group, repeats in why.with_repeats(groups[: detail.causes]):
         yield from cause_blocks(triage, group, detail, repeats)
     if len(groups) > detail.causes:

@@ -28,7 +28,7 @@ from pinbump.util.text import one_line, printable
 
 _STYLES = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
 _DIFF_STYLES = {"+": "green", "-": "red"}
-_TRACED = (Category.NEW, Category.BROKEN_BY_EDIT, Category.UNCLASSIFIED)
+_TRACED = tuple(category for category in Category if category.meaning.traced)
 _DETAIL = Detail(causes=15, items=6, places=10, traces=_TRACED, environments=False)
 
 

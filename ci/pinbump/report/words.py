@@ -4,21 +4,10 @@ from collections.abc import Iterable
 
 from pinbump.model.outcomes import Advisory
 from pinbump.model.results import State
-from pinbump.model.triage import Category, Group, KnownUse, ListedTest, Problem, Row, Since, Square, Triage
+from pinbump.model.triage import Group, KnownUse, ListedTest, Problem, Row, Since, Square, Triage
 from pinbump.util.text import count
 
 BUG_REPORTS = "bug-reports"
-SECTIONS = {
-    Category.NEW: "New failures",
-    Category.BROKEN_BY_EDIT: "Broken on the baseline by the edit",
-    Category.UNCLASSIFIED: "Unclassified failures",
-    Category.LOST: "Lost tests",
-    Category.ADVISORY: "Findings that do not block",
-    Category.FLAKY: "Flaky tests",
-    Category.BROKEN_TRUNK: "Broken trunk",
-    Category.FIXED: "Fixed",
-    Category.DELETED: "Deleted by the change",
-}
 UNEXAMINED = "Tests that could not judge the bump"
 KNOWN_ENTRY = "To accept this change, add to matrix.yaml"
 _ADVISORIES = {

@@ -23,7 +23,6 @@ from pinbump.triage.pairs import Pair
 
 _FIRST_ON_CANDIDATE, _FIRST_ON_BASELINE = Series(False, True), Series(True, True)
 _PASSED = Outcome.PASSED
-_GRAVEST_FIRST = (Category.NEW, Category.UNCLASSIFIED, Category.FLAKY, Category.BROKEN_TRUNK)
 
 
 def classify(pair: Pair) -> list[Finding]:
@@ -129,7 +128,7 @@ def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Se
     judged = [
         (category_of(each, crowded=pair.candidate.crowded), each) for each in evidence_of(pair, attempts)
     ]
-    judged.sort(key=lambda each: _GRAVEST_FIRST.index(each[0]))
+    judged.sort(key=lambda each: each[0].rank)
     category, evidence = judged[0]
     failures = tuple(failure for kind, each in judged if kind is category for failure in each.failures)
     on_baseline = [attempt.failures for attempt in attempts if attempt.series.on_baseline]

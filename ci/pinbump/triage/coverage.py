@@ -20,11 +20,6 @@ _UNITTEST_IMPORT = "unittest.loader._FailedTest"
 
 _FIX_ON_BASELINE = "Make it pass on the baseline; until then it cannot show a regression"
 _MEET_CONDITION = "Give the cells what the skip asks for, or test on a cell that has it"
-_REMEDIES = {
-    Category.BROKEN_BY_EDIT: "Make it pass on the baseline again",
-    Category.LOST: "See the lost tests",
-    Category.UNCLASSIFIED: "See the unclassified failures",
-}
 
 
 @dataclass
@@ -95,15 +90,14 @@ def coverage_of(pairs: Sequence[Pair], findings: Sequence[Finding]) -> tuple[int
 
 
 def _judging(pair: Pair, findings: Mapping[TestKey, Finding]) -> int:
-    telling = (Category.NEW, Category.CHANGED, Category.FLAKY, Category.FIXED)
-    listed = sum(finding.category in telling for finding in findings.values())
+    listed = sum(finding.category.meaning.judges for finding in findings.values())
     return listed + sum(test.passed and test.key not in findings for test in pair.candidate.tests)
 
 
 def _unexamined(pair: Pair, findings: Mapping[TestKey, Finding]) -> Iterator[tuple[TestResult, str, str]]:
     for finding in findings.values():
-        if finding.category in _REMEDIES:
-            yield finding.test, finding.category.words, _REMEDIES[finding.category]
+        if remedy := finding.category.meaning.remedy:
+            yield finding.test, finding.category.words, remedy
         elif finding.category is Category.BROKEN_TRUNK and (package := _missing_package(finding)):
             yield finding.test, f"the package {package} is missing on both sides", "Add it to `install`"
         elif finding.category is Category.BROKEN_TRUNK:

@@ -16,8 +16,6 @@ from pinbump.triage.grouping import cause_id
 from pinbump.triage.pairs import Pair, named_like
 from pinbump.util.storage import short_hash
 
-_FAILING = (Category.NEW, Category.CHANGED, Category.UNCLASSIFIED, Category.BROKEN_TRUNK)
-
 
 def since_the_edit(pair: Pair, findings: Sequence[Finding]) -> list[Finding]:
     job = pair.retried
@@ -29,7 +27,7 @@ def since_the_edit(pair: Pair, findings: Sequence[Finding]) -> list[Finding]:
     broken = _broken_on_baseline(pair, job, earlier)
     for key, before in earlier.items():
         finding = found.get(key)
-        if finding and finding.category in _FAILING:
+        if finding and finding.category.meaning.fails and finding.category.meaning.retried:
             found[key] = replace(finding, note=_still_words(finding, before))
         elif finding and finding.category is not Category.FIXED:
             continue

@@ -10,7 +10,7 @@ from pinbump.model.explanation import Caller, Explanation, Lead
 from pinbump.model.outcomes import Advisory, Failure
 from pinbump.model.results import JobResult
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.model.triage import Category, Group, Problem, Triage
+from pinbump.model.triage import Group, Problem, Triage
 from pinbump.util.storage import short_hash
 
 Entry = TypeVar("Entry", Group, Problem)
@@ -97,7 +97,7 @@ def _in_order(causes: Sequence[Group], checks: Sequence[str]) -> tuple[Group, ..
     for group in ranked:
         families.setdefault(_family(group), []).append(group)
     together = [group for family in families.values() for group in family]
-    return tuple(sorted(together, key=lambda group: list(Category).index(group.section)))
+    return tuple(sorted(together, key=lambda group: group.section.rank))
 
 
 def _family(group: Group) -> object:

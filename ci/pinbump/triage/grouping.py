@@ -58,17 +58,13 @@ class Lister:
         members: dict[tuple[Category, str, str], list[int]] = {}
         for place, finding in enumerate(findings):
             cause = cause_id(finding)
-            section = Category.NEW if finding.category is Category.CHANGED else finding.category
-            members.setdefault((section, finding.known, cause), []).append(place)
+            members.setdefault((finding.category.section, finding.known, cause), []).append(place)
             tests.append(_listed(finding, cause))
         groups = []
         for (kind, _, cause), places in members.items():
             groups.append(self._group(cause, kind, tuple(places), [findings[place] for place in places]))
         groups = _with_echoes_counted(groups, findings)
-        order = list(Category)
-        groups.sort(
-            key=lambda group: (order.index(group.section), -len(group.tests), group.headline, group.id)
-        )
+        groups.sort(key=lambda group: (group.section.rank, -len(group.tests), group.headline, group.id))
         return tuple(tests), tuple(groups)
 
     def _group(
@@ -90,7 +86,7 @@ class Lister:
             baseline_headline=cause_of(before[0], sample.pair.baseline_torch).headline if before else "",
             baseline_trace=short_trace(before[0]) if before else "",
             only_on=_only_on(pairs, self.pairs),
-            repro="" if section in (Category.FIXED, Category.DELETED) else self.repro(sample),
+            repro="" if section.meaning.resolved else self.repro(sample),
             known=sample.known,
             blocks=sample.blocks,
         )

@@ -11,7 +11,6 @@ from pinbump.model.settings import CHECKS, COMPANIONS_JOB
 from pinbump.model.triage import Category, Group, PastRun, Since, Triage
 
 KEPT_RUNS = 60
-_FAILING = (Category.NEW, Category.UNCLASSIFIED, Category.BROKEN_TRUNK, Category.FLAKY)
 _TESTS_COMPARED = 20
 
 
@@ -33,7 +32,9 @@ def with_history(triage: Triage, results: Mapping[str, CellResult], earlier: Seq
             )
     passes = _Passes([*results.values(), *(result for run in earlier for result in run.results.values())])
     causes = tuple(
-        _dated(group, triage, results, seen.get(group.id, []), passes) if group.section in _FAILING else group
+        _dated(group, triage, results, seen.get(group.id, []), passes)
+        if group.section.meaning.fails
+        else group
         for group in triage.causes
     )
     past = {run.started: run for each in earlier for run in (*each.triage.history, _summary(each.triage))}
@@ -78,7 +79,7 @@ def _known_with_another_cause(triage: Triage, previous: Triage) -> list[str]:
 
 
 def _failing(triage: Triage) -> list[Group]:
-    return [group for group in triage.causes if group.section in _FAILING]
+    return [group for group in triage.causes if group.section.meaning.fails]
 
 
 def _summary(triage: Triage) -> PastRun:

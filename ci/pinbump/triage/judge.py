@@ -68,7 +68,7 @@ class Judge:
         )
 
     def under_policy(self, finding: Finding) -> Finding:
-        if finding.subject is not Subject.TEST or finding.category in (Category.FIXED, Category.DELETED):
+        if finding.subject is not Subject.TEST or finding.category.meaning.resolved:
             return finding
         if finding.category is Category.ADVISORY and finding.test.advisory in self.policy.blocking_advisories:
             finding = replace(finding, category=Category.NEW)

@@ -44,24 +44,19 @@ def assemble(
 def _counts(triage: Triage, *, flaky_blocks: bool) -> list[str]:
     open_tests = [test for test in triage.tests if not test.known]
     counts = Counter(test.category for test in open_tests)
-    blamed = [test for test in open_tests if test.category in (Category.NEW, Category.CHANGED)]
+    blamed = [test for test in open_tests if test.category.section is Category.NEW]
     parts = ["no new failure"] if triage.verdict is Verdict.PASS else []
     if blamed:
         causes = count(len({test.cause for test in blamed}), "cause")
         parts.append(f"{count(len(blamed), 'new failure')} from {causes}")
     parts += _problems([problem for problem in triage.problems if problem.effect is not Verdict.PASS])
     known = len(triage.tests) - len(open_tests) + sum(bool(problem.known) for problem in triage.problems)
-    numbered = (
-        (sum(each.blocks for each in triage.observations), "changed among blocking observations"),
-        (counts[Category.BROKEN_BY_EDIT], "broken on the baseline by the edit"),
-        (counts[Category.LOST], "lost"),
-        (counts[Category.UNCLASSIFIED], "unclassified"),
-        (counts[Category.ADVISORY], "advisory"),
-        (counts[Category.FLAKY], "flaky (blocking)" if flaky_blocks else "flaky"),
-        (counts[Category.BROKEN_TRUNK], "broken on trunk"),
-        (counts[Category.FIXED], "fixed"),
-        (known, "known"),
-    )
+    numbered = [(sum(each.blocks for each in triage.observations), "changed among blocking observations")]
+    for category in Category:
+        if words := category.meaning.counted_as:
+            blocks = flaky_blocks and category is Category.FLAKY
+            numbered.append((counts[category], f"{words} (blocking)" if blocks else words))
+    numbered.append((known, "known"))
     return parts + [f"{number:,} {words}" for number, words in numbered if number]
 
 

@@ -58,7 +58,7 @@ def confirm_job(repeater: Repeater, suite: str, early: Sequence[Rerun] = ()) -> 
     job = replace(pair.candidate, reruns=reruns, unconfirmed=False)
     ledger.record(candidate.cell.id, job)
     pair = replace(pair, candidate=job)
-    new = [each for each in classify(pair) if each.category in (Category.NEW, Category.CHANGED)]
+    new = [each for each in classify(pair) if each.category.section is Category.NEW]
     explained = explain_job(context, job, [(each.test, each.failures) for each in new], candidate, baseline)
     if explained is not job:
         ledger.record(candidate.cell.id, explained)
