@@ -8,6 +8,7 @@ import pytest
 
 from pinbump.environment.audit import site_folders
 from pinbump.environment.built import Environment
+from pinbump.evidence.collecting import run_with_evidence
 from pinbump.jobs.runners import run_job
 from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell, Pin
@@ -44,7 +45,12 @@ class HandMadeCell:
 
     def run(self, *arguments, **options):
         job = self.job(*arguments, **options)
-        return run_job(job, self.environment, self.log, lambda progress: None, self.failed.append)
+        return run_with_evidence(
+            job,
+            self.environment,
+            self.log.redact,
+            lambda job: run_job(job, self.environment, self.log, lambda progress: None, self.failed.append),
+        )
 
 
 def outcomes(job):

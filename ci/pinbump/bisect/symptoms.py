@@ -7,13 +7,13 @@ from datetime import date
 from pinbump.causes import cause_of
 from pinbump.causes.steady_names import steady_name
 from pinbump.model.outcomes import Failure, TestKey, TestResult
-from pinbump.model.results import CellResult, State
+from pinbump.model.results import CellResult, Pair, State
 from pinbump.model.specs import Selection
 from pinbump.model.triage import Category
 from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.judge import Judge
 from pinbump.triage.known import Excuses
-from pinbump.triage.pairs import Pair, pair_of
+from pinbump.triage.pairs import pair_of
 
 Selections = Mapping[str, Selection]  # for each suite that is to run
 Case = tuple[str, TestKey | None]  # a suite, and one test of it or else its job as a whole

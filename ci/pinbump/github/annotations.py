@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 from pinbump.model.explanation import Explanation
 from pinbump.model.outcomes import Advisory, Place
 from pinbump.model.triage import Group, Triage, Verdict
+from pinbump.report.words import kind_of
 
 PER_LEVEL = 10  # GitHub drops the rest of a step's
 _NAMED = 5
@@ -48,7 +49,8 @@ def annotations_of(triage: Triage, checkout: Path, project: str = "") -> list[An
     for difference in triage.observations:
         if difference.blocks:
             message = f"{difference.name}: {difference.change}"
-            findings.append([Annotation("error", "Observations that differ", message)])
+            said = Annotation("error", kind_of(difference).heading, message)
+            findings.append(_placed(said, difference.places, project))
 
     by_level: dict[str, list[Annotation]] = {level: [] for level in _LEVELS.values()}
     for turn in itertools.zip_longest(*findings):

@@ -9,7 +9,6 @@ import importlib.util
 import os
 import sys
 import time
-import warnings
 import zlib
 from collections import Counter
 from collections.abc import Callable, Generator
@@ -26,7 +25,6 @@ TEXT_LIMIT = 200_000
 SHORTEST_IMPORT_LIMIT = 60  # collecting a module may be what first imports torch
 _MANY_MODULES = 50
 _TIMER_SLACK = 0.1  # setting the timer starts a thread, so tests that begin within this time share one
-_DEPRECATIONS = (DeprecationWarning, PendingDeprecationWarning, FutureWarning)
 
 
 def _now(clock: Callable[[], float] = time.monotonic) -> float:
@@ -109,7 +107,6 @@ class Recorder(_Writer):
         self._modules = 0
         self._passes: dict[str, dict[str, Any]] = {}  # by node id, until the test ends
         self._labels: Counter[str] = Counter()
-        self._deprecations: set[str] = set()
         self._torch: object = None
         if hasattr(os, "register_at_fork"):
             # A child would inherit the timer's lock without its thread, and hang on it.
@@ -236,14 +233,6 @@ class Recorder(_Writer):
         label = _clip(" ".join(parts)) or "(subtest)"
         self._labels[label] += 1
         return label if self._labels[label] == 1 else f"{label} #{self._labels[label]}"
-
-    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
-        text = str(warning_message.message)
-        if issubclass(warning_message.category, _DEPRECATIONS) or "deprecat" in text.lower():
-            message = f"{warning_message.category.__name__}: {text[:2000]}"
-            if message not in self._deprecations:
-                self._deprecations.add(message)
-                self._write("deprecation", message=message)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:

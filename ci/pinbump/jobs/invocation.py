@@ -41,7 +41,7 @@ def invocation_of(job: JobSpec, environment: Environment, scratch: Path) -> Invo
     suite = job.suite
     if suite.kind == "builtin":
         return _builtin(job, environment, scratch)
-    variables = environment.variables(suite.env)
+    variables = environment.variables(suite.env | job.variables)
     if suite.kind == "command":
         program = shutil.which(suite.arguments[0], path=variables["PATH"]) or suite.arguments[0]
         return Invocation((program, *suite.arguments[1:]), environment.workdir, variables)
@@ -76,7 +76,7 @@ def _builtin(job: JobSpec, environment: Environment, scratch: Path) -> Invocatio
         f"--basetemp={scratch / 'tmp'}",
     )
     # The models are tiny, and the thread count must not differ between the sides: it changes sums.
-    variables = {"OMP_NUM_THREADS": "1"} | environment.variables(settings | job.suite.env)
+    variables = {"OMP_NUM_THREADS": "1"} | environment.variables(settings | job.suite.env | job.variables)
     return Invocation(tuple(map(str, command)), scratch, variables)
 
 
@@ -113,6 +113,7 @@ def with_plugin(
     }
     (folder / "orders.json").write_text(json.dumps(told), "utf-8")
     ours = ["-p", "pinbump_pytest", f"--pinbump-orders={folder / 'orders.json'}"]
+    ours += [word for plugin in job.plugins for word in ("-p", plugin)]
     ours += ["-o", f"cache_dir={folder / 'cache'}"]
     command = start.command
     end = command.index("--") if "--" in command else len(command)

@@ -83,7 +83,6 @@ class Journal:
         self.fatal: list[str] = []  # tests that did
         self.workers_disagree = False
         self.torch_files: set[str] = set()
-        self.deprecations: set[str] = set()
         self.status: int | None = None  # the exit status that pytest chose, once it has finished
         self.crash_at_exit: Crash | None = None
 
@@ -117,8 +116,6 @@ class Journal:
                 self.split, self.in_other_shards = fields["split"], fields["in_other_shards"]
             case "torch":
                 self.torch_files.add(fields["file"])
-            case "deprecation":
-                self.deprecations.add(self._spelling.text(fields["message"]))
             case "workers_disagree":
                 self.workers_disagree = True
             case "died":

@@ -51,7 +51,6 @@ class _Gathered:
 
     tests: dict[str, TestResult] = field(default_factory=dict)  # by pytest's own node ids
     broken: list[str] = field(default_factory=list)
-    deprecations: set[str] = field(default_factory=set)
     torch_files: set[str] = field(default_factory=set)
     ended: int = 0
 
@@ -59,7 +58,6 @@ class _Gathered:
         for nodeid, test in journal.results().items():
             self.tests.setdefault(nodeid, test)  # every run meets the collection errors again
         self.broken += journal.broken
-        self.deprecations |= journal.deprecations
         self.torch_files |= journal.torch_files
         self.ended += journal.ended + len(journal.fatal)
 
@@ -176,7 +174,6 @@ class _PytestJob:
             state,
             tests,
             fault,
-            deprecations=tuple(sorted(gathered.deprecations)),
             proves_nothing="" if journal.not_run else _proves_nothing(job, tests),
             not_run=tuple(key_of(self._spelling.name(nodeid)) for nodeid in journal.not_run),
             split=journal.split,

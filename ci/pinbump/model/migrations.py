@@ -24,6 +24,13 @@ def result_from_format_1(result: Json) -> None:
                 failure["kind"] = "timeout"
 
 
+def result_from_format_2(result: Json) -> None:
+    """Format 2 had a field for deprecations, and none for other evidence."""
+    for job in result["jobs"]:
+        if messages := job.pop("deprecations", None):
+            job["evidence"] = {"deprecations": messages}
+
+
 def _keyword_of(run: Json) -> str:
     for typed in run.get("filters", ()):
         option, value = shlex.split(typed)

@@ -103,5 +103,9 @@ class TestResult:
         return (self.classname, self.name)
 
     @property
+    def label(self) -> str:
+        return self.nodeid or "::".join(filter(None, self.key))
+
+    @property
     def passed(self) -> bool:
         return self.outcome in (Outcome.PASSED, Outcome.FLAKY)

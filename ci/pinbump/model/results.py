@@ -1,8 +1,9 @@
 """What a run plans and what each cell reports back. These values are stored as JSON."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pinbump.model import migrations
 from pinbump.model.cells import Cell, check_name
@@ -14,6 +15,8 @@ from pinbump.model.specs import Selection
 from pinbump.util.crashes import Crash
 
 RUN_FILE, RESULT_FILE = "run.json", "result.json"
+
+Record = Any  # one small JSON value that a kind of evidence keeps of a job
 
 
 class State(str, Enum):
@@ -83,7 +86,7 @@ class JobResult:
     tests: tuple[TestResult, ...] = ()  # in the order in which they ran
     fault: Fault | None = None
     reruns: tuple[Rerun, ...] = ()
-    deprecations: tuple[str, ...] = ()
+    evidence: dict[str, tuple[Record, ...]] = field(default_factory=dict)  # by the name of its kind
     deleted: tuple[tuple[str, str], ...] = ()  # tests of the merge base that the change removed
     seconds: float = 0.0
     exit_status: int = 0  # of a command that writes JUnit
@@ -100,6 +103,15 @@ class JobResult:
 
     def __post_init__(self) -> None:
         check_name(self.suite)
+
+
+def joined_evidence(jobs: Iterable[JobResult]) -> dict[str, tuple[Record, ...]]:
+    """The records of several parts of one job, each once."""
+    joined: dict[str, dict[str, Record]] = {}
+    for job in jobs:
+        for kind, records in job.evidence.items():
+            joined.setdefault(kind, {}).update((repr(record), record) for record in records)
+    return {kind: tuple(records.values()) for kind, records in joined.items()}
 
 
 @dataclass(frozen=True)
@@ -157,7 +169,7 @@ class Installed:
 class CellResult:
     """One self-contained file: any set of these can be merged into a report."""
 
-    MIGRATIONS: ClassVar = (migrations.result_from_format_1,)
+    MIGRATIONS: ClassVar = (migrations.result_from_format_1, migrations.result_from_format_2)
 
     cell: Cell
     run: Run
@@ -168,6 +180,21 @@ class CellResult:
 
     def job(self, suite: str) -> JobResult | None:
         return next((job for job in self.jobs if job.suite == suite), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A candidate's job, and the only job that can excuse its failures."""
+
+    job: str
+    cell: str
+    candidate: JobResult
+    baseline: JobResult
+    torch: str = ""
+    baseline_torch: str = ""
+    traits: dict[str, str] = field(default_factory=dict)  # what can set this cell apart from others
+    is_check: bool = False
+    retried: RetriedJob | None = None  # with --failed, what had not passed in this job
 
 
 def crash_failure(crash: Crash, text: str, detail: str = "") -> Failure:

@@ -135,6 +135,8 @@ class JobSpec:
     code: Snapshot = field(default_factory=Snapshot)
     builtin: BuiltinSettings = BuiltinSettings()
     change: Path | None = None  # with --base, the code whose uses a baseline's check must answer for too
+    variables: dict[str, str] = field(default_factory=dict)  # on top of the suite's own
+    plugins: tuple[str, ...] = ()  # modules of incell/ that pytest loads
     cores: int = field(default=1, repr=False)  # its share of the machine, for `workers: auto`
     is_rerun: bool = field(default=False, repr=False)
 

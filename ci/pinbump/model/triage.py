@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal
+from typing import Any, Literal
 
 from pinbump.model.explanation import Explanation
 from pinbump.model.outcomes import Advisory, Place
@@ -185,13 +185,17 @@ class Row:
 
 @dataclass(frozen=True)
 class Difference:
-    """An observation that is not what it was on the baseline."""
+    """Something that a kind of evidence found to differ from the baseline."""
 
-    name: str
+    name: str  # what `blocking.observations` names
     change: str
-    cells: tuple[str, ...]
+    cells: tuple[str, ...] = ()
     tests: tuple[str, ...] = ()
     blocks: bool = False
+    known: str = ""  # the link of the entry that excuses it; it then no longer blocks
+    places: tuple[Place, ...] = ()  # in the project's source
+    evidence: str = "observations"  # the name of its kind
+    data: dict[str, Any] = field(default_factory=dict)  # JSON that only its kind understands
 
 
 @dataclass(frozen=True)
@@ -237,7 +241,7 @@ class Triage:
     causes: tuple[Group, ...]
     problems: tuple[Problem, ...]
     tests: tuple[ListedTest, ...]
-    observations: tuple[Difference, ...] = ()
+    observations: tuple[Difference, ...] = ()  # of every kind of evidence
     checks: tuple[str, ...] = ()  # those of `suites` that are checks
     judged: int = 0  # how many tests judged the bump, over all candidates
     unexamined: tuple[Unexamined, ...] = ()
@@ -250,3 +254,21 @@ class Triage:
     revision: Revision = field(default_factory=Revision)
     since: Since | None = None
     history: tuple[PastRun, ...] = ()
+    evidence: dict[str, Any] = field(default_factory=dict)  # the keys that kinds of evidence add
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type, handler: Any) -> Any:
+        """Store the keys of `evidence` at the top of triage.json, and gather them from there."""
+        from pydantic_core import core_schema
+
+        def gather(stored: dict[str, Any]) -> dict[str, Any]:
+            own = {"format", *cls.__dataclass_fields__}
+            return stored | {"evidence": {key: stored[key] for key in stored if key not in own}}
+
+        def spread(triage: Triage, dump: Any) -> Any:
+            stored = dump(triage)
+            stored.update(stored.pop("evidence", {}))
+            return stored
+
+        writer = core_schema.wrap_serializer_function_ser_schema(spread)
+        return core_schema.no_info_before_validator_function(gather, handler(source), serialization=writer)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
-from pinbump.model.results import LEFT_OUT, RUN_FILE, State
+from pinbump.model.results import LEFT_OUT, RUN_FILE, Pair, State
 from pinbump.model.retried import RetriedJob, RetriedTest
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.specs import Request, Selection
@@ -18,7 +18,7 @@ from pinbump.triage.grouping import cause_id
 from pinbump.triage.judge import Judge
 from pinbump.triage.known import Excuses
 from pinbump.triage.matrix_run import stand_in
-from pinbump.triage.pairs import Pair, pair_of
+from pinbump.triage.pairs import pair_of
 from pinbump.util.errors import InputError
 
 # Unless they block, these need nothing done. A flaky test has passed, and one more pass would show nothing.

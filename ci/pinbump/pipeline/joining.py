@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pinbump.model.cells import Role
 from pinbump.model.outcomes import Outcome, TestResult
-from pinbump.model.results import LEFT_OUT, CellResult, JobResult, Rerun, Revision, State
+from pinbump.model.results import LEFT_OUT, CellResult, JobResult, Rerun, Revision, State, joined_evidence
 from pinbump.model.specs import Selection
 from pinbump.pipeline.shards import join_shards
 
@@ -75,7 +75,7 @@ def _join(older: JobResult, newer: JobResult, role: Role) -> JobResult:
         ending,
         tests=tuple(tests.values()),
         reruns=reruns,
-        deprecations=tuple(sorted({*older.deprecations, *newer.deprecations})),
+        evidence=joined_evidence((older, newer)),
         deleted=tuple(sorted({*older.deleted, *newer.deleted})),
         seconds=older.seconds + newer.seconds,
         reused_from=older.reused_from or newer.reused_from,

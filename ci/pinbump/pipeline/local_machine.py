@@ -16,6 +16,7 @@ from pinbump.environment.build import Builder
 from pinbump.environment.built import IN_CELL, Environment, telling_variables
 from pinbump.environment.places import cell_folder, claim
 from pinbump.environment.state import torch_stamp
+from pinbump.evidence.collecting import run_with_evidence
 from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import run_job
 from pinbump.jobs.spelling import from_the_project, without_spaces
@@ -114,7 +115,8 @@ class LocalMachine:
                 if job.suite.kind == "check":
                     result = run_check(job, prepared, log)
                 else:
-                    result = run_job(job, prepared, log, show, failed.append)
+                    run = partial(run_job, environment=prepared, log=log, say=show, failed=failed.append)
+                    result = run_with_evidence(job, prepared, log.redact, run)
         finally:
             self._progress.finished(label)
         if torch_stamp(environment) != stamp:

@@ -11,7 +11,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
-from pinbump.model.results import LEFT_OUT, RUN_FILE, Fault, JobResult, Run, State
+from pinbump.model.results import LEFT_OUT, RUN_FILE, Fault, JobResult, Run, State, joined_evidence
 from pinbump.model.specs import JobSpec, Selection, Shard
 from pinbump.pipeline.folder import RunFolder
 from pinbump.util import storage
@@ -81,7 +81,7 @@ def _joined(parts: list[JobResult]) -> JobResult:
         state=state,
         fault=fault,
         tests=_each_once(whole.tests),
-        deprecations=tuple(sorted(set(whole.deprecations))),
+        evidence=joined_evidence(ran),
         seconds=round(sum(part.seconds for part in ran), 2),
         reused_from=min((part.reused_from for part in ran if part.reused_from), default=""),
         unconfirmed=any(part.unconfirmed for part in ran),

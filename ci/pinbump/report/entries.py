@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 
-from pinbump.model.explanation import Explanation
-from pinbump.model.triage import Category, Group, Problem, Triage
-from pinbump.report import why, words
-from pinbump.report.blocks import (
+from pinbump.model.blocks import (
     Block,
     Bullets,
     Detail,
@@ -18,6 +15,9 @@ from pinbump.report.blocks import (
     bullets,
     quoted_list,
 )
+from pinbump.model.explanation import Explanation
+from pinbump.model.triage import Category, Group, Problem, Triage
+from pinbump.report import why, words
 
 
 def cause_blocks(triage: Triage, group: Group, detail: Detail, repeats: bool) -> Iterator[Block]:

@@ -12,9 +12,11 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
+from pinbump.model.blocks import Detail, Quoted
 from pinbump.model.triage import Category, Group, Triage, Verdict, worst
 from pinbump.report import why, words
 from pinbump.report.bug_report import bug_report_of
+from pinbump.report.outline import evidence_blocks
 from pinbump.util.text import count, printable
 
 _MARKS = {Verdict.PASS: "✓", Verdict.REGRESSION: "✕", Verdict.INCONCLUSIVE: "?"}
@@ -64,6 +66,7 @@ def render_html(triage: Triage) -> str:
     return _page().render(
         triage=triage,
         sections=sections,
+        evidence=list(evidence_blocks(triage, Detail())),
         anchors={cause.group.headline: cause.anchor for cause in reversed(causes)},
         categories=_categories(triage),
         jobs_with_findings=_jobs_with_findings(triage),
@@ -194,15 +197,17 @@ def _page() -> jinja2.Template:
     )
     environment.filters.update(
         around_errors=_ERROR_LINES.split,
+        class_name=lambda block: type(block).__name__,
         number="{:,}".format,
         relative_link=_relative_link,
         token=_token,
         tokens=_tokens,
         tone=lambda effect: effect.value if effect else "neutral",
     )
-    environment.tests.update(web_link=_is_web_link)
+    environment.tests.update(web_link=_is_web_link, quoted=lambda part: isinstance(part, Quoted))
     environment.globals.update(
         Category=Category,
+        DETAIL=Detail(),
         Verdict=Verdict,
         MARKS=_MARKS,
         OPEN_ENTRIES=_OPEN_ENTRIES,

@@ -2,8 +2,7 @@
 
 import re
 
-from pinbump.model.triage import Category, Triage, Verdict
-from pinbump.report.blocks import (
+from pinbump.model.blocks import (
     Block,
     Bullets,
     Detail,
@@ -15,6 +14,7 @@ from pinbump.report.blocks import (
     Quoted,
     Verbatim,
 )
+from pinbump.model.triage import Category, Triage, Verdict
 from pinbump.report.outline import outline
 from pinbump.report.why import is_pytorch_link
 from pinbump.util.text import one_line, printable

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from pinbump.model.triage import Category, Problem, Triage, Verdict, worst
-from pinbump.report import why, words
-from pinbump.report.blocks import (
+from pinbump.evidence import KINDS
+from pinbump.model.blocks import (
     Block,
     Bullets,
     Detail,
@@ -16,6 +15,8 @@ from pinbump.report.blocks import (
     bullets,
     quoted_list,
 )
+from pinbump.model.triage import Category, Difference, Problem, Triage, Verdict, worst
+from pinbump.report import why, words
 from pinbump.report.entries import cause_blocks, problem_blocks
 from pinbump.util.text import count
 
@@ -46,7 +47,9 @@ def outline(triage: Triage, detail: Detail) -> Iterator[Block]:
         if section is Category.NEW:
             yield from _problems(triage.problems, detail)
     yield from _unexamined(triage, detail)
-    yield from _observations(triage, detail)
+    for heading, differences in words.differences_by_heading(triage).items():
+        yield from _differences(heading, differences, detail)
+    yield from evidence_blocks(triage, detail)
     if detail.environments:
         yield from _environments(triage)
 
@@ -118,23 +121,33 @@ def _unexamined(triage: Triage, detail: Detail) -> Iterator[Block]:
     yield bullets(lines, detail.causes)
 
 
-def _observations(triage: Triage, detail: Detail) -> Iterator[Block]:
-    if not triage.observations:
-        return
-    blocks = any(each.blocks for each in triage.observations)
-    yield Heading(
-        2, [f"Observations that differ ({len(triage.observations)})"], Verdict.REGRESSION if blocks else None
-    )
-    lines = [
-        [
-            *(["Blocking: "] if each.blocks else []),
-            *(Quoted(each.name), ": ", Quoted(each.change), " in "),
-            *quoted_list(each.cells, detail.items),
-            *([" for ", *quoted_list(each.tests, min(3, detail.items))] if each.tests else []),
-        ]
-        for each in sorted(triage.observations, key=lambda each: not each.blocks)
-    ]
-    yield bullets(lines, detail.causes)
+def _differences(heading: str, differences: Sequence[Difference], detail: Detail) -> Iterator[Block]:
+    effect = Verdict.REGRESSION if differences[0].blocks else None
+    yield Heading(2, [f"{heading} ({len(differences)})"], effect)
+    lines: list[Line] = []
+    for each in differences[: detail.causes]:
+        line = ["Blocking: "] if each.blocks else []
+        line += [Quoted(each.name), ": ", Quoted(each.change), " in ", *quoted_list(each.cells, detail.items)]
+        if each.places:
+            line += [" at ", *quoted_list([str(place) for place in each.places], detail.items)]
+        if each.tests:
+            line += [" for ", *quoted_list(each.tests, min(3, detail.items))]
+        if each.known:
+            line += ["; known: ", Quoted(each.known)]
+        lines.append(line)
+        if blocks := list(words.kind_of(each).show_difference(each, detail)):
+            yield from (Bullets(lines), *blocks)
+            lines = []
+    if len(differences) > detail.causes:
+        lines.append([f"and {len(differences) - detail.causes:,} more"])
+    if lines:
+        yield Bullets(lines)
+
+
+def evidence_blocks(triage: Triage, detail: Detail) -> Iterator[Block]:
+    """What the kinds of evidence show apart from their differences."""
+    for kind in KINDS.values():
+        yield from kind.show(triage, detail)
 
 
 def _environments(triage: Triage) -> Iterable[Block]:

@@ -10,8 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pinbump.model.triage import Category, Triage, Verdict
-from pinbump.report.blocks import (
+from pinbump.model.blocks import (
     Block,
     Bullets,
     Detail,
@@ -22,6 +21,7 @@ from pinbump.report.blocks import (
     Paragraph,
     Verbatim,
 )
+from pinbump.model.triage import Category, Triage, Verdict
 from pinbump.report.outline import outline
 from pinbump.report.why import is_pytorch_link
 from pinbump.util.text import one_line, printable

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from pinbump.model.blocks import Block, Bullets, Grid, Paragraph
 from pinbump.model.cells import Cell
 from pinbump.model.triage import Verdict
-from pinbump.report.blocks import Block, Bullets, Grid, Paragraph
 from pinbump.util.storage import FORMAT
 from pinbump.wheels.calendar import Calendar
 from pinbump.wheels.resolve import Plan, Resolved

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
+from pinbump.evidence import KINDS
+from pinbump.evidence.kind import EvidenceKind
 from pinbump.model.outcomes import Advisory
 from pinbump.model.results import State
-from pinbump.model.triage import Group, KnownUse, ListedTest, Problem, Row, Since, Square, Triage
+from pinbump.model.triage import Difference, Group, KnownUse, ListedTest, Problem, Row, Since, Square, Triage
 from pinbump.util.text import count
 
 BUG_REPORTS = "bug-reports"
@@ -123,6 +125,19 @@ def known_words(use: KnownUse) -> str:
 def known_scope(use: KnownUse) -> str:
     patterns = {"test": use.entry.test, "cause": use.entry.cause, "cell": use.entry.cell}
     return ", ".join(f"{key}: {pattern}" for key, pattern in patterns.items() if pattern)
+
+
+def kind_of(difference: Difference) -> EvidenceKind:
+    """A triage.json of a later pinbump may hold a kind that this one lacks. It is shown as an observation."""
+    return KINDS.get(difference.evidence, KINDS["observations"])
+
+
+def differences_by_heading(triage: Triage) -> dict[str, list[Difference]]:
+    """The sections of differences. Those that block come first, as do the sections that hold them."""
+    sections: dict[str, list[Difference]] = {}
+    for difference in sorted(triage.observations, key=lambda each: not each.blocks):
+        sections.setdefault(kind_of(difference).heading, []).append(difference)
+    return sections
 
 
 def package_change(name: str, before: str, now: str) -> str:

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from pinbump.model.blocks import Block, Bullets, Grid, Heading, Paragraph, Quoted
 from pinbump.model.triage import Verdict
-from pinbump.report.blocks import Block, Bullets, Grid, Heading, Paragraph, Quoted
 from pinbump.supported.answer import FAIL, INCONCLUSIVE, PASS, Support, VersionRow
 from pinbump.util.text import count, one_line
 

@@ -9,7 +9,7 @@ from pinbump.causes import cause_of
 from pinbump.causes.comparison import Series, Sighting, compare, describe_difference
 from pinbump.causes.steady_names import steady_name
 from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
-from pinbump.triage.pairs import Pair
+from pinbump.model.results import Pair
 
 
 class Attempt(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pinbump.causes import cause_of
 from pinbump.causes.comparison import Series
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
-from pinbump.model.results import State
+from pinbump.model.results import Pair, State
 from pinbump.model.triage import Category
 from pinbump.triage.attempts import (
     Attempt,
@@ -19,7 +19,6 @@ from pinbump.triage.attempts import (
 )
 from pinbump.triage.chance import category_of, looks_steady
 from pinbump.triage.findings import Finding, Subject
-from pinbump.triage.pairs import Pair
 
 _FIRST_ON_CANDIDATE, _FIRST_ON_BASELINE = Series(False, True), Series(True, True)
 _PASSED = Outcome.PASSED

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
+from pinbump.model.results import Pair
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.triage import Category, Unexamined
 from pinbump.triage.findings import Finding, Subject
-from pinbump.triage.pairs import Pair
 from pinbump.util.text import one_line
 
 LEAST_FOR_ONE_CAUSE = 5

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from pinbump.causes import cause_of
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
-from pinbump.model.results import State, own_failure
+from pinbump.model.results import Pair, State, own_failure
 from pinbump.model.retried import RetriedJob, RetriedTest
 from pinbump.model.triage import Category, Verdict
 from pinbump.triage.findings import Finding, Subject, about_run
 from pinbump.triage.grouping import cause_id
-from pinbump.triage.pairs import Pair, named_like
+from pinbump.triage.pairs import named_like
 from pinbump.util.storage import short_hash
 
 

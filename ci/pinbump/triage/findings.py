@@ -5,10 +5,9 @@ from enum import Enum
 
 from pinbump.causes import Cause, beside_old, cause_of
 from pinbump.model.outcomes import Failure, Outcome, TestResult
-from pinbump.model.results import JobResult, State
-from pinbump.model.triage import Category, Verdict
+from pinbump.model.results import JobResult, Pair, State
+from pinbump.model.triage import Category, Difference, Verdict
 from pinbump.triage.attempts import Evidence
-from pinbump.triage.pairs import Pair
 
 _NO_JOB = JobResult("run", State.COMPLETED)
 _NO_PAIR = Pair("", "", _NO_JOB, _NO_JOB)
@@ -19,7 +18,7 @@ class Subject(Enum):
     TEST = "test"  # or a name or a library that a check examined
     JOB = "job"
     RUN = "run"
-    OBSERVATION = "observation"
+    DIFFERENCE = "difference"  # what a kind of evidence found
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +35,7 @@ class Finding:
     lost_tests: int = 0  # of a job that never ran, those that pass on its baseline
     known: str = ""  # the link of the entry that excuses it
     blocks: bool = False  # though its category does not, as the matrix can make flaky tests do
+    difference: Difference | None = None
 
     @property
     def effect(self) -> Verdict:

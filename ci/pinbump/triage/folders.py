@@ -7,14 +7,14 @@ from dataclasses import replace
 from datetime import date
 
 from pinbump.model.outcomes import TestKey, TestResult
-from pinbump.model.results import Fault, JobResult, State
+from pinbump.model.results import Fault, JobResult, Pair, State
 from pinbump.model.settings import Policy
 from pinbump.model.triage import Row, Triage
 from pinbump.triage.findings import about_run
 from pinbump.triage.grouping import Lister
 from pinbump.triage.judge import Judge, judged_square
 from pinbump.triage.known import Excuses
-from pinbump.triage.pairs import Pair, with_twins
+from pinbump.triage.pairs import with_twins
 from pinbump.triage.verdict import assemble
 from pinbump.util.text import count
 
@@ -48,7 +48,7 @@ def triage_jobs(baseline: Mapping[str, JobResult], candidate: Mapping[str, JobRe
             notes.append(f"{job} has no baseline to be compared with: {why}")
     lister = Lister(pairs, today, repro=lambda finding: "")
     triage = assemble(findings, judge, lister, rows, f"compared {count(len(rows), 'job')}")
-    return replace(triage, suites=(SUITE,), notes=tuple(notes))
+    return replace(triage, suites=(SUITE,), notes=(*notes, *triage.notes))
 
 
 def _with_tests_moved(

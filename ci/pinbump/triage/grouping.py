@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from pinbump.causes import cause_of, short_trace
-from pinbump.model.results import State
+from pinbump.model.results import Pair, State
 from pinbump.model.triage import Category, Group, ListedTest, Problem, Verdict
 from pinbump.triage.explanations import explained, is_explained
 from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.known import entry_for
-from pinbump.triage.pairs import Pair
 from pinbump.util.storage import short_hash
 from pinbump.util.text import one_line
 

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pinbump.model.outcomes import Outcome
-from pinbump.model.results import LEFT_OUT, JobResult, State
+from pinbump.model.results import LEFT_OUT, JobResult, Pair, State
 from pinbump.model.settings import Policy
-from pinbump.model.triage import Category, Square, Verdict, worst
+from pinbump.model.triage import Category, Difference, Square, Verdict, worst
 from pinbump.triage.classify import classify
 from pinbump.triage.coverage import signs_of_a_broken_harness
+from pinbump.triage.differences import differences
 from pinbump.triage.edits import since_the_edit
 from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.known import Excuses
-from pinbump.triage.observations import differences
-from pinbump.triage.pairs import Pair
 from pinbump.util.text import one_line
 
 _CALLED_OFF = (State.CANCELLED, State.UNAVAILABLE, State.PENDING, State.AWAITING_APPROVAL)
@@ -49,11 +48,21 @@ class Judge:
         findings = [*tests, *self._about_job(pair, tests)]
         if self.ran_the_jobs and _says_nothing_of_its_tests(pair.candidate):
             findings = _with_lost_counted(findings)
-        blocking = self.policy.blocking_observations
-        for difference in differences([pair], blocking) if blocking else ():
-            if difference.blocks:
-                findings.append(Finding(Subject.OBSERVATION, Category.CHANGED, pair, note=difference.name))
-        return findings
+        found = differences(pair, self.policy.blocking_observations)
+        return findings + [self._about_difference(pair, difference) for difference in found]
+
+    def _about_difference(self, pair: Pair, difference: Difference) -> Finding:
+        category = Category.CHANGED if difference.blocks else Category.ADVISORY
+        if difference.blocks and (link := self.excuses.for_difference(pair, difference)):
+            difference = replace(difference, known=link, blocks=False)
+        return Finding(
+            Subject.DIFFERENCE,
+            category,
+            pair,
+            note=difference.name,
+            known=difference.known,
+            difference=difference,
+        )
 
     def about_job(self, pair: Pair, headline: str = "", known: str = "") -> Finding:
         """By default it tells how the job ended."""

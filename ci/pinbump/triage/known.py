@@ -7,8 +7,9 @@ from datetime import date, timedelta
 import yaml
 
 from pinbump.model.outcomes import Failure
+from pinbump.model.results import Pair
 from pinbump.model.settings import Known
-from pinbump.model.triage import Category, KnownUse
+from pinbump.model.triage import Category, Difference, KnownUse
 from pinbump.triage.findings import Finding
 from pinbump.util.text import matches, one_line
 
@@ -33,7 +34,7 @@ class Excuses:
         causes = [f"{cause.headline}\n{cause.key}" for cause in finding.causes]
         job_fault = finding.pair.candidate.fault
         causes = causes or [f"{finding.note}\n{job_fault.failure.message if job_fault else ''}"]
-        entries = [self._excuse(finding.pair.cell, cause, names) for cause in causes]
+        entries = [self._excuse(finding.pair.cell, cause, names, self._entries) for cause in causes]
         if not entries[0] or not all(entries):
             return ""
         if not entries[0].cause:
@@ -41,13 +42,24 @@ class Excuses:
         return entries[0].link
 
     def for_job(self, cell: str, headline: str, failure: Failure | None) -> str:
-        entry = self._excuse(cell, f"{headline}\n{failure.message if failure else ''}", [])
+        entry = self._excuse(cell, f"{headline}\n{failure.message if failure else ''}", [], self._entries)
         return entry.link if entry else ""
 
-    def _excuse(self, cell: str, cause: str, names: list[str]) -> Known | None:
+    def for_difference(self, pair: Pair, difference: Difference) -> str:
+        """The link of the entry that accepts a difference, in every test that showed it.
+
+        It must have a `cause`: an entry for a failing test or an outage says nothing of other changes.
+        """
+        entries = [entry for entry in self._entries if entry.cause]
+        cause = f"{difference.name}: {difference.change}"
+        names = [[test, test.rpartition("::")[2]] for test in difference.tests] or [[]]
+        found = [self._excuse(pair.cell, cause, each, entries) for each in names]
+        return found[0].link if found[0] and all(found) else ""
+
+    def _excuse(self, cell: str, cause: str, names: list[str], entries: Sequence[Known]) -> Known | None:
         covering = [
             entry
-            for entry in self._entries
+            for entry in entries
             if matches(entry.cell or "*", cell)
             and matches(f"*{entry.cause}*", cause)
             and (not entry.test or any(matches(entry.test, name) for name in names))

@@ -7,7 +7,7 @@ from datetime import date
 from functools import partial
 
 from pinbump.model.cells import Cell
-from pinbump.model.results import LEFT_OUT, CellResult, Fault, JobResult, Run, State
+from pinbump.model.results import LEFT_OUT, CellResult, Fault, JobResult, Pair, Run, State
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.triage import Category, Row, Square, Triage, Verdict
 from pinbump.triage.edits import about_the_edit
@@ -17,7 +17,7 @@ from pinbump.triage.grouping import Lister
 from pinbump.triage.judge import Judge, judged_square, square_of
 from pinbump.triage.known import Excuses
 from pinbump.triage.notes import not_run_here, notes_of_run
-from pinbump.triage.pairs import Pair, job_of, pair_of
+from pinbump.triage.pairs import job_of, pair_of
 from pinbump.triage.verdict import assemble
 from pinbump.util.text import count
 

@@ -2,29 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from pinbump.causes.steady_names import steady_name
 from pinbump.model.outcomes import TestKey, TestResult
-from pinbump.model.results import CellResult, JobResult, State
-from pinbump.model.retried import RetriedJob
+from pinbump.model.results import CellResult, JobResult, Pair, State
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.twins import named_alike
-
-
-@dataclass(frozen=True, eq=False)
-class Pair:
-    """A candidate's job, and the only job that can excuse its failures."""
-
-    job: str
-    cell: str
-    candidate: JobResult
-    baseline: JobResult
-    torch: str = ""
-    baseline_torch: str = ""
-    traits: dict[str, str] = field(default_factory=dict)  # what can set this cell apart from others
-    is_check: bool = False
-    retried: RetriedJob | None = None  # with --failed, what had not passed in this job
 
 
 def pair_of(candidate: CellResult, baseline: CellResult, suite: str) -> Pair:

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pinbump.evidence import KINDS
 from pinbump.model.results import State
 from pinbump.model.triage import Category, Problem, Row, Triage, Verdict, worst
 from pinbump.triage.coverage import coverage_of
-from pinbump.triage.findings import Finding
+from pinbump.triage.differences import merged_differences
+from pinbump.triage.findings import Finding, about_run
 from pinbump.triage.grouping import Lister, problems_of
 from pinbump.triage.judge import Judge
-from pinbump.triage.observations import differences
 from pinbump.util.text import count
 
 
@@ -18,6 +19,13 @@ def assemble(
     findings: Sequence[Finding], judge: Judge, lister: Lister, grid: Sequence[Row], extent: str
 ) -> Triage:
     """`extent` ends the first sentence, and says how much was compared."""
+    differences = merged_differences(findings)
+    notes, evidence = list(judge.excuses.warnings), {}
+    for kind in KINDS.values():
+        concluded = kind.conclude(lister.pairs, [each for each in differences if each.evidence == kind.name])
+        findings = [*findings, *map(about_run, concluded.doubts)]
+        notes += concluded.notes
+        evidence.update(concluded.json)
     tests, causes = lister.tests_and_causes(findings)
     judged, unexamined = coverage_of(lister.pairs, findings)
     triage = Triage(
@@ -28,11 +36,12 @@ def assemble(
         causes=causes,
         problems=problems_of(findings),
         tests=tests,
-        observations=differences(lister.pairs, judge.policy.blocking_observations),
+        observations=differences,
+        evidence=evidence,
         judged=judged,
         unexamined=unexamined,
         known=judge.excuses.uses(),
-        notes=tuple(dict.fromkeys(judge.excuses.warnings)),
+        notes=tuple(dict.fromkeys(notes)),
     )
     # It holds counts and pinbump's own words only, so it is safe in any format.
     parts = ", ".join(_counts(triage, flaky_blocks=judge.policy.flaky_blocks))
@@ -51,7 +60,9 @@ def _counts(triage: Triage, *, flaky_blocks: bool) -> list[str]:
         parts.append(f"{count(len(blamed), 'new failure')} from {causes}")
     parts += _problems([problem for problem in triage.problems if problem.effect is not Verdict.PASS])
     known = len(triage.tests) - len(open_tests) + sum(bool(problem.known) for problem in triage.problems)
-    numbered = [(sum(each.blocks for each in triage.observations), "changed among blocking observations")]
+    known += sum(bool(each.known) for each in triage.observations)
+    blocking = Counter(KINDS[each.evidence].counted_as for each in triage.observations if each.blocks)
+    numbered = [(number, words) for words, number in blocking.items()]
     for category in Category:
         if words := category.meaning.counted_as:
             blocks = flaky_blocks and category is Category.FLAKY

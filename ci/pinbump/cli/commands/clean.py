@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from pinbump.environment import caches
+from pinbump.model.blocks import Grid, Paragraph
 from pinbump.model.triage import Verdict
-from pinbump.report.blocks import Grid, Paragraph
 from pinbump.report.terminal import show_blocks
 from pinbump.util import storage
 from pinbump.util.errors import Exit

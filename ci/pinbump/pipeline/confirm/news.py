@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from pinbump.model.outcomes import Outcome, TestKey
-from pinbump.model.results import JobResult, Rerun, State
+from pinbump.model.results import JobResult, Pair, Rerun, State
 from pinbump.model.specs import Selection
 from pinbump.model.triage import Verdict
 from pinbump.pipeline.confirm.repeating import Repeater
@@ -16,7 +16,7 @@ from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.grouping import cause_id
 from pinbump.triage.judge import Judge
 from pinbump.triage.known import Excuses
-from pinbump.triage.pairs import Pair, with_twins
+from pinbump.triage.pairs import with_twins
 from pinbump.util.text import one_line
 
 _LINES_PER_CAUSE = 5
@@ -38,7 +38,7 @@ class News:
 
     def tell(self, finding: Finding, what: str = "new failure") -> None:
         finding = self._judge.under_policy(finding)
-        if finding.effect is not Verdict.REGRESSION or finding.subject is Subject.OBSERVATION:
+        if finding.effect is not Verdict.REGRESSION or finding.subject is Subject.DIFFERENCE:
             return
         test, headline = finding.test, finding.causes[0].headline if finding.failures else finding.note
         if (test.key, headline) in self._told or self._lines[headline] >= _LINES_PER_CAUSE:

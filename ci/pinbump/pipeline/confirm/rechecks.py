@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from pinbump.causes import causes_of
 from pinbump.model.outcomes import FailureKind, Outcome, TestKey, TestResult
-from pinbump.model.results import LEFT_OUT, JobResult, Rerun, State
+from pinbump.model.results import LEFT_OUT, JobResult, Pair, Rerun, State
 from pinbump.model.triage import Category
 from pinbump.pipeline import reuse
 from pinbump.pipeline.confirm.repeating import Repeater, Side
 from pinbump.triage.classify import classify
-from pinbump.triage.observations import differences
-from pinbump.triage.pairs import Pair, named_like
+from pinbump.triage.differences import differences
+from pinbump.triage.pairs import named_like
 
 
 def unpassed(pair: Pair) -> set[TestKey]:
@@ -61,8 +61,7 @@ def check_reused_baseline(repeater: Repeater, suite: str) -> None:
         pair.candidate.state is not State.COMPLETED
         or not all(test.nodeid for test in doubtful.values())
         or any(
-            each.blocks
-            for each in differences([pair], baseline.context.scope.run.policy.blocking_observations)
+            each.blocks for each in differences(pair, baseline.context.scope.run.policy.blocking_observations)
         )
     )
     if not stored or (not whole and not doubtful):

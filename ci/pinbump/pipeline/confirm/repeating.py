@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pinbump.environment.built import Environment
 from pinbump.model.cells import Cell
 from pinbump.model.outcomes import RUNNER_TYPE, Outcome, TestKey, TestResult
-from pinbump.model.results import JobResult, Rerun, SetupFailed, State
+from pinbump.model.results import JobResult, Pair, Rerun, SetupFailed, State
 from pinbump.pipeline import stages
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.attempts import broken_modules, enclosing
-from pinbump.triage.pairs import Pair, named_like, pair_of
+from pinbump.triage.pairs import named_like, pair_of
 from pinbump.util import process
 
 

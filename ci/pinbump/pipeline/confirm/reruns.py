@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from time import monotonic
 
+from pinbump.evidence.durations import slow_suspects
 from pinbump.model.outcomes import FailureKind, TestKey
-from pinbump.model.results import Rerun
+from pinbump.model.results import Pair, Rerun
 from pinbump.model.settings import RerunBudget
 from pinbump.model.triage import Category
 from pinbump.pipeline.confirm.repeating import Repeater, context_of
@@ -15,8 +16,6 @@ from pinbump.triage.chance import LEAST_TO_EXCUSE, is_decided, looks_steady
 from pinbump.triage.classify import classify
 from pinbump.triage.edits import failing_as_before
 from pinbump.triage.findings import Finding
-from pinbump.triage.observations import slow_suspects
-from pinbump.triage.pairs import Pair
 
 MOST_RERUNS = 1000  # tests of one job, over all causes
 _MOST_TIMED = 3

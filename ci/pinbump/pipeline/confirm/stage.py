@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pinbump.evidence.durations import slow_suspects
 from pinbump.model.outcomes import Outcome
-from pinbump.model.results import JobResult, Rerun, State
+from pinbump.model.results import JobResult, Pair, Rerun, State
 from pinbump.model.triage import Category
 from pinbump.pipeline.confirm import rechecks
 from pinbump.pipeline.confirm.explaining import explain_job
@@ -14,8 +15,7 @@ from pinbump.pipeline.confirm.reruns import RerunRounds
 from pinbump.pipeline.deleted_tests import deleted_tests
 from pinbump.pipeline.stages import RunContext
 from pinbump.triage.classify import classify
-from pinbump.triage.observations import slow_suspects
-from pinbump.triage.pairs import Pair, pair_of
+from pinbump.triage.pairs import pair_of
 
 
 def has_doubts(context: RunContext, cell_id: str, suite: str) -> bool:

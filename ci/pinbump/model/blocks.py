@@ -1,4 +1,4 @@
-"""The plain blocks that the Markdown and terminal reports both draw."""
+"""The blocks of an outline, which Markdown, the terminal and HTML each know how to draw."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

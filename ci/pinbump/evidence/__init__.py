@@ -1,0 +1,8 @@
+"""The table of the kinds of evidence: what pinbump compares besides the outcomes of tests."""
+
+from pinbump.evidence.deprecations import Deprecations
+from pinbump.evidence.durations import Durations
+from pinbump.evidence.kind import EvidenceKind
+from pinbump.evidence.observations import Observations
+
+KINDS: dict[str, EvidenceKind] = {kind.name: kind for kind in (Observations(), Deprecations(), Durations())}

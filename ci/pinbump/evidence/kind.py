@@ -1,0 +1,98 @@
+"""What a kind of evidence does, in the order in which it is asked: collect, read, compare, sum up, show."""
+
+import hashlib
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pinbump.model.blocks import Block, Detail
+from pinbump.model.results import JobResult, Pair, Record
+from pinbump.model.specs import JobSpec
+from pinbump.model.triage import Difference, Triage
+from pinbump.util.storage import cache_folder
+
+if TYPE_CHECKING:
+    from pinbump.environment.built import Environment
+
+
+@dataclass(frozen=True)
+class Additions:
+    """What a job needs in order to collect one kind of evidence."""
+
+    variables: dict[str, str] = field(default_factory=dict)
+    plugins: tuple[str, ...] = ()  # modules of incell/, for pytest
+
+
+@dataclass(frozen=True)
+class Collected:
+    """A job that has just ended, with what its cell wrote for one kind."""
+
+    job: JobSpec
+    environment: "Environment"
+    result: JobResult
+    folder: Path  # it is removed once it has been read
+    clean: Callable[[str], str]  # takes secrets and this machine's paths out of a text that is to be stored
+
+
+@dataclass(frozen=True)
+class Conclusions:
+    """What one kind has to say about a whole run."""
+
+    notes: Sequence[str] = ()
+    doubts: Sequence[str] = ()  # each makes the run inconclusive, and stands in its first sentence
+    json: dict[str, Any] = field(default_factory=dict)  # keys to add to triage.json
+
+
+class EvidenceKind:
+    """A kind overrides only the steps that it needs."""
+
+    name: str  # its key in `JobResult.evidence`
+    heading = "Observations that differ"  # kinds with the same heading share a section of the report
+    counted_as = "changed among blocking observations"  # follows their number in the first sentence
+
+    def collect(self, job: JobSpec, folder: Path) -> Additions | None:
+        """What to add to the job so that its cell writes into `folder`. With None, nothing is read."""
+        return None
+
+    def read(self, collected: Collected) -> Iterable[Record]:
+        """The small JSON values to store with the job's result. For large things see `keep_file`."""
+        return ()
+
+    def compare(self, pair: Pair) -> Iterable[Difference]:
+        """What differs between one job and its baseline's. Equal differences are merged across cells."""
+        return ()
+
+    def conclude(self, pairs: Sequence[Pair], differences: Sequence[Difference]) -> Conclusions:
+        """Sum up the run, given this kind's merged differences."""
+        return Conclusions()
+
+    def show_difference(self, difference: Difference, detail: Detail) -> Iterable[Block]:
+        """The blocks that follow a difference's line in a report."""
+        return ()
+
+    def show(self, triage: Triage, detail: Detail) -> Iterable[Block]:
+        """The blocks that follow all differences, drawn from this kind's keys in `triage.evidence`."""
+        return ()
+
+
+def keep_file(path: Path) -> str:
+    """Move a large file into the cache, and give the digest that names it in a record."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    folder = cache_folder() / "evidence"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A move between disks is a copy, which another run must not see half done.
+    partial = Path(shutil.move(path, folder / f"{uuid.uuid4().hex}.partial"))
+    partial.replace(folder / digest.hexdigest())
+    return digest.hexdigest()
+
+
+def kept_file(digest: str) -> Path | None:
+    """The file that a record names, if this machine's cache still has it."""
+    path = cache_folder() / "evidence" / digest
+    return path if digest.isalnum() and path.is_file() else None
