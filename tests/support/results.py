@@ -6,7 +6,9 @@ from pinbump.model.cells import Cell, Pin, Target, cell_id
 from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import CellResult, Installed, JobResult, Run, State
 from pinbump.model.settings import Policy
-from pinbump.triage.matrix_run import triage_run
+from pinbump.sources.junit import JUnitSource
+from pinbump.sources.runs import triage_run
+from pinbump.triage.driver import triage_source
 
 TODAY = date(2026, 8, 1)
 
@@ -41,6 +43,10 @@ def matrix_results(places, policy=None, torch="2.13.0.dev20260801", started="202
     return run, {
         c.id: CellResult(c, run, (job,), installed[c.role] if job.tests else None) for c, job in jobs.items()
     }
+
+
+def triage_jobs(baseline, candidate, today):
+    return triage_source(JUnitSource(baseline, candidate, Policy()), today)
 
 
 def matrix_triage(places, policy=None):

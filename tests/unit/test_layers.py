@@ -10,7 +10,7 @@ from support.project import REPOSITORY
 PACKAGE = REPOSITORY / "ci" / "pinbump"
 ORDER = (
     *("util", "model", "causes", "pins", "matrix", "wheels", "project", "locks", "environment"),
-    *("jobs", "checks", "explain", "evidence", "triage", "report", "pipeline"),
+    *("jobs", "checks", "explain", "evidence", "triage", "sources", "report", "pipeline"),
     *("init", "bump", "bisect", "supported", "github", "cli", "sessions", "__main__"),
 )
 PURE = ("causes", "triage")

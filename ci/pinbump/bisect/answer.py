@@ -10,7 +10,7 @@ from pinbump.causes import short_trace
 from pinbump.explain.links import compare_link
 from pinbump.model.explanation import TorchBuild
 from pinbump.model.results import CellResult, Installed
-from pinbump.triage.matrix_run import package_differences
+from pinbump.sources.runs import package_differences
 
 
 @dataclass(frozen=True)

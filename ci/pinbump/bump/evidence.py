@@ -16,7 +16,7 @@ from pinbump.pipeline.folder import today
 from pinbump.pipeline.merge import merge
 from pinbump.pipeline.runs import FinishedRun
 from pinbump.pipeline.scope import Scope
-from pinbump.triage.matrix_run import triage_run
+from pinbump.sources.runs import triage_run
 from pinbump.util.errors import PinbumpError
 from pinbump.wheels.http import Outage
 from pinbump.wheels.index_reader import IndexReader

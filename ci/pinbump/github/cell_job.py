@@ -12,7 +12,7 @@ from pinbump.pipeline.folder import RunFolder, today
 from pinbump.pipeline.runs import run_cell, run_with_baseline
 from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.stages import RunContext
-from pinbump.triage.matrix_run import triage_run
+from pinbump.sources.runs import triage_run
 
 
 def run_planned(job: GitHubJob, layout: Layout, plan: Path, out: Path) -> RunContext:

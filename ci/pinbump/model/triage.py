@@ -158,8 +158,8 @@ class Problem(Explanation):
 
 
 @dataclass(frozen=True)
-class Square:
-    """One job in the grid."""
+class JobSummary:
+    """One job in the grid: how it ended, and its counts."""
 
     suite: str
     state: State
@@ -176,7 +176,7 @@ class Square:
 class Row:
     cell: str
     role: str
-    squares: tuple[Square, ...]
+    squares: tuple[JobSummary, ...]  # one for each suite; triage.json has always named them so
     installed: Installed | None = None
     # Each package whose version is not the baseline's, with both versions.
     differences: dict[str, tuple[str, str]] = field(default_factory=dict)
@@ -248,6 +248,7 @@ class Triage:
     known: tuple[KnownUse, ...] = ()
     notes: tuple[str, ...] = ()
     started: str = ""
+    source: str = "run"  # where the results came from; history is kept apart for each
     profile: str = ""
     partial: bool = False
     complete: bool = False  # every planned job ran, unfiltered

@@ -19,7 +19,7 @@ _TRIED_FIRST = 5
 _LONG_JOB_SECONDS = 10
 
 
-def find_earlier(places: Sequence[Path], profile: str) -> list[Earlier]:
+def find_earlier(places: Sequence[Path], profile: str, source: str = "run") -> list[Earlier]:
     """Each place is a run or a folder of runs. History is optional, so what cannot be read is passed over."""
     files = {
         file.resolve()
@@ -36,7 +36,8 @@ def find_earlier(places: Sequence[Path], profile: str) -> list[Earlier]:
     found: list[tuple[Triage, RunFolder]] = []
     for file in sorted(files, key=lambda file: (file.stat().st_mtime, file), reverse=True):
         with contextlib.suppress(storage.UnreadableFile):
-            if (triage := storage.read_json(file, Triage)).started and triage.profile == profile:
+            triage = storage.read_json(file, Triage)
+            if triage.started and (triage.profile, triage.source) == (profile, source):
                 found.append((triage, RunFolder(file.parent)))
         if len(found) == _RUNS_READ:
             break

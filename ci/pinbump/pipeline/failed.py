@@ -12,12 +12,12 @@ from pinbump.model.specs import Request, Selection
 from pinbump.model.triage import Category, Verdict
 from pinbump.pipeline.folder import RunFolder, shown_path, today
 from pinbump.pipeline.scope import Scope, load_scope
+from pinbump.sources.runs import stand_in
 from pinbump.triage.edits import causes_on_baseline, retried_tests
 from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.grouping import cause_id
 from pinbump.triage.judge import Judge
 from pinbump.triage.known import Excuses
-from pinbump.triage.matrix_run import stand_in
 from pinbump.triage.pairs import pair_of
 from pinbump.util.errors import InputError
 

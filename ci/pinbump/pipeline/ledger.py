@@ -9,8 +9,8 @@ from dataclasses import replace
 from pinbump.model.results import CellResult, Fault, Installed, JobResult, Run, State
 from pinbump.pipeline.folder import RunFolder, now
 from pinbump.report.progress import Progress
-from pinbump.report.words import square_words
-from pinbump.triage.judge import square_of
+from pinbump.report.words import job_words
+from pinbump.triage.driver import summary_of
 
 
 class Ledger:
@@ -53,9 +53,9 @@ class Ledger:
         self.record(cell_id, job)
         if job.state is not State.DESELECTED and job.suite not in self.run.checks:
             self._folder.write_junit(cell_id, job)
-        square = square_of(job, is_check=job.suite in self.run.checks)
+        square = summary_of(job, is_check=job.suite in self.run.checks)
         cost = "reused" if job.reused_from else f"{job.seconds:.0f} s"
-        self._progress.say(f"{cell_id}: {job.suite}: {square_words(square)} ({cost})")
+        self._progress.say(f"{cell_id}: {job.suite}: {job_words(square)} ({cost})")
 
     def end(self, cell_id: str, state: State, fault: Fault) -> None:
         """Give every job of the cell that has not run this state."""

@@ -12,7 +12,7 @@ from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.joining import join_results
 from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.shards import without_shard
-from pinbump.triage.matrix_run import stand_in
+from pinbump.sources.runs import stand_in
 from pinbump.triage.pairs import pair_of
 from pinbump.util import storage
 from pinbump.util.errors import InputError

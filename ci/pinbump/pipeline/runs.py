@@ -29,8 +29,8 @@ from pinbump.pipeline.schedule import Schedule
 from pinbump.pipeline.scope import BaselineRuns
 from pinbump.pipeline.stages import RunContext
 from pinbump.project.layout import reports_folder
+from pinbump.sources.runs import stand_in, triage_run
 from pinbump.triage.history import Earlier, with_history
-from pinbump.triage.matrix_run import stand_in, triage_run
 from pinbump.util.tasks import Task, run_tasks
 from pinbump.wheels.resolve import Plan
 

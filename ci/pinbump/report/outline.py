@@ -73,7 +73,7 @@ def _since(triage: Triage, detail: Detail) -> Iterator[Block]:
 def _grid(triage: Triage, detail: Detail) -> Iterator[Block]:
     rows = [
         [(Quoted(row.cell), None), (Quoted(row.installed.torch) if row.installed else "", None)]
-        + [(words.square_words(square), square.effect) for square in row.squares]
+        + [(words.job_words(square), square.effect) for square in row.squares]
         for row in triage.grid[: detail.rows]
     ]
     header = ["Cell", "torch", *map(Quoted, triage.suites)]

@@ -6,7 +6,17 @@ from pinbump.evidence import KINDS
 from pinbump.evidence.kind import EvidenceKind
 from pinbump.model.outcomes import Advisory
 from pinbump.model.results import State
-from pinbump.model.triage import Difference, Group, KnownUse, ListedTest, Problem, Row, Since, Square, Triage
+from pinbump.model.triage import (
+    Difference,
+    Group,
+    JobSummary,
+    KnownUse,
+    ListedTest,
+    Problem,
+    Row,
+    Since,
+    Triage,
+)
 from pinbump.util.text import count
 
 BUG_REPORTS = "bug-reports"
@@ -21,7 +31,7 @@ _ADVISORIES = {
 }
 
 
-def square_words(square: Square) -> str:
+def job_words(square: JobSummary) -> str:
     parts = [] if square.state is State.COMPLETED else [square.state.words]
     parts += [f"{number:,} {category.words}" for category, number in square.categories.items()]
     counts = {

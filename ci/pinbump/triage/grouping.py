@@ -1,7 +1,7 @@
 """From findings to what a report lists: tests, the causes that they share, and problems."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 
 from pinbump.causes import cause_of, short_trace
@@ -44,60 +44,58 @@ def _problem(finding: Finding) -> Problem:
     return explained(problem, job, finding.failures)
 
 
-@dataclass(frozen=True)
-class Lister:
-    pairs: Sequence[Pair]
-    today: date
-    repro: Callable[[Finding], str]
+def tests_and_causes(
+    found: Sequence[Finding], pairs: Sequence[Pair], today: date, repro: Callable[[Finding], str]
+) -> tuple[tuple[ListedTest, ...], tuple[Group, ...]]:
+    """The findings about tests, and their groups: one for each section, excuse and cause."""
+    findings = [finding for finding in found if finding.subject is Subject.TEST]
+    findings.sort(key=lambda finding: (finding.pair.job, finding.test.key))
+    tests = []
+    members: dict[tuple[Category, str, str], dict[int, Finding]] = {}
+    for place, finding in enumerate(findings):
+        cause = cause_id(finding)
+        members.setdefault((finding.category.section, finding.known, cause), {})[place] = finding
+        tests.append(_listed(finding, cause))
+    groups = [_group(each, pairs, today, repro) for each in members.values()]
+    groups = _with_explained_failures_counted(groups, findings)
+    groups.sort(key=lambda group: (group.section.rank, -len(group.tests), group.headline, group.id))
+    return tuple(tests), tuple(groups)
 
-    def tests_and_causes(self, found: Sequence[Finding]) -> tuple[tuple[ListedTest, ...], tuple[Group, ...]]:
-        findings = [finding for finding in found if finding.subject is Subject.TEST]
-        findings.sort(key=lambda finding: (finding.pair.job, finding.test.key))
-        tests = []
-        members: dict[tuple[Category, str, str], list[int]] = {}
-        for place, finding in enumerate(findings):
-            cause = cause_id(finding)
-            members.setdefault((finding.category.section, finding.known, cause), []).append(place)
-            tests.append(_listed(finding, cause))
-        groups = []
-        for (kind, _, cause), places in members.items():
-            groups.append(self._group(cause, kind, tuple(places), [findings[place] for place in places]))
-        groups = _with_echoes_counted(groups, findings)
-        groups.sort(key=lambda group: (group.section.rank, -len(group.tests), group.headline, group.id))
-        return tuple(tests), tuple(groups)
 
-    def _group(
-        self, cause: str, section: Category, places: tuple[int, ...], findings: list[Finding]
-    ) -> Group:
-        pairs = list({finding.pair.job: finding.pair for finding in findings}.values())
-        changed = [finding for finding in findings if finding.category is Category.CHANGED]
-        sample = _sample(changed or findings)
-        before = sample.baseline_failures[:1]
-        headlines = dict.fromkeys(each.headline for each in sample.causes[:3])
-        group = Group(
-            id=cause,
-            section=section,
-            headline=" + ".join(headlines) or one_line(sample.note),
-            cells=tuple(sorted({pair.cell for pair in pairs})),
-            suites=tuple(sorted({pair.candidate.suite for pair in pairs})),
-            tests=places,
-            trace=short_trace(sample.failures[0]) if sample.failures else "",
-            baseline_headline=cause_of(before[0], sample.pair.baseline_torch).headline if before else "",
-            baseline_trace=short_trace(before[0]) if before else "",
-            only_on=_only_on(pairs, self.pairs),
-            repro="" if section.meaning.resolved else self.repro(sample),
-            known=sample.known,
-            blocks=sample.blocks,
-        )
-        if changed:
-            difference = one_line(sample.evidence[0].difference)
-            entry = "" if sample.known else entry_for(changed, self.today)
-            group = replace(group, difference=difference, known_entry=entry)
-        return explained(group, sample.pair.candidate, sample.failures)
+def _group(
+    members: dict[int, Finding], all_pairs: Sequence[Pair], today: date, repro: Callable[[Finding], str]
+) -> Group:
+    places, findings = tuple(members), list(members.values())
+    pairs = list({finding.pair.job: finding.pair for finding in findings}.values())
+    changed = [finding for finding in findings if finding.category is Category.CHANGED]
+    sample = _sample(changed or findings)
+    before = sample.baseline_failures[:1]
+    headlines = dict.fromkeys(each.headline for each in sample.causes[:3])
+    section = sample.category.section
+    group = Group(
+        id=cause_id(sample),
+        section=section,
+        headline=" + ".join(headlines) or one_line(sample.note),
+        cells=tuple(sorted({pair.cell for pair in pairs})),
+        suites=tuple(sorted({pair.candidate.suite for pair in pairs})),
+        tests=places,
+        trace=short_trace(sample.failures[0]) if sample.failures else "",
+        baseline_headline=cause_of(before[0], sample.pair.baseline_torch).headline if before else "",
+        baseline_trace=short_trace(before[0]) if before else "",
+        only_on=_only_on(pairs, all_pairs),
+        repro="" if section.meaning.resolved else repro(sample),
+        known=sample.known,
+        blocks=sample.blocks,
+    )
+    if changed:
+        difference = one_line(sample.evidence[0].difference)
+        entry = "" if sample.known else entry_for(changed, today)
+        group = replace(group, difference=difference, known_entry=entry)
+    return explained(group, sample.pair.candidate, sample.failures)
 
 
 def _sample(findings: list[Finding]) -> Finding:
-    """The one that has most to show."""
+    """The finding that has most to show, to stand for its group."""
     for finding in findings:
         if is_explained(finding.pair.candidate, finding.failures):
             return finding
@@ -133,11 +131,11 @@ def _attempts(finding: Finding) -> str:
 
 
 def _cut(name: str) -> str:
-    """The digest keeps two long names apart."""
+    """Shorten a long name. A digest keeps two such names apart."""
     return name if len(name) <= _LONGEST_NAME else f"{name[:200]}… ({short_hash(name)})"
 
 
-def _with_echoes_counted(groups: Sequence[Group], findings: Sequence[Finding]) -> list[Group]:
+def _with_explained_failures_counted(groups: Sequence[Group], findings: Sequence[Finding]) -> list[Group]:
     unexplained = [findings[place] for group in groups if not group.names_new_code for place in group.tests]
     failing = [each for each in unexplained if each.effect is Verdict.REGRESSION and not each.pair.is_check]
     counted = []

@@ -120,15 +120,16 @@ class _Passes:
 def _dated(
     group: Group, triage: Triage, results: Mapping[str, CellResult], before: list[Group], passes: _Passes
 ) -> Group:
+    """Add when a cause was first seen, and the torch on which its tests last passed."""
+    group = replace(group, first_seen=min((each.first_seen for each in before), default=triage.started))
     tests = [triage.tests[place] for place in group.tests[:_TESTS_COMPARED]]
-    result = results[tests[0].cell]
+    if not (result := results.get(tests[0].cell)):
+        return group  # only a matrix run knows its versions of torch
     keys = {(test.classname, test.name) for test in tests if test.job == tests[0].job}
     passing = {*passes.versions(result, tests[0].suite, keys), *(each.last_passed for each in before)} - {""}
     failing = _order(result.installed.torch if result.installed else "")
     last = max(passing, key=lambda version: (_order(version) <= failing, _order(version)), default="")
-    return replace(
-        group, first_seen=min((each.first_seen for each in before), default=triage.started), last_passed=last
-    )
+    return replace(group, last_passed=last)
 
 
 def _order(version: str) -> Version:

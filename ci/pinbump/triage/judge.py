@@ -1,13 +1,10 @@
-"""All the findings of one job: about its tests, its observations and the job as a whole."""
+"""All the findings of one job: about its tests, its evidence and the job as a whole."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pinbump.model.outcomes import Outcome
 from pinbump.model.results import LEFT_OUT, JobResult, Pair, State
 from pinbump.model.settings import Policy
-from pinbump.model.triage import Category, Difference, Square, Verdict, worst
+from pinbump.model.triage import Category, Difference, Verdict
 from pinbump.triage.classify import classify
 from pinbump.triage.coverage import signs_of_a_broken_harness
 from pinbump.triage.differences import differences
@@ -19,22 +16,9 @@ from pinbump.util.text import one_line
 _CALLED_OFF = (State.CANCELLED, State.UNAVAILABLE, State.PENDING, State.AWAITING_APPROVAL)
 
 
-def square_of(job: JobResult, effect: Verdict | None = None, *, is_check: bool = False) -> Square:
-    outcomes = Counter(test.outcome for test in job.tests)
-    passed = outcomes[Outcome.PASSED] + outcomes[Outcome.FLAKY]
-    failed = 0 if is_check else outcomes[Outcome.FAILED]  # only beside its baseline's does that mean anything
-    skipped = outcomes[Outcome.SKIPPED]
-    return Square(job.suite, job.state, effect, passed, failed, skipped, not_needed=len(job.not_run))
-
-
-def judged_square(pair: Pair, findings: Sequence[Finding]) -> Square:
-    counts = Counter(finding.category for finding in findings if finding.subject is Subject.TEST)
-    effect: Verdict | None = worst(*{finding.effect for finding in findings})
-    excused = any(finding.known and finding.category.effect is not Verdict.PASS for finding in findings)
-    if effect is Verdict.PASS and (excused or pair.candidate.state in LEFT_OUT):
-        effect = None  # not blocking is not the same as green
-    square = square_of(pair.candidate, effect, is_check=pair.is_check)
-    return replace(square, categories={each: counts[each] for each in Category if counts[each]})
+def describe_ending(job: JobResult) -> str:
+    said = one_line(job.fault.failure.message.partition("\n")[0], 900) if job.fault else ""
+    return ": ".join(filter(None, (job.state.words, said)))
 
 
 @dataclass(frozen=True)
@@ -65,11 +49,9 @@ class Judge:
         )
 
     def about_job(self, pair: Pair, headline: str = "", known: str = "") -> Finding:
-        """By default it tells how the job ended."""
-        job = pair.candidate
-        failure = job.fault.failure if job.fault else None
-        said = one_line(failure.message.partition("\n")[0], 900) if failure else ""
-        headline = headline or ": ".join(filter(None, (job.state.words, said)))
+        """A finding about a whole job. With no headline, it tells how the job ended."""
+        failure = pair.candidate.fault.failure if pair.candidate.fault else None
+        headline = headline or describe_ending(pair.candidate)
         known = known or self.excuses.for_job(pair.cell, headline, failure)
         failures = (failure,) if failure else ()
         return Finding(

@@ -8,8 +8,8 @@ from pinbump.model.explanation import Comparison, Explanation, Novelty, Suspect,
 from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.triage import Category, Difference, Group
+from pinbump.sources.runs import triage_run
 from pinbump.triage.explanations import digest_of, with_leads
-from pinbump.triage.matrix_run import triage_run
 from support.reports import CPU, CUDA, sample
 from support.results import TODAY, failing, matrix_results
 

@@ -16,7 +16,7 @@ from pinbump.model.specs import Request, Selection, Shard
 from pinbump.model.triage import Verdict
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.scope import load_scope
-from pinbump.triage.matrix_run import triage_run
+from pinbump.sources.runs import triage_run
 from pinbump.util import storage
 from support.project import BASELINE, CANDIDATE, script
 from support.wheels import pack

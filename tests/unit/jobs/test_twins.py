@@ -7,7 +7,7 @@ import pytest
 from pinbump.jobs.junit import join_files, read_junit
 from pinbump.model.results import JobResult, State
 from pinbump.model.twins import named_alike
-from pinbump.triage.folders import triage_jobs
+from support.results import triage_jobs
 
 PASSES = '<testcase classname="test" name="runs"/>'
 FAILS = '<testcase classname="test" name="runs"><failure message="boom"/></testcase>'

@@ -8,7 +8,7 @@ from pinbump.pipeline.failed import failed_scope
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
-from pinbump.triage.matrix_run import triage_run
+from pinbump.sources.runs import triage_run
 from pinbump.util.errors import InputError
 from support.fake_machine import ABSENT, NEW, OLD, SKIP, categories
 from support.results import TODAY

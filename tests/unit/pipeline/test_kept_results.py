@@ -5,7 +5,7 @@ import pytest
 from pinbump.model.specs import Snapshot
 from pinbump.model.triage import Verdict
 from pinbump.pipeline.merge import merge
-from pinbump.triage.matrix_run import triage_run
+from pinbump.sources.runs import triage_run
 from pinbump.util.errors import InputError
 from support.fake_machine import NEW, OLD, SKIP, categories
 from support.results import TODAY

@@ -10,7 +10,7 @@ from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.triage import Verdict
 from pinbump.pipeline.runs import run_with_baseline
 from pinbump.pipeline.scope import load_scope
-from pinbump.report.words import square_words
+from pinbump.report.words import job_words
 from pinbump.util.errors import InputError
 from support.fake_machine import ABSENT, NEW, OLD, SKIP, categories, crash
 
@@ -126,7 +126,7 @@ def test_a_quick_run_in_which_all_pass_runs_no_test_on_the_baseline(machine):
     triage = fake.triage(quick=True)
     assert triage.verdict is Verdict.PASS
     assert triage.judged == 1
-    assert square_words(triage.grid[0].squares[0]) == "1 not needed"
+    assert job_words(triage.grid[0].squares[0]) == "1 not needed"
     assert fake.count("test_fine") == [0, 1]
 
 

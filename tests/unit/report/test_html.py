@@ -8,19 +8,18 @@ from datetime import date
 
 import pytest
 
-from pinbump.cli.commands.triage import read_jobs
 from pinbump.model.results import State
 from pinbump.model.settings import Known
 from pinbump.model.triage import (
+    JobSummary,
     KnownUse,
     Problem,
     Row,
-    Square,
     Triage,
     Verdict,
 )
 from pinbump.report.html import render_html
-from pinbump.triage.folders import triage_jobs
+from pinbump.sources.junit import read_jobs
 from support.project import REPOSITORY
 from support.reports import (
     CPU,
@@ -33,6 +32,7 @@ from support.reports import (
     poisoned,
     sample,
 )
+from support.results import triage_jobs
 
 SCENARIOS = sorted(path.parent for path in REPOSITORY.glob("tests/data/scenarios/*/expected.json"))
 
@@ -144,7 +144,7 @@ def test_only_a_web_address_becomes_a_known_link(link, followed):
     ],
 )
 def test_a_log_link_stays_inside_the_reports_folder(log, links):
-    grid = (Row(CPU, "candidate", (Square("unit", State.COMPLETED, None, log=log),)),)
+    grid = (Row(CPU, "candidate", (JobSummary("unit", State.COMPLETED, None, log=log),)),)
     assert Page(Triage(Verdict.PASS, "Pass.", ("unit",), grid, (), (), ())).values("a", "href") == links
 
 

@@ -9,10 +9,10 @@ from pinbump.model.results import JobResult, Rerun, Revision, State
 from pinbump.model.settings import Known, Policy
 from pinbump.model.triage import Verdict
 from pinbump.report.markdown import render_markdown
-from pinbump.triage.folders import SUITE, triage_jobs
+from pinbump.sources.junit import SUITE
+from pinbump.sources.runs import triage_run
 from pinbump.triage.history import Earlier, with_history
-from pinbump.triage.matrix_run import triage_run
-from support.results import TODAY, failing, matrix_results, matrix_triage, passing, skipped
+from support.results import TODAY, failing, matrix_results, matrix_triage, passing, skipped, triage_jobs
 
 LINK = "https://example.invalid/bug"
 NO_CUDA = "OSError: CUDA_HOME environment variable is not set"

@@ -1,8 +1,8 @@
 from pinbump.model.results import JobResult, State
 from pinbump.model.triage import Verdict
 from pinbump.report.markdown import render_markdown
+from pinbump.sources.runs import triage_run
 from pinbump.triage.history import Earlier, with_history
-from pinbump.triage.matrix_run import triage_run
 from support.results import TODAY, failing, matrix_results, passing
 
 GOOD = [passing("a"), passing("b")]

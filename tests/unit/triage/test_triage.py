@@ -14,11 +14,12 @@ from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.settings import Known, Policy
 from pinbump.model.triage import Category, Verdict
+from pinbump.pipeline.earlier_runs import find_earlier
 from pinbump.report.markdown import render_markdown
 from pinbump.report.terminal import show_triage
-from pinbump.triage.folders import SUITE, triage_jobs
+from pinbump.sources.junit import SUITE
 from support.project import REPOSITORY
-from support.results import TODAY, failing, matrix_triage, passing, skipped
+from support.results import TODAY, failing, matrix_triage, passing, skipped, triage_jobs
 
 SCENARIOS = sorted((REPOSITORY / "tests/data/scenarios").glob("*/expected.json"))
 LINK = "https://example.invalid/bug"
@@ -46,6 +47,24 @@ def test_a_job_is_a_files_path_and_empty_folders_are_no_pass(project):
     )
     assert project.pinbump("triage", "--baseline=c", "--candidate=a", "--out=out").status == 3
     assert project.pinbump("triage", "--baseline=a", "--candidate=absent", "--out=out").status == 2
+
+
+def test_junit_folders_have_known_entries_and_a_history_of_their_own(project):
+    cases = '<testsuite><testcase name="ok"/><testcase name="t">{}</testcase></testsuite>'
+    project.write({"a/cpu.xml": cases.format(""), "b/cpu.xml": cases.format('<error message="bad"/>')})
+    sides = ("triage", "--baseline=a", "--candidate=b")
+    first = project.pinbump(*sides, "--out", "first")
+    assert first.status == 1
+    entry = f"link: '{LINK}', expires: 2999-01-01"
+    project.write({"matrix.yaml": f"known: [{{test: t, cell: cpu, {entry}}}]", "none/x.txt": ""})
+    second = project.pinbump(*sides, "--out", "second", "--history=first")
+    assert (second.status, second.triage["tests"][0]["known"]) == (0, LINK)
+    assert second.triage["since"]["previous"]["verdict"] == "regression"
+    assert second.triage["causes"][0]["first_seen"] == first.triage["started"]
+    assert find_earlier([first.out], "") == []
+    assert project.pinbump(*sides, "--out=out", "--matrix=absent.yaml").status == 2
+    project.write({"matrix.yaml": f"known: [{{cell: '*', {entry}}}]"})
+    assert project.pinbump("triage", "--baseline=a", "--candidate=none", "--out=out").status == 3
 
 
 def folders(baseline, candidate):

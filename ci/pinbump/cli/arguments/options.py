@@ -61,6 +61,10 @@ def verdict_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--require-all", action="store_true", help="a cell that was not run here is inconclusive"
     )
+    history_option(command)
+
+
+def history_option(command: argparse.ArgumentParser) -> None:
     _repeatable(command, "--history", "history", "DIR", "an earlier run, or a folder of them", Path)
 
 

@@ -68,7 +68,13 @@ def add_commands(add: options.AddCommand) -> None:
     report = add("report", "merge cell results into one report", options.out_option, options.verdict_options)
     report.add_argument("folders", nargs="+", type=Path, metavar="DIR")
 
-    triage = add("triage", "triage any two folders of JUnit XML", options.out_option)
+    triage = add(
+        "triage",
+        "triage any two folders of JUnit XML",
+        options.matrix_options,
+        options.history_option,
+        options.out_option,
+    )
     triage.add_argument("--baseline", type=Path, required=True, metavar="DIR")
     triage.add_argument("--candidate", type=Path, required=True, metavar="DIR")
 

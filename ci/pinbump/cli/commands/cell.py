@@ -8,8 +8,8 @@ from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.pipeline.runs import run_cell
 from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.stages import RunContext
-from pinbump.report.words import square_words
-from pinbump.triage.judge import square_of
+from pinbump.report.words import job_words
+from pinbump.triage.driver import summary_of
 from pinbump.util.errors import Exit
 
 
@@ -20,9 +20,9 @@ def main(args: Namespace) -> Exit:
     out = args.out or RunFolder.fresh(scope.matrix.project, for_report=False).path
     context = RunContext.open(scope, out)
     result = run_cell(context, cell)
-    squares = [square_of(job, is_check=job.suite in scope.run.checks) for job in result.jobs]
+    squares = [summary_of(job, is_check=job.suite in scope.run.checks) for job in result.jobs]
     for square in squares:
-        print(f"{square.suite}: {square_words(square)}")
+        print(f"{square.suite}: {job_words(square)}")
     print(f"Results: {shown_path(context.folder.cell(result.cell.id))}")
     selected = [square for square in squares if square.state is not State.DESELECTED]
     if any(square.failed for square in selected):

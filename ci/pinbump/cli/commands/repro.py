@@ -20,8 +20,8 @@ from pinbump.pipeline.runs import run_matrix
 from pinbump.pipeline.scope import Scope
 from pinbump.pipeline.stages import RunContext
 from pinbump.report.terminal import inert, show_triage
-from pinbump.report.words import square_words
-from pinbump.triage.judge import square_of
+from pinbump.report.words import job_words
+from pinbump.triage.driver import summary_of
 from pinbump.util.errors import Exit, InputError
 from pinbump.util.text import suggest
 
@@ -78,11 +78,11 @@ def _run_as_in_a_run(context: RunContext, job: JobSpec, environment: Environment
     """A command's exit status is not all that counts: its JUnit files may hold failures."""
     with _printing(context.folder.log(job.cell.cell.id, job.suite.name)):
         result = context.machine.run(job, environment)
-    square = square_of(result)
+    square = summary_of(result)
     if square.failed:
-        return Exit.REGRESSION, square_words(square)
+        return Exit.REGRESSION, job_words(square)
     is_whole = square.passed and result.state is State.COMPLETED
-    return Exit.PASS if is_whole else Exit.INCONCLUSIVE, square_words(square)
+    return Exit.PASS if is_whole else Exit.INCONCLUSIVE, job_words(square)
 
 
 @contextlib.contextmanager

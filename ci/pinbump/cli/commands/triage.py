@@ -1,32 +1,31 @@
 """pinbump triage"""
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from pinbump.cli.commands.common import conclude
-from pinbump.jobs.junit import UnreadableJUnit, read_junit
-from pinbump.model.results import Fault, JobResult, State
-from pinbump.pipeline.folder import RunFolder, today
-from pinbump.triage.folders import SUITE, triage_jobs
+from pinbump.matrix.load import load_matrix
+from pinbump.model.settings import Policy
+from pinbump.pipeline.earlier_runs import find_earlier
+from pinbump.pipeline.folder import RunFolder, now, today
+from pinbump.project.layout import reports_folder
+from pinbump.sources.junit import JUnitSource, read_jobs
+from pinbump.triage.driver import triage_source
+from pinbump.triage.history import with_history
 from pinbump.util.errors import Exit, InputError
 
 
 def main(args: Namespace) -> Exit:
-    triage = triage_jobs(read_jobs(args.baseline), read_jobs(args.candidate), today())
+    policy = Policy()
+    if args.matrix.exists():
+        policy = load_matrix(args.matrix, args.profile, pins_may_be_missing=True).policy
+    elif args.matrix != Path("matrix.yaml") or args.profile:
+        raise InputError(f"{args.matrix} does not exist. Name the file that holds `known` with --matrix.")
+    source = JUnitSource(read_jobs(args.baseline), read_jobs(args.candidate), policy)
+    triage = replace(triage_source(source, today()), started=now(), profile=args.profile)
+    places = args.history if args.out else [*args.history, reports_folder(Path())]
+    triage = with_history(triage, {}, find_earlier(places, triage.profile, triage.source))
     folder = RunFolder.at(args.out) if args.out else RunFolder.fresh(Path.cwd())
     folder.write_reports(triage)
     return conclude(triage, folder)
-
-
-def read_jobs(folder: Path) -> dict[str, JobResult]:
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Name the folder that holds the JUnit XML files.")
-    files = (path for path in folder.rglob("*") if path.suffix.lower() == ".xml" and not path.is_dir())
-    return {file.relative_to(folder).with_suffix("").as_posix(): _read_job(file) for file in files}
-
-
-def _read_job(file: Path) -> JobResult:
-    try:
-        return JobResult(SUITE, State.COMPLETED, read_junit(file))
-    except UnreadableJUnit as error:
-        return JobResult(SUITE, State.UNREADABLE, fault=Fault.said(str(error)))

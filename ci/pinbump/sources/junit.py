@@ -1,21 +1,21 @@
-"""Triage of two sets of JUnit results, with no matrix."""
+"""Two folders of JUnit files, one job each. A file is paired with the baseline's of the same path."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import date
+from pathlib import Path
 
+from pinbump.jobs.junit import UnreadableJUnit, read_junit
 from pinbump.model.outcomes import TestKey, TestResult
 from pinbump.model.results import Fault, JobResult, Pair, State
 from pinbump.model.settings import Policy
 from pinbump.model.triage import Row, Triage
-from pinbump.triage.findings import about_run
-from pinbump.triage.grouping import Lister
-from pinbump.triage.judge import Judge, judged_square
+from pinbump.triage.driver import Source, SourceJob
+from pinbump.triage.findings import Finding, about_run
 from pinbump.triage.known import Excuses
 from pinbump.triage.pairs import with_twins
-from pinbump.triage.verdict import assemble
+from pinbump.util.errors import InputError
 from pinbump.util.text import count
 
 SUITE = "tests"
@@ -31,24 +31,53 @@ _PLATFORM = re.compile(
 _NUMBERS = re.compile(r"\d+")
 
 
-def triage_jobs(baseline: Mapping[str, JobResult], candidate: Mapping[str, JobResult], today: date) -> Triage:
-    judge = Judge(Policy(), Excuses((), today), ran_the_jobs=False)
-    findings = [] if baseline else [about_run("the baseline's folder holds no XML file")]
-    baseline = _with_tests_moved(baseline, candidate)
-    pairs, rows, notes = [], [], []
-    for job in sorted({*baseline, *candidate}):
-        pair = Pair(job, job, candidate.get(job, _ABSENT), baseline.get(job, _ABSENT), traits={"job": job})
-        pairs.append(with_twins(pair))
-        of_job = judge.findings_of(pairs[-1])
-        findings += of_job
-        rows.append(Row(job, "candidate", (judged_square(pair, of_job),)))
-        if pair.baseline.state is not State.COMPLETED:
-            fault = pair.baseline.fault if job in baseline else None
-            why = fault.failure.message if fault else "it has no file"
-            notes.append(f"{job} has no baseline to be compared with: {why}")
-    lister = Lister(pairs, today, repro=lambda finding: "")
-    triage = assemble(findings, judge, lister, rows, f"compared {count(len(rows), 'job')}")
-    return replace(triage, suites=(SUITE,), notes=(*notes, *triage.notes))
+def read_jobs(folder: Path) -> dict[str, JobResult]:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Name the folder that holds the JUnit XML files.")
+    files = (path for path in folder.rglob("*") if path.suffix.lower() == ".xml" and not path.is_dir())
+    return {file.relative_to(folder).with_suffix("").as_posix(): _read_job(file) for file in files}
+
+
+def _read_job(file: Path) -> JobResult:
+    try:
+        return JobResult(SUITE, State.COMPLETED, read_junit(file))
+    except UnreadableJUnit as error:
+        return JobResult(SUITE, State.UNREADABLE, fault=Fault.said(str(error)))
+
+
+class JUnitSource(Source):
+    def __init__(
+        self, baseline: Mapping[str, JobResult], candidate: Mapping[str, JobResult], policy: Policy
+    ) -> None:
+        self.policy, self._candidate = policy, candidate
+        self._baseline = _with_tests_moved(baseline, candidate)
+        self._jobs = sorted({*self._baseline, *candidate})
+
+    def rows(self) -> Iterator[tuple[Row, list[SourceJob]]]:
+        for job in self._jobs:
+            now, before = self._candidate.get(job, _ABSENT), self._baseline.get(job, _ABSENT)
+            pair = with_twins(Pair(job, job, now, before, traits={"job": job}))
+            yield Row(job, "candidate", ()), [SourceJob(pair)]
+
+    def extent(self) -> str:
+        return f"compared {count(len(self._jobs), 'job')}"
+
+    def about_run(self, pairs: Sequence[Pair], found: Sequence[Finding], excuses: Excuses) -> list[Finding]:
+        if not self._baseline:
+            return [about_run("the baseline's folder holds no XML file")]
+        # A `known` entry can excuse a job that is missing, but it cannot stand in for every test.
+        if not any(pair.candidate.tests for pair in pairs) and all(each.known for each in found):
+            return [about_run("no candidate ran any test")]
+        return []
+
+    def describe(self, triage: Triage) -> Triage:
+        notes = []
+        for job in self._jobs:
+            before = self._baseline.get(job)
+            if not before or before.fault:
+                why = before.fault.failure.message if before and before.fault else "it has no file"
+                notes.append(f"{job} has no baseline to be compared with: {why}")
+        return replace(triage, source="junit", notes=(*notes, *triage.notes))
 
 
 def _with_tests_moved(
