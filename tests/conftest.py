@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from pinbump.util import secrets
 from support.fake_machine import FakeMachine
 from support.index import Index
 from support.project import REPOSITORY, Project
@@ -16,6 +17,12 @@ def pytest_addoption(parser):
 
 def pytest_ignore_collect(collection_path, config):
     return True if collection_path.name == "real_wheels" and not config.getoption("real_wheels") else None
+
+
+@pytest.fixture(autouse=True)
+def _no_secrets_from_earlier_tests():
+    yield
+    secrets.forget()
 
 
 @pytest.fixture

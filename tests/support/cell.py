@@ -14,8 +14,8 @@ from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell, Pin
 from pinbump.model.settings import Suite
 from pinbump.model.specs import CellSpec, JobSpec, Selection
+from pinbump.util import secrets
 from pinbump.util.process import Log
-from pinbump.util.text import Redactor
 
 SECRET = "hunter2-token"
 
@@ -26,7 +26,8 @@ class HandMadeCell:
         self.project.mkdir()
         cell = Cell("cell", "baseline", Pin("old", "release", "2.11.0"), "cpu", "3.11")
         self.environment = Environment(cell, folder, self.project, Lock(()), {})
-        self.log = Log(folder / "job.log", Redactor([f"https://me:{SECRET}@example.invalid"]))
+        self.log = Log(folder / "job.log")
+        secrets.declare(SECRET)
         self.failed = []
         venv.create(self.environment.venv, symlinks=True)
         (site,) = site_folders(self.environment.venv)

@@ -124,9 +124,6 @@ class FakeMachine:
     def conditions(self, job, environment):
         return ()
 
-    def redact(self, text):
-        return text
-
     def run(self, job, environment):
         self.jobs.append(job)
         if self.on_job and (result := self.on_job(job)):

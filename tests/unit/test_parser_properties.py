@@ -21,7 +21,7 @@ from pinbump.matrix.axes import normal_version, pin_label
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import CellResult
 from pinbump.model.settings import Indexes
-from pinbump.util import storage
+from pinbump.util import secrets, storage
 from pinbump.util.errors import InputError
 from pinbump.util.text import Redactor
 from pinbump.util.yaml_nodes import parse_document
@@ -146,14 +146,16 @@ def test_any_installer_settings_give_an_index_or_an_input_error(project, tmp_pat
         storage.write_text(tmp_path / "config" / name, text)
     with contextlib.suppress(InputError):
         access = find_access(Indexes(), project.root)
-        assert access.redactor()(access.pypi)
+        assert secrets.mask(access.pypi)
 
 
 @seeded
 @given(st.text(min_size=8, alphabet="0123456789@:/ %#é"), texts("see ", "://"))
 def test_a_password_is_masked_in_every_form(password, around):
     url = f"https://ci:{quote(password := f'pw{password}', safe='')}@mirror.example"
-    said = Redactor([url])(f"{around}{url} {password}{around}")
+    secrets.forget()
+    secrets.note_address(url)
+    said = secrets.mask(f"{around}{url} {password}{around}")
     assert password not in said
     assert quote(password, safe="") not in said
 

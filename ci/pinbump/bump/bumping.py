@@ -138,11 +138,11 @@ class _Bump:
         """Without --out it goes to the cache, since a refusal leaves nothing in the project."""
         path = (self.request.out or stage_folder(self.today.matrix.project)) / "bump.log"
         path.unlink(missing_ok=True)
-        return Log(path, self.reader.access.redactor())
+        return Log(path)
 
     def _show(self, prepared: PreparedBump, remaining: list[str]) -> None:
         text = describe.on_terminal(self.proposal, prepared, remaining)
-        print(inert(self.reader.access.redactor()(text)), end="\n\n")
+        print(inert(text), end="\n\n")
 
     def _explain_why_not_written(self, prepared: PreparedBump, evidence: Proof | None) -> Exit:
         if evidence and evidence.verdict is not Verdict.PASS:
@@ -164,10 +164,10 @@ class _Bump:
         return Exit.PASS
 
     def _write(self, prepared: PreparedBump, evidence: Proof | None, folder: Path) -> Exit:
-        matrix, redact = self.today.matrix, self.reader.access.redactor()
+        matrix = self.today.matrix
         write_all(matrix.project, prepared.rewrites)
         try:
-            run_after_bump(matrix, self.proposal, Log(folder / "after_bump.log", redact))
+            run_after_bump(matrix, self.proposal, Log(folder / "after_bump.log"))
         finally:
             remaining = self.remaining.listed(prepared, matrix.project)
             self._show(prepared, remaining)
@@ -177,7 +177,7 @@ class _Bump:
         storage.write_text(folder / WRITTEN_FILE, storage.to_json(written))
         triage = evidence.triage if evidence else None
         text = describe.pull_request(self.proposal, prepared, remaining, triage, matrix.after_bump)
-        storage.write_text(folder / DESCRIPTION_FILE, redact(text))
+        storage.write_text(folder / DESCRIPTION_FILE, text)
         say(f"Pull request description: {shown_path(folder / DESCRIPTION_FILE)}")
         return Exit.PASS
 

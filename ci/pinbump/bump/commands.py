@@ -60,7 +60,7 @@ def _run_each(
 ) -> str:
     """The first command to fail ends it. Returns what happened to that one."""
     for program, *arguments in commands:
-        shown = log.redact(shlex.join([program, *arguments]))
+        shown = shlex.join([program, *arguments])
         say(f"{key}: {shown}")
         finished = process.run(
             [_find(program, folder), *arguments], cwd=folder, env=env, log=log, timeout=_TIME_LIMIT

@@ -170,5 +170,5 @@ class _Wheels:
                         f"{reported} had other bytes of {wheel.name} {wheel.version} than the index has now"
                     )
             except Outage as outage:
-                return self.reader.access.redactor()(str(outage))
+                return str(outage)
         return ""

@@ -102,7 +102,7 @@ class Preparer:
         try:
             self._stop_for(missing_builds(builds, move, self._reader))
         except Outage as outage:
-            raise PinbumpError(self._redact(f"{outage}. Nothing was written.")) from None
+            raise PinbumpError(f"{outage}. Nothing was written.") from None
 
     def _check_requirements(self, stage: Stage, files: Collection[str], log: Log) -> None:
         today = self._today
@@ -154,12 +154,7 @@ class Preparer:
             lead = (
                 f"with torch {self._proposal.new.torch} the project would not install. Nothing was written."
             )
-            raise PinbumpError(
-                self._redact("\n  ".join([lead, *(one_line(each, 1500) for each in obstacles)]))
-            )
-
-    def _redact(self, text: str) -> str:
-        return self._reader.access.redactor()(text)
+            raise PinbumpError("\n  ".join([lead, *(one_line(each, 1500) for each in obstacles)]))
 
 
 def _not_looked_up(builds: list[NamedBuild]) -> list[str]:

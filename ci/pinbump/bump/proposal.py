@@ -90,7 +90,7 @@ class Proposer:
                 exact = exact_version(today.pinned.version)
             return self._exactly(exact) if exact else newest
         except Outage as outage:
-            raise PinbumpError(self._reader.access.redactor()(f"{outage}. Nothing was changed.")) from None
+            raise PinbumpError(f"{outage}. Nothing was changed.") from None
 
     def _exactly(self, version: Version) -> Proposal:
         # This refuses a wrong channel or commit before the network is used.

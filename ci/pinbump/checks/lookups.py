@@ -14,7 +14,7 @@ from pinbump.jobs.command_job import failure_of
 from pinbump.model.outcomes import Failure, FailureKind
 from pinbump.model.results import own_failure
 from pinbump.model.specs import fingerprint
-from pinbump.util import process, storage
+from pinbump.util import process, secrets, storage
 
 Questions = dict[str, list[str]]  # the forms in which each name is used
 _MOST_CRASHES = 5
@@ -91,5 +91,5 @@ def _run_resolver(
         failure = failure_of(finished, IMPORT_TIME_LIMIT)
         if not answers.is_file():
             return None, failure
-        whole_lines = log.redact(answers.read_text("utf-8")).split("\n")[:-1]
-        return dict(map(json.loads, whole_lines)), failure
+        whole_lines = answers.read_text("utf-8").split("\n")[:-1]
+        return secrets.in_strings(dict(map(json.loads, whole_lines)), secrets.mask_document), failure

@@ -11,9 +11,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TextIO, cast
 
 from pinbump import __version__
 from pinbump.cli.arguments import bumping, github, running
+from pinbump.util import secrets
 from pinbump.util.errors import Exit, PinbumpError
 
 _EXIT_STATUSES = "exit status: 0 pass, 1 regression or drift, 2 bad input, 3 inconclusive, 130 interrupted"
@@ -77,6 +80,32 @@ def _rare_collections() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
+class _MaskedStream:
+    """Standard output or error, with no secret in what is written to it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.unmasked = stream
+
+    def write(self, text: str) -> int:
+        self.unmasked.write(secrets.mask_document(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.unmasked, name)
+
+
+@contextlib.contextmanager
+def _secrets_hidden() -> Iterator[None]:
+    secrets.forget()  # nox runs several commands in one process
+    secrets.note_variables(os.environ)
+    secrets.note_env_files(Path())
+    with (
+        contextlib.redirect_stdout(cast(TextIO, _MaskedStream(sys.stdout))),
+        contextlib.redirect_stderr(cast(TextIO, _MaskedStream(sys.stderr))),
+    ):
+        yield
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a pinbump command and return its exit status."""
     own, passed_on = list(sys.argv[1:] if arguments is None else arguments), []
@@ -89,6 +118,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
+    with _secrets_hidden():
+        return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
     try:
         with _signals_interrupt(), _rare_collections():
             return int(importlib.import_module(f"pinbump.cli.commands.{args.command}").main(args))

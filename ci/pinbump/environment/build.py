@@ -152,7 +152,7 @@ class Builder:
             (self.folder / STATE_FILE).unlink(missing_ok=True)
             raise
         (self.folder / STATE_FILE).touch()  # `pinbump clean` goes by its time
-        overridden = tuple(map(self.log.redact, audit.overridden(self.spec.install, lock, self.checkout)))
+        overridden = tuple(audit.overridden(self.spec.install, lock, self.checkout))
         torch_hash = sha256_of(lock.entry("torch"))
         return Installed(
             lock.versions["torch"], torch_hash, facts["git_version"], audit.versions, overridden, reused
@@ -164,7 +164,7 @@ class Builder:
             with tempfile.TemporaryDirectory(prefix="pinbump-") as scratch:
                 yield Path(scratch).resolve()
         except (Outage, OSError) as error:
-            raise SetupFailed(self.log.redact(str(error))) from error
+            raise SetupFailed(str(error)) from error
         finally:
             forget_all_if_disk_is_full()
 

@@ -10,6 +10,7 @@ from pinbump.locks.lock import Lock
 from pinbump.locks.resolver import build_options
 from pinbump.locks.uv import Uv
 from pinbump.locks.uv_errors import installer_failure
+from pinbump.model.results import SetupFailed
 from pinbump.project.checkout import Checkout
 from pinbump.util import storage
 from pinbump.util.storage import short_hash
@@ -26,6 +27,8 @@ class Installer:
     build_folder: Path
 
     def install(self, lock: Lock) -> None:
+        if unset := lock.unset_variables():
+            raise SetupFailed(f"the addresses in the lock need {', '.join(unset)}. Set that, as for its run")
         by_index: dict[str, list[Package]] = {}
         for entry in filter(locks.is_prebuilt, lock.held):
             by_index.setdefault(entry.index or "", []).append(entry)

@@ -1,5 +1,6 @@
 """The commands of `setup`, which build the project in a cell's copy."""
 
+import contextlib
 import json
 import os
 import re
@@ -22,7 +23,7 @@ from pinbump.locks.uv import Uv
 from pinbump.locks.uv_errors import is_the_machines
 from pinbump.model.results import SetupFailed
 from pinbump.model.settings import SetupStep
-from pinbump.util import process
+from pinbump.util import process, secrets
 from pinbump.util.crashes import crash_of
 from pinbump.util.decoding import decode
 from pinbump.util.text import one_line
@@ -63,6 +64,7 @@ class Steps:
         if not self.steps:
             return
         self._exports.write_bytes(b"")
+        self._exports.chmod(0o600)  # later runs need its values, which may be secret
         self._add_pip()
         installing = self._installer_settings()
         for number, step in enumerate(self.steps, 1):
@@ -88,6 +90,7 @@ class Steps:
         if "PYTHONPATH" in variables:  # a step that extends its own would pass on the stand-in for pip
             paths = variables["PYTHONPATH"].split(os.pathsep)
             variables["PYTHONPATH"] = os.pathsep.join(p for p in paths if not p.startswith(str(IN_CELL)))
+        secrets.note_variables(variables)
         return variables
 
     def _run(self, step: SetupStep, label: str, installing: dict[str, str]) -> None:
@@ -100,7 +103,7 @@ class Steps:
         program, *arguments = step.command
         if not os.path.dirname(program):  # noqa: PTH120
             program = shutil.which(program, path=variables["PATH"]) or program
-        shown = one_line(self.uv.log.redact(shlex.join(step.command)), 80)
+        shown = one_line(shlex.join(step.command), 80)
         self.say(f"{label}: {shown}", "")
         log = self.uv.log
         log.write(f"# {label}")
@@ -116,8 +119,10 @@ class Steps:
         self.uv.log.write(
             f"# {label} ended with status {finished.status} after {time.monotonic() - started:.0f} s"
         )
+        with contextlib.suppress(SetupFailed):
+            self.exported()  # a step may have printed the secret that it exports
+        output = log.mask_again(log_start).partition("\n")[2]
         if not finished.ok:
-            output = log.path.read_bytes()[log_start:].partition(b"\n")[2].decode("utf-8", "replace")
             raise step_failure(shown, finished, output, step.timeout)
         self.exported()  # a bad line is this step's fault
 

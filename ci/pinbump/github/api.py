@@ -12,6 +12,7 @@ from requests.adapters import HTTPAdapter
 
 from pinbump import __version__
 from pinbump.github.runner import WorkflowRun
+from pinbump.util import secrets
 from pinbump.util.errors import PinbumpError
 from pinbump.util.text import one_line
 
@@ -63,7 +64,8 @@ class Api:
             self._session.mount(scheme, HTTPAdapter(max_retries=_RETRY))
 
     def send(self, method: str, path: str, **fields: object) -> Json:
-        answer: Json = _body(self._request(method, f"{self.root}/{path}", json=fields))
+        masked = secrets.in_strings(fields, secrets.mask_document)
+        answer: Json = _body(self._request(method, f"{self.root}/{path}", json=masked))
         return answer
 
     def each(self, path: str, under: str = "", **query: str) -> Iterator[Json]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pinbump.report.terminal import inert
+from pinbump.util import secrets
 from pinbump.util.errors import InputError
 
 # What is written to these files changes the later steps of the job.
@@ -33,7 +34,7 @@ def command(name: str, message: str, **properties: str) -> str:
 
 def annotate(level: str, message: str, title: str = "pinbump", file: str = "", line: int = 0) -> None:
     properties = {"title": inert(title), "file": file, "line": str(line or "")}
-    print(command(level, inert(message)[:_MESSAGE_LIMIT], **properties), flush=True)
+    print(command(level, inert(secrets.mask_document(message))[:_MESSAGE_LIMIT], **properties), flush=True)
 
 
 def set_outputs(**outputs: object) -> None:
@@ -49,7 +50,7 @@ def add_summary(markdown: str) -> None:
 def _append(variable: str, text: str) -> None:
     if path := os.environ.get(variable):
         with Path(path).open("ab") as file:
-            file.write(text.encode("utf-8", "replace"))
+            file.write(secrets.mask_document(text).encode("utf-8", "replace"))
 
 
 def export_secrets() -> None:
@@ -57,8 +58,9 @@ def export_secrets() -> None:
     for number, line in enumerate(os.environ.pop("PINBUMP_ENV", "").splitlines(), 1):
         if found := re.fullmatch(r"\s*([A-Za-z_]\w*)=(.*)", line):
             os.environ[found[1]] = found[2]
+            secrets.declare(found[2], found[1])
             if len(found[2].strip()) >= _SHORTEST_MASK:  # the runner masks only the secret's whole lines
-                print(command("add-mask", found[2]), flush=True)
+                print(command("add-mask", found[2]), file=getattr(sys.stdout, "unmasked", None), flush=True)
         elif line.strip():
             raise InputError(f"line {number} of the secret `env` is not NAME=value.")
 

@@ -13,7 +13,7 @@ from pinbump.jobs.spelling import Spelling
 from pinbump.model.outcomes import CasePlace, Failure, FailureKind, Outcome, TestKey, TestResult
 from pinbump.model.results import Fault, JobResult, State, crash_failure, own_failure
 from pinbump.model.specs import JobSpec
-from pinbump.util import process
+from pinbump.util import process, secrets
 from pinbump.util.crashes import crash_of
 
 COMMAND_CLASS = "command"
@@ -85,16 +85,15 @@ def _read(files: list[Path], root: Path, spelling: Spelling) -> tuple[tuple[Test
 
 
 def _stored(test: TestResult, spelling: Spelling) -> TestResult:
-    redact = spelling.redactor
     failures = []
     for failure in test.failures:
-        message, text = redact(failure.message), redact(failure.text)
+        message, text = secrets.mask(failure.message), secrets.mask(failure.text)
         failures.append(replace(failure, message=message, text=text, subtest=spelling.name(failure.subtest)))
     return replace(
         test,
         classname=spelling.name(test.classname),
         name=spelling.name(test.name),
-        skip_reason=redact(test.skip_reason),
+        skip_reason=secrets.mask(test.skip_reason),
         failures=tuple(failures),
         case_place=test.case_place and CasePlace(*map(spelling.name, astuple(test.case_place))),
     )

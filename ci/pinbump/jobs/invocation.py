@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.model.specs import JobSpec
+from pinbump.util import secrets
 from pinbump.util.platforms import usable_cores
 
 BUILTIN = IN_CELL / "suites"
@@ -105,9 +106,9 @@ def with_plugin(
         "timeout": job.suite.timeout,
         "worker_count": _processes_of(job),
         "keyword": selection.keyword,
-        "nodeids": selection.nodeids,
+        "nodeids": selection.nodeids and [secrets.unmask_name(nodeid) for nodeid in selection.nodeids],
         "collects_all": selection.collects_all,
-        "unless": selection.unless,
+        "unless": [secrets.unmask_name(nodeid) for nodeid in selection.unless],
         "first": selection.first if job.suite.kind == "builtin" else (),
         "shard": selection.shard and asdict(selection.shard),
     }

@@ -19,7 +19,8 @@ from packaging.pylock import (
 )
 from packaging.version import Version
 
-from pinbump.util import storage
+from pinbump.util import secrets, storage
+from pinbump.util.text import without_credentials
 from pinbump.util.walk import relative_path
 
 LOCK_FILE = "pylock.toml"
@@ -98,9 +99,18 @@ def relocated(
     )
 
 
+def _without_password(url: str) -> str:
+    """An install gives it back. A user's name alone, as in ssh://git@host, is part of the address."""
+    return without_credentials(url) if urlsplit(url).password else url
+
+
 def render(packages: Iterable[Package], tool: Mapping[str, Any] | None = None) -> str:
+    return tomli_w.dumps(_document(packages, tool))
+
+
+def _document(packages: Iterable[Package], tool: Mapping[str, Any] | None) -> Mapping[str, Any]:
     lock = Pylock(lock_version=Version("1.0"), created_by="pinbump", packages=list(packages), tool=tool)
-    return tomli_w.dumps(lock.to_dict())
+    return lock.to_dict()
 
 
 def parse(document: Mapping[str, Any]) -> Pylock:
@@ -144,6 +154,12 @@ class Lock:
     def versions(self) -> dict[str, str]:
         return {package.name: str(package.version) for package in self.entries if package.version}
 
+    def unset_variables(self) -> list[str]:
+        """Those that its addresses need, and that have no value here."""
+        addresses = [file.url for package in self.entries for file in downloads_of(package)]
+        addresses += [package.vcs.url for package in self.entries if package.vcs]
+        return secrets.names_in(secrets.with_values(" ".join(filter(None, addresses))))
+
     def digests(self) -> dict[str, str]:
         """For each package, what must be equal for an environment to be reused."""
         digests: dict[str, str] = {}
@@ -161,15 +177,16 @@ class Lock:
         def from_lock(inner: str) -> str:
             return inner if Path(inner).is_absolute() else f"{home}/{inner}"
 
-        packages = [relocated(package, path=from_lock) for package in self.entries]
+        packages = [relocated(package, path=from_lock, url=_without_password) for package in self.entries]
         packages.sort(key=lambda package: package.name)
         table = {"format": storage.FORMAT, "project": home, "remarks": self.remarks}
-        storage.write_text(path, render(packages, {"pinbump": table}))
+        document = secrets.in_strings(_document(packages, {"pinbump": table}), secrets.with_names)
+        storage.write_text(path, tomli_w.dumps(document))
 
     @classmethod
     def read(cls, path: Path) -> "Lock":
         try:
-            document = tomli.loads(path.read_text("utf-8"))
+            document = secrets.in_strings(tomli.loads(path.read_text("utf-8")), secrets.with_values)
             table = document["tool"]["pinbump"]
             if table["format"] > storage.FORMAT:
                 raise storage.NewerFormat(f"{path} is in format {table['format']}. Upgrade pinbump")

@@ -12,6 +12,7 @@ from pinbump.model.outcomes import RUNNER_TYPE, Failure, FailureKind, TestKey, T
 from pinbump.model.retried import RetriedJob
 from pinbump.model.settings import Policy
 from pinbump.model.specs import Selection
+from pinbump.util import secrets
 from pinbump.util.crashes import Crash
 
 RUN_FILE, RESULT_FILE = "run.json", "result.json"
@@ -54,7 +55,7 @@ class Fault:
 
     @classmethod
     def said(cls, message: str, text: str = "", *, in_project: bool = False) -> "Fault":
-        return cls(own_failure(message, text), in_project)
+        return cls(own_failure(secrets.mask_document(message), secrets.mask_document(text)), in_project)
 
 
 class SetupFailed(Exception):

@@ -51,7 +51,6 @@ def entered(scope: Scope, cell: Cell) -> Iterator[tuple[RunContext, Environment 
 
 
 def run_in_view(
-    context: RunContext,
     job: JobSpec,
     environment: Environment,
     options: Sequence[str] = (),
@@ -59,13 +58,9 @@ def run_in_view(
     is_masked: bool = True,
 ) -> int:
     """Run a job on the user's terminal, from the same files and variables as in a run. Gives its status."""
-
-    def mask(text: str) -> str:
-        return inert(context.machine.redact(text))
-
     with attempt(job, environment) as prepared, attached(job, prepared, options) as start:
         variables = {"PYTHONUNBUFFERED": "1", **start.variables}
-        return run_attached(start.command, start.cwd, variables, mask if is_masked else None)
+        return run_attached(start.command, start.cwd, variables, inert if is_masked else None)
 
 
 def _built(context: RunContext, cell: Cell, held: contextlib.ExitStack) -> Environment | None:

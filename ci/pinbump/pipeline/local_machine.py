@@ -34,7 +34,7 @@ from pinbump.report.progress import Progress
 from pinbump.util import storage
 from pinbump.util.platforms import find_compiler, lacking_here, usable_cores
 from pinbump.util.process import Log
-from pinbump.wheels.access import find_access
+from pinbump.wheels.access import find_access, note_secrets
 from pinbump.wheels.family import Wheel
 from pinbump.wheels.index_reader import IndexReader
 from pinbump.wheels.resolve import Plan, resolve
@@ -44,6 +44,7 @@ _MOST_WORKERS = 8  # each pays for importing torch
 
 
 def reader_for(matrix: Matrix) -> IndexReader:
+    note_secrets(matrix)
     access = find_access(matrix.indexes, matrix.project)
     return IndexReader(replace(access, logins=logins_of(matrix)))
 
@@ -54,11 +55,7 @@ class LocalMachine:
     def __init__(self, matrix: Matrix, folder: RunFolder, progress: Progress) -> None:
         self.reader = reader_for(matrix)
         self._folder, self._progress = folder, progress
-        self._redactor = self.reader.access.redactor()
         self._files = ProjectFiles(matrix, folder.path)
-
-    def redact(self, text: str) -> str:
-        return self._redactor(text)
 
     def lacking(self, cell: Cell) -> str:
         return lacking_here(cell.accelerator, cell.os)
@@ -142,7 +139,7 @@ class LocalMachine:
         return Builder(spec, self.reader, self._log(spec, "setup"), self._files, doing, warn)
 
     def _log(self, spec: CellSpec, name: str) -> Log:
-        return Log(self._folder.log(spec.cell.id, name), self._redactor)
+        return Log(self._folder.log(spec.cell.id, name))
 
 
 @contextlib.contextmanager

@@ -42,5 +42,3 @@ class Machine(Protocol):
 
     def conditions(self, job: JobSpec, environment: Environment) -> object:
         """What a job's result could depend on beyond its spec, for the fingerprint."""
-
-    def redact(self, text: str) -> str: ...

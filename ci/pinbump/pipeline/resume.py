@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import ClassVar
 
 from pinbump.model.results import CellResult, JobResult, State
 from pinbump.model.specs import Request, Snapshot, fingerprint
@@ -18,6 +19,8 @@ from pinbump.wheels.resolve import Plan, Resolved
 
 @dataclass(frozen=True)
 class Checkpoint:
+    NEEDS_SECRETS: ClassVar = True  # to reach its wheels, whose addresses are stored with ${NAME}
+
     request: Request
     settings: str
     code: Snapshot

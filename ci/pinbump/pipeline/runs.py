@@ -174,7 +174,7 @@ def running(context: RunContext, cells: Sequence[Cell]) -> Iterator[None]:
         why = _FAILED_FAST
         raise
     except Exception as error:
-        state, why = State.CRASHED, context.machine.redact(f"pinbump failed: {error!r}")
+        state, why = State.CRASHED, f"pinbump failed: {error!r}"
     finally:
         for cell_id in list(ledger.results):
             ledger.end(cell_id, state, Fault.said(why))

@@ -86,11 +86,9 @@ class RunContext:
         except OSError as error:
             self.ledger.end(cell.id, State.SETUP_FAILED, Fault.said(str(error)))
         except Exception as error:
-            why = self.machine.redact(f"pinbump failed: {error!r}")
+            why = f"pinbump failed: {error!r}"
             self.progress.say(f"{cell.id}: {why}")
-            self.ledger.end(
-                cell.id, State.CRASHED, Fault.said(why, self.machine.redact(traceback.format_exc()))
-            )
+            self.ledger.end(cell.id, State.CRASHED, Fault.said(why, traceback.format_exc()))
         finally:
             self.progress.finished(cell.id)
 
@@ -142,7 +140,7 @@ def lock_cell(context: RunContext, cell: Cell, plan: Plan, baseline: Lock | None
             with context.ledger.timed(cell.id, "resolve"):
                 lock = context.machine.lock(spec, wheels.wheels, baseline)
         if not lock:
-            context.ledger.end(cell.id, State.UNAVAILABLE, Fault.said(context.machine.redact(str(wheels))))
+            context.ledger.end(cell.id, State.UNAVAILABLE, Fault.said(str(wheels)))
             return None
         context.folder.write_lock(cell.id, lock, spec.project)
         for remark in lock.remarks:

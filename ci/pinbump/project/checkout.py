@@ -181,4 +181,4 @@ def _loosen(pyproject: Path, pins: list[str]) -> None:
 
     before = decode(pyproject.read_bytes())
     if (after := _BUILD_TABLE.sub(bare, before)) != before:
-        storage.write_text(pyproject, after)
+        storage.write_verbatim(pyproject, after)

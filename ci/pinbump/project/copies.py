@@ -258,7 +258,7 @@ class Copy:
 
     def _save(self) -> None:
         stored = {"items": self._items, "keys": self._keys, "built_for": self.built_for}
-        storage.write_text(self._manifest, json.dumps(stored))
+        storage.write_verbatim(self._manifest, json.dumps(stored))
 
 
 def _stamp(path: str) -> str:

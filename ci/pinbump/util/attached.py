@@ -13,6 +13,7 @@ from typing import cast
 
 import psutil
 
+from pinbump.util import secrets
 from pinbump.util.errors import InputError
 
 _SECONDS_TO_DRAIN = 5  # a process that the child left behind may hold the pipe open
@@ -22,13 +23,13 @@ def run_attached(
     command: Sequence[str | Path],
     cwd: Path,
     env: Mapping[str, str],
-    mask: Callable[[str], str] | None = None,
+    shown: Callable[[str], str] | None = None,
 ) -> int:
     """The exit status, or minus a signal's number.
 
-    Where the output goes to a log and not to a terminal, it passes through `mask` as it comes.
+    Where the output goes to a log and not to a terminal, it is masked and then passes through `shown`.
     """
-    through_us = mask is not None and not sys.stdout.isatty()
+    through_us = shown is not None and not sys.stdout.isatty()
     sys.stdout.flush()
     try:
         child = subprocess.Popen(
@@ -40,7 +41,7 @@ def run_attached(
         )
     except OSError as error:
         raise InputError(f"cannot start {command[0]}: {error.strerror}.") from None
-    relay = threading.Thread(target=_relay, args=(child.stdout, mask), daemon=True)
+    relay = threading.Thread(target=_relay, args=(child.stdout, shown), daemon=True)
     try:
         if through_us:
             relay.start()
@@ -55,12 +56,17 @@ def run_attached(
     return child.returncode
 
 
-def _relay(pipe: object, mask: Callable[[str], str]) -> None:
+def _relay(pipe: object, shown: Callable[[str], str]) -> None:
     """Not line by line, since a debugger's prompt ends in no newline."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    pending = ""
     with cast(BufferedReader, pipe) as source, contextlib.suppress(BrokenPipeError):
         while chunk := source.read1(1 << 16):
-            print(mask(decoder.decode(chunk)), end="", flush=True)
+            pending += decoder.decode(chunk)
+            cut = secrets.whole_part(pending)
+            print(shown(secrets.mask(pending[:cut])), end="", flush=True)
+            pending = pending[cut:]
+        print(shown(secrets.mask(pending)), end="", flush=True)
 
 
 @contextlib.contextmanager

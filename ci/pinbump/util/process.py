@@ -16,7 +16,7 @@ from typing import IO, TypeVar
 
 import psutil
 
-from pinbump.util import reaper
+from pinbump.util import reaper, secrets
 from pinbump.util.text import Redactor
 
 T = TypeVar("T")
@@ -66,16 +66,26 @@ class Finished:
 
 
 class Log:
-    """One log file. Whatever enters it has its credentials masked first."""
+    """One log file. Whatever enters it has its secrets masked first."""
 
-    def __init__(self, path: Path, redact: Redactor) -> None:
+    def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path = path
-        self.redact = redact
+        self.redact = Redactor()
 
     def write(self, text: str) -> None:
         with self.path.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(self.redact(text) + "\n")
+            file.write(secrets.mask(text) + "\n")
+
+    def mask_again(self, start: int) -> str:
+        """The text from this byte on, after masking the secrets that became known since it was written."""
+        with self.path.open("r+b") as file:
+            file.seek(start)
+            text = secrets.mask(file.read().decode("utf-8", "replace"))
+            file.seek(start)
+            file.write(text.encode())
+            file.truncate()
+        return text
 
 
 class _Drain(threading.Thread):
@@ -94,7 +104,7 @@ class _Drain(threading.Thread):
                 if len(chunk) < _FEW_BYTES:
                     time.sleep(_PAUSE_SECONDS)  # waking for each of pytest's dots would slow it down
                 self._end += chunk
-                del self._end[:-TAIL_LIMIT]
+                del self._end[: -2 * TAIL_LIMIT]
                 self.size += len(chunk)
                 if self.size > LOG_LIMIT:
                     continue
@@ -103,10 +113,11 @@ class _Drain(threading.Thread):
                 if newline:
                     self._keep(lines)
                 if len(pending) > 1 << 20:
-                    self._keep(pending)
-                    pending = b""
+                    cut = secrets.whole_part(pending.decode("latin-1")) or len(pending)
+                    self._keep(pending[:cut])
+                    pending = pending[cut:]
         if self.size > LOG_LIMIT:
-            self._keep(f"\n[cut: {self.size:,} bytes in all; the end follows]\n".encode() + self._end)
+            self._keep(f"\n[cut: {self.size:,} bytes in all; the end follows]\n{self.tail()}".encode())
         elif pending:
             self._keep(pending)
 
@@ -116,7 +127,8 @@ class _Drain(threading.Thread):
             self._log.write(data.decode("utf-8", "replace"))
 
     def tail(self) -> str:
-        return self._log.redact(bytes(self._end).decode("utf-8", "replace"))
+        """Masked before it is cut, so that it cannot start in the middle of a secret."""
+        return secrets.mask(bytes(self._end).decode("utf-8", "replace"))[-TAIL_LIMIT:]
 
 
 def run(
@@ -130,7 +142,7 @@ def run(
 ) -> Finished:
     """Run a command to its end, its time limit, or until `stalled` says so."""
     arguments = [str(part) for part in command]
-    log.write(f"$ {shlex.join(map(log.redact, arguments))}")
+    log.write(f"$ {shlex.join(map(secrets.mask, arguments))}")
     try:
         child = subprocess.Popen(
             arguments,

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import platformdirs
 
+from pinbump.util import secrets
 from pinbump.util.errors import Exit, PinbumpError
 
 if TYPE_CHECKING:
@@ -49,6 +50,12 @@ def short_hash(text: str) -> str:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a file of pinbump's own, with no secret in it."""
+    write_verbatim(path, secrets.mask_json(text) if path.suffix == ".json" else secrets.mask_document(text))
+
+
+def write_verbatim(path: Path, text: str) -> None:
+    """Write what must stay exactly as it is: a file of the project, or a list of its files."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
@@ -129,7 +136,8 @@ def format_of(kind: type) -> int:
 def to_json(value: object, *, compact: bool = False) -> str:
     """A dataclass as a JSON object that leads with its format number."""
     fields = _adapter(cast(type, type(value))).dump_python(value, mode="json", exclude_defaults=compact)
-    return json.dumps({"format": format_of(type(value)), **fields}, indent=None if compact else 1) + "\n"
+    document = json.dumps({"format": format_of(type(value)), **fields}, indent=None if compact else 1)
+    return secrets.mask_json(document + "\n")
 
 
 def read_json(path: Path, kind: type[T]) -> T:
@@ -144,6 +152,8 @@ def read_json(path: Path, kind: type[T]) -> T:
         raise UnreadableFile(f"{path} has no `format` number, so pinbump did not write it")
     if found > (newest := format_of(kind)):
         raise NewerFormat(f"{path} is in format {found}; this pinbump reads up to {newest}. Upgrade pinbump")
+    if getattr(kind, "NEEDS_SECRETS", False):
+        fields = secrets.in_strings(fields, secrets.with_values)
     try:
         for migrate in getattr(kind, "MIGRATIONS", ())[found - 1 :]:
             migrate(fields)

@@ -2,18 +2,15 @@
 
 import difflib
 import fnmatch
-import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
-from urllib.parse import unquote, urlsplit, urlunsplit
+from urllib.parse import urlsplit, urlunsplit
 
-_USERINFO = re.compile(r"(?<=://)[^/\s\"'<>]{1,2000}@")
+from pinbump.util import secrets
+
 _ESCAPE_CODE = re.compile(r"(?:\x1b|#x1B)\[[0-9;?]{0,40}[A-Za-z]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-# A shorter secret would blank out ordinary words. It is still masked wherever it stands in a URL.
-_SHORTEST_SECRET = 6
-_MARKED = re.compile(r"\*\*\*\*~[0-9a-f]{8}")
 
 
 def without_credentials(url: str) -> str:
@@ -22,38 +19,13 @@ def without_credentials(url: str) -> str:
 
 
 class Redactor:
-    """Masks the credentials of any URL, and those of the given URLs wherever they turn up."""
-
-    def __init__(self, urls: Iterable[str] = ()) -> None:
-        given = (parts.password or parts.username or "" for parts in map(urlsplit, urls))
-        secrets = {form for secret in given for form in (secret, unquote(secret))}
-        self._secrets = sorted((s for s in secrets if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)
+    """Deprecated: use util/secrets.py."""
 
     def __call__(self, text: str) -> str:
-        return self._masked(text, lambda secret: "****")
+        return secrets.mask(text)
 
     def in_name(self, name: str) -> str:
-        """For a test's name: each mask bears a mark of what it hides, so that two names stay two."""
-        return self._masked(name, _marked_mask)
-
-    def _masked(self, text: str, mask: Callable[[str], str]) -> str:
-        def mask_login(found: re.Match[str]) -> str:
-            login = found[0].removesuffix("@")
-            return found[0] if login == "git" or _MARKED.fullmatch(login) else f"{mask(login)}@"
-
-        if "@" in text:
-            text = _USERINFO.sub(mask_login, text)
-        for secret in self._secrets:
-            if secret in text:
-                text = text.replace(secret, mask(secret))
-        return text
-
-
-@cache
-def _marked_mask(secret: str) -> str:
-    # Slow to compute and short, so that the mark is of little use for guessing the secret.
-    mark = hashlib.pbkdf2_hmac("sha256", secret.encode(errors="replace"), b"pinbump", 20_000, dklen=4)
-    return f"****~{mark.hex()}"
+        return secrets.mask_name(name)
 
 
 def printable(text: str) -> str:
@@ -63,7 +35,8 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, limit: int = 400) -> str:
-    line = " ".join(printable(text[: limit * 4]).split())
+    # Masked before it is cut, since half a secret would no longer be recognised.
+    line = " ".join(printable(secrets.mask_document(text[: limit * 4 + 4096])[: limit * 4]).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 

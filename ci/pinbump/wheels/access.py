@@ -1,9 +1,11 @@
 """How this user reaches the indexes: their mirror, proxy and certificates, and nothing else ambient."""
 
 import configparser
+import contextlib
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +15,11 @@ from urllib.request import url2pathname
 
 import platformdirs
 
-from pinbump.model.settings import Indexes
+from pinbump.matrix.install_steps import flatten, parse_step
+from pinbump.model.settings import Indexes, Matrix
+from pinbump.util import secrets, storage
 from pinbump.util.errors import InputError
-from pinbump.util.pyproject import read_pyproject, read_toml, table_at
+from pinbump.util.pyproject import PYPROJECT, read_pyproject, read_toml, table_at
 from pinbump.util.text import Redactor
 
 NEEDS_INDEX_HTML = (
@@ -39,11 +43,18 @@ class Access:
     trusted_hosts: tuple[str, ...] = ()
     logins: tuple[str, ...] = ()  # other addresses with credentials, from the install steps
 
+    def __post_init__(self) -> None:
+        secrets.note_address(self.pytorch, "indexes.pytorch", is_secret=True)
+        secrets.note_address(self.pypi, "indexes.pypi", is_secret=True)
+        for address in (self.proxy, *self.logins):
+            secrets.note_address(address)
+
     def index_url(self, channel: str, accelerator: str) -> str:
         return self.pypi if channel == "pypi" else f"{self.pytorch}{_CHANNEL_PATHS[channel]}/{accelerator}"
 
     def with_credentials(self, url: str) -> str:
-        """Give a URL the credentials of the index on the very same scheme, host and port."""
+        """Give a URL its ${NAME}s' values, and the login of the index on the same scheme, host and port."""
+        url = secrets.with_values(url)
         parts = urlsplit(url)
         indexes = sorted(
             map(urlsplit, (self.pytorch, self.pypi)), key=lambda i: not parts.path.startswith(i.path)
@@ -57,10 +68,25 @@ class Access:
         return url
 
     def redactor(self) -> Redactor:
-        ambient = (
-            value for value in os.environ.values() if re.fullmatch(r"\w+://[\w%.:~!$*+=-]+@\S+", value)
-        )
-        return Redactor([self.pytorch, self.pypi, self.proxy, *self.logins, *ambient])
+        return Redactor()
+
+
+def note_secrets(matrix: Matrix) -> None:
+    """Note those in the matrix, in the requirements that it installs and in the project's own settings."""
+    suites = (*matrix.suites, *matrix.checks)
+    names = [each.id for each in matrix.cells] + [each.name for each in suites]
+    folders = (matrix.project, storage.cache_folder(), Path.home(), tempfile.gettempdir())
+    known = " ".join(f"{each.test} {each.cause}" for each in matrix.policy.known)
+    secrets.note_public([*names, *map(str, folders), *re.findall(r"[A-Za-z][a-z]+", known)])
+    for variables in (*matrix.cell_env.values(), *(suite.env for suite in suites)):
+        secrets.note_variables(variables)
+    secrets.note_env_files(matrix.project)
+    for file in (matrix.path, matrix.project / PYPROJECT):
+        with contextlib.suppress(OSError):
+            secrets.note_template(file.read_text("utf-8", "replace"))
+    own = [parse_step(text) for cell in matrix.cells for text in cell.pin.install]
+    for step in dict.fromkeys([*matrix.install, *own]):
+        secrets.note_template("\n".join(flatten(step.requirements, matrix.project)))
 
 
 def find_access(indexes: Indexes, project: Path) -> Access:

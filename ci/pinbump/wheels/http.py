@@ -17,6 +17,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from pinbump import __version__
+from pinbump.util import secrets
 from pinbump.util.text import without_credentials
 from pinbump.wheels.access import Access
 
@@ -124,7 +125,7 @@ class Http:
                 raise Outage(response.url, "the answer stalled: it arrives too slowly")
 
     def _explain(self, error: Exception) -> str:
-        text = self._access.redactor()(repr(error))
+        text = secrets.mask(repr(error))
         if re.search("timed out|Timeout", text):
             return f"timed out: the server stalled for {self._access.timeout:g} s"
         if re.search("IncompleteRead|RemoteDisconnected|reset by peer|Connection (broken|aborted)", text):

@@ -75,6 +75,6 @@ def repro_options(context: RunContext) -> list[str]:
 
 def write_bug_reports(context: RunContext, answer: Answer) -> str:
     reports = [bug_report(answer, found, repro_options(context)) for found in answer.breaks]
-    text = context.machine.redact("\n".join(reports))
+    text = "\n".join(reports)
     storage.write_text(context.folder.path / BUG_REPORT_FILE, text)
     return text

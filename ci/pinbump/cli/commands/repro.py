@@ -55,9 +55,9 @@ def main(args: Namespace) -> Exit:
             return Exit.INCONCLUSIVE
         job = replace(planned, selection=Selection(nodeids=tuple(args.tests) or None))
         if kind in ("pytest", "builtin"):
-            status, words = _run_pytest(context, job, environment, args.passed_on)
+            status, words = _run_pytest(job, environment, args.passed_on)
         elif args.passed_on:
-            ending = run_in_view(context, job, environment, args.passed_on)
+            ending = run_in_view(job, environment, args.passed_on)
             status, words = Exit.REGRESSION if ending else Exit.PASS, f"exit status {ending}"
         else:
             status, words = _run_as_in_a_run(context, job, environment)
@@ -65,12 +65,10 @@ def main(args: Namespace) -> Exit:
     return status
 
 
-def _run_pytest(
-    context: RunContext, job: JobSpec, environment: Environment, options: Sequence[str]
-) -> tuple[Exit, str]:
+def _run_pytest(job: JobSpec, environment: Environment, options: Sequence[str]) -> tuple[Exit, str]:
     # A hang ends with its stack at the suite's limit. pytest lifts the limit when a debugger starts.
     limit = ["-o", f"faulthandler_timeout={job.suite.timeout}", "-o", "faulthandler_exit_on_timeout=true"]
-    status = run_in_view(context, job, environment, ["-p", "pinbump_repro", "--tb=short", *limit, *options])
+    status = run_in_view(job, environment, ["-p", "pinbump_repro", "--tb=short", *limit, *options])
     return _ENDINGS.get(status, (Exit.REGRESSION, f"crashed with exit status {status}"))
 
 

@@ -27,7 +27,7 @@ def main(args: Namespace) -> int:
         if suite.name == args.suite:
             variables = suite.env
     command = tuple(args.passed_on) or _users_shell()
-    with entered(scope, cell) as (context, environment):
+    with entered(scope, cell) as (_, environment):
         if not environment:
             return Exit.INCONCLUSIVE
         if not args.passed_on:
@@ -36,7 +36,7 @@ def main(args: Namespace) -> int:
             if environment.workdir != scope.spec(cell).project.resolve():
                 print("This folder is the cell's copy of the project: edits here are lost.", file=sys.stderr)
         job = JobSpec(scope.spec(cell), Suite("shell", "command", command, env=variables))
-        status = run_in_view(context, job, environment, is_masked=False)
+        status = run_in_view(job, environment, is_masked=False)
     return status if status >= 0 else _SIGNALLED - status
 
 
