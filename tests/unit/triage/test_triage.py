@@ -53,11 +53,11 @@ def test_junit_folders_have_known_entries_and_a_history_of_their_own(project):
     cases = '<testsuite><testcase name="ok"/><testcase name="t">{}</testcase></testsuite>'
     project.write({"a/cpu.xml": cases.format(""), "b/cpu.xml": cases.format('<error message="bad"/>')})
     sides = ("triage", "--baseline=a", "--candidate=b")
-    first = project.pinbump(*sides, "--out", "first")
+    first = project.pinbump(*sides, "--out=first", out="first")
     assert first.status == 1
     entry = f"link: '{LINK}', expires: 2999-01-01"
     project.write({"matrix.yaml": f"known: [{{test: t, cell: cpu, {entry}}}]", "none/x.txt": ""})
-    second = project.pinbump(*sides, "--out", "second", "--history=first")
+    second = project.pinbump(*sides, "--out=second", "--history=first", out="second")
     assert (second.status, second.triage["tests"][0]["known"]) == (0, LINK)
     assert second.triage["since"]["previous"]["verdict"] == "regression"
     assert second.triage["causes"][0]["first_seen"] == first.triage["started"]

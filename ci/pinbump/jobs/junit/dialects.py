@@ -6,15 +6,7 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from pinbump.model.outcomes import (
-    OBSERVATION_PREFIX,
-    CasePlace,
-    Failure,
-    FailureKind,
-    Observed,
-    Outcome,
-    TestResult,
-)
+from pinbump.model.outcomes import CasePlace, Failure, FailureKind, Observed, Outcome, TestResult
 
 FINAL = ("failure", "error")
 RERUN = ("rerunfailure", "rerunerror")
@@ -44,7 +36,7 @@ class CaseDetails:
     """What the cases of one id hold. A plain pass, the common case, needs none."""
 
     failures: dict[str, list[Failure]] = field(default_factory=dict)  # by tag
-    properties: dict[str, str] = field(default_factory=dict)
+    observed: dict[str, str] = field(default_factory=dict)
     skip_reason: str | None = None
     repeated: bool = False
 
@@ -61,11 +53,6 @@ class CaseDetails:
             outcome = Outcome.SKIPPED
         else:
             outcome, failures = Outcome.FLAKY if attempts or self.repeated else Outcome.PASSED, attempts
-        observations = {
-            name.removeprefix(OBSERVATION_PREFIX): _observed(value)
-            for name, value in self.properties.items()
-            if name.startswith(OBSERVATION_PREFIX)
-        }
         return TestResult(
             classname,
             name,
@@ -73,10 +60,7 @@ class CaseDetails:
             failures=tuple(failures),
             seconds=seconds,
             skip_reason=(self.skip_reason or "") if outcome is Outcome.SKIPPED else "",
-            nodeid=self.properties.get("pinbump:nodeid", ""),
-            worker=self.properties.get("pinbump:worker", ""),
-            cold="pinbump:cold" in self.properties,
-            observations=observations,
+            observations={name: _observed(value) for name, value in self.observed.items()},
             case_place=place,
         )
 

@@ -20,7 +20,6 @@ from pinbump.jobs.junit.dialects import (
     seconds_in,
 )
 from pinbump.jobs.junit.text import KEPT_CHARS, BoundedText, UnreadableJUnit, decoded, tail_of
-from pinbump.jobs.junit.write import WRITER, unescape
 from pinbump.model.outcomes import (
     OBSERVATION_PREFIX,
     OUTPUT_TYPE,
@@ -64,8 +63,9 @@ class _Reader:
         self.cases: list[_Case] = []  # the open ones
         self.texts: list[tuple[int, BoundedText]] = []  # the open ones, each with its depth
         self.output: dict[int, str] = {}  # the tail of what an open element printed, by its depth
-        self.wordless: dict[int, list[tuple[list[Failure], int]]] = {}  # failures that wait for that output
-        self.ours = False
+        self.without_text: dict[
+            int, list[tuple[list[Failure], int]]
+        ] = {}  # failures that wait for that output
         self.parser = expat.ParserCreate()
         self.parser.buffer_text = True
         self.parser.buffer_size = 64 * 1024
@@ -128,15 +128,12 @@ class _Reader:
     def _root(self, tag: str, attributes: dict[str, str]) -> None:
         if tag.rpartition(":")[2].lower() not in ("testsuites", "testsuite"):
             raise self._refusal(f"not JUnit XML: the root is <{tag[:80]}>, not <testsuites> or <testsuite>")
-        self.ours = attributes.get("writer") == WRITER
         self.parser.StartElementHandler = self._start
         self._start(tag, attributes)
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         if tag != "testcase":
             tag = tag.rpartition(":")[2].lower()
-        if self.ours:
-            attributes = {name: unescape(value) for name, value in attributes.items()}
         self.open.append((tag, attributes))
         if len(self.open) > MAX_DEPTH:
             raise self._refusal(f"elements nest more than {MAX_DEPTH} deep")
@@ -168,9 +165,9 @@ class _Reader:
         elif tag in _WITH_TEXT:
             text = str(self.texts.pop()[1])
             self.parser.CharacterDataHandler = self.texts[-1][1].add if self.texts else None
-            self._element(tag, attributes, unescape(text) if self.ours else text, depth - 1)
-        if self.output or self.wordless:
-            self._lend_output(depth)
+            self._element(tag, attributes, text, depth - 1)
+        if self.output or self.without_text:
+            self._use_output_as_text(depth)
 
     def _details(self, key: _Case) -> CaseDetails:
         return self.details.get(key) or self.details.setdefault(key, CaseDetails())
@@ -186,7 +183,7 @@ class _Reader:
 
     def _element(self, tag: str, attributes: dict[str, str], text: str, parent: int) -> None:
         message = str(BoundedText(attributes.get("message", "")))
-        if tag == "skipped" and message in CTEST_FAILURES and not self.ours:
+        if tag == "skipped" and message in CTEST_FAILURES:
             tag = "error"
         if tag in _OUTPUT:
             if text.strip():
@@ -194,17 +191,17 @@ class _Reader:
         elif tag not in ("skipped", "property"):
             kind = attributes.get("type", "")
             crash = bool(CRASH.match(message or text.lstrip()) or CRASH.match(kind))
-            failure = Failure(
-                message, text, kind, kind_of(crash="crash" in attributes if self.ours else crash)
-            )
+            failure = Failure(message, text, kind, kind_of(crash=crash))
             self._fail(self.cases[-1] if self.cases else self._suite_as_test(), tag, failure, parent)
         elif self.cases and tag == "skipped":
             self._details(self.cases[-1]).skip_reason = message or text.strip()
-        elif self.cases and (name := attributes.get("name", "")).startswith((OBSERVATION_PREFIX, WRITER)):
-            self._details(self.cases[-1]).properties[name] = attributes.get("value", text)
+        elif self.cases and (name := attributes.get("name", "")).startswith(OBSERVATION_PREFIX):
+            self._details(self.cases[-1]).observed[name.removeprefix(OBSERVATION_PREFIX)] = attributes.get(
+                "value", text
+            )
 
     def _suite_as_test(self) -> _Case:
-        """A failure outside any case must still be seen. The classname keeps it from a real test's id."""
+        """Make a test for a failure outside any case. Its classname keeps it apart from real tests."""
         suite = next((attributes["name"] for _, attributes in self.open[::-1] if attributes.get("name")), "")
         key = (suite or "testsuite", "(suite)", self._place(""))
         self.seconds.setdefault(key, 0.0)
@@ -212,13 +209,13 @@ class _Reader:
 
     def _fail(self, key: _Case, tag: str, failure: Failure, parent: int) -> None:
         failures = self._details(key).failures.setdefault(tag, [])
-        if not self.ours and not failure.text.strip():
-            self.wordless.setdefault(parent, []).append((failures, len(failures)))
+        if not failure.text.strip():
+            self.without_text.setdefault(parent, []).append((failures, len(failures)))
         failures.append(failure)
 
-    def _lend_output(self, depth: int) -> None:
-        """ctest leaves a failure's only detail in the case's output, and Bazel in the suite's."""
-        output, waiting = self.output.pop(depth, "").strip(), self.wordless.pop(depth, [])
+    def _use_output_as_text(self, depth: int) -> None:
+        """Give failures with no text the output: ctest has it in the case, and Bazel in the suite."""
+        output, waiting = self.output.pop(depth, "").strip(), self.without_text.pop(depth, [])
         for failures, at in waiting:
             failure = failures[at]
             if output and not failure.type:
@@ -227,4 +224,4 @@ class _Reader:
             elif output:
                 failures[at] = replace(failure, text=output)
             elif BAZEL_FAILURE.match(failure.message):
-                self.wordless.setdefault(depth - 1, []).append((failures, at))
+                self.without_text.setdefault(depth - 1, []).append((failures, at))

@@ -6,17 +6,11 @@ from collections.abc import Iterable
 
 from pinbump.model.outcomes import OBSERVATION_PREFIX, Failure, Outcome, TestResult
 
-WRITER = "pinbump"
-# XML cannot hold these even as references. Our own files spell them #x001B, and undo that when read.
-_UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]|#(?=x[0-9A-F]{4})")
-_PLAIN = re.compile(r"[ !$%'-;=?-~]*")  # printable ASCII without " # & < >
-_ESCAPED = re.compile("#x([0-9A-F]{4})")
+# XML cannot hold these even as references. They are spelt #x001B.
+_UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_PLAIN = re.compile(r"[ !#$%'-;=?-~]*")  # printable ASCII without " & < >
 _IN_TEXT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
 _IN_ATTRIBUTE = {**_IN_TEXT, **str.maketrans({'"': "&quot;", "\n": "&#10;", "\t": "&#9;"})}
-
-
-def unescape(text: str) -> str:
-    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text) if "#x" in text else text
 
 
 def _escape(text: str, table: dict[int, str]) -> str:
@@ -32,10 +26,6 @@ def _tag(tag: str, body: str = "", /, **attributes: object) -> str:
     return f"<{tag}{pairs}>{body}</{tag}>" if body else f"<{tag}{pairs}/>"
 
 
-def _property(name: str, value: str) -> str:
-    return f'<property name="{_escape(name, _IN_ATTRIBUTE)}" value="{_escape(value, _IN_ATTRIBUTE)}"/>'
-
-
 def render_junit(suite: str, tests: Iterable[TestResult]) -> str:
     """A JUnit document, to be saved as UTF-8."""
     tests = tuple(tests)
@@ -49,21 +39,17 @@ def render_junit(suite: str, tests: Iterable[TestResult]) -> str:
         skipped=sum(test.outcome is Outcome.SKIPPED for test in tests),
         time=f"{sum(test.seconds for test in tests):.3f}",
     )
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{_tag("testsuites", body, writer=WRITER)}\n'
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{_tag("testsuites", body)}\n'
 
 
 def _render_case(test: TestResult) -> str:
-    properties = {OBSERVATION_PREFIX + name: json.dumps(value) for name, value in test.observations.items()}
-    properties |= {"pinbump:nodeid": test.nodeid, "pinbump:worker": test.worker}
-    properties["pinbump:cold"] = "true" if test.cold else ""
-    listed = "".join(_property(name, value) for name, value in properties.items() if value)
+    listed = ""
+    for name, value in test.observations.items():
+        listed += _tag("property", name=OBSERVATION_PREFIX + name, value=json.dumps(value))
     body = _tag("properties", listed) if listed else ""
     tag = "flakyFailure" if test.outcome is Outcome.FLAKY else "failure"
     for failure in test.failures or ((Failure("failed"),) if test.outcome is Outcome.FAILED else ()):
-        crash = {"crash": "true"} if failure.crash else {}
-        body += _tag(
-            tag, _escape(failure.text, _IN_TEXT), message=failure.message, type=failure.type, **crash
-        )
+        body += _tag(tag, _escape(failure.text, _IN_TEXT), message=failure.message, type=failure.type)
     if test.outcome is Outcome.SKIPPED:
         body += _tag("skipped", message=test.skip_reason)
     case = _tag("testcase", body, classname=test.classname, name=test.name, time=test.seconds) + "\n"
