@@ -9,7 +9,7 @@ from support.project import REPOSITORY
 
 PACKAGE = REPOSITORY / "ci" / "pinbump"
 ORDER = (
-    *("util", "model", "causes", "pins", "matrix", "wheels", "project", "locks", "environment"),
+    *("incell", "util", "model", "causes", "pins", "matrix", "wheels", "project", "locks", "environment"),
     *("jobs", "checks", "explain", "evidence", "triage", "sources", "report", "pipeline"),
     *("init", "bump", "bisect", "supported", "github", "cli", "sessions", "__main__"),
 )
@@ -41,7 +41,7 @@ def own_imports(part):
 
 def test_every_part_has_its_place():
     parts = {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")}
-    assert parts - {"__init__", "incell"} == set(ORDER)
+    assert parts - {"__init__"} == set(ORDER)
 
 
 @pytest.mark.parametrize("part", ORDER)
@@ -59,5 +59,7 @@ def test_what_runs_in_a_cell_imports_nothing_of_pinbump():
 
 
 def test_no_two_public_classes_share_a_name():
-    classes = Counter(node.name for part in ORDER for node in nodes(part) if isinstance(node, ast.ClassDef))
+    classes = Counter(
+        node.name for part in ORDER[1:] for node in nodes(part) if isinstance(node, ast.ClassDef)
+    )
     assert [name for name, uses in classes.items() if uses > 1 and not name.startswith("_")] == []

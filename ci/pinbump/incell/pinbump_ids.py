@@ -1,29 +1,34 @@
-"""Runs inside a cell: what stays of a node id from one process to the next, and the shard that it is in."""
+"""When two test ids name the same test, and which shard a test is in. Cells and the host both use this."""
 
 import hashlib
 import heapq
 import re
 from collections.abc import Iterable, Mapping
 
-# pinbump has already spelt the attempt's own temporary folder /tmp.
-_UNSTEADY = re.compile(
-    r"0x[0-9a-fA-F]{6,}"
-    r"|(?<![\w.])/tmp[/\\]+(?:pytest-of-[^/\\]+[/\\]+)?[^/\\\]]+"
-    r"|(?<![A-Za-z0-9])tmp[a-z0-9_]{8}"
+_ADDRESS = re.compile(r"(?<=at[ _])0x[0-9a-fA-F]{5,16}\b|\b0x[0-9a-fA-F]{12}\b|(?<=id=')\d{9,20}(?='>)")
+_TEMPORARY_FOLDER = re.compile(
+    r"pytest-of-[^/\\]{1,99}[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?"
+    # tempfile and mktemp end a name with 8 or 10 random characters, before any suffix.
+    r"|(?<![A-Za-z0-9])tmp(?:[a-z0-9_]{8}|\.[A-Za-z0-9]{10})(?![A-Za-z0-9])"
 )
+# The same with a prefix of the caller's, directly in the system's temporary folder.
+_IN_TEMPORARY_ROOT = re.compile(r"((?:/tmp|/T|[/\\]Temp)[/\\]+[\w.-]{1,99}?[-_])[a-z0-9_]{8}(?![\w-])")
 _VERSION = re.compile(r"\d+\.\d+[\w.+]*")
 _SECRET_IN_URL = re.compile(r"(?<=://)[^/\s]+@")
 _LEAST_SECONDS = 0.001
 
 
-def steady(nodeid: str) -> str:
-    """Without the addresses and temporary names in its parameters."""
-    name, bracket, parameters = nodeid.partition("[")
-    return name + bracket + _UNSTEADY.sub("~", parameters)
+def steady(name: str) -> str:
+    """A test's id without the addresses and temporary names that differ from one process to the next.
+
+    Every other number is kept, since it may tell two tests apart.
+    """
+    name = _TEMPORARY_FOLDER.sub("<tmp>", _ADDRESS.sub("<address>", name))
+    return _IN_TEMPORARY_ROOT.sub(r"\1<tmp>", name)
 
 
 def _unit_of(nodeid: str) -> str:
-    """Tests of one unit share a shard. Any version is left out, since torch's differs between the sides."""
+    """What decides a test's shard. Versions are left out, since torch's differs between the sides."""
     name, bracket, parameters = steady(nodeid).partition("[")
     return name + bracket + _SECRET_IN_URL.sub("~", _VERSION.sub("~", parameters))
 
@@ -39,7 +44,7 @@ def assign_shards(nodeids: Iterable[str], total: int, durations: Mapping[str, fl
 
 
 def _balanced(durations: Mapping[str, float], total: int) -> dict[str, int]:
-    """The longest first, each to the shard that has the least so far."""
+    """Share out the tests whose durations are known: the longest first, each to the emptiest shard."""
     seconds: dict[str, float] = {}
     for nodeid in sorted(durations):
         unit = _unit_of(nodeid)
@@ -53,7 +58,7 @@ def _balanced(durations: Mapping[str, float], total: int) -> dict[str, int]:
 
 
 def digest_of(shards: Mapping[str, int]) -> str:
-    """Shards with one digest have found the same tests, and have shared them out alike."""
+    """A digest that is equal in shards that found the same tests and shared them out alike."""
     return _hash("\n".join(sorted(f"{shard} {_unit_of(nodeid)}" for nodeid, shard in shards.items())))
 
 

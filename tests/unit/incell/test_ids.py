@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from pinbump.causes.steady_names import steady_name
 from pinbump.incell.pinbump_ids import assign_shards, digest_of, steady
 
 IDS = [f"tests/test_{number % 7}.py::test_{number}" for number in range(300)]
@@ -24,6 +25,8 @@ def test_a_tests_shard_does_not_depend_on_the_other_tests(durations):
         ("<function gelu at 0x7f3a9c001d00>", "<function gelu at 0x55d0c8a2b3f0>"),
         ("/tmp/model_ab12cd34/a.pt", "/tmp/model_9h8t9mh7/a.pt"),
         ("/tmp/pytest-of-me/pytest-3/a", "/tmp/pytest-of-you/pytest-14/a"),
+        ("<Mock id='140234567890123'>", "<Mock id='139876543210987'>"),
+        ("/var/tmp.aB3dE5gH7j/a", "/var/tmp.Zy1xW2vU3t/a"),
         ("tmpab12cd34.pt", "tmp9h8t_mh7.pt"),
         ("torch-2.11.0+cpu", "torch-2.12.0.dev20260101+cu130"),
         ("https://me:token1@host/a", "https://me:token2@host/a"),
@@ -36,10 +39,17 @@ def test_ids_that_differ_between_the_sides_share_a_shard(one, other):
 
 
 @pytest.mark.parametrize(
-    "nodeid", ["a.py::test[0xff]", "a.py::test[data/tmp/a.pt]", "tmp_fixtures.py::test[1]"]
+    "nodeid",
+    [
+        "a.py::test[0xff]",
+        "a.py::test[0xdeadbeef]",
+        "a.py::test[/tmp/small.pt]",
+        "a.py::test[data/tmp/a.pt]",
+        "tmp_fixtures.py::test[1]",
+    ],
 )
 def test_what_only_looks_unsteady_is_kept(nodeid):
-    assert steady(nodeid) == nodeid
+    assert steady(nodeid) == steady_name(nodeid) == nodeid
 
 
 def test_durations_even_out_the_shards():
