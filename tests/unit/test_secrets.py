@@ -1,5 +1,6 @@
 import base64
 import html
+import io
 import json
 import os
 import sys
@@ -200,6 +201,16 @@ def test_a_secret_of_several_lines_that_comes_in_pieces_reaches_no_log(before, t
     logged = log.path.read_text().partition(f" {before}\n")[2]
     for text in (finished.tail, logged, capsys.readouterr().out):
         assert set(text) - set("x\r\n") == {"*"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no pseudo-terminals")
+def test_a_child_keeps_its_terminal_and_shows_no_secret_on_it(tmp_path, monkeypatch):
+    secrets.declare(TOKEN)
+    monkeypatch.setattr(sys, "stdout", screen := io.StringIO())
+    monkeypatch.setattr(screen, "isatty", lambda: True)
+    code = f"import sys; print(sys.stdout.isatty(), '\\x1b[31m{TOKEN}', end='')"
+    assert run_attached([sys.executable, "-c", code], tmp_path, os.environ, str.lower) == 0
+    assert screen.getvalue() == "True \x1b[31m****"
 
 
 @pytest.mark.parametrize(

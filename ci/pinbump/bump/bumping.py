@@ -24,7 +24,8 @@ from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.pipeline.local_machine import reader_for
 from pinbump.project.layout import reports_folder
 from pinbump.report.terminal import inert
-from pinbump.util import git, storage
+from pinbump.util import git, secrets, storage
+from pinbump.util.decoding import decode
 from pinbump.util.errors import Exit, InputError
 from pinbump.util.process import Log
 from pinbump.util.text import count
@@ -119,6 +120,7 @@ class _Bump:
         outputs = [path.resolve() for path in (reports_folder(project), request.out, request.report) if path]
         with open_stage(project, outputs) if preparer.needs_stage else contextlib.nullcontext() as stage:
             prepared = preparer.prepare(stage, self._log())
+            _note_secrets_in(prepared)
             remaining = self.remaining.listed(prepared, stage.project if stage else None)
             if scope and stage:
                 scope = validation.on_stage(scope, stage.project, prepared.synced)
@@ -142,7 +144,7 @@ class _Bump:
 
     def _show(self, prepared: PreparedBump, remaining: list[str]) -> None:
         text = describe.on_terminal(self.proposal, prepared, remaining)
-        print(inert(text), end="\n\n")
+        print(inert(secrets.mask(text)), end="\n\n")
 
     def _explain_why_not_written(self, prepared: PreparedBump, evidence: Proof | None) -> Exit:
         if evidence and evidence.verdict is not Verdict.PASS:
@@ -177,7 +179,7 @@ class _Bump:
         storage.write_text(folder / WRITTEN_FILE, storage.to_json(written))
         triage = evidence.triage if evidence else None
         text = describe.pull_request(self.proposal, prepared, remaining, triage, matrix.after_bump)
-        storage.write_text(folder / DESCRIPTION_FILE, text)
+        storage.write_text(folder / DESCRIPTION_FILE, secrets.mask(text))
         say(f"Pull request description: {shown_path(folder / DESCRIPTION_FILE)}")
         return Exit.PASS
 
@@ -189,6 +191,13 @@ class _Bump:
         storage.write_text(folder / ".gitignore", "*\n")
         _forget_earlier_bump(folder)
         return folder
+
+
+def _note_secrets_in(prepared: PreparedBump) -> None:
+    """A diff shows the lines beside each edit, even those of a file that git does not have."""
+    for rewrite in prepared.rewrites:
+        for contents in filter(None, (rewrite.before, rewrite.after)):
+            secrets.note_file(decode(contents.data), is_code=not secrets.is_env_file(rewrite.file))
 
 
 def _verdict(evidence: Proof | None) -> str:

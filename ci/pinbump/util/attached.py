@@ -2,14 +2,17 @@
 
 import codecs
 import contextlib
+import os
+import select
+import shutil
 import signal
+import struct
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from io import BufferedReader
 from pathlib import Path
-from typing import cast
+from typing import BinaryIO
 
 import psutil
 
@@ -17,56 +20,80 @@ from pinbump.util import secrets
 from pinbump.util.errors import InputError
 
 _SECONDS_TO_DRAIN = 5  # a process that the child left behind may hold the pipe open
+_SECONDS_OF_QUIET = 0.05
 
 
 def run_attached(
     command: Sequence[str | Path],
     cwd: Path,
     env: Mapping[str, str],
-    shown: Callable[[str], str] | None = None,
+    for_a_log: Callable[[str], str] | None = None,
 ) -> int:
     """The exit status, or minus a signal's number.
 
-    Where the output goes to a log and not to a terminal, it is masked and then passes through `shown`.
+    With `for_a_log`, the output is masked as it comes. Where it goes to no terminal, it also passes that.
     """
-    through_us = shown is not None and not sys.stdout.isatty()
+    on_terminal = sys.stdout.isatty()
+    sink, relay = None, None
+    if for_a_log and (secrets.any_known() or not on_terminal):
+        source, sink = _terminal() if on_terminal else os.pipe()
+        relay = threading.Thread(target=_relay, args=(source, str if on_terminal else for_a_log), daemon=True)
+        relay.start()
     sys.stdout.flush()
     try:
-        child = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=env,
-            stdout=subprocess.PIPE if through_us else None,
-            stderr=subprocess.STDOUT if through_us else None,
-        )
+        child = subprocess.Popen(command, cwd=cwd, env=env, stdout=sink, stderr=sink)
     except OSError as error:
         raise InputError(f"cannot start {command[0]}: {error.strerror}.") from None
-    relay = threading.Thread(target=_relay, args=(child.stdout, shown), daemon=True)
+    finally:
+        if sink is not None:
+            os.close(sink)
     try:
-        if through_us:
-            relay.start()
         with _keyboard_left_to_child():
             child.wait()
     finally:
         if child.poll() is None:
             _kill(child.pid)
             child.wait()
-    if through_us:
+    if relay:
         relay.join(_SECONDS_TO_DRAIN)
     return child.returncode
 
 
-def _relay(pipe: object, shown: Callable[[str], str]) -> None:
+def _terminal() -> tuple[int, int]:
+    """Both ends of a terminal like ours, so that the child keeps its colours and its line editing."""
+    if sys.platform == "win32":
+        return os.pipe()
+    import fcntl
+    import termios
+    import tty
+
+    source, sink = os.openpty()
+    tty.setraw(sink)
+    size = shutil.get_terminal_size()
+    fcntl.ioctl(sink, termios.TIOCSWINSZ, struct.pack("HHHH", size.lines, size.columns, 0, 0))
+    return source, sink
+
+
+def _relay(source: int, shown: Callable[[str], str]) -> None:
     """Not line by line, since a debugger's prompt ends in no newline."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     pending = ""
-    with cast(BufferedReader, pipe) as source, contextlib.suppress(BrokenPipeError):
-        while chunk := source.read1(1 << 16):
+    with contextlib.suppress(BrokenPipeError), os.fdopen(source, "rb", buffering=0) as file:
+        while chunk := _read(file):
             pending += decoder.decode(chunk)
-            cut = secrets.whole_part(pending)
+            # What a person types is echoed key by key, and must not wait for the word's end.
+            is_quiet = file.isatty() and not select.select([file], [], [], _SECONDS_OF_QUIET)[0]
+            cut = len(pending) if is_quiet else secrets.whole_part(pending)
             print(shown(secrets.mask(pending[:cut])), end="", flush=True)
             pending = pending[cut:]
         print(shown(secrets.mask(pending)), end="", flush=True)
+
+
+def _read(file: BinaryIO) -> bytes:
+    try:
+        return file.read(1 << 16)
+    except OSError:  # how a terminal tells of its end on Linux
+        return b""
 
 
 @contextlib.contextmanager

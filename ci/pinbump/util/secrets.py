@@ -96,7 +96,7 @@ def declare(value: str, name: str = "") -> None:
 
 
 def note_public(words: Iterable[str]) -> None:
-    """Cell ids, suite names and folders. They must stay whole, even if a password is one of them."""
+    """Cell ids, suite names, folders and `known` patterns. A value that is part of one is not masked."""
     with _lock:
         _known.public.update(words)
         _known.patterns = None
@@ -339,6 +339,15 @@ def _marked(secret: str) -> str:
     # Slow to compute and short, so that the mark is of little use for guessing the secret.
     mark = hashlib.pbkdf2_hmac("sha256", secret.encode(errors="replace"), b"pinbump", 20_000, dklen=4)
     return f"{MASK}~{mark.hex()}"
+
+
+def any_known() -> bool:
+    return bool(_known.values)
+
+
+def is_in(data: bytes) -> bool:
+    """Whether a binary file, which cannot be masked, holds a secret."""
+    return any(value.encode(errors="replace") in data for value in tuple(_known.values))
 
 
 def whole_part(text: str) -> int:

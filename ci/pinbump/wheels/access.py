@@ -76,14 +76,15 @@ def note_secrets(matrix: Matrix) -> None:
     suites = (*matrix.suites, *matrix.checks)
     names = [each.id for each in matrix.cells] + [each.name for each in suites]
     folders = (matrix.project, storage.cache_folder(), Path.home(), tempfile.gettempdir())
-    known = " ".join(f"{each.test} {each.cause}" for each in matrix.policy.known)
-    secrets.note_public([*names, *map(str, folders), *re.findall(r"[A-Za-z][a-z]+", known)])
+    known = [f"{each.test} {each.cause}" for each in matrix.policy.known]
+    secrets.note_public([*names, *map(str, folders), *known])
     for variables in (*matrix.cell_env.values(), *(suite.env for suite in suites)):
         secrets.note_variables(variables)
     secrets.note_env_files(matrix.project)
     for file in (matrix.path, matrix.project / PYPROJECT):
         with contextlib.suppress(OSError):
-            secrets.note_template(file.read_text("utf-8", "replace"))
+            secrets.note_template(text := file.read_text("utf-8", "replace"))
+            secrets.note_file(text)
     own = [parse_step(text) for cell in matrix.cells for text in cell.pin.install]
     for step in dict.fromkeys([*matrix.install, *own]):
         secrets.note_template("\n".join(flatten(step.requirements, matrix.project)))

@@ -157,6 +157,15 @@ def test_after_bump_sees_the_new_pins_and_its_failure_leaves_no_description(proj
     assert not (done.out / "pull-request.md").exists()
 
 
+def test_a_key_beside_a_pin_is_written_back_and_never_shown(project, bump):
+    lines = "API_KEY=sk-Zr9Tb4Vc8Wd1\nTORCH_VERSION={}\nDB_PASSWORD=swordfish\n"
+    project.write({"requirements.txt": PINS, "deploy/.env": lines.format("2.11.0")})
+    done = bump("2.12.0", "--write")
+    for shown in (done.stdout, (done.out / "pull-request.md").read_text("utf-8")):
+        assert " API_KEY=****\n-TORCH_VERSION=2.11.0\n+TORCH_VERSION=2.12.0\n DB_PASSWORD=****\n" in shown
+    assert (project.root / "deploy/.env").read_text() == lines.format("2.12.0")
+
+
 def test_secrets_and_control_characters_in_a_diff_are_not_shown(project, bump):
     project.write({"requirements.txt": PINS + "lib @ https://me:hunter22@example.invalid/l.whl # \x1b]0;x\n"})
     done = bump("2.12.0", "--write")

@@ -141,9 +141,8 @@ def test_killed_jobs_and_damaged_artifacts_are_never_a_pass(project, github):
 
 def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     project.serve_releases()
-    tests = (
-        NEW + "def test_kept(): assert not NEW\ndef test_secret(): assert os.environ['KEY'] == 'hush-hush'\n"
-    )
+    tests = NEW + "def test_kept(): assert not NEW, os.environ['KEY']\n"
+    tests += "def test_secret(): assert os.environ['KEY'] == 'hush-hush'\n"
     tests += "import mine_built\ndef test_own_code(): assert mine_built.BUILT == os.getcwd()\n"
     project.write(source_tree("mine", "import os; BUILT = os.getcwd()"))
     project.matrix(suites=UNIT, candidates=["2.14.0"], install=["-e ."], rerun_budget={"attempts": 2})
@@ -182,6 +181,10 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     run.start(again=["report"]).start(again=["report"])
     [comment] = github.comments
     assert "❌ Regression" in comment["body"]
+    assert "AssertionError: ****" in comment["body"]
+    log = run.jobs["report"].log.replace("::add-mask::hush-hush", "")
+    stored = [str(data) for data in run.files(CANDIDATE).values()]
+    assert "hush" not in str([comment, stored, run.triage, run.jobs["report"].summary, log])
 
     # A push that breaks the matrix must not leave the old verdict standing.
     project.matrix(candidates=[])
