@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from pinbump.bisect.answer import Answer, Break
-from pinbump.report.bug_report import failure_parts, opening, project_commands, setting_facts, wheel_words
-from pinbump.report.markdown import code_span
+from pinbump.model.blocks import Heading, Line, Quoted
+from pinbump.report.bug_report import failure_blocks, opening, project_commands, setting_facts, wheel_words
+from pinbump.report.markdown import markdown_of
 from pinbump.util.text import count, one_line
 
 _CAUSES_SHOWN = 5
@@ -34,20 +35,20 @@ def _or_earlier(found: Break) -> str:
 
 
 def bug_report(answer: Answer, found: Break, repro_options: Sequence[str]) -> str:
-    """Markdown. `repro_options` lead `pinbump repro` to the matrix and to this bisection's folder."""
+    """A break's bug report as Markdown. `repro_options` lead `pinbump repro` to this bisection's folder."""
     good, bad, first = answer.step(found.last_good), answer.step(found.first_bad), found.causes[0]
     since = f"between torch {good.version} and" if found.suspects else "in torch"
-    facts = [
-        f"Last good: {wheel_words(good.build)}",
-        f"First bad: {wheel_words(bad.build)}{_or_earlier(found)}",
+    facts: list[Line] = [
+        ["Last good: ", *wheel_words(good.build)],
+        ["First bad: ", *wheel_words(bad.build), _or_earlier(found)],
     ]
     if good.outcome == "bad":
-        facts.append(f"{good.version} already fails for another cause: {code_span(good.reason)}")
+        facts.append([f"{good.version} already fails for another cause: ", Quoted(good.reason)])
     facts += setting_facts(found.compare, answer.place, found.differences)
-    parts = opening(f"{since} {bad.version}", first.headline, facts)
+    blocks = list(opening([f"{since} {bad.version}"], first.headline, facts))
     for cause in found.causes[:_CAUSES_SHOWN]:
-        parts += failure_parts(cause.headline, cause.tests, cause.trace)
+        blocks += failure_blocks(cause.headline, cause.tests, cause.trace)
     repro = ["pinbump", "repro", bad.cell, first.suite, *filter(None, [first.nodeid]), *repro_options]
     accelerator = answer.place.partition(",")[0]
-    parts += ["## To reproduce", project_commands(bad.build, accelerator, shlex.join(repro))]
-    return "\n\n".join(parts) + "\n"
+    blocks += [Heading(2, ["To reproduce"]), project_commands(bad.build, accelerator, shlex.join(repro))]
+    return markdown_of(blocks)

@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from pinbump.bump.preparing import PreparedBump
 from pinbump.bump.proposal import Proposal
+from pinbump.model.blocks import Block, Bullets, Heading, Paragraph, Quoted, Verbatim, bullets, quoted_list
 from pinbump.model.triage import Triage
 from pinbump.pins.rewrites import diff_of
-from pinbump.report.markdown import code_block, code_span, render_markdown
+from pinbump.report.markdown import markdown_of, render_markdown
 from pinbump.util.text import count, one_line
 
 DESCRIPTION_FILE = "pull-request.md"
@@ -51,25 +53,25 @@ def pull_request(
     triage: Triage | None,
     after_bump: Sequence[Sequence[str]],
 ) -> str:
-    """Markdown whose first line is the title."""
-    parts = [f"# {title(proposal)}", "\n".join(f"- {line}" for line in versions(proposal))]
+    """The description as Markdown, whose first line is the title."""
+    blocks: list[Block] = [Heading(1, [title(proposal)]), Bullets([[line] for line in versions(proposal)])]
     if not triage:
-        parts.append("**Not validated.** The wheels exist, and no test was run on them.")
+        blocks.append(Paragraph(["**Not validated.** The wheels exist, and no test was run on them."]))
     elif not triage.complete:
-        parts.append("**Validated in part.** Not every test of the matrix was run.")
+        blocks.append(Paragraph(["**Validated in part.** Not every test of the matrix was run."]))
     for heading, lines in _lists(prepared, remaining).items():
-        checklist = "\n".join(f"- [ ] {code_span(line)}" for line in lines)
-        parts += [f"## {heading}", _within(checklist, _LIST_LIMIT)]
-    parts += [
-        f"## Edits to {count(len(prepared.rewrites), 'file')}",
-        code_block(_within(diff_of(prepared.rewrites), _DIFF_LIMIT)),
-    ]
+        sizes = accumulate(len(line) + len("- [ ] `` ") for line in lines)
+        fitting = sum(size <= _LIST_LIMIT for size in sizes)
+        blocks += [Heading(2, [heading]), bullets([["[ ] ", Quoted(line)] for line in lines], fitting)]
+    blocks.append(Heading(2, [f"Edits to {count(len(prepared.rewrites), 'file')}"]))
+    blocks.append(Verbatim(_within(diff_of(prepared.rewrites), _DIFF_LIMIT)))
     if after_bump:
-        commands = ", ".join(code_span(shlex.join(command)) for command in after_bump)
-        parts.append(f"Then these ran, and no test has seen what they changed: {commands}")
-    if triage:
-        parts.append(f"## Evidence\n\n##{render_markdown(triage, _REPORT_LIMIT).rstrip()}")
-    return "\n\n".join(parts) + "\n"
+        commands = quoted_list([shlex.join(command) for command in after_bump], len(after_bump))
+        blocks.append(Paragraph(["Then these ran, and no test has seen what they changed: ", *commands]))
+    if not triage:
+        return markdown_of(blocks)
+    # The report's title becomes a heading of the third level.
+    return f"{markdown_of([*blocks, Heading(2, ['Evidence'])])}\n##{render_markdown(triage, _REPORT_LIMIT)}"
 
 
 def _within(text: str, limit: int) -> str:

@@ -40,6 +40,7 @@ class Bullets:
 class Verbatim:
     text: str
     language: str = "text"
+    folded_as: str = ""  # Markdown hides the text behind this label
 
 
 @dataclass(frozen=True)

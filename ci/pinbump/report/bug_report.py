@@ -2,13 +2,24 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from pinbump.model.explanation import Explanation, TorchBuild
+from pinbump.model.blocks import (
+    Block,
+    Bullets,
+    Heading,
+    Hyperlink,
+    Line,
+    Paragraph,
+    Quoted,
+    Verbatim,
+    quoted_list,
+)
+from pinbump.model.explanation import Comparison, Explanation, TorchBuild
 from pinbump.model.settings import Indexes
 from pinbump.model.triage import Group, Triage
 from pinbump.report import why
-from pinbump.report.markdown import code_block, code_span, link
+from pinbump.report.markdown import markdown_of
 from pinbump.report.words import bug_report_file, package_change
 from pinbump.util.text import one_line
 from pinbump.wheels.access import Access
@@ -18,54 +29,50 @@ _TESTS_SHOWN = 10
 _ENVIRONMENT = re.compile(r"""(?<![^\s"'(])(?:[^\s"'(]{0,500}[/\\])?site-packages[/\\]""")
 
 
-def opening(since: str, headline: str, facts: Sequence[str]) -> list[str]:
-    title = f"# Regression {since}: {code_span(one_line(headline, 120))}"
-    return [title, "\n".join(f"- {fact}" for fact in facts)]
+def opening(since: Line, headline: str, facts: Sequence[Line]) -> Iterator[Block]:
+    yield Heading(1, ["Regression ", *since, ": ", Quoted(one_line(headline, 120))])
+    yield Bullets(facts)
 
 
-def wheel_words(build: TorchBuild) -> str:
-    identity = [_plain(build.channel), build.commit and f"commit {code_span(build.commit)}"]
-    identity += [build.sha256 and f"sha256 {code_span(build.sha256)}"]
-    return f"torch {_plain(build.version)} ({', '.join(filter(None, identity))})"
+def wheel_words(build: TorchBuild) -> list[str]:
+    identity = [", ", _plain(build.channel)] if build.channel else []
+    for label, value in (("commit ", build.commit), ("sha256 ", build.sha256)):
+        if value:
+            identity += [", ", label, Quoted(value)]
+    return ["torch ", _plain(build.version), " (", *identity[1:], ")"]
 
 
-def setting_facts(compare: str, platform: str, differences: dict[str, tuple[str, str]]) -> list[str]:
-    facts = [f"Commits between them: {compare}"] if why.is_pytorch_link(compare) else []
-    facts.append(f"Platform: {_plain(platform)}")
+def setting_facts(compare: str, platform: str, differences: dict[str, tuple[str, str]]) -> Iterator[Line]:
+    if why.is_pytorch_link(compare):
+        yield [f"Commits between them: {compare}"]
+    yield ["Platform: ", _plain(platform)]
     changes = [package_change(name, *versions) for name, versions in differences.items() if name != "torch"]
     if changes:
-        facts.append(f"Changed along with torch: {code_span(', '.join(changes))}")
-    return facts
+        yield ["Changed along with torch: ", Quoted(", ".join(changes))]
 
 
-def failure_parts(headline: str, tests: Sequence[str], trace: str) -> list[str]:
-    listed = ", ".join(map(code_span, tests[:_TESTS_SHOWN]))
-    if len(tests) > _TESTS_SHOWN:
-        listed += f" and {len(tests) - _TESTS_SHOWN} more"
-    parts = [f"## {code_span(headline)}", f"Fails: {listed}"]
-    return [*parts, code_block(_ENVIRONMENT.sub("", trace))] if trace else parts
+def failure_blocks(headline: str, tests: Sequence[str], trace: str) -> Iterator[Block]:
+    yield Heading(2, [Quoted(headline)])
+    yield Paragraph(["Fails: ", *quoted_list(tests, _TESTS_SHOWN)])
+    if trace:
+        yield Verbatim(_ENVIRONMENT.sub("", trace))
 
 
 def install_command(build: TorchBuild, accelerator: str) -> str:
-    """The report leaves this machine, so it names the public index and never the user's mirror."""
+    """A command that installs this torch. It names the public index, since the report leaves this machine."""
     words = ["pip", "install", f"torch=={build.version}"]
     if build.channel in ("release", "test", "nightly"):
         words += ["--index-url", Access(Indexes.pytorch, "", 0).index_url(build.channel, accelerator)]
     return shlex.join(words)
 
 
-def project_commands(build: TorchBuild, accelerator: str, repro: str) -> str:
-    lines = [
-        install_command(build, accelerator),
-        "",
-        "# In the project, with every package as it was:",
-        repro,
-    ]
-    return code_block("\n".join(lines))
+def project_commands(build: TorchBuild, accelerator: str, repro: str) -> Verbatim:
+    install = install_command(build, accelerator)
+    return Verbatim(f"{install}\n\n# In the project, with every package as it was:\n{repro}")
 
 
 def bug_reports(triage: Triage) -> dict[str, str]:
-    """Markdown, by its file's name in the run's folder."""
+    """Each bug report's Markdown, by the name of its file in the run's folder."""
     reports: dict[str, str] = {}
     for group in triage.causes:
         if text := bug_report_of(triage, group):
@@ -74,55 +81,50 @@ def bug_reports(triage: Triage) -> dict[str, str]:
 
 
 def bug_report_of(triage: Triage, group: Group) -> str:
-    """Nothing for a cause that was not explained, as only new and changed ones are."""
-    sides = group.comparison
-    if not sides:
-        return ""
+    """A cause's bug report as Markdown. A cause that was not explained has none."""
+    return markdown_of(_outline(triage, group, group.comparison)) if group.comparison else ""
+
+
+def _outline(triage: Triage, group: Group, sides: Comparison) -> Iterator[Block]:
     differences = next((row.differences for row in triage.grid if row.cell == sides.cell), {})
-    before = "Fails for another cause on" if group.baseline_headline else "Passes on"
-    facts = [f"{before}: {wheel_words(sides.baseline)}", f"Fails on: {wheel_words(sides.candidate)}"]
-    facts += setting_facts(sides.link, sides.platform, differences)
-    since = f"between torch {_plain(sides.baseline.version)} and {_plain(sides.candidate.version)}"
+    before = "Fails for another cause on: " if group.baseline_headline else "Passes on: "
+    facts = [[before, *wheel_words(sides.baseline)], ["Fails on: ", *wheel_words(sides.candidate)]]
+    since = ["between torch ", _plain(sides.baseline.version), " and ", _plain(sides.candidate.version)]
+    yield from opening(
+        since, group.headline, [*facts, *setting_facts(sides.link, sides.platform, differences)]
+    )
     tests = list(dict.fromkeys(triage.tests[place].label for place in group.tests))
-    parts = [
-        *opening(since, group.headline, facts),
-        *failure_parts(group.headline, tests, group.trace),
-        *("## Suspect", *_suspect_parts(group)),
-        "## To reproduce",
-    ]
-    if group.script:
-        # torch comes last, since these packages may ask for another one.
-        commands = [shlex.join(["pip", "install", *group.requirements])] if group.requirements else []
-        commands += [install_command(sides.candidate, sides.accelerator), "python repro.py"]
-        parts += [code_block("\n".join(commands)), "<details><summary>repro.py</summary>"]
-        parts += [
-            code_block(group.script, "python"),
-            "</details>",
-            "Or, in the project:",
-            code_block(group.repro),
-        ]
+    yield from failure_blocks(group.headline, tests, group.trace)
+    yield from _suspect(group)
+    yield Heading(2, ["To reproduce"])
+    if not group.script:
+        yield project_commands(sides.candidate, sides.accelerator, group.repro)
+        return
+    # torch comes last, since these packages may ask for another one.
+    commands = [shlex.join(["pip", "install", *group.requirements])] if group.requirements else []
+    commands += [install_command(sides.candidate, sides.accelerator), "python repro.py"]
+    yield Verbatim("\n".join(commands))
+    yield Verbatim(group.script, "python", folded_as="repro.py")
+    yield Paragraph(["Or, in the project:"])
+    yield Verbatim(group.repro)
+
+
+def _suspect(found: Explanation) -> Iterator[Block]:
+    yield Heading(2, ["Suspect"])
+    if found.suspects:
+        suspect = found.suspects[0]
+        place = Hyperlink(Quoted(why.place_of(suspect)), suspect.link)
+        yield Paragraph([f"{suspect.change.words.capitalize()}: ", Quoted(suspect.function), " at ", place])
+        yield Verbatim(suspect.diff, "diff")
     else:
-        parts.append(project_commands(sides.candidate, sides.accelerator, group.repro))
-    return "\n\n".join(parts) + "\n"
-
-
-def _suspect_parts(found: Explanation) -> list[str]:
-    parts = []
-    for suspect in found.suspects[:1]:
-        place = link(code_span(why.place_of(suspect)), suspect.link)
-        parts.append(f"{suspect.change.words.capitalize()}: {code_span(suspect.function)} at {place}")
-        parts.append(code_block(suspect.diff, "diff"))
-    if not found.suspects:
-        parts.append(why.no_suspect_words(found))
-        leads = [f"- {code_span(lead.subject)}: {code_span(lead.change)}" for lead in found.leads]
-        parts += ["\n".join(leads)] if leads else []
+        yield Paragraph([why.no_suspect_words(found)])
+        if found.leads:
+            yield Bullets([[Quoted(lead.subject), ": ", Quoted(lead.change)] for lead in found.leads])
     if origin := found.origin:
-        parts.append(
-            f"Reached from {code_span(why.place_of(origin))}: {code_span(origin.source)}".rstrip(": ")
-        )
-    return parts
+        source = [": ", Quoted(origin.source)] if origin.source else []
+        yield Paragraph(["Reached from ", Quoted(why.place_of(origin)), *source])
 
 
 def _plain(text: str) -> str:
-    """A version or a platform reads best as it is, unless it holds anything that Markdown would act on."""
-    return text if re.fullmatch(r"[\w .,+()-]*", text, re.A) else code_span(text)
+    """Leave a version or a platform unquoted, unless it holds anything that Markdown would act on."""
+    return text if re.fullmatch(r"[\w .,+()-]*", text, re.A) else Quoted(text)

@@ -1,6 +1,7 @@
-"""triage.md. Others' text goes only into code spans and fences, where no markup or mention acts."""
+"""Drawing an outline as Markdown. Others' text goes only into code, where no markup or mention acts."""
 
 import re
+from collections.abc import Iterable
 
 from pinbump.model.blocks import (
     Block,
@@ -30,9 +31,9 @@ _SHORTER_AND_SHORTER = (
 
 
 def render_markdown(triage: Triage, limit: int | None = None) -> str:
-    """With a limit, in bytes, detail is dropped until the text fits."""
+    """The text of triage.md. With a limit, in bytes, detail is dropped until it fits."""
     for detail in _SHORTER_AND_SHORTER:
-        text = "\n\n".join(map(_block, outline(triage, detail))) + "\n"
+        text = markdown_of(outline(triage, detail))
         if detail != Detail():
             text += "\nShortened to fit. triage.html has the whole report.\n"
         if limit is None or len(text.encode()) <= limit:
@@ -40,23 +41,23 @@ def render_markdown(triage: Triage, limit: int | None = None) -> str:
     return text
 
 
+def markdown_of(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(map(_block, blocks)) + "\n"
+
+
 def _fence(text: str, shortest: int) -> str:
     return "`" * max(shortest, 1 + max(map(len, re.findall("`+", text)), default=0))
 
 
-def code_span(text: str) -> str:
+def _code_span(text: str) -> str:
     text = one_line(text, 1200)
     fence, pad = _fence(text, 1), " " if "`" in text else ""
     return f"{fence}{pad}{text}{pad}{fence}" if text else ""
 
 
-def code_block(text: str, language: str = "text") -> str:
+def _code_block(text: str, language: str) -> str:
     text = printable(text).strip("\n")
     return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
-
-
-def link(markup: str, address: str) -> str:
-    return f"[{markup}]({address})" if is_pytorch_link(address) else markup
 
 
 def _line(line: Line) -> str:
@@ -65,8 +66,9 @@ def _line(line: Line) -> str:
 
 def _part(part: str | Hyperlink) -> str:
     if isinstance(part, Hyperlink):
-        return link(_part(part.text), part.address)
-    return code_span(part) if isinstance(part, Quoted) else part
+        text = _part(part.text)
+        return f"[{text}]({part.address})" if is_pytorch_link(part.address) else text
+    return _code_span(part) if isinstance(part, Quoted) else part
 
 
 def _row(cells: list[str]) -> str:
@@ -82,8 +84,9 @@ def _block(block: Block) -> str:
             return _line(line)
         case Bullets(lines):
             return "\n".join(f"- {_line(line)}" for line in lines)
-        case Verbatim(text, language):
-            return code_block(text, language)
+        case Verbatim(text, language, folded_as):
+            code = _code_block(text, language)
+            return f"<details><summary>{folded_as}</summary>\n\n{code}\n\n</details>" if folded_as else code
         case Grid(header, rows):
             body = ([_MARKS[effect] + _line([text]) for text, effect in row] for row in rows)
             return "\n".join(map(_row, ([_line([name]) for name in header], ["---"] * len(header), *body)))
