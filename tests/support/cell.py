@@ -49,7 +49,6 @@ class HandMadeCell:
         return run_with_evidence(
             job,
             self.environment,
-            self.log.redact,
             lambda job: run_job(job, self.environment, self.log, lambda progress: None, self.failed.append),
         )
 

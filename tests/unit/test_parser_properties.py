@@ -23,7 +23,6 @@ from pinbump.model.results import CellResult
 from pinbump.model.settings import Indexes
 from pinbump.util import secrets, storage
 from pinbump.util.errors import InputError
-from pinbump.util.text import Redactor
 from pinbump.util.yaml_nodes import parse_document
 from pinbump.wheels.access import find_access
 from pinbump.wheels.family import Wheel
@@ -200,7 +199,7 @@ def test_a_journal_that_is_cut_short_is_never_finished(tmp_path, failing_phase, 
         )
     lines = "".join(json.dumps(event) + "\n" for event in [*events, ["finished", {"status": 1}]])
     (tmp_path / "main.jsonl").write_text(lines[:length])
-    journal = Journal(tmp_path, Spelling(Redactor(), [], []), lambda test: None)
+    journal = Journal(tmp_path, Spelling([], []), lambda test: None)
     journal.catch_up()
     assert (journal.status is not None) == (length >= len(lines))
     assert journal.status is None or [test.outcome for test in journal.results().values()] == [Outcome.FAILED]

@@ -109,12 +109,12 @@ def _break(before: Tried, after: Tried, between: Sequence[str]) -> Break:
         after.step.version,
         tuple(between),
         compare_link(before.step.build, after.step.build),
-        causes_of(after.judgement.symptoms - before.judgement.symptoms),
+        group_by_cause(after.judgement.symptoms - before.judgement.symptoms),
         {name: versions for name, versions in changed.items() if name != "torch"},
     )
 
 
-def causes_of(symptoms: Collection[Symptom]) -> tuple[BreakCause, ...]:
+def group_by_cause(symptoms: Collection[Symptom]) -> tuple[BreakCause, ...]:
     by_cause: dict[str, list[Symptom]] = {}
     for symptom in sorted(symptoms, key=lambda each: (each.suite, each.label, each.cause)):
         by_cause.setdefault(symptom.cause, []).append(symptom)

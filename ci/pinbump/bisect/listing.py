@@ -42,7 +42,7 @@ class Listing:
         return found
 
     def companions(self, cell: Cell) -> tuple[Companion, ...]:
-        """A companion's pinned version is let go only for a torch that it does not fit."""
+        """The cell's companions. One keeps its pinned version unless that does not fit this torch."""
         return tuple(self._fitting(companion, cell) for companion in cell.pin.companions)
 
     def _fitting(self, companion: Companion, cell: Cell) -> Companion:
@@ -62,4 +62,4 @@ class Listing:
         try:
             return self.reader.page(channel, self.basis.template.accelerator, "torch")
         except Outage as outage:
-            raise PinbumpError(self.reader.access.redactor()(str(outage))) from None
+            raise PinbumpError(str(outage)) from None

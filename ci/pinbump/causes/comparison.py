@@ -32,7 +32,7 @@ class Series(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class AttemptFailure:
     """One failure in one attempt."""
 
     series: Series
@@ -43,28 +43,28 @@ class Sighting:
     def words(self) -> Words:
         return words_of(self.cause.key) + words_of(self.subtest)
 
-    def is_identical(self, other: "Sighting") -> bool:
+    def is_identical(self, other: "AttemptFailure") -> bool:
         same_text = self.cause.key == other.cause.key and self.subtest == other.subtest
         return same_text and self.cause.figures == other.cause.figures
 
 
 @dataclass(frozen=True)
 class Likeness:
-    alike: list[bool]  # for each sighting
+    alike: list[bool]  # for each failure
     needs_repeats: bool = False  # figures differ, and only more attempts can tell whether they are steady
 
 
-def compare(focus: Sighting, sightings: Sequence[Sighting]) -> Likeness:
-    """`focus` is a failure of the candidate's, and is among the sightings."""
-    if all(focus.is_identical(each) for each in sightings):
-        return Likeness([True] * len(sightings))
+def compare(focus: AttemptFailure, failures: Sequence[AttemptFailure]) -> Likeness:
+    """Which of these failures are like `focus`, which is one of them and is the candidate's."""
+    if all(focus.is_identical(each) for each in failures):
+        return Likeness([True] * len(failures))
     words = focus.words
     rows = {}
-    for place, sighting in enumerate(sightings):
-        row = aligned(words, sighting.words)
+    for place, failure in enumerate(failures):
+        row = aligned(words, failure.words)
         if row is not None:
             rows[place] = row
-    series = {place: sightings[place].series for place in rows}
+    series = {place: failures[place].series for place in rows}
     alike = set(rows)
     in_cause = len(words_of(focus.cause.key))
     for column, word in enumerate(words):
@@ -78,16 +78,16 @@ def compare(focus: Sighting, sightings: Sequence[Sighting]) -> Likeness:
     for column, figure in enumerate(focus.cause.figures):
         numbers = {}
         for place in peers:
-            if theirs := _same_figure(focus.cause, column, sightings[place].cause):
+            if theirs := _same_figure(focus.cause, column, failures[place].cause):
                 numbers[place] = theirs.value
         table = _Numbers(figure.quantity, _by_series(numbers, series))
         needs_repeats |= not table.is_repeated and table.moved_from(figure.value)
         apart = table.apart_from(focus.series)
         alike -= {place for place in numbers if series[place] in apart}
-    return Likeness([place in alike for place in range(len(sightings))], needs_repeats)
+    return Likeness([place in alike for place in range(len(failures))], needs_repeats)
 
 
-def describe_difference(before: Sighting, now: Sighting) -> list[str]:
+def describe_difference(before: AttemptFailure, now: AttemptFailure) -> list[str]:
     changes = differing_words(before.words, now.words)
     if changes:
         return changes

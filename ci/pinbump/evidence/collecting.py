@@ -12,11 +12,10 @@ from pinbump.jobs.invocation import invocation_of
 from pinbump.jobs.spelling import Spelling
 from pinbump.model.results import JobResult
 from pinbump.model.specs import JobSpec
-from pinbump.util.text import Redactor
 
 
 def run_with_evidence(
-    job: JobSpec, environment: Environment, redactor: Redactor, run: Callable[[JobSpec], JobResult]
+    job: JobSpec, environment: Environment, run: Callable[[JobSpec], JobResult]
 ) -> JobResult:
     """Give `run` the job with each kind's additions, and store each kind's records in its result."""
     with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as scratch:
@@ -32,7 +31,7 @@ def run_with_evidence(
         evidence = {}
         for kind, folder in folders.items():
             start = invocation_of(job, environment, folder)
-            clean = Spelling.of(environment, job.cell.project, start, redactor).text
+            clean = Spelling.of(environment, job.cell.project, start).text
             if records := tuple(kind.read(Collected(job, environment, result, folder, clean))):
                 evidence[kind.name] = records
     return replace(result, evidence=evidence)

@@ -57,7 +57,7 @@ def _balanced(durations: Mapping[str, float], total: int) -> dict[str, int]:
     return shards
 
 
-def digest_of(shards: Mapping[str, int]) -> str:
+def split_digest(shards: Mapping[str, int]) -> str:
     """A digest that is equal in shards that found the same tests and shared them out alike."""
     return _hash("\n".join(sorted(f"{shard} {_unit_of(nodeid)}" for nodeid, shard in shards.items())))
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from pinbump_ids import assign_shards, digest_of, steady
+from pinbump_ids import assign_shards, split_digest, steady
 
-# What pinbump stores in place of a secret in a node id. See Redactor.in_name.
+# What pinbump stores in place of a secret in a node id. See util/secrets.py.
 _MASKED_SECRET = re.compile(r"\*\*\*\*~[0-9a-f]{8}")
 
 
@@ -29,13 +29,13 @@ class Selector:
                 self._folders_of_named.update(_enclosing(file))
 
     def id_of(self, nodeid: str) -> str:
-        """Without the group that xdist's `--dist loadgroup` may have added."""
+        """A node id without the group that xdist's `--dist loadgroup` may have added."""
         if getattr(self._config.option, "loadgroup", False) and nodeid.rfind("@") > nodeid.rfind("]"):
             return nodeid.rpartition("@")[0]
         return nodeid
 
     def _stored_id(self, nodeid: str) -> str:
-        """As pinbump spells it, with the folders of this cell and attempt shortened."""
+        """A node id as pinbump stores it, with the folders of this cell and attempt shortened."""
         nodeid = self.id_of(nodeid)
         for long, short in self._orders["short_paths"]:
             nodeid = nodeid.replace(long, short)
@@ -58,7 +58,7 @@ class Selector:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
-        """pytest never ignores a path that it was given."""
+        """Drop the needless paths from the arguments, since pytest never ignores a path that it was given."""
         if self._config.option.pyargs:
             return
         needed = []
@@ -94,13 +94,13 @@ class Selector:
         self, items: list[pytest.Item], ids: dict[pytest.Item, str], index: int, **split: Any
     ) -> list[pytest.Item]:
         shards = assign_shards([ids[item] for item in items], **split)
-        self.split = digest_of(shards)
+        self.split = split_digest(shards)
         ours = [item for item in items if shards[ids[item]] == index]
         self.in_other_shards = len(items) - len(ours)
         return ours
 
     def _without_unless(self, items: list[pytest.Item], ids: dict[pytest.Item, str]) -> list[pytest.Item]:
-        """Tests whose ids differ only in what changes between processes all run, unless all are named."""
+        """Leave out the tests that `unless` names. Those with one steady id go only if all are named."""
         named = Counter(map(steady, self._orders["unless"]))
         found = Counter(steady(ids[item]) for item in items)
         rest = []
@@ -113,7 +113,7 @@ class Selector:
         return rest
 
     def _not_done(self, items: list[pytest.Item], ids: dict[pytest.Item, str]) -> list[pytest.Item]:
-        """What is left after a process of the same job has died."""
+        """The tests that are left after a process of the same job has died."""
         done = {self._stored_id(nodeid) for nodeid in self._orders["done"]}
         renamed = Counter(map(steady, done.difference(ids.values())))
         rest = []

@@ -7,13 +7,14 @@ from pinbump.causes import last_error
 from pinbump.environment.built import Environment
 from pinbump.jobs.early_stops import why_stopped, words_of
 from pinbump.jobs.invocation import invocation_of
-from pinbump.jobs.junit import UnreadableJUnit, join_files, read_junit
+from pinbump.jobs.junit import UnreadableJUnit, read_junit
 from pinbump.jobs.other_torch import other_torch_of_command
 from pinbump.jobs.spelling import Spelling
 from pinbump.model.outcomes import CasePlace, Failure, FailureKind, Outcome, TestKey, TestResult
 from pinbump.model.results import Fault, JobResult, State, crash_failure, own_failure
 from pinbump.model.specs import JobSpec
-from pinbump.util import process, secrets
+from pinbump.model.twins import join_files
+from pinbump.util import process
 from pinbump.util.crashes import crash_of
 
 COMMAND_CLASS = "command"
@@ -51,7 +52,7 @@ def run_command(job: JobSpec, environment: Environment, log: process.Log) -> Job
         fault = Fault(failure) if failure and state is not State.COMPLETED else None
         return JobResult(suite.name, state, (single_test((COMMAND_CLASS, suite.name), failure),), fault)
     written = [path for path, stamp in _stamps(start.cwd, suite.junit).items() if before.get(path) != stamp]
-    spelling = Spelling.of(environment, job.cell.project, start, log.redact)
+    spelling = Spelling.of(environment, job.cell.project, start)
     tests, unreadable = _read(written, start.cwd, spelling)
     failures = sum(len(test.failures) for test in tests if test.outcome is Outcome.FAILED)
     if failure and (state is not State.COMPLETED or not failures):
@@ -85,15 +86,11 @@ def _read(files: list[Path], root: Path, spelling: Spelling) -> tuple[tuple[Test
 
 
 def _stored(test: TestResult, spelling: Spelling) -> TestResult:
-    failures = []
-    for failure in test.failures:
-        message, text = secrets.mask(failure.message), secrets.mask(failure.text)
-        failures.append(replace(failure, message=message, text=text, subtest=spelling.name(failure.subtest)))
+    failures = [replace(failure, subtest=spelling.name(failure.subtest)) for failure in test.failures]
     return replace(
         test,
         classname=spelling.name(test.classname),
         name=spelling.name(test.name),
-        skip_reason=secrets.mask(test.skip_reason),
         failures=tuple(failures),
         case_place=test.case_place and CasePlace(*map(spelling.name, astuple(test.case_place))),
     )

@@ -63,7 +63,7 @@ class _Doing:
 
 
 class Journal:
-    """Node ids are pytest's own here, secrets and all. Only the results are fit to store."""
+    """Reads what one run of pytest reports. Its node ids may hold secrets: store only its results."""
 
     def __init__(
         self, folder: Path, spelling: Spelling, failed: Callable[[TestResult], None], suffix: str = ""
@@ -202,7 +202,7 @@ class Journal:
         return own_failure(how + calls[0], text, FailureKind.CRASH)
 
     def results(self) -> dict[str, TestResult]:
-        """By node id, in the order in which each worker ran them."""
+        """The results by node id, in the order in which each worker ran them."""
         results = {}
         for nodeid, test in self._tests.items():
             if outcome := test.outcome():

@@ -86,7 +86,7 @@ class _PytestJob:
         self._job, self._environment, self._log = job, environment, log
         self._listeners, self._scratch = listeners, scratch
         self._start = start = invocation_of(job, environment, scratch)
-        self._spelling = Spelling.of(environment, job.cell.project, start, log.redact)
+        self._spelling = Spelling.of(environment, job.cell.project, start)
         self._deadline = time.monotonic() + job.suite.job_timeout
         self._gathered = _Gathered()
         self._runs = 0

@@ -23,7 +23,6 @@ from pinbump.model.settings import COMPANIONS_JOB, Suite
 from pinbump.model.specs import JobSpec
 from pinbump.util import process
 from pinbump.util.platforms import find_compiler
-from pinbump.util.text import Redactor
 
 NO_COMPILER = "the aoti suite needs a C++ compiler. Install one, name it in CXX, or leave the suite out"
 
@@ -85,7 +84,7 @@ def attached(job: JobSpec, environment: Environment, options: Sequence[str] = ()
         if job.suite.kind == "command":
             yield replace(start, command=(*start.command, *options))
         else:
-            spelling = Spelling.of(environment, job.cell.project, start, Redactor())
+            spelling = Spelling.of(environment, job.cell.project, start)
             yield with_plugin(start, job, Orders(spelling.in_names, attached=True), scratch, options)
 
 

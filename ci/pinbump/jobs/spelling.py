@@ -12,7 +12,7 @@ from pinbump.jobs.invocation import BUILTIN, Invocation, ShortPaths
 from pinbump.model.outcomes import Failure
 from pinbump.model.results import JobResult
 from pinbump.project.checkout import Checkout
-from pinbump.util.text import Redactor
+from pinbump.util import secrets
 from pinbump.util.walk import relative_path
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -20,12 +20,11 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 @dataclass(frozen=True)
 class Spelling:
-    redactor: Redactor
     in_text: ShortPaths
     in_names: ShortPaths
 
     @classmethod
-    def of(cls, environment: Environment, project: Path, start: Invocation, redactor: Redactor) -> "Spelling":
+    def of(cls, environment: Environment, project: Path, start: Invocation) -> "Spelling":
         folders = {site: site.name for site in site_folders(environment.venv)} | {BUILTIN: "pinbump/suites"}
         in_text = {}
         for folder, short in folders.items():
@@ -44,14 +43,14 @@ class Spelling:
             for long in (str(folder), str(folder.resolve())):
                 # pytest escapes a parameter's backslashes, and all that is not ASCII.
                 in_names[long] = in_names[long.encode("unicode_escape").decode()] = short
-        return cls(redactor, _longest_first(in_text), _longest_first(in_names))
+        return cls(_longest_first(in_text), _longest_first(in_names))
 
     def text(self, text: str) -> str:
-        return self.redactor(_shortened(text, self.in_text))
+        return secrets.mask(_shortened(text, self.in_text))
 
     def name(self, name: str) -> str:
-        """For what identifies a test or a subtest. Two names stay two."""
-        return self.redactor.in_name(_shortened(name, self.in_names))
+        """A test's or a subtest's name as it is stored. Two different names stay different."""
+        return secrets.mask_name(_shortened(name, self.in_names))
 
 
 def _longest_first(paths: dict[str, str]) -> ShortPaths:
@@ -65,7 +64,7 @@ def _shortened(text: str, paths: ShortPaths) -> str:
 
 
 def from_the_project(job: JobResult, checkout: Checkout | None) -> JobResult:
-    """A path in the cell's copy becomes the path from the project's folder."""
+    """Rewrite each path in the cell's copy as the path from the project's folder."""
     if not checkout or not checkout.copies:
         return job
     rules = []
@@ -85,9 +84,9 @@ def from_the_project(job: JobResult, checkout: Checkout | None) -> JobResult:
 
 
 def without_spaces(job: JobResult, folders: Iterable[Path]) -> JobResult:
-    """Nothing shows where an unquoted path with a space ends, so its tail would become part of the cause.
+    """Spell the spaces in these folders as %20, wherever a failure names them.
 
-    The folders that pinbump knows of are therefore spelt with %20.
+    Nothing shows where an unquoted path with a space ends, so its tail would become part of the cause.
     """
     spaced = sorted((str(folder) for folder in folders if " " in str(folder)), key=len, reverse=True)
     if not spaced:

@@ -38,7 +38,7 @@ class Failure:
 
     @property
     def crash(self) -> bool:
-        """The process died. No rerun can excuse that."""
+        """Whether the process died. No rerun can excuse that."""
         return self.kind in (FailureKind.CRASH, FailureKind.KILLED)
 
 

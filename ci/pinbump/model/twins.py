@@ -43,7 +43,7 @@ def name_twins(*sides: Tests) -> list[Tests]:
 
 
 def named_alike(one: Tests, other: Tests) -> list[Tests]:
-    """For two sides that were read apart: a test may have a twin on one of them only."""
+    """Name the twins of two sides that were read apart. A test may have a twin on only one side."""
     for test in (*one, *other):
         if test.case_place and test.case_place.mark:
             return name_twins(one, other)
@@ -70,7 +70,7 @@ def _twins_of(sides: Sequence[Tests]) -> list[dict[TestKey, list[CasePlace]]]:
 
 
 def _telling_parts(places: list[CasePlace], parts: list[str]) -> list[str]:
-    """`parts`, and as few more as tell these places apart."""
+    """Extend `parts` by as few parts of a place as it takes to tell these places apart."""
     for part in _PARTS:
         more = [each for each in _PARTS if each in parts or each == part]
         if len({_label(place, more) for place in places}) > len({_label(place, parts) for place in places}):

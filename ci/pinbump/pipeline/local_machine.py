@@ -113,7 +113,7 @@ class LocalMachine:
                     result = run_check(job, prepared, log)
                 else:
                     run = partial(run_job, environment=prepared, log=log, say=show, failed=failed.append)
-                    result = run_with_evidence(job, prepared, log.redact, run)
+                    result = run_with_evidence(job, prepared, run)
         finally:
             self._progress.finished(label)
         if torch_stamp(environment) != stamp:

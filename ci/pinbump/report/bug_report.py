@@ -18,9 +18,8 @@ from pinbump.model.blocks import (
 from pinbump.model.explanation import Comparison, Explanation, TorchBuild
 from pinbump.model.settings import Indexes
 from pinbump.model.triage import Group, Triage
-from pinbump.report import why
+from pinbump.report import words
 from pinbump.report.markdown import markdown_of
-from pinbump.report.words import bug_report_file, package_change
 from pinbump.util.text import one_line
 from pinbump.wheels.access import Access
 
@@ -43,10 +42,12 @@ def wheel_words(build: TorchBuild) -> list[str]:
 
 
 def setting_facts(compare: str, platform: str, differences: dict[str, tuple[str, str]]) -> Iterator[Line]:
-    if why.is_pytorch_link(compare):
+    if words.is_pytorch_link(compare):
         yield [f"Commits between them: {compare}"]
     yield ["Platform: ", _plain(platform)]
-    changes = [package_change(name, *versions) for name, versions in differences.items() if name != "torch"]
+    changes = [
+        words.package_change(name, *versions) for name, versions in differences.items() if name != "torch"
+    ]
     if changes:
         yield ["Changed along with torch: ", Quoted(", ".join(changes))]
 
@@ -60,10 +61,10 @@ def failure_blocks(headline: str, tests: Sequence[str], trace: str) -> Iterator[
 
 def install_command(build: TorchBuild, accelerator: str) -> str:
     """A command that installs this torch. It names the public index, since the report leaves this machine."""
-    words = ["pip", "install", f"torch=={build.version}"]
+    command = ["pip", "install", f"torch=={build.version}"]
     if build.channel in ("release", "test", "nightly"):
-        words += ["--index-url", Access(Indexes.pytorch, "", 0).index_url(build.channel, accelerator)]
-    return shlex.join(words)
+        command += ["--index-url", Access(Indexes.pytorch, "", 0).index_url(build.channel, accelerator)]
+    return shlex.join(command)
 
 
 def project_commands(build: TorchBuild, accelerator: str, repro: str) -> Verbatim:
@@ -76,7 +77,7 @@ def bug_reports(triage: Triage) -> dict[str, str]:
     reports: dict[str, str] = {}
     for group in triage.causes:
         if text := bug_report_of(triage, group):
-            reports.setdefault(bug_report_file(group), text)
+            reports.setdefault(words.bug_report_file(group), text)
     return reports
 
 
@@ -113,16 +114,16 @@ def _suspect(found: Explanation) -> Iterator[Block]:
     yield Heading(2, ["Suspect"])
     if found.suspects:
         suspect = found.suspects[0]
-        place = Hyperlink(Quoted(why.place_of(suspect)), suspect.link)
+        place = Hyperlink(Quoted(words.place_of(suspect)), suspect.link)
         yield Paragraph([f"{suspect.change.words.capitalize()}: ", Quoted(suspect.function), " at ", place])
         yield Verbatim(suspect.diff, "diff")
     else:
-        yield Paragraph([why.no_suspect_words(found)])
+        yield Paragraph([words.no_suspect_words(found)])
         if found.leads:
             yield Bullets([[Quoted(lead.subject), ": ", Quoted(lead.change)] for lead in found.leads])
     if origin := found.origin:
         source = [": ", Quoted(origin.source)] if origin.source else []
-        yield Paragraph(["Reached from ", Quoted(why.place_of(origin)), *source])
+        yield Paragraph(["Reached from ", Quoted(words.place_of(origin)), *source])
 
 
 def _plain(text: str) -> str:

@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from pinbump.model.blocks import Detail, Quoted
 from pinbump.model.triage import Category, Group, Triage, Verdict, worst
-from pinbump.report import why, words
+from pinbump.report import words
 from pinbump.report.bug_report import bug_report_of
 from pinbump.report.outline import evidence_blocks
 from pinbump.util.text import count, printable
@@ -89,7 +89,7 @@ def _sections(triage: Triage) -> Iterator[_Section]:
                 bug_report_of(triage, group),
                 words.places_of(triage, group),
             )
-            for place, (group, repeats) in enumerate(why.with_repeats(groups), 1)
+            for place, (group, repeats) in enumerate(words.with_repeats(groups), 1)
         ]
         if causes:
             effect = _blocking(*(cause.effect for cause in causes if cause.effect))
@@ -159,13 +159,13 @@ def _is_web_link(address: str) -> bool:
 
 
 def _relative_link(path: str) -> str:
-    """Nothing for a path that could lead out of the report's folder."""
+    """A path as a link, or nothing if it could lead out of the report's folder."""
     leaves = path.startswith("/") or ".." in path.split("/") or ":" in path or "\\" in path
     return "" if leaves else _token(path)
 
 
-def _shown(value: object) -> object:
-    """Every value passes through here on its way to being escaped."""
+def _printable(value: object) -> object:
+    """Replace unprintable characters. Jinja calls this on every value before it escapes it."""
     if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
         return printable(value)
     return value
@@ -190,7 +190,7 @@ def _page() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_source),
         autoescape=True,
-        finalize=_shown,
+        finalize=_printable,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
@@ -213,7 +213,6 @@ def _page() -> jinja2.Template:
         OPEN_ENTRIES=_OPEN_ENTRIES,
         blocking=_blocking,
         count=count,
-        why=why,
         words=words,
     )
     own = {"policy": Markup(policy), "style": Markup(style), "script": Markup(script)}

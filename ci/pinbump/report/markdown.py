@@ -17,7 +17,7 @@ from pinbump.model.blocks import (
 )
 from pinbump.model.triage import Category, Triage, Verdict
 from pinbump.report.outline import outline
-from pinbump.report.why import is_pytorch_link
+from pinbump.report.words import is_pytorch_link
 from pinbump.util.text import one_line, printable
 
 _MARKS = {Verdict.PASS: "✅ ", Verdict.REGRESSION: "❌ ", Verdict.INCONCLUSIVE: "⚠️ ", None: ""}

@@ -23,7 +23,7 @@ from pinbump.model.blocks import (
 )
 from pinbump.model.triage import Category, Triage, Verdict
 from pinbump.report.outline import outline
-from pinbump.report.why import is_pytorch_link
+from pinbump.report.words import is_pytorch_link
 from pinbump.util.text import one_line, printable
 
 _STYLES = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
@@ -34,7 +34,7 @@ _DETAIL = Detail(causes=15, items=6, places=10, traces=_TRACED, environments=Fal
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """As after `| head`. rich would exit with 1, which reads as a regression."""
+        """Go quiet when the reader has left, as `head` does. rich would exit with 1, as for a regression."""
         self.quiet = True
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 

@@ -1,9 +1,11 @@
 """The phrases that every report format shares."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 
 from pinbump.evidence import KINDS
 from pinbump.evidence.kind import EvidenceKind
+from pinbump.model.explanation import Caller, Explanation, Suspect
 from pinbump.model.outcomes import Advisory
 from pinbump.model.results import State
 from pinbump.model.triage import (
@@ -29,6 +31,11 @@ _ADVISORIES = {
     Advisory.LIKELY: "likely, but not certain",
     Advisory.GUARDED: "the code guards against this",
 }
+
+# A stored result may come from anywhere, so a report links only to what pinbump itself would have made.
+_PYTORCH_LINK = re.compile(
+    r"https://github\.com/pytorch/pytorch/(?:blob|compare)/(?!.*\.\./)[\w./%#-]+", re.A
+)
 
 
 def job_words(square: JobSummary) -> str:
@@ -58,7 +65,7 @@ def revision_words(triage: Triage) -> str:
 
 
 def since_words(triage: Triage, since: Since) -> str:
-    """A partial run cannot tell that a cause is gone."""
+    """Count the causes that appeared and that are gone. A partial run cannot tell the second."""
     if triage.partial:
         return f"{len(since.appeared):,} appeared" if since.appeared else "none appeared"
     if since.appeared or since.gone:
@@ -75,7 +82,7 @@ def is_of_check(triage: Triage, group: Group) -> bool:
 
 
 def size_words(triage: Triage, groups: Iterable[Group]) -> str:
-    """A check examines names and libraries, which are no tests."""
+    """Count the groups' tests, and apart from them the findings of checks."""
     sizes = {"test": 0, "finding": 0}
     for group in groups:
         sizes["finding" if is_of_check(triage, group) else "test"] += len(group.tests)
@@ -138,7 +145,7 @@ def known_scope(use: KnownUse) -> str:
 
 
 def kind_of(difference: Difference) -> EvidenceKind:
-    """A triage.json of a later pinbump may hold a kind that this one lacks. It is shown as an observation."""
+    """The kind of evidence that found a difference. One from a later pinbump counts as an observation."""
     return KINDS.get(difference.evidence, KINDS["observations"])
 
 
@@ -158,3 +165,39 @@ def package_change(name: str, before: str, now: str) -> str:
 
 def timing_words(row: Row) -> str:
     return ", ".join(f"{stage} {seconds:.0f} s" for stage, seconds in row.seconds.items())
+
+
+def is_pytorch_link(address: str) -> bool:
+    return bool(_PYTORCH_LINK.fullmatch(address))
+
+
+def place_of(frame: Caller | Suspect) -> str:
+    return f"{frame.file}:{frame.line}"
+
+
+def other_callers(found: Explanation) -> list[Caller]:
+    return [caller for caller in found.callers if caller != found.origin]
+
+
+def no_suspect_words(found: Explanation) -> str:
+    """Why torch's change is not named. Nothing if it is, or if nobody looked."""
+    sides = found.comparison
+    if found.suspects or not sides:
+        return ""
+    if not sides.frames:
+        return "Nothing on the traceback changed in torch: it has no frame in torch's Python code."
+    if sides.uncompared == sides.frames:
+        return "The two torches were not compared: their source could not be read on both sides."
+    if sides.uncompared:
+        compared = count(sides.frames - sides.uncompared, "frame")
+        return f"Nothing changed in {compared} of torch, but {sides.uncompared} more could not be compared."
+    return f"Nothing on the traceback changed in torch ({count(sides.frames, 'frame')} compared)."
+
+
+def with_repeats(groups: Iterable[Group]) -> Iterator[tuple[Group, bool]]:
+    """Each cause, and whether the one before it has just shown the same change of torch's."""
+    shown = None
+    for group in groups:
+        change = [(each.file, each.function, each.diff) for each in group.suspects[:1]]
+        yield group, bool(change) and change == shown
+        shown = change

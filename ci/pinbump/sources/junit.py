@@ -121,6 +121,6 @@ def _unmatched(
 def _is_same_job(
     old: str, new: str, baseline: Mapping[str, JobResult], candidate: Mapping[str, JobResult]
 ) -> bool:
-    """Shards differ only in their numbers. A file that was renamed, split or joined is gone, or is new."""
+    """Whether two files are shards of one job, or one was renamed, split or joined into the other."""
     are_shards = _NUMBERS.sub("", old) == _NUMBERS.sub("", new)
     return are_shards or old not in candidate or new not in baseline

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pinbump.bisect.answer import BreakCause, Tried, causes_of
+from pinbump.bisect.answer import BreakCause, Tried, group_by_cause
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import CellResult
 from pinbump.model.settings import COMPANIONS_JOB
@@ -88,7 +88,7 @@ def support_of(
 
 
 def _row(release: Release, tried: Tried, result: CellResult) -> VersionRow:
-    step, causes = tried.step, causes_of(tried.judgement.symptoms)
+    step, causes = tried.step, group_by_cause(tried.judgement.symptoms)
     row = VersionRow(
         step.version, release.choice.python, _OUTCOMES[step.outcome], step.reason, causes, step.cell
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pinbump.causes import cause_of
-from pinbump.causes.comparison import Series, Sighting, compare, describe_difference
+from pinbump.causes.comparison import AttemptFailure, Series, compare, describe_difference
 from pinbump.causes.steady_names import steady_name
 from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
 from pinbump.model.results import Pair
@@ -55,7 +55,7 @@ class Evidence:
 
     @property
     def order_matters(self) -> bool:
-        """On its own the test behaves otherwise, so those attempts say nothing."""
+        """Whether the test behaves otherwise on its own, in which case those attempts say nothing."""
         now, before = self.on_candidate, self.on_baseline
         needs_context = now.in_context.total > 1 and now.in_context.always and not now.alone.failed
         lacks_context = before.in_context.total > 1 and not before.in_context.failed and before.alone.always
@@ -81,7 +81,7 @@ def enclosing(classname: str, modules: Mapping[str, TestResult]) -> TestResult |
 
 
 def attempt_of(test: TestResult | None, series: Series) -> list[Attempt]:
-    """Empty if the test did not run."""
+    """A test's result as a list of one attempt, or of none if it did not run."""
     if not test or test.outcome is Outcome.SKIPPED:
         return []
     return [Attempt(series, test.failures if test.outcome is Outcome.FAILED else ())]
@@ -97,11 +97,11 @@ def later_attempts(pair: Pair) -> dict[TestKey, list[Attempt]]:
 
 
 def evidence_of(pair: Pair, attempts: Sequence[Attempt]) -> list[Evidence]:
-    """One for each failure that the baseline shows too, and one for all the others."""
-    left = [_sightings(pair, attempt) for attempt in attempts]
+    """Count the failures: each one that the baseline shows too, and then all the others together."""
+    left = [_failures_in(pair, attempt) for attempt in attempts]
     first_old = next((list(each.values()) for each in _of_baseline(attempts, left) if each), [])
     found = []
-    novel: list[tuple[int, Failure, Sighting]] = []
+    novel: list[tuple[int, Failure, AttemptFailure]] = []
     showing_novel: set[int] = set()
     for place, attempt in enumerate(attempts):
         while left[place] and not attempt.series.on_baseline:
@@ -122,21 +122,23 @@ def evidence_of(pair: Pair, attempts: Sequence[Attempt]) -> list[Evidence]:
     return found
 
 
-def _of_baseline(attempts: Sequence[Attempt], left: list[dict[int, Sighting]]) -> list[dict[int, Sighting]]:
+def _of_baseline(
+    attempts: Sequence[Attempt], left: list[dict[int, AttemptFailure]]
+) -> list[dict[int, AttemptFailure]]:
     return [each for attempt, each in zip(attempts, left, strict=True) if attempt.series.on_baseline]
 
 
-def _sightings(pair: Pair, attempt: Attempt) -> dict[int, Sighting]:
+def _failures_in(pair: Pair, attempt: Attempt) -> dict[int, AttemptFailure]:
     torch = pair.baseline_torch if attempt.series.on_baseline else pair.torch
     return {
-        number: Sighting(attempt.series, steady_name(failure.subtest, torch), cause_of(failure, torch))
+        number: AttemptFailure(attempt.series, steady_name(failure.subtest, torch), cause_of(failure, torch))
         for number, failure in enumerate(attempt.failures)
     }
 
 
-def _take_alike(focus: Sighting, left: list[dict[int, Sighting]]) -> tuple[set[int], bool]:
-    """Remove the failure from each attempt that shows it. So one old failure excuses only one new one."""
-    nearest = {place: _nearest(focus, sightings) for place, sightings in enumerate(left) if sightings}
+def _take_alike(focus: AttemptFailure, left: list[dict[int, AttemptFailure]]) -> tuple[set[int], bool]:
+    """Remove the failure from each attempt that shows it, so that one old failure excuses one new one."""
+    nearest = {place: _nearest(focus, failures) for place, failures in enumerate(left) if failures}
     likeness = compare(focus, [left[place][number] for place, number in nearest.items()])
     showing = set()
     for (place, number), is_alike in zip(nearest.items(), likeness.alike, strict=True):
@@ -146,14 +148,14 @@ def _take_alike(focus: Sighting, left: list[dict[int, Sighting]]) -> tuple[set[i
     return showing, likeness.needs_repeats
 
 
-def _nearest(focus: Sighting, sightings: dict[int, Sighting]) -> int:
+def _nearest(focus: AttemptFailure, failures: dict[int, AttemptFailure]) -> int:
     same_subtest = []
-    for number, sighting in sightings.items():
-        if sighting.subtest == focus.subtest:
-            if sighting.cause.key == focus.cause.key:
+    for number, failure in failures.items():
+        if failure.subtest == focus.subtest:
+            if failure.cause.key == focus.cause.key:
                 return number
             same_subtest.append(number)
-    return next(iter(same_subtest or sightings))
+    return next(iter(same_subtest or failures))
 
 
 def _counted(failures: tuple[Failure, ...], attempts: Sequence[Attempt], showing: set[int]) -> Evidence:

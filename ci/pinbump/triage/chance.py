@@ -24,7 +24,7 @@ def chance_of(candidate: Tally, baseline: Tally) -> float:
 
 
 def category_of(evidence: Evidence, *, crowded: bool = False) -> Category:
-    """`crowded` says that the first attempt shared the machine with another cell's tests."""
+    """The category that the counts support. `crowded`: the first attempt ran beside another cell's tests."""
     candidate, baseline = evidence.candidate, evidence.baseline
     blamed = Category.NEW if baseline.total else Category.UNCLASSIFIED
     if candidate.always and (baseline.always or evidence.began_later):
@@ -43,7 +43,7 @@ def category_of(evidence: Evidence, *, crowded: bool = False) -> Category:
 
 
 def looks_steady(evidence: Evidence) -> bool:
-    """It fails every time on the candidate, and never on the baseline."""
+    """Whether it fails every time on the candidate, and never on the baseline."""
     return evidence.candidate.always and not evidence.baseline.failed
 
 
@@ -66,7 +66,7 @@ def is_decided(evidence: Evidence, *, crowded: bool = False) -> bool:
 
 
 def _is_crash(evidence: Evidence, crowded: bool) -> bool:
-    """A crash is never flaky. A single kill beside another cell's tests is no crash: memory ran short."""
+    """Whether the process crashed. One kill beside another cell's tests only means that memory ran short."""
     kinds = {failure.kind for failure in evidence.failures}
     starved = crowded and evidence.candidate.failed == 1
     return FailureKind.CRASH in kinds or (FailureKind.KILLED in kinds and not starved)

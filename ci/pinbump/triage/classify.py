@@ -58,7 +58,7 @@ def classify(pair: Pair) -> list[Finding]:
 
 
 def _plainly_passed(test: TestResult | None) -> bool:
-    """Nearly all tests do, so this spares a large triage most of its comparing."""
+    """Whether a test passed with no subtests. Nearly all do, and those need no comparing."""
     return bool(test and test.outcome is _PASSED and not test.passed_subtests and not test.skipped_subtests)
 
 
@@ -67,7 +67,7 @@ def _finding(pair: Pair, test: TestResult, category: Category, note: str = "") -
 
 
 def _of_check(pair: Pair) -> Iterator[Finding]:
-    """Much of what a check looks up is absent from every torch, so only what stopped working counts."""
+    """Find what stopped working. Much of what a check looks up is absent from every torch."""
     worked = {test.key for test in pair.baseline.tests if test.passed}
     for test in pair.candidate.tests:
         if test.outcome is Outcome.FAILED and test.key in worked:
@@ -122,7 +122,7 @@ def _lost_subtests(pair: Pair, old: TestResult | None, test: TestResult) -> Find
 
 
 def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Sequence[Attempt]) -> Finding:
-    """A test that failed on the candidate, in any attempt. Its gravest failure decides."""
+    """Classify a test that failed on the candidate in any attempt, by its gravest failure."""
     attempts = [*attempt_of(test, _FIRST_ON_CANDIDATE), *attempt_of(old, _FIRST_ON_BASELINE), *reruns]
     judged = [
         (category_of(each, crowded=pair.candidate.crowded), each) for each in evidence_of(pair, attempts)

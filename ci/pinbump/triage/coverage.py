@@ -76,7 +76,7 @@ def coverage_of(pairs: Sequence[Pair], findings: Sequence[Finding]) -> tuple[int
         if pair.is_check or pair.candidate.suite == COMPANIONS_JOB:
             continue
         found = by_job.get(pair.job, {})
-        judged += _judging(pair, found)
+        judged += _count_judging(pair, found)
         for test, reason, remedy in _unexamined(pair, found):
             members = groups.setdefault((reason, remedy), _Members())
             members.count += 1
@@ -89,7 +89,7 @@ def coverage_of(pairs: Sequence[Pair], findings: Sequence[Finding]) -> tuple[int
     return judged, tuple(unexamined)
 
 
-def _judging(pair: Pair, findings: Mapping[TestKey, Finding]) -> int:
+def _count_judging(pair: Pair, findings: Mapping[TestKey, Finding]) -> int:
     listed = sum(finding.category.meaning.judges for finding in findings.values())
     return listed + sum(test.passed and test.key not in findings for test in pair.candidate.tests)
 

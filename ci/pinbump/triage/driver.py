@@ -12,10 +12,9 @@ from pinbump.model.results import LEFT_OUT, JobResult, Pair, State
 from pinbump.model.settings import Policy
 from pinbump.model.triage import Category, JobSummary, Problem, Row, Triage, Verdict, worst
 from pinbump.triage.coverage import coverage_of
-from pinbump.triage.differences import merged_differences
 from pinbump.triage.explanations import with_leads
 from pinbump.triage.findings import Finding, Subject, about_run
-from pinbump.triage.grouping import problems_of, tests_and_causes
+from pinbump.triage.grouping import merged_differences, problems_of, tests_and_causes
 from pinbump.triage.judge import Judge
 from pinbump.triage.known import Excuses
 from pinbump.util.text import count

@@ -42,7 +42,7 @@ def since_the_edit(pair: Pair, findings: Sequence[Finding]) -> list[Finding]:
 
 
 def retried_tests(pair: Pair) -> dict[TestKey, RetriedTest]:
-    """By their names in this run, which may hold another address or temporary path."""
+    """The tests to retry, by their names in this run, which may hold another address or temporary path."""
     tests = pair.retried.tests if pair.retried else ()
     named = tuple(TestResult(*test.key, Outcome.FAILED) for test in tests)
     renamed = named_like(pair.candidate.tests, pair.torch, named, pair.torch)
@@ -62,7 +62,7 @@ def failing_as_before(pair: Pair, findings: Sequence[Finding]) -> set[TestKey]:
 
 
 def about_the_edit(pairs: Sequence[Pair], findings: Sequence[Finding]) -> list[Finding]:
-    """A pass needs a failure that has gone, and not merely old ones that are still there."""
+    """Make the run inconclusive unless a failure has gone. Old ones that are still there are no pass."""
     if any(finding.category is Category.FIXED or finding.effect is not Verdict.PASS for finding in findings):
         return []
     for pair in pairs:

@@ -19,19 +19,19 @@ Entry = TypeVar("Entry", Group, Problem)
 _OPERATORS, _DECOMPOSITIONS = "operators", "decomposed_operators"
 
 
-def digest_of(failure: Failure) -> str:
-    """Of the text as it is stored, so that it still fits when the rules for causes have changed."""
+def failure_digest(failure: Failure) -> str:
+    """A digest of a failure's stored text, which stays the same when the rules for causes change."""
     return short_hash(f"{failure.message}\n{failure.text}")
 
 
 def is_explained(job: JobResult, failures: Sequence[Failure]) -> bool:
-    return any(digest_of(failure) in job.explanations for failure in failures if job.explanations)
+    return any(failure_digest(failure) in job.explanations for failure in failures if job.explanations)
 
 
 def explained(entry: Entry, job: JobResult, failures: Sequence[Failure]) -> Entry:
-    """With the explanation of one of these failures, and a trace that keeps the frames which it names."""
+    """Add the explanation of one of these failures, and a trace that keeps the frames which it names."""
     for failure in failures:
-        found = job.explanations.get(digest_of(failure))
+        found = job.explanations.get(failure_digest(failure))
         if found:
             keep = [(suspect.file, suspect.line) for suspect in found.suspects[:1]]
             if found.origin:
@@ -51,7 +51,7 @@ def with_leads(triage: Triage) -> Triage:
 
 
 def _first_place(triage: Triage, group: Group) -> Caller | None:
-    """A check's finding has no traceback. Its origin is where the source first uses the name."""
+    """Where the source first uses a name. It is the origin of a check's finding, which has no traceback."""
     test = triage.tests[group.tests[0]]
     if not test.places:
         return None
@@ -88,26 +88,26 @@ def _package_leads(differences: dict[str, tuple[str, str]]) -> list[Lead]:
 
 
 def _in_order(causes: Sequence[Group], checks: Sequence[str]) -> tuple[Group, ...]:
-    """Causes with one suspect stand together, at the place of the one that is likeliest the real break."""
+    """Sort the causes, the likeliest real break first, and keep those with one suspect together."""
     sizes: Counter[object] = Counter()
     for group in causes:
-        sizes[_family(group)] += len(group.tests)
-    ranked = sorted(causes, key=lambda group: (_distance(group, checks), -sizes[_family(group)]))
-    families: dict[object, list[Group]] = {}
+        sizes[_suspect_key(group)] += len(group.tests)
+    ranked = sorted(causes, key=lambda group: (_distance(group, checks), -sizes[_suspect_key(group)]))
+    by_suspect: dict[object, list[Group]] = {}
     for group in ranked:
-        families.setdefault(_family(group), []).append(group)
-    together = [group for family in families.values() for group in family]
+        by_suspect.setdefault(_suspect_key(group), []).append(group)
+    together = [group for groups in by_suspect.values() for group in groups]
     return tuple(sorted(together, key=lambda group: group.section.rank))
 
 
-def _family(group: Group) -> object:
+def _suspect_key(group: Group) -> object:
     if not group.suspects:
         return (group.section, group.known, group.id)
     return (group.section, group.known, group.suspects[0].file, group.suspects[0].function)
 
 
 def _distance(group: Group, checks: Sequence[str]) -> int:
-    """How far a cause is from a change that can be pointed at. An echo of another break is far."""
+    """Rank a cause by how directly it points at a change, from 0 for the most direct."""
     if group.known:
         return 6
     if group.may_explain:

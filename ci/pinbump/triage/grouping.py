@@ -1,4 +1,4 @@
-"""From findings to what a report lists: tests, the causes that they share, and problems."""
+"""From findings to what a report lists: tests, the causes that they share, problems and differences."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from datetime import date
 
 from pinbump.causes import cause_of, short_trace
 from pinbump.model.results import Pair, State
-from pinbump.model.triage import Category, Group, ListedTest, Problem, Verdict
+from pinbump.model.triage import Category, Difference, Group, ListedTest, Problem, Verdict
 from pinbump.triage.explanations import explained, is_explained
 from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.known import entry_for
@@ -18,6 +18,26 @@ _LONGEST_NAME = 2000
 
 def cause_id(finding: Finding) -> str:
     return short_hash("\n".join(cause.key for cause in finding.causes) or finding.note)
+
+
+def merged_differences(findings: Sequence[Finding]) -> tuple[Difference, ...]:
+    """One for each change, with all the cells, tests and places that showed it."""
+    alike: dict[object, list[Difference]] = {}
+    for finding in findings:
+        if found := finding.difference:
+            alike.setdefault(
+                (found.name, found.change, found.evidence, found.blocks, found.known), []
+            ).append(found)
+    merged = [
+        replace(
+            group[0],
+            cells=tuple(sorted({cell for each in group for cell in each.cells})),
+            tests=tuple(sorted({test for each in group for test in each.tests})),
+            places=tuple(sorted({place for each in group for place in each.places})),
+        )
+        for group in alike.values()
+    ]
+    return tuple(sorted(merged, key=lambda each: (each.name, each.change)))
 
 
 def problems_of(findings: Sequence[Finding]) -> tuple[Problem, ...]:

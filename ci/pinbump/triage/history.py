@@ -21,7 +21,7 @@ class Earlier:
 
 
 def with_history(triage: Triage, results: Mapping[str, CellResult], earlier: Sequence[Earlier]) -> Triage:
-    """`earlier` holds the newest run first."""
+    """Add what the earlier runs show. They come newest first."""
     if not earlier:
         return triage
     seen: dict[str, list[Group]] = {}
@@ -49,7 +49,7 @@ def with_history(triage: Triage, results: Mapping[str, CellResult], earlier: Seq
 
 
 def _ran_tests(triage: Triage) -> bool:
-    """Beside a run in which no candidate ran a test, every cause would seem to have appeared."""
+    """Whether any candidate ran a test. Beside a run in which none did, every cause would seem new."""
     for row in triage.grid:
         for square in row.squares:
             is_suite = square.suite not in (COMPANIONS_JOB, *CHECKS) or square.categories
@@ -59,7 +59,7 @@ def _ran_tests(triage: Triage) -> bool:
 
 
 def _is_whole(triage: Triage) -> bool:
-    """What a filter, --fail-fast or an interrupt kept from running would seem to have appeared since."""
+    """Whether the run was neither filtered nor cut short. What it left out would otherwise seem new."""
     states = {square.state for row in triage.grid for square in row.squares}
     return not triage.partial and State.CANCELLED not in states
 

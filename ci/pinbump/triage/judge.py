@@ -1,19 +1,28 @@
 """All the findings of one job: about its tests, its evidence and the job as a whole."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from pinbump.evidence import KINDS
 from pinbump.model.results import LEFT_OUT, JobResult, Pair, State
 from pinbump.model.settings import Policy
 from pinbump.model.triage import Category, Difference, Verdict
 from pinbump.triage.classify import classify
 from pinbump.triage.coverage import signs_of_a_broken_harness
-from pinbump.triage.differences import differences
 from pinbump.triage.edits import since_the_edit
 from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.known import Excuses
-from pinbump.util.text import one_line
+from pinbump.util.text import matches, one_line
 
-_CALLED_OFF = (State.CANCELLED, State.UNAVAILABLE, State.PENDING, State.AWAITING_APPROVAL)
+_NEVER_STARTED = (State.CANCELLED, State.UNAVAILABLE, State.PENDING, State.AWAITING_APPROVAL)
+
+
+def differences(pair: Pair, blocking: Sequence[str]) -> Iterator[Difference]:
+    """What differs in one job. `blocking` holds the globs of the names that the matrix blocks on."""
+    for kind in KINDS.values():
+        for found in kind.compare(pair):
+            blocks = found.blocks or any(matches(pattern, found.name) for pattern in blocking)
+            yield replace(found, evidence=kind.name, cells=(pair.cell,), blocks=blocks)
 
 
 def describe_ending(job: JobResult) -> str:
@@ -30,7 +39,7 @@ class Judge:
     def findings_of(self, pair: Pair) -> list[Finding]:
         tests = [self.under_policy(finding) for finding in since_the_edit(pair, classify(pair))]
         findings = [*tests, *self._about_job(pair, tests)]
-        if self.ran_the_jobs and _says_nothing_of_its_tests(pair.candidate):
+        if self.ran_the_jobs and _never_started(pair.candidate):
             findings = _with_lost_counted(findings)
         found = differences(pair, self.policy.blocking_observations)
         return findings + [self._about_difference(pair, difference) for difference in found]
@@ -108,7 +117,7 @@ def _unchecked(pair: Pair, tests: list[Finding]) -> str:
 
 
 def _unexplained_ending(pair: Pair) -> str:
-    """An old failure makes a command fail anyway, so it could hide a new fault of the command's own."""
+    """Say how a command ended otherwise than on the baseline. An old failure could hide a new fault."""
     now, before = pair.candidate, pair.baseline
     if now.exit_status and before.exit_status not in (0, now.exit_status):
         return f"exit status {now.exit_status}, and {before.exit_status} on the baseline"
@@ -128,9 +137,9 @@ def _proves_nothing(job: JobResult, tests: list[Finding]) -> str:
     return "" if all_deleted else "the job holds no tests"
 
 
-def _says_nothing_of_its_tests(job: JobResult) -> bool:
-    """Its lost tests are then counted, and not listed."""
-    return job.state in _CALLED_OFF or (job.state is State.MISSING and not job.seconds)
+def _never_started(job: JobResult) -> bool:
+    """Whether the job never started. Its lost tests are then counted, and not listed."""
+    return job.state in _NEVER_STARTED or (job.state is State.MISSING and not job.seconds)
 
 
 def _with_lost_counted(findings: list[Finding]) -> list[Finding]:

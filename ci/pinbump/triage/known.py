@@ -68,7 +68,7 @@ class Excuses:
         return next((entry for entry in covering if entry.expires >= self._today), None)
 
     def _warn_of_another_cause(self, finding: Finding, entry: Known) -> None:
-        """An entry that names no cause covers whatever its test does, long after it was written."""
+        """Warn when an entry with no `cause` excuses a test that now seems to fail for another."""
         if finding.category is Category.CHANGED:
             what = "its cause has changed"
         elif finding.category is Category.NEW and any(failure.crash for failure in finding.failures):

@@ -45,7 +45,7 @@ def job_of(result: CellResult, suite: str) -> JobResult:
 
 
 def with_twins(pair: Pair) -> Pair:
-    """The baseline's tests take the names of their twins on the candidate, and keep their node ids."""
+    """Give the baseline's tests the names that they have on the candidate. Their node ids stay."""
     now, before = named_alike(pair.candidate.tests, pair.baseline.tests)
     before = named_like(now, pair.torch, before, pair.baseline_torch)
     return replace(
@@ -71,7 +71,7 @@ def named_like(
 
 
 def _by_steady_name(keys: set[TestKey], torch: str) -> Mapping[TestKey, TestKey]:
-    """Those whose steady name is theirs alone."""
+    """Map each steady name to its test, leaving out the names that several tests share."""
     steady = {key: (steady_name(key[0], torch), steady_name(key[1], torch)) for key in keys}
     uses = Counter(steady.values())
     return {name: key for key, name in steady.items() if uses[name] == 1}

@@ -9,7 +9,7 @@ from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.triage import Category, Difference, Group
 from pinbump.sources.runs import triage_run
-from pinbump.triage.explanations import digest_of, with_leads
+from pinbump.triage.explanations import failure_digest, with_leads
 from support.reports import CPU, CUDA, sample
 from support.results import TODAY, failing, matrix_results
 
@@ -58,7 +58,7 @@ def test_leads_are_what_differs_for_these_tests_in_this_cell():
 )
 def test_a_broken_library_does_not_claim_a_failure_in_torchs_new_code(change, echoes, first):
     failure = Failure("ValueError: bad", "site-packages/ext/ops.py:3: in run\nE   ValueError: bad")
-    found = {digest_of(failure): Explanation(suspects=(Suspect("torch/a.py", "bmm", 1, change),))}
+    found = {failure_digest(failure): Explanation(suspects=(Suspect("torch/a.py", "bmm", 1, change),))}
     library = TestResult("ext", "lib.so", Outcome.FAILED, (Failure("no link"),), explains=("ext",))
     tests = (replace(failing("t"), failures=(failure,)), library)
     before = [TestResult(*test.key, Outcome.PASSED) for test in tests]

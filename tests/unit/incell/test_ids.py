@@ -5,7 +5,7 @@ import random
 import pytest
 
 from pinbump.causes.steady_names import steady_name
-from pinbump.incell.pinbump_ids import assign_shards, digest_of, steady
+from pinbump.incell.pinbump_ids import assign_shards, split_digest, steady
 
 IDS = [f"tests/test_{number % 7}.py::test_{number}" for number in range(300)]
 
@@ -16,7 +16,7 @@ def test_a_tests_shard_does_not_depend_on_the_other_tests(durations):
     assert set(shards.values()) == {1, 2, 3, 4}
     fewer = assign_shards(["new.py::test_new", *reversed(IDS[50:])], 4, dict(reversed(durations.items())))
     assert all(fewer[nodeid] == shards[nodeid] for nodeid in IDS[50:])
-    assert digest_of(fewer) != digest_of(shards)
+    assert split_digest(fewer) != split_digest(shards)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_tests_shard_does_not_depend_on_the_other_tests(durations):
 def test_ids_that_differ_between_the_sides_share_a_shard(one, other):
     first, second = (assign_shards([f"a.py::test[{value}]"], 9999, {}) for value in (one, other))
     assert list(first.values()) == list(second.values())
-    assert digest_of(first) == digest_of(second)
+    assert split_digest(first) == split_digest(second)
 
 
 @pytest.mark.parametrize(
@@ -58,4 +58,4 @@ def test_durations_even_out_the_shards():
     shards = assign_shards(IDS, 8, durations)
     longest = max(sum(durations[each] for each in IDS if shards[each] == shard) for shard in range(1, 9))
     assert longest < 1.15 * sum(durations.values()) / 8
-    assert digest_of(shards) != digest_of(assign_shards(IDS, 8, {}))
+    assert split_digest(shards) != split_digest(assign_shards(IDS, 8, {}))

@@ -169,7 +169,7 @@ def test_an_absent_file_is_unreadable(tmp_path: Path) -> None:
 
 
 def test_a_giant_tag_is_refused(path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr("pinbump.jobs.junit.read.MAX_TAG_BYTES", 2**20)
+    monkeypatch.setattr("pinbump.jobs.junit.MAX_TAG_BYTES", 2**20)
     with pytest.raises(UnreadableJUnit, match="larger than 1 MiB"):
         only(path, case(f'<failure message="{"x" * 2**22}"/>'))
 
@@ -240,3 +240,11 @@ def test_a_damaged_file_is_read_or_refused(path: Path, data: st.DataObject) -> N
     except UnreadableJUnit:
         return
     assert any(test.outcome is Outcome.FAILED for test in tests)
+
+
+def test_secrets_are_masked_as_a_file_is_read(path: Path) -> None:
+    login = "https://me:hunter2hunter2@host.example/a"
+    body = f'<failure message="{login}">{login}</failure><property name="observe:x" value="{login}"/>'
+    (test,) = read(path, f'<testsuite><testcase name="t[{login}]">{body}</testcase></testsuite>')
+    assert "hunter2" not in repr(test)
+    assert repr(test).count("host.example") == 4

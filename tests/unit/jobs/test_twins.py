@@ -4,9 +4,9 @@ from datetime import date
 
 import pytest
 
-from pinbump.jobs.junit import join_files, read_junit
+from pinbump.jobs.junit import read_junit
 from pinbump.model.results import JobResult, State
-from pinbump.model.twins import named_alike
+from pinbump.model.twins import join_files, named_alike
 from support.results import triage_jobs
 
 PASSES = '<testcase classname="test" name="runs"/>'

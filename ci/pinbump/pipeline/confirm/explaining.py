@@ -17,7 +17,7 @@ from pinbump.model.explanation import Comparison, TorchBuild
 from pinbump.model.outcomes import Failure, TestResult
 from pinbump.model.results import Installed, JobResult
 from pinbump.pipeline.stages import RunContext
-from pinbump.triage.explanations import digest_of
+from pinbump.triage.explanations import failure_digest
 
 Blamed = Sequence[tuple[TestResult, Sequence[Failure]]]
 
@@ -59,9 +59,9 @@ def explain_job(
         explainer = _explainer(_site(before), _site(now), roots, sides)
         for failure, nodeid in samples:
             if job.suite in context.scope.matrix.builtin_suites:
-                explanations[digest_of(failure)] = explainer.explain_builtin(failure, nodeid)
+                explanations[failure_digest(failure)] = explainer.explain_builtin(failure, nodeid)
             else:
-                explanations[digest_of(failure)] = explainer.explain(failure)
+                explanations[failure_digest(failure)] = explainer.explain(failure)
     return replace(job, explanations=explanations)
 
 

@@ -13,7 +13,7 @@ from pinbump.model.triage import Category
 from pinbump.pipeline import reuse
 from pinbump.pipeline.confirm.repeating import Repeater, Side
 from pinbump.triage.classify import classify
-from pinbump.triage.differences import differences
+from pinbump.triage.judge import differences
 from pinbump.triage.pairs import named_like
 
 
