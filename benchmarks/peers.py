@@ -184,7 +184,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--suites", nargs="+", default=["export", "aoti", "tosa"], help="the built-in ones")
-    parser.add_argument("--no-pip", action="store_true", help=argparse.SUPPRESS)  # no contender uses pip
     args = parser.parse_args()
     # Beside uv's cache, so that uv can link files for every contender.
     with tempfile.TemporaryDirectory(dir=Path.home(), prefix="pinbump-bench-") as name:

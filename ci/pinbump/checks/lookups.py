@@ -1,6 +1,5 @@
 """Asking a cell's torch about names. incell/pinbump_api.py answers."""
 
-import contextlib
 import json
 import tempfile
 from dataclasses import dataclass, field
@@ -48,9 +47,8 @@ def look_up(
     code = [file.read_bytes() for file in sorted(IN_CELL.glob("pinbump_api*.py"))]
     installed = installed_stamps(environment.venv)
     key = fingerprint(questions, code, installed, environment.cell.role, environment.cell_env)
-    cache = environment.compiled / "checks" / "lookups.json"
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        answers = {name: Lookup(**fields) for name, fields in json.loads(cache.read_bytes())[key].items()}
+    cached = storage.Cached(environment.compiled / "checks" / "lookups.json", key, dict[str, Lookup])
+    if (answers := cached.read()) is not None:
         log.write("# this torch has answered for the same names before")
         return answers
 
@@ -63,9 +61,8 @@ def look_up(
         if answered_now is None or (unanswered and (not failure or failure.kind in _NOT_TORCHS_FAULT)):
             break
         if not unanswered:
-            if not crashes and not failure:
-                storage.write_text(cache, json.dumps({key: answered}))
-            return {name: Lookup(**fields) for name, fields in answered.items()}
+            answers = {name: Lookup(**fields) for name, fields in answered.items()}
+            return answers if crashes or failure else cached.write(answers)
         # Names are answered in order, so the first without an answer ended the process.
         assert failure
         answered[unanswered[0]] = {"error": f"looking it up ended Python: {failure.message}"}

@@ -31,7 +31,6 @@ _NAMED_IN_A_NOTE = 3
 
 @dataclass(frozen=True)
 class _Examined:
-    key: str  # the fingerprint of all that went into it
     tests: tuple[TestResult, ...] = ()
     notes: tuple[str, ...] = ()
     passed_over: tuple[str, ...] = ()  # for the log, as a note names only the first few
@@ -67,17 +66,13 @@ class _Check:
     def recall_or_run(self) -> _Examined:
         built = list(abi.built_in(self._environment.workdir)) if self._is_abi else []
         key = self._fingerprint(library.path for library in built)
-        path = self._environment.compiled / "checks" / f"{self._name}.json"
-        with contextlib.suppress(storage.UnreadableFile):
-            kept = storage.read_json(path, _Examined)
-            if kept.key == key:
-                self._log.write("# nothing has changed since this check last ran")
-                return kept
+        cached = storage.Cached(self._environment.compiled / "checks" / f"{self._name}.json", key, _Examined)
+        if kept := cached.read():
+            self._log.write("# nothing has changed since this check last ran")
+            return kept
         tests = self._abi(built) if self._is_abi else self._api()
         wanted = tuple(test for test in tests if not self._is_ignored(test.name))
-        examined = _Examined(key, wanted, tuple(self._notes), tuple(self._passed_over))
-        storage.write_text(path, storage.to_json(examined, compact=True))
-        return examined
+        return cached.write(_Examined(wanted, tuple(self._notes), tuple(self._passed_over)))
 
     def _fingerprint(self, built: Iterable[Path]) -> str:
         paths = [

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import filelock
 
@@ -105,13 +105,13 @@ def _recall_or_scan(
 ) -> dict[str, Scan]:
     """One cell at a time, so that the second finds what the first has scanned."""
     code = [file.read_bytes() for file in sorted(_HERE.glob("*.py"))]
-    version = fingerprint(roots, code, sys.version_info[:2])
+    cached = storage.Cached(cache, fingerprint(roots, code, sys.version_info[:2]), dict[str, Any])
     cache.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(cache.with_suffix(".lock")):
         try:
-            stored = json.loads(cache.read_bytes())[version]
+            stored = cached.read() or {}
             scans = {digest: Scan.from_json(stored[digest]) for digest in paths if digest in stored}
-        except (OSError, ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError):
             stored, scans = {}, {}
         unscanned = [str(path.absolute()) for digest, path in paths.items() if digest not in scans]
         if not unscanned:
@@ -123,8 +123,7 @@ def _recall_or_scan(
                 scans |= scanned
         # The other cells hold some other files, so there is room for as many again.
         others = [(digest, fields) for digest, fields in stored.items() if digest not in scans]
-        kept = dict(others[-len(paths) :]) | scans
-        storage.write_text(cache, json.dumps({version: kept}, separators=(",", ":")))
+        cached.write(dict(others[-len(paths) :]) | scans)
         return scans
 
 

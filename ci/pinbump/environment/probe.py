@@ -1,10 +1,8 @@
 """Confirming that the torch a cell imports is the one that it is meant to test."""
 
-import contextlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +19,6 @@ from pinbump.util.platforms import vendor_of
 
 IMPORT_TIME_LIMIT = 600
 _DEVICE_APIS = {"cpu": "cpu", "cuda": "cuda", "rocm": "cuda", "xpu": "xpu"}
-
-
-@dataclass(frozen=True)
-class _Answer:
-    key: str
-    facts: dict[str, Any]
 
 
 def probe(
@@ -71,15 +63,11 @@ def probe_unless_unchanged(
                 (path, path.lstat().st_mtime_ns) for path in (environment.workdir / folder).glob(pattern)
             ]
     key = fingerprint(state, shadows, telling_variables(variables))
-    path = environment.folder / "probe.json"
-    with contextlib.suppress(storage.UnreadableFile):
-        kept = storage.read_json(path, _Answer)
-        if kept.key == key:
-            log.write(f"# probe, as last time: {kept.facts}")
-            return kept.facts
-    facts = probe(environment, installed, scratch, log)
-    storage.write_text(path, storage.to_json(_Answer(key, facts)))
-    return facts
+    cached = storage.Cached(environment.folder / "probe.json", key, dict[str, Any])
+    if facts := cached.read():
+        log.write(f"# probe, as last time: {facts}")
+        return facts
+    return cached.write(probe(environment, installed, scratch, log))
 
 
 def _same(have: str, wanted: str) -> bool:

@@ -9,9 +9,10 @@ import stat
 import sys
 import tempfile
 import uuid
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import platformdirs
 
@@ -135,9 +136,33 @@ def format_of(kind: type) -> int:
 
 def to_json(value: object, *, compact: bool = False) -> str:
     """A dataclass as a JSON object that leads with its format number."""
-    fields = _adapter(cast(type, type(value))).dump_python(value, mode="json", exclude_defaults=compact)
+    fields = _fields_of(value, compact=compact)
     document = json.dumps({"format": format_of(type(value)), **fields}, indent=None if compact else 1)
     return secrets.mask_json(document + "\n")
+
+
+@dataclass(frozen=True)
+class Cached(Generic[T]):
+    """A file that keeps one value, for as long as the fingerprint of all that went into it is `key`."""
+
+    path: Path
+    key: str
+    kind: type[T]
+
+    def read(self) -> T | None:
+        """None if the value was never kept, is out of date or is damaged."""
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+            stored = json.loads(self.path.read_bytes())[self.key]
+            return cast(T, _adapter(cast(type, self.kind)).validate_python(stored))
+        return None
+
+    def write(self, value: T) -> T:
+        write_text(self.path, json.dumps({self.key: value}, default=_fields_of, separators=(",", ":")))
+        return value
+
+
+def _fields_of(value: object, *, compact: bool = True) -> Any:
+    return _adapter(cast(type, type(value))).dump_python(value, mode="json", exclude_defaults=compact)
 
 
 def read_json(path: Path, kind: type[T]) -> T:
