@@ -73,6 +73,13 @@ def test_the_parts_that_pytest_shows_are_masked(said, masked):
     assert secrets.mask(said) == masked
 
 
+@seeded
+@given(st.integers(0, 9), st.integers(0, len(TOKEN) - 12))
+def test_any_twelve_characters_of_a_secret_are_masked_wherever_they_stand(indent, start):
+    secrets.declare(TOKEN)
+    assert secrets.mask(f"{' ' * indent}{TOKEN[start : start + 12]}!") == f"{' ' * indent}****!"
+
+
 @pytest.mark.parametrize(
     "name",
     [

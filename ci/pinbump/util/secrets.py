@@ -52,8 +52,9 @@ _ASSIGNMENT = re.compile(
 )
 
 # pytest shortens long values and compares them in parts, so a part of a secret is masked too.
-_SHORTEST_PART, _SHORTEST_RANDOM_PART, _ANCHOR = 12, 8, 4
+_SHORTEST_PART, _SHORTEST_RANDOM_PART, _SAMPLE = 12, 8, 4
 _ELLIPSES = ("...", "…")
+_ELLIPSIS = re.compile(r"\.\.\.|…")
 
 
 @dataclass
@@ -157,7 +158,8 @@ def note_file(text: str, *, is_code: bool = True) -> None:
     """Note what a file assigns to secret names. In code, only what cannot be an expression or a word."""
     for name, written in _ASSIGNMENT.findall(text):
         value = written[1:-1] if written[0] in "\"'" else written
-        is_literal = _RANDOM.match(value) and not re.search(r"[(\[{]|^[a-z_]+\.", written)
+        is_expression = value == written and re.search(r"[(\[{]|^[a-z_]+\.|^\D+$", written)
+        is_literal = _RANDOM.match(value) and not is_expression
         if not value.startswith("$") and (is_literal or not is_code):
             note_variables({name: value})
             if "\\n" in value:
@@ -215,12 +217,13 @@ class _Patterns:
         named = [pair for pair in known.by_name.items() if pair[1] in spellings or pair[1] in self.words]
         # The longest first. Of two names for one value, a variable's own comes before a part's.
         self.by_name = sorted(named, key=lambda pair: (-len(pair[1]), "." in pair[0], pair[0]))
-        self._anchors: dict[str, list[tuple[str, int]]] = {}
+        self._samples: dict[str, list[tuple[str, int]]] = {}
         for spelling in self.spellings:
             # A host is no secret, and the lines of a longer value are known each on its own.
             if not _HOST_AND_PATH.match(spelling) and "\n" not in spelling:
-                for offset, anchor in _anchors_of(spelling):
-                    self._anchors.setdefault(anchor, []).append((spelling, offset))
+                for offset in range(len(spelling) - _SAMPLE + 1):
+                    if any(map(str.isalnum, sample := spelling[offset : offset + _SAMPLE])):
+                        self._samples.setdefault(sample, []).append((spelling, offset))
 
     def whole(self, text: str) -> Iterator[tuple[int, int]]:
         for spelling in self.spellings:
@@ -233,14 +236,20 @@ class _Patterns:
                 yield from (found.span() for found in pattern.finditer(text))
 
     def parts(self, text: str) -> Iterator[tuple[int, int]]:
-        for anchor in filter(text.__contains__, self._anchors):
-            for spelling, offset in self._anchors[anchor]:
-                end = 0
-                while (at := text.find(anchor, end)) >= 0:
-                    start = at - _shared(text[max(0, at - offset) : at][::-1], spelling[:offset][::-1])
-                    end = at + _shared(text[at : at + len(spelling) - offset], spelling[offset:])
-                    if self._gives_away(text, start, end, spelling):
-                        yield start, end
+        """Samples are close enough that one lies in any part worth masking. A match is then widened."""
+        if not self._samples:
+            return
+        places = list(range(0, len(text), _SHORTEST_RANDOM_PART - _SAMPLE + 1))
+        for found in _ELLIPSIS.finditer(text):
+            places += [max(0, found.start() - _SAMPLE), found.end()]
+        done = range(0)
+        for at in [at for at in places if text[at : at + _SAMPLE] in self._samples]:
+            for spelling, offset in () if at in done else self._samples[text[at : at + _SAMPLE]]:
+                start = at - _shared(text[max(0, at - offset) : at][::-1], spelling[:offset][::-1])
+                end = at + _shared(text[at : at + len(spelling) - offset], spelling[offset:])
+                if self._gives_away(text, start, end, spelling):
+                    done = range(start, end - _SAMPLE + 1)
+                    yield start, end
 
     def _gives_away(self, text: str, start: int, end: int, spelling: str) -> bool:
         part = text[start:end]
@@ -248,15 +257,6 @@ class _Patterns:
         is_cut_tail = spelling.endswith(part) and text.endswith(_ELLIPSES, 0, start)
         is_long = len(part) >= (_SHORTEST_RANDOM_PART if _RANDOM.match(part) else _SHORTEST_PART)
         return (is_cut_head or is_cut_tail or is_long) and part not in self._public
-
-
-def _anchors_of(spelling: str) -> Iterator[tuple[int, str]]:
-    """Short pieces, one of which lies in any part worth masking. A long key's middle has fewer."""
-    last = len(spelling) - _ANCHOR
-    for offset in (*range(0, last, _ANCHOR), last):
-        anchor = spelling[offset : offset + _ANCHOR]
-        if (min(offset, last - offset) < 64 or not offset % 16) and any(map(str.isalnum, anchor)):
-            yield offset, anchor
 
 
 def _shared(one: str, other: str) -> int:
