@@ -1,0 +1,38 @@
+"""Replays a recording on this torch and on another, and writes down what it finds.
+
+    python -m pinbump_calls.compare ORDERS
+
+ORDERS is a JSON file with `recordings` (folders), `python` and `variables` (the other torch's), and
+`journal`. A line is added to the journal before each call and after it, so if a call ends this
+process, another goes on behind that call.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def _start_other(orders: dict[str, Any]) -> subprocess.Popen[bytes]:
+    command = [orders["python"], "-m", "pinbump_calls.replay"]
+    variables = {**os.environ, **orders["variables"]}
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables)
+
+
+def main() -> None:
+    orders = json.loads(Path(sys.argv[1]).read_bytes())
+    start = functools.partial(_start_other, orders)
+    process = start()  # before the import below, so that both torches load at once
+    from pinbump_calls.comparison import compare_all
+
+    compare_all(orders, process, start)
+    os._exit(0)  # torch takes a second to shut down
+
+
+if __name__ == "__main__":
+    main()

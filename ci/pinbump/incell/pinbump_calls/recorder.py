@@ -1,0 +1,508 @@
+"""Watches a process's calls into torch, and keeps a sample of them.
+
+A TorchFunctionMode sees each operation on tensors. If the project or a dependency made it, it is the
+call. If torch's own Python made it, the call is the outermost function of torch on the stack, such as
+`trunc_normal_` or `Adam.step`, and its arguments are read from its frame. So no function or module
+is replaced, and pickling, scripting and signatures stay as they are.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import inspect
+import linecache
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from time import perf_counter
+from types import CodeType, FrameType, FunctionType
+from typing import Any, Callable
+
+import torch
+from torch import _C
+
+from pinbump_calls import calls, names, sampling
+from pinbump_calls.startup import after_import
+
+_MOST_SIGNATURES = 8  # kept for one call in the source; so many more may be kept for unusual values
+_MOST_UNUSUAL = 12
+_ALWAYS_EXAMINED = 4
+# Examining a call costs time. Past these seconds and this share of the process's, it is done ever more rarely.
+_FREE_SECONDS, _SHARE_OF_TIME = 0.3, 0.02
+_MORE_FOR_EDGES = 4
+_TORCH = str(Path(torch.__file__).parent) + os.sep
+_OURS = str(Path(__file__).parent) + os.sep
+_PLUMBING = "<plumbing>"
+_HANDLE = torch.overrides.handle_torch_function.__code__
+# These take a slower path, with other results, while any mode is active.
+_HAVE_FAST_PATHS = tuple(
+    each.forward.__code__
+    for each in (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.nn.TransformerEncoder)
+)
+_QUESTIONS = frozenset(("__get__", "dim", "size", "numel", "__len__", "stride", "is_contiguous"))
+
+
+def _call(function: Any, args: Any, kwargs: Any) -> Any: return function(*args, **kwargs)  # fmt: skip
+
+
+def _calling_from(frame: FrameType) -> Any:
+    """`_call`, as if it stood at that frame's line, so that a warning names the line and module it always did."""
+    code = _call.__code__.replace(
+        co_filename=frame.f_code.co_filename, co_firstlineno=frame.f_lineno or 1, co_name=_PLUMBING
+    )
+    return FunctionType(code, frame.f_globals)
+
+
+class _Site:
+    """One instruction that calls into torch."""
+
+    def __init__(self, frame: FrameType) -> None:
+        self.code = frame.f_code  # kept alive, since its address is a key
+        self.call = _calling_from(frame)
+        self.is_torch = _is_torch(frame)
+        self.has_fast_path = any(self.code is each for each in _HAVE_FAST_PATHS)
+        self.samples: dict[str, _Sample] = {}
+
+
+class _Sample:
+    """What has been kept of one site's calls of one name."""
+
+    def __init__(self, name: str) -> None:
+        self.count = self.unusual = 0
+        self.edges: dict[Any, set[Any]] = {}  # by signature
+        self.visits: set[Any] = set()
+        self.is_unstorable = False
+        self.patience = _MORE_FOR_EDGES if sampling.HAS_EDGES.search(name) else 1
+        self.reads_values = not (sampling.MOVES.fullmatch(name) or sampling.OVERWRITES.fullmatch(name))
+
+
+def _is_torch(frame: FrameType) -> bool:
+    code = frame.f_code
+    return code.co_filename.startswith((_TORCH, _OURS, "<eval_with_key>")) or code.co_name == _PLUMBING
+
+
+class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, folder: str, project: str) -> None:
+        super().__init__()
+        self._folder, self._project = folder, Path(project).resolve()
+        self._sites: dict[tuple[int, int], _Site] = {}
+        self._files: dict[str, str] = {}
+        self._visits: set[Any] = set()
+        self._started, self._spent = perf_counter(), 0.0
+        self._names = names.names()
+        self._functions = {
+            id(inspect.unwrap(each).__code__): name
+            for each, name in self._names.items()
+            if isinstance(inspect.unwrap(each), FunctionType)
+        }
+        self._open()
+
+    def _open(self) -> None:
+        self._store, self._busy = sampling.Store(self._folder), threading.Lock()
+
+    def start(self) -> None:
+        self._enter()
+        atexit.register(self._finish)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._open)
+        self._follow_threads()
+        self._follow_schedulers()
+        after_import("torch.export", self._avoid_export)
+        after_import("torch._dynamo.eval_frame", self._avoid_compiling)
+        after_import("torch._dynamo.output_graph", self._follow_compiled)
+
+    def _finish(self) -> None:
+        self._leave()
+        with contextlib.suppress(Exception):
+            files = [inspect.getattr_static(each, "__file__", None) for each in list(sys.modules.values())]
+            self._store.note(imported=sorted({self._in_project(each) for each in files if isinstance(each, str)}))
+
+    # Seeing calls
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        call, kwargs = _call, kwargs or {}
+        try:
+            frame: Any = sys._getframe(1)
+            if frame.f_code is _HANDLE:  # a function in Python has passed itself on
+                frame = frame.f_back.f_back
+                if frame.f_code.co_name in ("fn", "wrapped") and _is_torch(frame):
+                    frame = frame.f_back
+            site = self._site(frame)
+            call = site.call
+            if not site.is_torch:
+                self._see(frame, self._names.get(function, ""), lambda: (args, kwargs), function=function)
+            elif site.has_fast_path or getattr(function, "__name__", "") not in _QUESTIONS:
+                self._see_inside(frame, function, args, kwargs)
+                if site.has_fast_path:
+                    self._stay_out_of(frame)
+        except Exception:
+            pass  # a fault of the recorder is not the project's
+        frame = None
+        return call(function, args, kwargs)
+
+    def _site(self, frame: FrameType) -> _Site:
+        key = id(frame.f_code), frame.f_lasti
+        return self._sites.get(key) or self._sites.setdefault(key, _Site(frame))
+
+    def _see_inside(self, frame: Any, function: Any, args: Any, kwargs: Any) -> None:
+        """An operation of torch's own Python. The first in a public function shows that function's call."""
+        inside = []
+        while _is_torch(frame):
+            inside.append(frame)
+            frame = frame.f_back
+        has_unstorable = False
+        for each in reversed(inside):
+            # This flag of a frame matters only to a tracer of lines, so it can mark those already seen.
+            if not each.f_trace_lines:
+                return
+            name, method, thing = self._called_in(each)
+            if name:
+                if self._see(frame, name, functools.partial(_arguments, each, thing, method), method):
+                    each.f_trace_lines = False
+                    return
+                has_unstorable = True
+        self._see(frame, self._names.get(function, "") if has_unstorable else "", lambda: (args, kwargs))
+
+    def _called_in(self, frame: FrameType) -> tuple[str, str, Any]:
+        """The public name that the frame runs, its method if it is a class, and the function or object."""
+        code = frame.f_code
+        if name := self._functions.get(id(code)):
+            return name, "", names.look_up(name)
+        if code.co_varnames[:1] != ("self",) or (code.co_name[0] == "_" and code.co_name[1] != "_"):
+            return "", "", None
+        thing = frame.f_locals.get("self")
+        if code.co_filename.startswith("<eval_with_key>"):
+            return "torch.export.export" if "_in_spec" in vars(thing) else "", "", thing
+        name = "" if isinstance(thing, torch.nn.ModuleList) else names.public_class(thing)
+        if name and code.co_name in names.methods_of(thing):
+            return name, code.co_name, thing
+        if name and getattr(inspect.unwrap(names.look_up(name).__init__), "__code__", None) is code:
+            is_on_meta = _C._len_torch_function_stack() and torch.empty(0).is_meta
+            return "" if is_on_meta else name, "", names.look_up(name)
+        return "", "", None
+
+    def _see(
+        self,
+        caller: FrameType,
+        name: str,
+        arguments: Callable[[], tuple[Any, Any]],
+        method: str = "",
+        function: Any = None,
+        **context: Any,
+    ) -> bool:
+        """Note that the caller used torch, and keep the call if it is a new sort. False if it cannot be kept."""
+        site, title = self._site(caller), name + method
+        sample = site.samples.get(title) or site.samples.setdefault(title, _Sample(name))
+        sample.count += 1
+        origin = self._origin(caller)
+        # Far faster than os.environ, and pytest's variable reaches child processes.
+        visit = origin and (id(origin.f_code), origin.f_lasti), _ENVIRONMENT.get(_TEST_VARIABLE)
+        is_new_visit = visit not in sample.visits
+        if not is_new_visit and (not name or sample.is_unstorable or not self._has_time_for(sample)):
+            return not sample.is_unstorable
+        if not self._busy.acquire(blocking=False):
+            return True
+        started = perf_counter()
+        try:
+            place = f"{caller.f_code.co_filename}:{caller.f_lineno}", self._place(origin)
+            if is_new_visit:
+                sample.visits.add(visit)
+                self._note_visit(caller, place, name)
+            if name and not sample.is_unstorable and not _is_transformed():
+                with _C.DisableTorchFunction():
+                    args, kwargs = arguments()
+                    if _is_new_sort(sample, name, method, [*args, *kwargs.values()], kwargs):
+                        if isinstance(function, FunctionType):
+                            kwargs = _without_defaults(function, kwargs, caller)
+                        call = calls.capture(name, args, kwargs, method, **context)
+                        self._store.keep(call, site=place[0], origin=place[1], test=_test())
+        except Exception as error:
+            if not isinstance(error, calls.Unstorable):
+                self._store.note(fault=f"{name}: {error!r}")
+            # Where a method fails so, the operations inside it are kept in its place.
+            sample.is_unstorable = len(sample.edges) <= 1 and bool(method or name.startswith("torch.export"))
+        finally:
+            self._spent += perf_counter() - started
+            self._busy.release()
+        return not sample.is_unstorable
+
+    def _has_time_for(self, sample: _Sample) -> bool:
+        if sample.count <= _ALWAYS_EXAMINED or sample.count & (sample.count - 1) == 0:
+            return True
+        allowed = _FREE_SECONDS + _SHARE_OF_TIME * (perf_counter() - self._started)
+        return sample.reads_values and self._spent < allowed * sample.patience
+
+    # Where in the project
+
+    def _in_project(self, file: str) -> str:
+        """The file's name from the project's root, or nothing if it is not the project's."""
+        if file not in self._files:
+            found, path = "", Path(file)
+            if path.parent.name.startswith("ipykernel_") or file.startswith("<ipython-input"):
+                found = "<notebook>"
+            elif "site-packages" in path.parts:  # the project may be installed as a wheel
+                inner = Path(*path.parts[path.parts.index("site-packages") + 1 :])
+                held = [each for each in (inner, "src" / inner) if os.path.isfile(self._project / each)]
+                found = held[0].as_posix() if held else ""
+            elif os.path.isfile(path) and self._project in path.resolve().parents:
+                found = path.resolve().relative_to(self._project).as_posix()
+            self._files[file] = found
+        return self._files[file]
+
+    def _origin(self, frame: FrameType | None) -> FrameType | None:
+        while frame and not self._in_project(frame.f_code.co_filename):
+            frame = frame.f_back
+        return frame
+
+    def _place(self, frame: FrameType | None) -> tuple[str, int, str] | None:
+        if not frame:
+            return None
+        file, line = frame.f_code.co_filename, frame.f_lineno
+        name = self._in_project(file)
+        # A notebook's cell has no file, so its line is found again by its text.
+        return name, line, linecache.getline(file, line).strip() if name == "<notebook>" else ""
+
+    def _note_visit(self, frame: FrameType | None, place: Any, name: str) -> None:
+        lines = []
+        while frame := self._origin(frame):
+            if (line := (self._in_project(frame.f_code.co_filename), frame.f_lineno)) not in self._visits:
+                self._visits.add(line)
+                lines.append(line)
+            frame = frame.f_back
+        visit = (place[1], name, _test())
+        if lines or visit not in self._visits:
+            self._visits.add(visit)
+            self._store.note(visit=visit, lines=lines)
+
+    # Where the mode must not be seen, and where it does not reach
+
+    def _leave(self) -> bool:
+        """Take the mode off this thread's stack, and say whether it was there."""
+        modes = [_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())]
+        for mode in reversed(modes):
+            if mode is not self:
+                _C._push_on_torch_function_stack(mode)
+        return any(mode is self for mode in modes)
+
+    def _enter(self) -> None:
+        """It goes under the project's modes, which pop themselves. torch keeps the default device's lowest."""
+        modes = [self, *reversed([_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())])]
+        for mode in sorted(modes, key=lambda mode: type(mode).__name__ != "DeviceContext"):
+            _C._push_on_torch_function_stack(mode)
+
+    @contextlib.contextmanager
+    def _absent(self) -> Iterator[None]:
+        was_there = self._leave()
+        try:
+            yield
+        finally:
+            if was_there:
+                self._enter()
+
+    def _stay_out_of(self, frame: FrameType) -> None:
+        """Leave once the present operation is over, and come back when the frame returns."""
+        target, has_left = id(frame), False
+
+        def watch(current: FrameType, event: str, argument: Any) -> None:
+            nonlocal has_left
+            if id(current) != target and id(current.f_back) != target:
+                return
+            if not has_left and (id(current) == target or event == "call"):
+                has_left = self._leave()
+            if id(current) == target and event == "return":
+                sys.setprofile(None)
+                if has_left:
+                    self._enter()
+
+        if sys.getprofile() is None:
+            sys.setprofile(watch)
+
+    def _follow_threads(self) -> None:
+        """Each thread has its own stack of modes."""
+        run = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+        def run_recorded(thread: threading.Thread) -> None:
+            self._enter()
+            try:
+                run(thread)
+            finally:
+                self._leave()
+
+        threading.Thread._bootstrap_inner = run_recorded  # type: ignore[attr-defined]
+
+    def _follow_schedulers(self) -> None:
+        """A scheduler touches no tensor, so the mode never sees one."""
+
+        def recorded(step: Any) -> Any:
+            @functools.wraps(step)
+            def recorded_step(*args: Any, **kwargs: Any) -> Any:
+                call = _call
+                if _C._len_torch_function_stack():  # not while compiling
+                    with contextlib.suppress(Exception), self._absent():
+                        site = self._site(sys._getframe(1))
+                        call = site.call
+                        if not site.is_torch:
+                            name = names.public_class(args[0])
+                            self._see(sys._getframe(1), name, lambda: (args, kwargs), "step")
+                return call(step, args, kwargs)
+
+            return recorded_step
+
+        for each in _scheduler_classes():
+            each.step = recorded(each.step)
+
+    def _avoid_export(self, module: Any) -> None:
+        export = module.export
+
+        @functools.wraps(export)
+        def export_unrecorded(*args: Any, **kwargs: Any) -> Any:
+            with contextlib.suppress(Exception):
+                self._see(sys._getframe(1), "", lambda: ((), {}))
+            with self._absent():
+                return export(*args, **kwargs)
+
+        module.export = export_unrecorded
+
+    def _avoid_compiling(self, module: Any) -> None:
+        """Dynamo would trace the mode, and guard on it. Its contexts have hooks for entering compiled code."""
+        initialise = module.OptimizeContext.__init__
+
+        def step_out() -> Callable[[], None]:
+            if not self._leave():
+                return lambda: None
+            with contextlib.suppress(Exception):
+                self._see(_outside_torch(sys._getframe()), "", lambda: ((), {}))
+            return self._enter
+
+        @functools.wraps(initialise)
+        def initialise_with_hook(context: Any, *args: Any, **kwargs: Any) -> None:
+            initialise(context, *args, **kwargs)
+            if hasattr(context, "enter_exit_hooks"):
+                context.enter_exit_hooks.append(step_out)
+            else:
+                self._leave()  # an old torch has no hooks, so recording ends here
+
+        module.OptimizeContext.__init__ = initialise_with_hook
+
+    def _follow_compiled(self, module: Any) -> None:
+        """Keep each graph that dynamo hands to one of torch's own backends, with the inputs it is run on."""
+        compile_graph = module.OutputGraph.call_user_compiler
+
+        @functools.wraps(compile_graph)
+        def compile_recorded(output: Any, graph: Any, *rest: Any, **options: Any) -> Any:
+            backend = getattr(output.compiler_fn, "_torchdynamo_orig_backend", output.compiler_fn)
+            backend = getattr(backend, "compiler_name", getattr(output.compiler_fn, "_compiler_name", ""))
+            steps = None
+            if backend in calls.BACKENDS and not output.export:
+                with contextlib.suppress(Exception):  # now, as a backend may change the graph
+                    steps = calls.Encoded(calls.capture("", [graph], {}).args[0])
+            compiled = compile_graph(output, graph, *rest, **options)
+            if not steps or calls.constants_of(steps.tree):
+                return compiled
+
+            @functools.wraps(compiled)
+            def run_recorded(*args: Any) -> Any:
+                with contextlib.suppress(Exception):
+                    caller = _outside_torch(sys._getframe())
+                    self._see(caller, "torch.compile", lambda: ((steps, *args), {}), backend=backend)
+                return compiled(*args)
+
+            return run_recorded
+
+        module.OutputGraph.call_user_compiler = compile_recorded
+
+
+_ENVIRONMENT: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
+_TEST_VARIABLE = os.environ.encodekey("PYTEST_CURRENT_TEST")
+
+
+def _test() -> str:
+    return os.fsdecode(_ENVIRONMENT.get(_TEST_VARIABLE, "")).rpartition(" (")[0]
+
+
+def _scheduler_classes() -> set[Any]:
+    classes = [each for each in vars(torch.optim.lr_scheduler).values() if isinstance(each, type)]
+    return {each for each in classes if "step" in vars(each) and not issubclass(each, torch.optim.Optimizer)}
+
+
+def _outside_torch(frame: Any) -> Any:
+    while _is_torch(frame):
+        frame = frame.f_back
+    return frame
+
+
+def _is_transformed() -> bool:
+    """Whether something is watching operations, and would see the recorder's own."""
+    functorch = getattr(_C, "_functorch", None)
+    return bool(
+        _C._get_tracing_state()
+        or _C._len_torch_dispatch_stack()
+        or torch.autograd._profiler_enabled()
+        or getattr(functorch, "peek_interpreter_stack", lambda: None)() is not None
+        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    )
+
+
+def _is_new_sort(sample: _Sample, name: str, method: str, arguments: list[Any], kwargs: Any) -> bool:
+    """Whether the call has a signature, or an unusual value, that none kept from its site has had."""
+    if method == "step":  # what a step does depends on how many came before
+        count = sample.count
+        if count <= (64 if "scheduler" in name else 3) or count & (count - 1) == 0:
+            return True
+    signature = sampling.signature([arguments[:6], arguments[6:], list(kwargs), torch.is_grad_enabled()])
+    is_new = signature not in sample.edges and len(sample.edges) < _MOST_SIGNATURES
+    if is_new:
+        sample.edges[signature] = set()
+    if not sample.reads_values or sample.unusual >= _MOST_UNUSUAL:
+        return is_new
+    seen = sample.edges.get(signature, next(iter(sample.edges.values())))
+    try:
+        unseen = sampling.edges(name, arguments) - seen
+    except RuntimeError:  # a dtype that has no such operations
+        return is_new
+    seen |= unseen
+    sample.unusual += bool(unseen and not is_new)
+    return is_new or bool(unseen)
+
+
+def _arguments(frame: Any, thing: Any, method: str) -> tuple[list[Any], dict[str, Any]]:
+    """What a function of torch was called with, from its frame. `thing` is it, its class or its object."""
+    code: CodeType = frame.f_code
+    known = inspect.getargvalues(frame)
+    values = {name: known.locals[name] for name in known.args}
+    if isinstance(thing, torch.fx.GraphModule):
+        return [thing, *torch.utils._pytree.tree_leaves(list(values.values())[1:])], {}
+    function = thing.__init__ if isinstance(thing, type) else thing
+    if method:
+        function = inspect.getattr_static(thing, method)
+    elif isinstance(thing, type):
+        del values["self"]
+        if issubclass(thing, torch.optim.Optimizer):  # its parameters may be a spent generator
+            values["params"] = [torch.nn.Parameter(torch.zeros(2, 2))]
+    values.pop("closure", None)
+    defaults = _defaults(function)
+    positional = code.co_varnames[: code.co_argcount]
+    args = [values.pop(name) for name in positional if name in values and name not in defaults]
+    if known.varargs:
+        args += known.locals[known.varargs]
+    if known.keywords:
+        values.update(known.locals[known.keywords])
+    return args, _without_defaults(function, values, _outside_torch(frame))
+
+
+def _defaults(function: Any) -> dict[str, Any]:
+    is_python = isinstance(inspect.unwrap(function), FunctionType)
+    parameters = inspect.signature(function).parameters.values() if is_python else ()
+    return {each.name: each.default for each in parameters if each.default is not each.empty}
+
+
+def _without_defaults(function: Any, kwargs: dict[str, Any], caller: FrameType) -> dict[str, Any]:
+    """Each torch then uses its own default, unless the caller's code names the argument."""
+    defaults, named = _defaults(function), set()
+    for constant in caller.f_code.co_consts:
+        named.update(constant if isinstance(constant, tuple) else [constant])
+    return {key: value for key, value in kwargs.items() if key in named or value is not defaults.get(key, ...)}
