@@ -185,7 +185,9 @@ class _Encoder:
         if id(tensor) not in self._places:
             self._places[id(tensor)] = len(self.inputs)
             is_parameter = type(tensor) is torch.nn.Parameter
-            self.inputs.append(Input(tensor.detach(), tensor.requires_grad, is_parameter, tensor.device.type != "cpu"))
+            self.inputs.append(
+                Input(tensor.detach(), tensor.requires_grad, is_parameter, tensor.device.type != "cpu")
+            )
         node = {"tensor": self._places[id(tensor)]}
         if self._with_grads and tensor.is_leaf and tensor.grad is not None:
             return {"with_grad": [node, self._tensor(tensor.grad)]}
@@ -240,7 +242,9 @@ class _Encoder:
             elif node.op == "output":
                 steps.append(["output", encode(node.args[0])])
             else:
-                target = getattr(torch.Tensor, node.target, module) if node.op == "call_method" else node.target
+                target = (
+                    getattr(torch.Tensor, node.target, module) if node.op == "call_method" else node.target
+                )
                 keyed = {"dict": [[key, encode(each)] for key, each in node.kwargs.items()]}
                 if node.op == "call_module":
                     raise Unstorable
@@ -258,7 +262,9 @@ def _few_parameters(optimizer: Any, most: int) -> dict[str, Any]:
     for group in optimizer.param_groups[:_MOST_ITEMS]:
         trained = sorted((each for each in group["params"] if each.grad is not None), key=torch.numel)
         kept = trained[:most]
-        groups.append({key: value for key, value in {**group, "params": kept}.items() if key != "param_names"})
+        groups.append(
+            {key: value for key, value in {**group, "params": kept}.items() if key != "param_names"}
+        )
         state.update({each: optimizer.state[each] for each in kept if each in optimizer.state})
     return {"defaults": optimizer.defaults, "param_groups": groups, "state": state}
 
@@ -316,7 +322,9 @@ def _graph_module(steps: list[Any], tensors: list[Any], device: str) -> Any:
     """Its constants become inputs, after the graph's own."""
     graph = torch.fx.Graph()
     order = sorted(range(len(steps)), key=lambda place: steps[place][0] != "input")
-    nodes = {place: graph.placeholder(f"x{place}") for place in order if steps[place][0] in ("input", "constant")}
+    nodes = {
+        place: graph.placeholder(f"x{place}") for place in order if steps[place][0] in ("input", "constant")
+    }
     for place, (kind, *parts) in enumerate(steps):
         if kind == "output":
             graph.output(decode(parts[0], tensors, device, nodes))

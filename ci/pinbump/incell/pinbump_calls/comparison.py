@@ -86,7 +86,10 @@ class _Comparer:
         except Died:
             return {"outcome": "crashed"}
         except Failed as error:
-            return {"outcome": "not_replayed" if isinstance(error, FailedOnBaseline) else "raised", "why": str(error)}
+            return {
+                "outcome": "not_replayed" if isinstance(error, FailedOnBaseline) else "raised",
+                "why": str(error),
+            }
         except RuntimeError as error:  # judging needs operations that an unusual dtype lacks
             return {"outcome": "not_replayed", "why": repr(error)}
         finally:

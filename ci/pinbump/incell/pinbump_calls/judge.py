@@ -184,7 +184,7 @@ class _Doubts:
         elif epsilon:  # a result is no finer than the coarsest input
             tolerance = max([tolerance, *(_tolerance(each.values.dtype) for each in self._call.inputs)])
         allowed = tolerance * scale
-        wide = [each.tensors.get(key) for each in self._in_float64 or ()]
+        wide: list[Any] = [each.tensors.get(key) for each in self._in_float64 or ()]
         if wide and all(each is not None and each.shape == old.shape for each in wide):
             # A changed formula shows in float64 too, however small the change is.
             wide_gap = _gap(*wide)

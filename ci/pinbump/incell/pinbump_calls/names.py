@@ -10,7 +10,16 @@ from typing import Any
 
 import torch
 
-_FUNCTIONS = ("nn.functional", "nn.init", "nn.utils", "nn.utils.rnn", "linalg", "fft", "special", "signal.windows")
+_FUNCTIONS = (
+    "nn.functional",
+    "nn.init",
+    "nn.utils",
+    "nn.utils.rnn",
+    "linalg",
+    "fft",
+    "special",
+    "signal.windows",
+)
 _CLASSES = ("nn", "optim", "optim.lr_scheduler", "distributions", "distributions.transforms")
 # These have no values, give addresses or unset memory, or reach beyond their arguments.
 _NOT_COMPUTING = re.compile(
@@ -24,7 +33,9 @@ _NOT_COMPUTING = re.compile(
     r"|Optimizer|LRScheduler|Distribution|ExponentialFamily|Transform|LBFGS"
 )
 # What a captured graph does with tensors and sizes.
-_OPERATORS = "add sub mul truediv floordiv mod pow matmul neg invert and_ or_ xor eq ne lt le gt ge getitem setitem"
+_OPERATORS = (
+    "add sub mul truediv floordiv mod pow matmul neg invert and_ or_ xor eq ne lt le gt ge getitem setitem"
+)
 _OPERATORS += " iadd isub imul itruediv"
 _GRAPH_METHODS = ("size", "dim", "numel", "clone", "contiguous", "detach")
 _CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)
@@ -99,11 +110,12 @@ def name_of(thing: Any) -> str:
 
 def look_up(name: str) -> Any:
     """The only way from stored text to something that can be called. Raises KeyError for any other name."""
-    if aten := re.fullmatch(r"torch\.ops\.aten\.([a-z]\w*|_(?:to_copy|softmax|log_softmax|unsafe_view))\.(\w+)", name):
-        if not re.search("file|empty|save|set_", aten[1]):
-            found = getattr(getattr(torch.ops.aten, aten[1], None), aten[2], None)
-            if isinstance(found, torch._ops.OpOverload):
-                return found
+    if aten := re.fullmatch(
+        r"torch\.ops\.aten\.([a-z]\w*|_(?:to_copy|softmax|log_softmax|unsafe_view))\.(\w+)", name
+    ):
+        found = getattr(getattr(torch.ops.aten, aten[1], None), aten[2], None)
+        if isinstance(found, torch._ops.OpOverload) and not re.search("file|empty|save|set_", aten[1]):
+            return found
     constant = vars(torch).get(name[len("torch.") :])
     if isinstance(constant, _CONSTANTS):
         return constant
@@ -124,4 +136,6 @@ def family(name: str) -> str:
     word = name.rpartition(".")[2].strip("_")
     word = re.sub(r"^[ir](?=(add|sub|mul|truediv|floordiv|mod|pow|matmul)$)", "", word)
     word = re.sub(r"^(clip|clamp_min|clamp_max)$", "clamp", word)
-    return {"truediv": "div", "mod": "remainder", "floordiv": "floor_divide", "absolute": "abs"}.get(word, word)
+    return {"truediv": "div", "mod": "remainder", "floordiv": "floor_divide", "absolute": "abs"}.get(
+        word, word
+    )

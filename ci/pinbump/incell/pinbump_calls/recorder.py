@@ -31,7 +31,7 @@ from pinbump_calls.startup import after_import
 _MOST_SIGNATURES = 8  # kept for one call in the source; so many more may be kept for unusual values
 _MOST_UNUSUAL = 12
 _ALWAYS_EXAMINED = 4
-# Examining a call costs time. Past these seconds and this share of the process's, it is done ever more rarely.
+# Past these seconds and this share of the process's time, calls are examined ever more rarely.
 _FREE_SECONDS, _SHARE_OF_TIME = 0.3, 0.02
 _MORE_FOR_EDGES = 4
 _TORCH = str(Path(torch.__file__).parent) + os.sep
@@ -50,7 +50,7 @@ def _call(function: Any, args: Any, kwargs: Any) -> Any: return function(*args, 
 
 
 def _calling_from(frame: FrameType) -> Any:
-    """`_call`, as if it stood at that frame's line, so that a warning names the line and module it always did."""
+    """`_call`, as if it stood at that frame's line, so that a warning names the line that it always did."""
     code = _call.__code__.replace(
         co_filename=frame.f_code.co_filename, co_firstlineno=frame.f_lineno or 1, co_name=_PLUMBING
     )
@@ -119,7 +119,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._leave()
         with contextlib.suppress(Exception):
             files = [inspect.getattr_static(each, "__file__", None) for each in list(sys.modules.values())]
-            self._store.note(imported=sorted({self._in_project(each) for each in files if isinstance(each, str)}))
+            self._store.note(
+                imported=sorted({self._in_project(each) for each in files if isinstance(each, str)})
+            )
 
     # Seeing calls
 
@@ -194,7 +196,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         function: Any = None,
         **context: Any,
     ) -> bool:
-        """Note that the caller used torch, and keep the call if it is a new sort. False if it cannot be kept."""
+        """Note the use of torch, and keep the call if it is of a new sort. False if it cannot be kept."""
         site, title = self._site(caller), name + method
         sample = site.samples.get(title) or site.samples.setdefault(title, _Sample(name))
         sample.count += 1
@@ -289,8 +291,11 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return any(mode is self for mode in modes)
 
     def _enter(self) -> None:
-        """It goes under the project's modes, which pop themselves. torch keeps the default device's lowest."""
-        modes = [self, *reversed([_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())])]
+        """It goes under the project's modes, and above the default device's, which must be lowest."""
+        modes = [
+            self,
+            *reversed([_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())]),
+        ]
         for mode in sorted(modes, key=lambda mode: type(mode).__name__ != "DeviceContext"):
             _C._push_on_torch_function_stack(mode)
 
@@ -389,7 +394,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         module.OptimizeContext.__init__ = initialise_with_hook
 
     def _follow_compiled(self, module: Any) -> None:
-        """Keep each graph that dynamo hands to one of torch's own backends, with the inputs it is run on."""
+        """Keep each graph that dynamo hands to one of torch's own backends, with its inputs."""
         compile_graph = module.OutputGraph.call_user_compiler
 
         @functools.wraps(compile_graph)
@@ -476,7 +481,7 @@ def _arguments(frame: Any, thing: Any, method: str) -> tuple[list[Any], dict[str
     values = {name: known.locals[name] for name in known.args}
     if isinstance(thing, torch.fx.GraphModule):
         return [thing, *torch.utils._pytree.tree_leaves(list(values.values())[1:])], {}
-    function = thing.__init__ if isinstance(thing, type) else thing
+    function = inspect.getattr_static(thing, "__init__") if isinstance(thing, type) else thing
     if method:
         function = inspect.getattr_static(thing, method)
     elif isinstance(thing, type):
@@ -502,7 +507,10 @@ def _defaults(function: Any) -> dict[str, Any]:
 
 def _without_defaults(function: Any, kwargs: dict[str, Any], caller: FrameType) -> dict[str, Any]:
     """Each torch then uses its own default, unless the caller's code names the argument."""
-    defaults, named = _defaults(function), set()
+    defaults = _defaults(function)
+    named: set[Any] = set()
     for constant in caller.f_code.co_consts:
         named.update(constant if isinstance(constant, tuple) else [constant])
-    return {key: value for key, value in kwargs.items() if key in named or value is not defaults.get(key, ...)}
+    return {
+        key: value for key, value in kwargs.items() if key in named or value is not defaults.get(key, ...)
+    }

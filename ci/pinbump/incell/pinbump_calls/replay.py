@@ -105,7 +105,11 @@ def _invoke(call: Call, seed: int, watcher: Any = None) -> tuple[list[Any], list
     leaves, tensors = [], []
     for each in call.inputs:
         leaf = each.values.to(device() if each.on_device else "cpu", copy=True)
-        leaf = torch.nn.Parameter(leaf, each.requires_grad) if each.parameter else leaf.requires_grad_(each.requires_grad)
+        leaf = (
+            torch.nn.Parameter(leaf, each.requires_grad)
+            if each.parameter
+            else leaf.requires_grad_(each.requires_grad)
+        )
         leaves.append(leaf)
         tensors.append(leaf.clone() if is_copied(call, each) else leaf)
     args = calls.decode(call.args, tensors, device())
@@ -198,9 +202,15 @@ def _run(call: Call, seed: int, unique: bool = False, forward_only: bool = False
     for place, (each, tensor) in enumerate(zip(call.inputs, tensors)):
         # A kernel may update statistics without counting that as a change.
         may_change = tensor._version or is_training(call) or "norm" in call.name.lower()
-        if may_change and tensor is not out and (tensor._version or not each.requires_grad or is_training(call)):
+        if (
+            may_change
+            and tensor is not out
+            and (tensor._version or not each.requires_grad or is_training(call))
+        ):
             found[f"x{place}"] = tensor
-    if call.method == "step" and isinstance(args[0], names.SCHEDULER) or "Plateau" in call.name and call.method:
+    if (call.method == "step" and isinstance(args[0], names.SCHEDULER)) or (
+        "Plateau" in call.name and call.method
+    ):
         for place, group in enumerate(args[0].optimizer.param_groups):
             _flatten(group["lr"], f"thing.optimizer.param_groups[{place}]['lr']", found)
     if forward_only:
@@ -226,7 +236,7 @@ def outputs_with_gradients(call: Call) -> list[str]:
 
 
 def run(call: Call, unique: bool = False, seeds: int = 0) -> Result:
-    """Forward and backward, from a fixed seed. With `seeds`, statistics of the output under each of so many."""
+    """Forward and backward, from a fixed seed. With `seeds`, statistics of the output under each."""
     result = Result()
     with _context(call):
         for key, tensor in (_statistics(call, seeds) if seeds else _run(call, 0, unique)).items():
@@ -265,7 +275,7 @@ def _statistics(call: Call, seeds: int) -> dict[str, Any]:
 
 def calls_inside(call: Call) -> list[Call]:
     """The public calls that it makes in turn."""
-    found = []
+    found: list[Call] = []
 
     class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -273,7 +283,9 @@ def calls_inside(call: Call) -> list[Call]:
                 name = names.name_of(getattr(function, "__func__", function))
                 if name != call.name and len(found) < 200:
                     inner = calls.capture(name, args, kwargs or {})
-                    found.append(replace(inner, inputs=[x.with_values(x.values.cpu().clone()) for x in inner.inputs]))
+                    found.append(
+                        replace(inner, inputs=[x.with_values(x.values.cpu().clone()) for x in inner.inputs])
+                    )
             return function(*args, **(kwargs or {}))
 
     with contextlib.suppress(Failed), _context(call):
@@ -341,7 +353,7 @@ def serve() -> None:
     os.dup2(2, 1)  # whatever torch prints must not get among the answers
     prepare()
     _send(answers, {"version": str(torch.__version__)}, [])
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         request, blobs = _receive(sys.stdin.buffer)
         try:
             result = run(calls.unpack(request["call"], blobs), **request["options"])

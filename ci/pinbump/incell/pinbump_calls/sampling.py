@@ -34,7 +34,9 @@ MOVES = re.compile(
     r"|narrow|select|__getitem__|__setitem__|copy|(new_)?(zeros|ones)(_like)?)(_as|_)?"
 )
 # These never read their first argument, which is often unset memory.
-OVERWRITES = re.compile(r"torch\.nn\.init\..*|.*\.((uniform|normal|fill|zero|random|exponential|copy)_|\w+_like|new_\w+)")
+OVERWRITES = re.compile(
+    r"torch\.nn\.init\..*|.*\.((uniform|normal|fill|zero|random|exponential|copy)_|\w+_like|new_\w+)"
+)
 
 
 def signature(value: Any, depth: int = 0) -> Any:
@@ -80,7 +82,9 @@ def edges(name: str, arguments: list[Any]) -> set[Any]:
             for order, bound in enumerate(each for each in arguments if type(each) in (int, float)):
                 holds[f"bound {order}"] = not (bound < low or bound > high) and bool((tensor == bound).any())
             for order, other in enumerate(tensors[:place]):
-                if all(1 in pair or pair[0] == pair[1] for pair in zip(other.shape[::-1], tensor.shape[::-1])):
+                if all(
+                    1 in pair or pair[0] == pair[1] for pair in zip(other.shape[::-1], tensor.shape[::-1])
+                ):
                     holds[f"equal {order}"] = other.device == tensor.device and bool((tensor == other).any())
             if _ORDERS.search(name) and tensor.numel() <= _MOST_SEARCHED_FOR_TIES:
                 holds["tie"] = tensor.unique().numel() < tensor.numel()

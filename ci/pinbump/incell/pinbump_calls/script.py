@@ -1,4 +1,4 @@
-"""Writes a script that shows a difference with torch alone. It exits 0 on the baseline, and 1 on the candidate."""
+"""Writes a script that shows a difference with torch alone, and exits 1 where torch is not as it was."""
 
 from __future__ import annotations
 
@@ -47,7 +47,8 @@ def _tensor(each: calls.Input, call: Call) -> str:
     values = each.values
     if 0 < values.numel() <= MOST_SHOWN:
         is_usual = values.dtype == torch.float32 and "default" not in call.context
-        text = f"torch.tensor({_values(values.tolist(), values.dtype)}{'' if is_usual else f', dtype={values.dtype}'})"
+        dtype = "" if is_usual else f", dtype={values.dtype}"
+        text = f"torch.tensor({_values(values.tolist(), values.dtype)}{dtype})"
     elif pattern := pattern_of(values):
         text = f"{pattern.format(n=values.numel())}.reshape({list(values.shape)}).to({values.dtype})"
     else:
@@ -117,7 +118,9 @@ def _forward(call: Call, seed: str, with_gradients: bool) -> list[str]:
     if with_gradients:
         lines.append(f"inputs = [{', '.join(f'x{n}' for n, x in enumerate(call.inputs) if x.requires_grad)}]")
     if call.name.endswith("_") or call.method or "inplace" in call.kwargs or call.is_program:
-        lines += [f"x{n} = x{n}.clone()" for n, each in enumerate(call.inputs) if replay.is_copied(call, each)]
+        lines += [
+            f"x{n} = x{n}.clone()" for n, each in enumerate(call.inputs) if replay.is_copied(call, each)
+        ]
     if call.is_program:
         definition, called = _program(call)
         lines += definition
@@ -131,11 +134,17 @@ def _forward(call: Call, seed: str, with_gradients: bool) -> list[str]:
         called = _called(_source({"name": call.name}), args, call.kwargs.items())
     if seed:
         lines.append(f"torch.manual_seed({seed})")
-    contexts = [] if call.context["grad"] or not any(x.requires_grad for x in call.inputs) else ["torch.no_grad()"]
+    contexts = (
+        [] if call.context["grad"] or not any(x.requires_grad for x in call.inputs) else ["torch.no_grad()"]
+    )
     if "autocast" in call.context:
         kind = replay.device() if any(each.on_device for each in call.inputs) else "cpu"
         contexts.append(f'torch.autocast("{kind}", {_source({"name": call.context["autocast"]})})')
-    return [*lines, f"with {', '.join(contexts)}:", f"    out = {called}"] if contexts else [*lines, f"out = {called}"]
+    return (
+        [*lines, f"with {', '.join(contexts)}:", f"    out = {called}"]
+        if contexts
+        else [*lines, f"out = {called}"]
+    )
 
 
 def write(call: Call, found: Judgement, baseline: str) -> str:
@@ -146,7 +155,9 @@ def write(call: Call, found: Judgement, baseline: str) -> str:
         old, new = (float(each.nan_to_num(1e300, 1e300, -1e300).mean()) for each in (found.old, found.new))
         lines = ["def draw(seed):", *(f"    {line}" for line in _forward(call, "seed", False))]
         lines += [f"    return {found.key}.item()", "", ""]
-        lines.append(f"got = torch.tensor([draw(seed) for seed in range({len(found.old)})], dtype=torch.float64)")
+        lines.append(
+            f"got = torch.tensor([draw(seed) for seed in range({len(found.old)})], dtype=torch.float64)"
+        )
         lines.append("got = got.nan_to_num(1e300, 1e300, -1e300).mean().item()")
         expected, same = f"{old:.9g}", f"abs(got - expected) <= {abs(old - new) / 2:.3g}"
     else:
@@ -159,7 +170,9 @@ def write(call: Call, found: Judgement, baseline: str) -> str:
         else:
             shape = re.findall(r"\d+", replay.run(call).types[found.key].partition("[")[2])
             place = found.places[0]
-            lines.append(f"got = {found.key}.flatten()[{place * replay.stride_for(math.prod(map(int, shape)))}].item()")
+            lines.append(
+                f"got = {found.key}.flatten()[{place * replay.stride_for(math.prod(map(int, shape)))}].item()"
+            )
             old, new = found.old[place].item(), found.new[place].item()
             expected, same = _values(old, found.old.dtype), "got == expected" if old == old else "got != got"
             if isinstance(old, (float, complex)) and math.isfinite(abs(old)):
@@ -213,4 +226,6 @@ def _with_helpers(body: str) -> str:
             parts.append(re.sub(r"  # type: .*", "", inspect.getsource(helper)))
     text = "\n\n".join([*parts, body])
     modules = [name for name in ("collections", "operator") if f"{name}." in text]
-    return "".join(f"import {name}\n" for name in [*modules, "torch"]) + "\n" * (1 + bool(parts)) + text + "\n"
+    return (
+        "".join(f"import {name}\n" for name in [*modules, "torch"]) + "\n" * (1 + bool(parts)) + text + "\n"
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ MOST_SHOWN = 32  # elements of one input that a script may spell out
 _SECONDS = 8
 _FEWEST_DRAWS = 4
 # Values that a script can make in any shape, from a count `n` of its elements.
-PATTERNS = {
+PATTERNS: dict[str, Callable[[int], Any]] = {
     "torch.zeros({n})": lambda n: torch.zeros(n),
     "torch.ones({n})": lambda n: torch.ones(n),
     "(torch.arange({n}) % 5 - 2.0)": lambda n: torch.arange(n) % 5 - 2.0,
@@ -30,7 +30,7 @@ PATTERNS = {
 
 
 def _made_up(pattern: str, like: Any) -> Any:
-    return PATTERNS[pattern](like.numel()).reshape(like.shape).to(like.dtype)  # type: ignore[no-untyped-call]
+    return PATTERNS[pattern](like.numel()).reshape(like.shape).to(like.dtype)
 
 
 def pattern_of(values: Any) -> str:
@@ -38,7 +38,7 @@ def pattern_of(values: Any) -> str:
 
 
 def causes(call: Call, found: Judgement, other: OtherTorch) -> list[tuple[Call, Judgement]]:
-    """The calls inside it that differ on their own, or else itself. So a layer and its function are one finding."""
+    """The calls inside it that differ alone, or else itself. A layer and its function are so one finding."""
     inner: dict[tuple[str, str], tuple[Call, Judgement]] = {}
     for each in replay.calls_inside(call):
         if names.family(each.name) != names.family(call.name):
@@ -92,7 +92,9 @@ def _smaller(call: Call, fewest: int) -> Iterator[Call]:
         dims = {(size, 0) for size in call.numbers() if type(size) is int}
     for size, dim in sorted(dims, reverse=True):
         half = (size + 1) // 2
-        for start, length in dict.fromkeys([(0, 1), (0, 2), (0, half), (size - half, half), (1, size - 1), (0, size - 1)]):
+        for start, length in dict.fromkeys(
+            [(0, 1), (0, 2), (0, half), (size - half, half), (1, size - 1), (0, size - 1)]
+        ):
             for axis in (dim, None) if call.inputs else (None,):
                 if 0 < length < size and (length < size - 1 or size < 8) and (call.inputs or size > 3):
                     smaller = calls.narrowed(call, size, start, length, axis)

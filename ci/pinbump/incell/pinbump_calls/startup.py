@@ -1,4 +1,4 @@
-"""Starts the recorder once a process has imported torch. A .pth file calls `start` if PINBUMP_CALLS is set."""
+"""Starts the recorder once a process has imported torch. A .pth file calls `start` for PINBUMP_CALLS."""
 
 from __future__ import annotations
 
@@ -22,7 +22,9 @@ class _AfterImport:
         if name not in self.waiting:
             return None
         for finder in sys.meta_path:
-            spec = finder is not self and hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
+            spec = (
+                finder is not self and hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
+            )
             if spec:
                 with contextlib.suppress(AttributeError):
                     self._follow(name, spec.loader)
