@@ -373,7 +373,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         module.export = export_unrecorded
 
     def _avoid_compiling(self, module: Any) -> None:
-        """Dynamo would trace the mode, and guard on it. Its contexts have hooks for entering compiled code."""
+        """Dynamo would trace the mode, and guard on it. Its contexts have hooks that run on entering."""
         initialise = module.OptimizeContext.__init__
 
         def step_out() -> Callable[[], None]:
