@@ -203,10 +203,8 @@ class _Reader:
         if len(self.open) > MAX_DEPTH:
             raise self._refusal(f"elements nest more than {MAX_DEPTH} deep")
         if tag == "testcase":
-            name = attributes.get("name", "")
-            if "[" in name:  # a parameter may hold a secret
-                name = secrets.mask_name(name)
-            key = (attributes.get("classname", ""), name, self._place(attributes.get("file", "")))
+            place = self._place(attributes.get("file", ""))
+            key = (attributes.get("classname", ""), attributes.get("name", ""), place)
             self.cases.append(key)
             if key in self.seconds:
                 self._details(key).repeated = True

@@ -10,6 +10,7 @@ from pinbump.model.triage import Category, Difference, Group, ListedTest, Proble
 from pinbump.triage.explanations import explained, is_explained
 from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.known import entry_for
+from pinbump.util import secrets
 from pinbump.util.storage import short_hash
 from pinbump.util.text import one_line
 
@@ -126,13 +127,13 @@ def _listed(finding: Finding, cause: str) -> ListedTest:
     pair, test = finding.pair, finding.test
     return ListedTest(
         job=pair.job,
-        classname=_cut(test.classname),
-        name=_cut(test.name),
+        classname=_listed_name(test.classname),
+        name=_listed_name(test.name),
         category=finding.category,
         cell=pair.cell,
         suite=pair.candidate.suite,
         cause=cause,
-        nodeid=_cut(test.nodeid),
+        nodeid=_listed_name(test.nodeid),
         note=one_line(finding.note, _LONGEST_NAME),
         known=finding.known,
         attempts=_attempts(finding),
@@ -150,8 +151,9 @@ def _attempts(finding: Finding) -> str:
     return f"failed {candidate}; baseline {baseline}" if baseline.total else f"failed {candidate}"
 
 
-def _cut(name: str) -> str:
-    """Shorten a long name. A digest keeps two such names apart."""
+def _listed_name(name: str) -> str:
+    """A name as reports list it: without secrets, and cut if it is long."""
+    name = secrets.mask_name(name)
     return name if len(name) <= _LONGEST_NAME else f"{name[:200]}… ({short_hash(name)})"
 
 

@@ -245,6 +245,6 @@ def test_a_damaged_file_is_read_or_refused(path: Path, data: st.DataObject) -> N
 def test_secrets_are_masked_as_a_file_is_read(path: Path) -> None:
     login = "https://me:hunter2hunter2@host.example/a"
     body = f'<failure message="{login}">{login}</failure><property name="observe:x" value="{login}"/>'
-    (test,) = read(path, f'<testsuite><testcase name="t[{login}]">{body}</testcase></testsuite>')
+    (test,) = read(path, f'<testsuite><testcase name="t">{body}</testcase></testsuite>')
     assert "hunter2" not in repr(test)
-    assert repr(test).count("host.example") == 4
+    assert repr(test).count("host.example") == 3

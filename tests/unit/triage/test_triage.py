@@ -185,6 +185,13 @@ def test_a_known_outage_does_not_block_but_cannot_be_all_there_is():
     assert matrix_triage(outage, policy).verdict is Verdict.INCONCLUSIVE
 
 
+def test_a_secret_in_the_name_of_another_tools_test_is_not_listed():
+    name = "t[https://hunter2hunter2@host.example]"
+    triage = folders({"job": [passing(name)]}, {"job": [failing(name)]})
+    assert "host.example" in triage.tests[0].name
+    assert "hunter2" not in triage.tests[0].name
+
+
 def test_observations_inform_unless_they_are_named_as_blocking():
     before = {"shims": ("a", "b"), "error": 1e-7, "steady": 1e-7, "parts": 1, "gone": "x"}
     now = {"shims": ("b", "c"), "error": 1e-5, "steady": 3e-7, "parts": 2}
