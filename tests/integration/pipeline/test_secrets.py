@@ -4,12 +4,17 @@ import base64
 import random
 import re
 import string
+import sys
 from pathlib import Path
 
 import pytest
 
+from support.github_api import served_github
+from support.github_workflow import WorkflowRun, adopted
 from support.project import CANDIDATE, script
 from support.wheels import wheel
+
+github = pytest.fixture(served_github)
 
 TESTS = """
     import base64, json, os, pathlib, warnings, pytest, torch
@@ -133,3 +138,23 @@ def test_no_secret_is_written_and_the_run_can_be_used_again(seed, project, index
     texts |= written(done.out) | {number: run.stdout + run.stderr for number, run in enumerate(runs)}
     del planted["SOURCE"]
     assert leaks(planted, texts) == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the steps are run by bash")
+def test_a_workflow_installs_through_a_declared_secret_and_posts_none_of_it(project, index, github):
+    token = "Zr9Tb4Vc8Wd1Yk6Np3Js"
+    project.serve_releases(new="import os; KEY = os.environ['MIRROR']")
+    serve_under(index, f"/{token}")
+    project.matrix(
+        indexes={"pytorch": index.url + "/${MIRROR}/whl", "pypi": index.url + "/${MIRROR}/simple"},
+        suites={"smoke": script("import torch; raise SystemExit(getattr(torch, 'KEY', 0))")},
+        reruns=0,
+    )
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly"), secrets={"env": f"MIRROR={token}"}).start()
+    assert run.triage["verdict"] == "regression", run
+    assert "exit status 1: ****" in str(vars(github))
+    texts = {"GitHub": str(vars(github)), "artifact": str(run.files(CANDIDATE))}
+    for name, job in run.jobs.items():
+        texts[name] = job.summary + job.log.replace(f"::add-mask::{token}", "")
+    assert leaks({"MIRROR": token}, texts) == []
