@@ -32,6 +32,13 @@ def index():
 
 
 @pytest.fixture
+def private():
+    """A second index, as a company has."""
+    with Index() as served:
+        yield served
+
+
+@pytest.fixture
 def machine(tmp_path, monkeypatch):
     """Makes a FakeMachine whose one suite holds these tests, and one more that passes."""
     monkeypatch.setenv("PINBUMP_CACHE_DIR", str(tmp_path / "cache"))

@@ -14,6 +14,7 @@ from pinbump.bump.requirement_sets import requirement_sets
 from pinbump.bump.resolving import Resolution, SetResolver
 from pinbump.bump.stage import Stage
 from pinbump.bump.starting_point import StartingPoint
+from pinbump.locks.sources import Sources
 from pinbump.locks.uv import Uv
 from pinbump.pins import Edits
 from pinbump.pins.rewrites import Rewrite, write_all
@@ -114,7 +115,7 @@ class Preparer:
         old_sets = requirement_sets(old.project, old.install, today.survey, changed)
         known_lines = {line for each in old_sets for line in each.lines}
         found = Resolution()
-        uv = Uv(self._reader, log, stage.project)
+        uv = Uv(self._reader, log, stage.project, Sources(self._reader.access))
         # A set resolves alike on every accelerator, since local tags are checked apart.
         targets = {(target.python, target.system): target for target in self._proposal.targets}
         with tempfile.TemporaryDirectory(prefix="pinbump-") as scratch:

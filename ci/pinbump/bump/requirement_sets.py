@@ -36,7 +36,7 @@ _INDEX_OPTION = re.compile(r"""(?:--(?:extra-)?index-url|\s-i)[ =]["']?(\w+://[^
 class RequirementSet:
     name: str  # where it is written
     lines: tuple[str, ...]  # as in a requirements file, with `-r` files in place and paths made absolute
-    overrides: tuple[str, ...] = ()  # the project's own
+    folder: Path  # of the project whose sources and settings apply
 
 
 def requirement_sets(
@@ -50,7 +50,7 @@ def requirement_sets(
             reading = _Reading(project)
             lines = reading.lines((f"-r {file}",))
             if reading.files & paths:
-                sets.append(RequirementSet(file, lines, _overrides((project / file).parent)))
+                sets.append(RequirementSet(file, lines, _home((project / file).parent, project)))
         elif Path(file).name == PYPROJECT and file in changed:
             sets += _of_pyproject(project, file)
     whole_files = {each.name for each in sets}
@@ -94,7 +94,7 @@ def _of_matrix(project: Path, install: Iterable[InstallStep], changed: set[Path]
     lines = reading.lines(given)
     if not reading.files & changed:
         lines = reading.lines(tuple(line for line in given if not as_requirement(line)))
-    return RequirementSet("`install` of the matrix", lines, _overrides(project))
+    return RequirementSet("`install` of the matrix", lines, project)
 
 
 class _Reading:
@@ -142,7 +142,7 @@ def _of_pyproject(project: Path, file: str) -> Iterator[RequirementSet]:
     for name in groups_in(document):
         parts[f"{file}, group {name}"] = ProjectPart(path, groups=(name,))
     for name, part in parts.items():
-        yield RequirementSet(name, tuple(_declared(part)), _overrides(path.parent))
+        yield RequirementSet(name, tuple(_declared(part)), path.parent)
 
 
 def _declared(part: ProjectPart) -> list[str]:
@@ -150,26 +150,24 @@ def _declared(part: ProjectPart) -> list[str]:
         document, listed = part.document, part.lines()
     except (ValueError, OSError):  # it did not install before either
         return []
-    settings = table_at(document, "tool", "uv")
+    sources = table_at(document, "tool", "uv", "sources")
+    not_on_an_index = [name for name, source in sources.items() if list(source) != ["index"]]
     lines = []
     for line in listed:
         requirement, name = as_requirement(line), requirement_name(line)
         if requirement and name == name_in(document):  # all = ["myproject[gpu,test]"]
             if not requirement.extras <= set(part.extras):
                 return _declared(replace(part, extras=(*part.extras, *sorted(requirement.extras))))
-        # A package with a source of its own is not the one of that name on PyPI.
-        elif requirement and (package_named(name) or not is_among(name, table_at(settings, "sources"))):
+        # A package from a repository or a folder is not the one of that name on PyPI.
+        elif requirement and (package_named(name) or not is_among(name, not_on_an_index)):
             lines.append(line)
-    lines += [f"-c {line}" for line in settings.get("constraint-dependencies", [])]
-    for index in settings.get("index", []):
-        if isinstance(index, dict) and "://" in index.get("url", "") and not index.get("explicit"):
-            lines.append(f"--extra-index-url {index['url']}")
     return lines
 
 
-def _overrides(folder: Path) -> tuple[str, ...]:
-    settings = table_at(read_pyproject(folder, ignore_errors=True), "tool", "uv")
-    return tuple(map(str, settings.get("override-dependencies", [])))
+def _home(folder: Path, project: Path) -> Path:
+    """The nearest project that holds this folder."""
+    inside = [each for each in (folder, *folder.parents) if each.is_relative_to(project)]
+    return next((each for each in inside if (each / PYPROJECT).is_file()), project)
 
 
 def _around(project: Path, file: str, line: int) -> Iterator[RequirementSet]:
@@ -194,7 +192,7 @@ def _around(project: Path, file: str, line: int) -> Iterator[RequirementSet]:
         return
     for lines in candidates:
         if set(map(requirement_name, lines)) - {"", "torch"}:
-            yield RequirementSet(f"{file}:{line}", tuple(lines))
+            yield RequirementSet(f"{file}:{line}", tuple(lines), project)
 
 
 def _of_command(project: Path, file: str, command: str) -> list[str]:

@@ -1,27 +1,32 @@
 """Whether the bumped requirements resolve with no override, and if not, which of them is in the way."""
 
+import os
 import re
 import sys
+import tempfile
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from html import escape
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from pinbump.bump.mirrors import through_mirror
 from pinbump.bump.requirement_sets import RequirementSet
+from pinbump.locks.compiling import Compiler, ResolverInput, versions_in
+from pinbump.locks.sources import BOUND_TO_TORCH, Sources
 from pinbump.locks.uv import Uv
 from pinbump.matrix.install_steps import as_requirement, requirement_name
+from pinbump.model.cells import Pin
 from pinbump.pins import Move
 from pinbump.pins.names import package_named
 from pinbump.util.errors import PinbumpError
 from pinbump.util.platforms import SYSTEMS
 from pinbump.util.process import Finished
 from pinbump.util.text import one_line, without_credentials
+from pinbump.wheels.family import Family, Lacking
 from pinbump.wheels.targets import WheelTarget
-
-_INDEX_OPTIONS = ("-i ", "--extra-index-url ", "-f ")
 
 
 @dataclass
@@ -127,8 +132,8 @@ class SetResolver:
     def _remedy(self, requirement: Requirement, today: Finished) -> str:
         name = requirement_name(str(requirement))
         extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-        later = f"{name}{extras}>{_version_in(today, name) or 0}"
-        first = _version_in(self._resolve([later], lowest=name), name)
+        later = f"{name}{extras}>{self._version_of(name, today) or 0}"
+        first = self._version_of(name, self._resolve([later], lowest=name))
         if not first:
             return f"No later release of {name} fits."
         return f"Its first release that fits is {first}: bump again with --with {name}=={first}."
@@ -139,52 +144,82 @@ class SetResolver:
         for line in self.wanted.lines:
             name = requirement_name(line.removeprefix("-c "))
             if line.startswith("-c ") and name and name != lowest:
-                constraints.append(_without_local_tag(line[3:]) if package_named(name) else line[3:])
-        files = {"--constraints": constraints, "--overrides": list(self.wanted.overrides)}
+                constraints.append(_without_local_tag(line[3:]))
+        request = ResolverInput(list(lines), constraints, overruled=[lowest])
         if with_torch:
-            lines = [*lines, f"torch=={self.move.torch}"]
+            request.lines.append(f"torch=={self.move.torch}")
             constraints += [f"{name}=={version}" for name, version in self.move.companions.items()]
         else:
-            files["--excludes"] = list(self._moving)
-        arguments = ["pip", "compile", str(self._file("requirements", [*self._indexes(), *lines]))]
-        for option, contents in files.items():
-            if contents:  # as a URI: uv splits the value at spaces
-                arguments += [option, self._file(option.lstrip("-"), contents).as_uri()]
+            request.excluded = list(self._moving)
+        arguments = ["--no-header", "--no-annotate"]
         if lowest:
             arguments.append("--resolution=lowest-direct")
         if self.move.channel == "nightly" or "--pre" in self.wanted.lines:
             arguments.append("--prerelease=allow")
         if any(line.startswith("file:") for line in lines):
             arguments.append("--refresh")  # uv does not see a change in a file that setup.py reads
-        finished = self.uv.attempt([*arguments, *self._options()])
+        self._output.unlink(missing_ok=True)
+        finished = self._compiler.compile(request, self._output, arguments)
         self._raise_on_outage(finished)
         return finished
 
-    def _options(self) -> list[str]:
-        return [
-            *("--no-header", "--no-annotate", "--no-sources"),
-            "--index-strategy=unsafe-best-match",  # as pip does: any index may serve any package
-            f"--index-url={self.uv.reader.access.pypi}",
+    @property
+    def _output(self) -> Path:
+        return self.scratch / "resolved.txt"
+
+    def _version_of(self, name: str, resolved: Finished) -> str:
+        """In the latest resolution."""
+        version = versions_in(self._output).get(name) if resolved.ok else None
+        return Version(version).public if version else ""
+
+    @cached_property
+    def _compiler(self) -> Compiler:
+        reader, folder = self.uv.reader, self.wanted.folder
+        sources = Sources.read(reader.access, folder, self.wanted.lines, folder, os.environ)
+        for key in ("constraint-dependencies", "override-dependencies"):
+            lines = sources.settings.get(key, [])
+            sources.settings[key] = [_without_local_tag(e) if isinstance(e, str) else e for e in lines]
+        try:
+            pin = Pin("", self.move.channel, self.move.torch)
+            wheels = Family(reader, folder, pin, self.target).wheels(Version(self.move.torch), {})
+        except Lacking:  # uv explains that
+            wheels = ()
+        family = {*self._moving, *BOUND_TO_TORCH, *(wheel.name for wheel in wheels)}
+        family.update(filter(package_named, map(requirement_name, self.wanted.lines)))
+        sources.put_first(self._index_of(family), family)
+        options = [
             f"--python={sys.executable}",
             f"--python-version={self.target.full_python}",
             f"--python-platform={SYSTEMS[self.target.system].uv_platform}",
         ]
+        needs = [
+            str(requirement)
+            for wheel in wheels
+            for requirement in self.target.needed(
+                reader.requirements(wheel.url, wheel.sha256, wheel.has_metadata)
+            )
+            if requirement_name(requirement.name) not in family
+        ]
+        return Compiler(replace(self.uv, sources=sources), self.target, self.scratch, options, (), needs)
 
-    def _indexes(self) -> list[str]:
-        """The set's own, beside PyPI and the channel whose wheels were tested."""
-        access = self.uv.reader.access
-        lines = []
-        if self.move.channel != "pypi":
-            lines.append(f"--extra-index-url {access.index_url(self.move.channel, self.target.accelerator)}")
-        for line in self.wanted.lines:
-            if line.startswith(_INDEX_OPTIONS):
-                lines.append(through_mirror(re.sub("^-i ", "--extra-index-url ", line), access.pytorch))
-        return list(dict.fromkeys(lines))
-
-    def _file(self, name: str, lines: Sequence[str]) -> Path:
-        path = self.scratch / f"{name}.txt"
-        path.write_text("\n".join(lines), "utf-8")
-        return path
+    def _index_of(self, family: Iterable[str]) -> str:
+        """Writes an index of these packages alone, with their files on the channel that was tested."""
+        reader, folder = self.uv.reader, Path(tempfile.mkdtemp(dir=self.scratch))
+        for name in family:
+            page = reader.page(self.move.channel, self.target.accelerator, name)
+            own = reader.builds(self.move.channel, name, self.target)
+            if name in self._moving and Version(self._moving[name]) not in own:
+                continue  # as a companion may be, it is PyPI's
+            links = own.values() if package_named(name) else (*page.links, *page.sdists)
+            anchors = [
+                f'<a href="{escape(reader.access.with_credentials(link.url))}"'
+                f' data-core-metadata="{str(link.has_metadata).lower()}"{" data-yanked" * link.yanked}></a>'
+                for link in links
+            ]
+            if anchors:
+                (folder / name).mkdir()
+                (folder / name / "index.html").write_text("\n".join(anchors), "utf-8")
+        return folder.as_uri()
 
     def _raise_on_outage(self, finished: Finished) -> None:
         """An index of the matrix that does not answer says nothing of the requirements."""
@@ -198,12 +233,7 @@ class SetResolver:
 
 
 def _without_local_tag(line: str) -> str:
-    return re.sub(r"(?<=\d)\+[\w.]+", "", line)
-
-
-def _version_in(resolved: Finished, name: str) -> str:
-    found = re.search(rf"(?m)^{re.escape(name)}==(\S+)", resolved.tail)
-    return Version(found[1]).public if found and resolved.ok else ""
+    return re.sub(r"(?<=\d)\+[\w.]+", "", line) if package_named(requirement_name(line)) else line
 
 
 def _words(failure: Finished) -> str:

@@ -25,7 +25,7 @@ from pinbump.environment.state import (
 )
 from pinbump.locks.lock import Lock, downloads_of, is_prebuilt, sha256_of
 from pinbump.locks.locking import Locker
-from pinbump.locks.sources import BOUND_TO_TORCH
+from pinbump.locks.sources import BOUND_TO_TORCH, Sources
 from pinbump.locks.uv import Uv
 from pinbump.model.cells import Companion
 from pinbump.model.results import Installed, SetupFailed
@@ -63,6 +63,7 @@ class Builder:
         self.folder = cell_folder(self.spec.project, self.cell)
         self._venv, self._build_folder = self.folder / "venv", self.folder / "build"
         self._env = self.spec.env
+        self._sources = Sources.of_cell(self.reader.access, self.spec)
         self.checkout = Checkout.for_cell(self.spec, copies_folder(self.folder))
 
     def lock(
@@ -169,9 +170,8 @@ class Builder:
             forget_all_if_disk_is_full()
 
     def _uv(self) -> Uv:
-        return Uv(
-            self.reader, self.log, self.checkout.workdir, self._env | {"PWD": str(self.checkout.workdir)}
-        )
+        workdir = self.checkout.workdir
+        return Uv(self.reader, self.log, workdir, self._sources, self._env | {"PWD": str(workdir)})
 
     def _installer(self, scratch: Path) -> Installer:
         return Installer(self._uv(), python_of(self._venv), self.checkout, scratch, self._build_folder)
@@ -185,9 +185,9 @@ class Builder:
     def _state_for(self, lock: Lock) -> EnvironmentState:
         python = Path(self._uv().find_python(self.cell.python)).resolve()
         commands = [step.command for step in self.spec.setup]
-        # Variables cannot change a wheel, but they can change a build.
+        # Variables and uv's settings cannot change a wheel, but they can change a build.
         builds = commands or not all(map(is_prebuilt, lock.rest))
-        env = sorted(self._env.items()) if builds else []
+        env = [*sorted(self._env.items()), self._sources.settings] if builds else []
         return EnvironmentState(
             python=f"{python} {python.stat().st_mtime_ns}",
             packages=lock.digests(),

@@ -35,8 +35,8 @@ class Installer:
         for index, entries in by_index.items():
             self._install_held(index, entries)
         if prebuilt := [entry for entry in lock.rest if locks.is_prebuilt(entry)]:
-            pypi = self.uv.reader.access.pypi
-            command = self._command("-r", self._partial_lock(prebuilt), "--index-url", pypi)
+            settings = self.uv.config_file(self.scratch, [entry.name for entry in lock.held])
+            command = self._command("-r", self._partial_lock(prebuilt), "--config-file", settings)
             if not self._from_cache(command):
                 self.uv.run("installing from PyPI", command)
         self._build(lock, [entry for entry in lock.entries if not locks.is_prebuilt(entry)])
@@ -109,7 +109,7 @@ class Installer:
             batches.setdefault(key, []).append(entry)
         for (_, local), batch in sorted(batches.items()):
             notes = locks.notes_of(batch[0])
-            options = build_options(self.uv, lock.held, self.checkout, self.scratch)
+            options = build_options(self.uv, lock, self.checkout, self.scratch)
             options += [f"--config-settings={setting}" for setting in notes.config_settings]
             options += [] if notes.isolated else ["--no-build-isolation"]
             if local:

@@ -34,9 +34,9 @@ _WHERE_PIP_IS = """
 import sysconfig
 print(sysconfig.get_config_var("WHEEL_PKG_DIR") or sysconfig.get_path("stdlib") + "/ensurepip/_bundled")
 """
-# As in `install`, the user's own settings do not choose packages.
+# Those of these that apply are in the file that uv is given.
 _CHOOSES_PACKAGES = re.compile(
-    r"(UV|PIP)_(\w*INDEX(_URL)?|FIND_LINKS|OVERRIDE|CONSTRAINT|TORCH_BACKEND|USER)"
+    r"(UV|PIP)_(\w*INDEX(_URL)?|FIND_LINKS|OVERRIDE|CONSTRAINT|TORCH_BACKEND|USER|NO_CONFIG)"
 )
 # The first of these is the cause. Later ones often follow from it.
 _BUILD_ERROR = re.compile(
@@ -153,8 +153,13 @@ class Steps:
         names, pins = self.scratch / "held-names.txt", self.scratch / "held-pins.txt"
         names.write_text("\n".join(entry.name for entry in held), "utf-8")
         pins.write_text("\n".join(f"{entry.name}=={entry.version}" for entry in held), "utf-8")
-        options = build_options(self.uv, held, environment.checkout, self.scratch)
-        pip = {"uv": find_uv_bin(), "python": str(environment.python), "held": [entry.name for entry in held]}
+        options = build_options(self.uv, environment.lock, environment.checkout, self.scratch)
+        pip: dict[str, object] = {
+            "uv": find_uv_bin(),
+            "python": str(environment.python),
+            "held": [entry.name for entry in held],
+        }
+        pip["searches_others"] = bool(self.uv.sources.searched)
         index = self.uv.reader.access.pypi
         # A shared cache would hand this cell a wheel that was built against another torch.
         cache = environment.folder / "build"
@@ -165,9 +170,8 @@ class Steps:
             "PIP_INDEX_URL": index,
             "UV_CACHE_DIR": str(cache / "uv"),
             "UV_BUILD_CONSTRAINT": str(options[options.index("--build-constraints") + 1]),
-            "UV_DEFAULT_INDEX": index,
+            "UV_CONFIG_FILE": str(options[options.index("--config-file") + 1]),
             "UV_EXCLUDE": names.as_uri(),
-            "UV_NO_CONFIG": "1",
             "PYTHONUNBUFFERED": "1",
         }
 

@@ -16,13 +16,13 @@ from packaging.version import Version
 from pinbump.locks import lock as locks
 from pinbump.locks.companions import locked_family
 from pinbump.locks.compiled import exact_pin
+from pinbump.locks.compiling import Compiler, ResolverInput
 from pinbump.locks.lock import Lock, LockNotes
 from pinbump.locks.notes import notes_on
 from pinbump.locks.readers import LockReader
 from pinbump.locks.resolver import Resolver
-from pinbump.locks.sources import Sources
 from pinbump.locks.uv import Uv
-from pinbump.locks.wanted import ResolverInput, Wanted
+from pinbump.locks.wanted import Wanted, then
 from pinbump.matrix.install_steps import as_requirement, requirement_name
 from pinbump.matrix.locked import chosen_part
 from pinbump.model.results import SetupFailed
@@ -35,6 +35,17 @@ from pinbump.wheels.http import path_of
 from pinbump.wheels.pages import is_wheel_url
 from pinbump.wheels.targets import WheelTarget
 
+_BUILD_TOOLS = (
+    "setuptools",
+    "wheel",
+    "packaging",
+    "ninja",
+    "cmake",
+    "cython",
+    "numpy",
+    "psutil",
+    "hatchling",
+)
 _ALONE_UNISOLATED = ("--no-deps", "--no-build-isolation")
 
 
@@ -51,7 +62,8 @@ class Locker:
     stage: Callable[[Lock], Path]
 
     def lock(self, wheels: Sequence[Wheel]) -> Lock:
-        wanted = Wanted(self.checkout, self.target, Sources(self.uv.reader.access), self._pinned_by(wheels))
+        uv = replace(self.uv, sources=self.uv.sources.copy())
+        wanted = Wanted(self.checkout, self.target, uv.sources, self._pinned_by(wheels))
         try:
             locked = self._take_project_lock(wanted, wheels[0])
             steps = [wanted.take_step(step) for step in self.spec.install]
@@ -60,8 +72,10 @@ class Locker:
         wheels = locked_family(self.uv.reader, self.spec, wheels, wanted.locked, self.preferred)
         self.checkout.loosen_build_pins(self.spec.install, [wheel.name for wheel in wheels])
         held = [self._held_entry(wheel) for wheel in wheels]
-        resolver = Resolver(self.uv, wanted, held, self.preferred, self.python_options, self.scratch)
-        lock = self._resolve_steps(resolver, [*self.spec.needs, *self._family_needs(wheels)], locked, steps)
+        needs = [*self.spec.needs, *self._family_needs(wheels)]
+        names = [wheel.name for wheel in wheels]
+        compiler = Compiler(uv, self.target, self.scratch, self.python_options, names, needs)
+        lock = self._resolve_steps(Resolver(compiler, wanted, held, self.preferred), needs, locked, steps)
         notes = notes_on(self.spec, wanted, lock, self.preferred)
         return replace(lock, remarks=tuple(map(self.uv.log.redact, notes)))
 
@@ -85,7 +99,9 @@ class Locker:
     ) -> Lock:
         alone: dict[str, Package] = {}  # installed with --no-deps
         notes: dict[str, LockNotes] = {}
-        waiting = list(resolver.wanted.unisolated)  # by [tool.uv], these are built after all else
+        waiting = self.uv.sources.names_under(
+            "no-build-isolation-package"
+        )  # by [tool.uv], these are built after all else
 
         def everything() -> Lock:
             options = [f"--no-build-isolation-package={n}" for n, note in notes.items() if not note.isolated]
@@ -99,7 +115,7 @@ class Locker:
             return Lock(tuple(packages))
 
         def stage() -> None:
-            resolver.python_options = ["--python", str(self.stage(everything()))]
+            resolver.compiler.python_options = ["--python", str(self.stage(everything()))]
 
         for number, (step, added) in enumerate(zip(self.spec.install, steps, strict=True)):
             if step.no_deps or step.config_settings or not step.isolated:
@@ -112,7 +128,13 @@ class Locker:
                     alone |= {entry.name: entry for entry in entries}
                     continue
                 added = replace(added, lines=[self._named(line, entries) for line in added.lines])
-            own = own.then(added)
+            own = then(own, added)
+        if self.uv.sources.settings.get("no-build-isolation"):
+            # Whatever is built for its metadata finds only what is installed by then.
+            tools = [line for line in resolver.wanted.named if requirement_name(line) in _BUILD_TOOLS]
+            whole, own = own, ResolverInput(tools)
+            stage()
+            own = whole
         if last := [name for name in waiting if name not in notes]:
             stage()
             notes |= dict.fromkeys(last, LockNotes(step=len(steps), isolated=False))

@@ -69,7 +69,8 @@ def _unmet(own: ProjectLock, wanted: Wanted) -> Iterator[str]:
     """What the project declares today, and its lock does not meet."""
     exempt = {
         *map(requirement_name, wanted.overrides),
-        *wanted.excluded,
+        *wanted.sources.names_under("override-dependencies"),
+        *wanted.sources.names_under("exclude-dependencies"),
         project_name(wanted.checkout.project),
     }
     for line in dict.fromkeys(wanted.declared.get(own.file, ())):

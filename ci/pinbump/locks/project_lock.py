@@ -36,6 +36,7 @@ class ProjectLock:
     # To install whether or not the project declares them. Poetry's lock does not say which these are.
     roots: tuple[str, ...] = ()
     stale: tuple[str, ...] = ()  # how the lock itself shows that pyproject.toml has changed since
+    names_indexes: bool = True  # so a package with no `index` is PyPI's
 
 
 def roots_of(packages: dict[str, LockedPackage]) -> tuple[str, ...]:

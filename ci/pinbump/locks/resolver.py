@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import tomli
@@ -11,23 +12,30 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from pinbump.locks import lock as locks
+from pinbump.locks.compiling import Compiler, ResolverInput
+from pinbump.locks.lock import Lock
 from pinbump.locks.project_lock import LockedPackage, comes_with_torch
 from pinbump.locks.uv import Uv
 from pinbump.locks.uv_errors import installer_failure
-from pinbump.locks.wanted import ResolverInput, Wanted
+from pinbump.locks.wanted import Wanted
 from pinbump.matrix.install_steps import as_requirement, requirement_name
 from pinbump.model.results import SetupFailed
 from pinbump.project.checkout import Checkout, computes_requirements
 from pinbump.util.text import without_credentials
 
 
-def build_options(uv: Uv, held: Iterable[Package], checkout: Checkout, scratch: Path) -> list[str | Path]:
-    """uv's options that make any isolated build use the cell's torch."""
+def build_options(uv: Uv, lock: Lock, checkout: Checkout, scratch: Path) -> list[str | Path]:
+    """uv's options that make any isolated build use the cell's torch, and the project's sources."""
+    config = uv.config_file(scratch, [package.name for package in lock.held], versions=lock.versions)
+    return [*_torch_in_builds(uv, lock.held, checkout, scratch), "--config-file", config]
+
+
+def _torch_in_builds(uv: Uv, held: Iterable[Package], checkout: Checkout, scratch: Path) -> list[str | Path]:
     lines = []
     options: list[str | Path] = []
     for package in held:
         file = locks.downloads_of(package)[0]
-        if locks.notes_of(package).channel == "pypi":
+        if locks.notes_of(package).channel == "pypi" and not uv.sources.searched:
             lines.append(f"{package.name}=={package.version}")
         else:
             url = uv.reader.access.with_credentials(file.url or checkout.locate(file.path or "").as_uri())
@@ -36,17 +44,18 @@ def build_options(uv: Uv, held: Iterable[Package], checkout: Checkout, scratch: 
     constraints = scratch / "build-constraints.txt"
     constraints.write_text("\n".join(lines), "utf-8")
     # As a URI: uv splits this option's value at spaces.
-    return [*options, "--build-constraints", constraints.as_uri(), "--index-url", uv.reader.access.pypi]
+    return [*options, "--build-constraints", constraints.as_uri()]
 
 
 @dataclass
 class Resolver:
-    uv: Uv
+    compiler: Compiler
     wanted: Wanted
     held: Sequence[Package]
     baseline: Mapping[str, str]  # its versions
-    python_options: Sequence[str]
-    scratch: Path
+
+    def __post_init__(self) -> None:
+        self.uv, self.scratch = self.compiler.uv, self.compiler.scratch
 
     def resolve(
         self, request: ResolverInput, options: Sequence[str], excluded: Sequence[str] = ()
@@ -69,7 +78,8 @@ class Resolver:
             for name, each in locked.items()
             if not each.line and not comes_with_torch(name)
         }
-        for line in (*request.lines, *self.wanted.overrides):
+        overrides = self.uv.sources.settings.get("override-dependencies", ())
+        for line in (*request.lines, *self.wanted.overrides, *map(str, overrides)):
             requirement, version = as_requirement(line), versions.get(requirement_name(line))
             if not requirement or not version or not self.wanted.target.needs(requirement):
                 continue
@@ -84,71 +94,55 @@ class Resolver:
         # uv keeps the versions that it finds in its output file, wherever the requirements allow.
         output.write_text(locks.render(self._preferred()), "utf-8")
         self.uv.log.write("\n".join(["# to resolve, with the torch family held:", *request.lines]))
-        arguments = [*self._command(request, excluded), "-o", output, *options]
-        entries = self._run(arguments, output)
+        request = self._around_torch(request, excluded)
+        entries = self._run(request, output, options)
         # uv watches only setup.py and pyproject.toml, but computed requirements can come from any file.
         computed = []
         for entry in entries:
             if entry.directory and computes_requirements(self.wanted.checkout.locate(entry.directory.path)):
                 computed.append(entry.name)
         if computed:
-            entries = self._run([*arguments, *(f"--refresh-package={name}" for name in computed)], output)
+            entries = self._run(request, output, [*options, *(f"--refresh-package={n}" for n in computed)])
         locked = self.wanted.locked
-        self._check_moves(entries, request)
-        return [
-            self._with_index(self._as_locked(entry, locked.get(entry.name)), request) for entry in entries
-        ]
+        self._check_moves(entries)
+        return [self._with_index(self._as_locked(entry, locked.get(entry.name))) for entry in entries]
 
     def _preferred(self) -> list[Package]:
-        versions = {name: Version(version) for name, version in self.baseline.items()}
+        versions = {
+            name: Version(version) for name, version in {**self._own_versions, **self.baseline}.items()
+        }
         for name, package in self.wanted.locked.items():
             if package.version:
                 versions[name] = package.version
-        indexes = {name: without_credentials(url) for name, url in self.wanted.sources.indexes.items()}
+        indexes = {name: without_credentials(url) for name, url in self.uv.sources.assigned.items()}
         return [
             Package(name=canonicalize_name(name), version=version, index=indexes.get(name))
             for name, version in versions.items()
         ]
 
-    def _command(self, request: ResolverInput, excluded: Sequence[str]) -> list[str | Path]:
-        wanted, sources = self.wanted, self.wanted.sources
-        held = [package.name for package in self.held]
-        overrides = [line for line in wanted.overrides if requirement_name(line) not in held]
-        constraints = []
-        for line in (*wanted.constraints, *request.constraints):
-            if requirement_name(line) not in (*held, *wanted.overruled):
-                constraints.append(line)
-        indexes = list(sources.extra_indexes)
-        # An override takes a package's own index from it.
-        indexes += [
-            sources.indexes[name] for name in map(requirement_name, overrides) if name in sources.indexes
-        ]
-        lines = [*request.lines, *(f"--extra-index-url {index}" for index in dict.fromkeys(indexes))]
-        command: list[str | Path] = ["pip", "compile", "--quiet", self._file("wanted.txt", lines)]
-        command += sources.project_for(request.lines, self.scratch / "indexed")
-        for part in request.parts:
-            command += [part.pyproject] if part.main else []
-            command += [f"--extra={name}" for name in part.extras]
-            command += [f"--group={part.pyproject}:{name}" for name in part.groups]
-        # As URIs: uv splits these options' values at spaces.
-        command += ["--excludes", self._file("held.txt", [*held, *excluded, *wanted.excluded]).as_uri()]
-        if constraints:
-            command += ["--constraints", self._file("constraints.txt", constraints).as_uri()]
-        if overrides:
-            command += ["--overrides", self._file("overrides.txt", overrides).as_uri()]
-        command += [f"--no-sources-package={name}" for name in sorted(sources.settled)]
-        return [
-            *command,
-            *self.python_options,
-            *build_options(self.uv, self.held, wanted.checkout, self.scratch),
-        ]
+    @cached_property
+    def _own_versions(self) -> dict[str, str]:
+        """A project's `resolution = "lowest"` is about its own requirements, not pinbump's or torch's."""
+        if self.uv.sources.settings.get("resolution", "highest") == "highest":
+            return {}
+        declared = set(map(requirement_name, self.wanted.named))
+        return {name: each for name, each in self.compiler.own_versions().items() if name not in declared}
 
-    def _file(self, name: str, lines: Sequence[str]) -> Path:
-        (self.scratch / name).write_text("\n".join(lines), "utf-8")
-        return self.scratch / name
+    def _around_torch(self, request: ResolverInput, excluded: Sequence[str]) -> ResolverInput:
+        held, overruled = self.compiler.held, self.wanted.overruled
+        return replace(
+            request,
+            constraints=[c for c in request.constraints if requirement_name(c) not in (*held, *overruled)],
+            overrides=[line for line in self.wanted.overrides if requirement_name(line) not in held],
+            excluded=[*held, *excluded],
+            overruled=overruled,
+        )
 
-    def _run(self, arguments: Sequence[str | Path], output: Path) -> list[Package]:
-        self.uv.run("resolving `install`", arguments, project_step=True)
+    def _run(self, request: ResolverInput, output: Path, options: Sequence[str]) -> list[Package]:
+        in_builds = _torch_in_builds(self.uv, self.held, self.wanted.checkout, self.scratch)
+        finished = self.compiler.compile(request, output, [*options, *in_builds])
+        if not finished.ok:
+            raise installer_failure("resolving `install`", finished, project_step=True)
         document = tomli.loads(output.read_text("utf-8"))
         for table in document.get("packages", []):
             for file in [*table.get("wheels", []), table.get("sdist"), table.get("archive")]:
@@ -166,7 +160,7 @@ class Resolver:
             locks.relocated(each, path=from_project, url=public) for each in locks.parse(document).packages
         ]
 
-    def _check_moves(self, entries: list[Package], request: ResolverInput) -> None:
+    def _check_moves(self, entries: list[Package]) -> None:
         """uv also leaves a version that it cannot find. Only a requirement may move a locked package."""
         locked = self.wanted.locked
         lines = []
@@ -179,10 +173,8 @@ class Resolver:
                 lines.append(f"{entry.name}=={package.version}")
         if not lines:
             return
-        options = [line for line in request.lines if line.startswith(("-f ", "--extra-index-url"))]
-        sources = replace(self.wanted.sources, indexed_by_uv=set())
-        alone = replace(self, wanted=replace(self.wanted, sources=sources, constraints=[], overrides=[]))
-        finished = self.uv.attempt([*alone._command(ResolverInput([*lines, *options]), ()), "--no-deps"])
+        alone = ResolverInput(lines, overruled=list(map(requirement_name, lines)))
+        finished = self.compiler.compile(alone, self.scratch / "locked-versions.txt", ["--no-deps"])
         if not finished.ok:
             raise installer_failure(
                 f"finding the versions of {self._lock_names}", finished, project_step=False
@@ -208,17 +200,14 @@ class Resolver:
     def _lock_names(self) -> str:
         return " or ".join(dict.fromkeys(lock.file for lock in self.wanted.locks))
 
-    def _with_index(self, entry: Package, request: ResolverInput) -> Package:
+    def _with_index(self, entry: Package) -> Package:
         # uv leaves the index out, and without it downloads the wheel again for every environment.
-        sources = self.wanted.sources
-        in_lines = any(line.startswith(("-f ", "--extra-index-url")) for line in request.lines)
-        only_pypi = not (in_lines or sources.extra_indexes or sources.indexed_by_uv)
-        index = entry.index
+        sources, index = self.uv.sources, entry.index
         if entry.is_direct:
             return entry
-        if entry.name in sources.indexes:
-            index = sources.indexes[entry.name]
-        elif only_pypi or self._is_on_pypi(entry):
+        if entry.name in sources.assigned:
+            index = sources.assigned[entry.name]
+        elif not sources.indexes or self._is_on_pypi(entry):
             index = self.uv.reader.access.pypi
         return replace(entry, index=index and without_credentials(index))
 

@@ -1,16 +1,18 @@
-"""Running uv with every ambient choice of packages shut out."""
+"""Running uv. A command that chooses or builds packages is given `config_file`; any other has no settings."""
 
 import contextlib
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import tomli_w
 import uv
 
+from pinbump.locks.sources import Sources
 from pinbump.locks.uv_errors import installer_failure
 from pinbump.model.results import SetupFailed
 from pinbump.util import process
@@ -18,7 +20,7 @@ from pinbump.util.platforms import running_python
 from pinbump.wheels.http import Outage
 from pinbump.wheels.index_reader import IndexReader
 
-# These say how to reach an index or where to cache. Every other one can change what is installed.
+# These say how to reach an index or where to cache. Those that choose packages are among the sources.
 _HARMLESS = re.compile(
     r"UV_(CACHE_DIR|NO_CACHE|LINK_MODE|HTTP_\w+|CONCURRENT_\w+|NATIVE_TLS|SYSTEM_CERTS|KEYRING_PROVIDER"
     r"|CREDENTIALS_DIR|PYTHON_INSTALL_DIR|LOCK_TIMEOUT|GIT_LFS|INDEX_\w+_(USERNAME|PASSWORD))"
@@ -28,7 +30,7 @@ _BUILD_TIME_LIMIT = 6 * 3600
 
 
 def _command(arguments: Sequence[str | Path]) -> list[str | Path]:
-    return [uv.find_uv_bin(), "--no-config", *arguments]
+    return [uv.find_uv_bin(), *([] if "--config-file" in arguments else ["--no-config"]), *arguments]
 
 
 def run_uv(*arguments: str | Path) -> process.Finished:
@@ -42,6 +44,7 @@ class Uv:
     reader: IndexReader
     log: process.Log
     cwd: Path
+    sources: Sources
     cell_env: dict[str, str] = field(default_factory=dict)
 
     def attempt(self, arguments: Sequence[str | Path]) -> process.Finished:
@@ -60,6 +63,18 @@ class Uv:
         if not (finished := self.attempt(arguments)).ok:
             raise installer_failure(doing, finished, project_step=project_step)
         return finished.tail
+
+    def config_file(
+        self,
+        scratch: Path,
+        held: Collection[str],
+        overruled: Collection[str] = (),
+        versions: Mapping[str, str] | None = None,
+    ) -> Path:
+        """It may hold logins, so `scratch` is a private temporary folder."""
+        file = scratch / "uv-settings.toml"
+        file.write_text(tomli_w.dumps(self.sources.for_uv(held, overruled, versions)), "utf-8")
+        return file
 
     def find_python(self, version: str) -> str:
         if version == running_python():

@@ -1,45 +1,43 @@
 """What a cell asks uv to resolve, gathered from the project's lock, its pyproject.toml and `install`."""
 
+import contextlib
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
 from pinbump.locks import compiled
+from pinbump.locks.compiling import ResolverInput
 from pinbump.locks.project_lock import LockedPackage, ProjectLock, comes_with_torch
 from pinbump.locks.sources import Sources
-from pinbump.matrix import declared, poetry
+from pinbump.matrix import declared
 from pinbump.matrix.declared import ProjectPart
 from pinbump.matrix.install_steps import (
     RequirementsFile,
     as_requirement,
     entries_of,
+    flatten,
     local_path,
     requirement_name,
 )
 from pinbump.model.settings import InstallStep
 from pinbump.project.checkout import Checkout
-from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
+from pinbump.util.pyproject import PYPROJECT, table_at
 from pinbump.wheels.targets import WheelTarget
 
+# The sources have the indexes. A file asks for prereleases for torch's sake. Hashes are checked apart.
+_FOR_THE_WHOLE_CELL = re.compile(r"-[if] |--(extra-index-url |no-index|pre\b|require-hashes)")
 
-@dataclass
-class ResolverInput:
-    """The input of one resolution."""
 
-    lines: list[str] = field(default_factory=list)
-    constraints: list[str] = field(default_factory=list)
-    # uv reads these itself, so that [tool.uv.sources] applies to them.
-    parts: list[ProjectPart] = field(default_factory=list)
-
-    def then(self, later: "ResolverInput") -> "ResolverInput":
-        """As with pip, a requirement gives way to a later one that it cannot be met together with."""
-        lines = [_yielding(line, later.lines) for line in self.lines]
-        return ResolverInput(
-            lines + later.lines, self.constraints + later.constraints, self.parts + later.parts
-        )
+def then(first: ResolverInput, later: ResolverInput) -> ResolverInput:
+    """Both inputs. As with pip, a requirement gives way to a later one that contradicts it."""
+    return ResolverInput(
+        [*(_yielding(line, later.lines) for line in first.lines), *later.lines],
+        [*first.constraints, *later.constraints],
+        [*first.parts, *later.parts],
+        brought=[*first.brought, *later.brought],
+    )
 
 
 @dataclass
@@ -52,13 +50,10 @@ class Wanted:
     torch_pins: Collection[str]  # the packages that the cell's torch pins exactly
     locks: list[ProjectLock] = field(default_factory=list)
     declared: dict[str, list[str]] = field(default_factory=dict)  # by lock, what it was made from
-    constraints: list[str] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
     overruled: set[str] = field(default_factory=set)  # names that the pin's own `install` decides
-    excluded: list[str] = field(default_factory=list)
-    unisolated: list[str] = field(default_factory=list)
+    named: list[str] = field(default_factory=list)  # all that the project and the matrix require themselves
     _from_parts: list[str] = field(default_factory=list)
-    _seen: set[Path] = field(default_factory=set)
 
     @property
     def locked(self) -> dict[str, LockedPackage]:
@@ -89,7 +84,7 @@ class Wanted:
                 request, part if is_static or part.is_poetry else replace(part, main=False, extras=())
             )
         for name, package in packages.items():
-            self.sources.add_locked(package)
+            self.sources.add_locked(package, names_index=lock.names_indexes)
             if package.is_repository:
                 self._override(
                     [package.line], self.declared.get(lock.file, ())
@@ -104,8 +99,8 @@ class Wanted:
         request = ResolverInput()
         self._take_entries(request, entries_of(step.requirements, self.checkout.project), request.lines)
         if not step.no_deps:
-            for line in step.requirements:
-                request.lines += self._from_poetrys_indexes(line)
+            request.brought += self._declared_by_folders(step)
+        self.named += [*request.lines, *request.brought]
         if step.overrules:
             chosen = [line for line in request.lines if _chooses_version(line)]
             self.overruled.update(map(requirement_name, chosen))
@@ -118,23 +113,15 @@ class Wanted:
         self._override(chosen, self._from_parts)
         return request
 
-    def _from_poetrys_indexes(self, line: str) -> list[str]:
-        """A built Poetry project no longer says which index each dependency is on."""
-        path = local_path(line)
-        extras = tuple(re.findall(r"[\w.-]+", line.partition(path)[2])) if path else ()
-        pyproject = self.checkout.locate(path) / PYPROJECT
-        if not path or not poetry.sources_of(read_pyproject(pyproject.parent, ignore_errors=True)):
-            return []
-        part = ProjectPart(pyproject, extras=extras)
-        self.sources.add_poetry(part)
-        return [requirement_name(each) for each in part.lines() if self._is_indexed(each)]
-
-    def _is_indexed(self, line: str) -> bool:
-        requirement = as_requirement(line)
-        return (
-            bool(requirement and self.target.needs(requirement))
-            and requirement_name(line) in self.sources.indexes
-        )
+    def _declared_by_folders(self, step: InstallStep) -> list[str]:
+        """A built project no longer says which index each of its dependencies is on."""
+        lines = []
+        for line in flatten(step.requirements, self.checkout.project):
+            if path := local_path(line):
+                extras = tuple(re.findall(r"[\w.-]+", line.partition(path)[2]))
+                with contextlib.suppress(ValueError, OSError):  # uv explains a malformed file
+                    lines += ProjectPart(self.checkout.locate(path) / PYPROJECT, extras=extras).lines()
+        return lines
 
     def _override(self, lines: list[str], earlier: Iterable[str]) -> None:
         """An override replaces a whole requirement, so it must repeat the extras that were asked for."""
@@ -157,10 +144,10 @@ class Wanted:
                 self._take_file(request, entry, request.constraints if entry.only_constrains else into)
             elif path := local_path(entry):
                 located = self.checkout.locate(path)
-                self._take_settings(located)
                 into.append(entry.replace(path, located.as_uri(), 1))
             elif entry.startswith("-") and not entry.startswith("-e "):
-                request.lines += self.sources.option_lines(entry)
+                if not _FOR_THE_WHOLE_CELL.match(entry):
+                    request.lines.append(entry)
             else:
                 into.append(entry)
 
@@ -182,33 +169,12 @@ class Wanted:
         self._take_entries(request, entries, into)
 
     def _take_part(self, request: ResolverInput, part: ProjectPart) -> None:
-        self._take_settings(part.pyproject.parent)
+        self.named += part.lines()
         if part.is_poetry:
             request.lines += part.lines()
-            self.sources.add_poetry(part)
         else:
             request.parts.append(part)
             self._from_parts += part.lines()
-
-    def _take_settings(self, folder: Path) -> None:
-        """uv runs with no configuration, so what chooses the project's own packages is passed on by hand."""
-        if folder in self._seen or not folder.is_dir():
-            return
-        self._seen.add(folder)
-        document = read_pyproject(folder, ignore_errors=True)
-        documents = [document, declared.workspace_of(folder)]
-        self.sources.add_uv([table_at(each, "tool", "uv") for each in documents])
-        # As with uv, those of a mere dependency do not count.
-        if self.checkout.workdir.is_relative_to(folder) or len(self._seen) == 1:
-            settings = table_at(documents[1] or document, "tool", "uv")
-            self.constraints += settings.get("constraint-dependencies", ())
-            self.overrides += [
-                each for each in settings.get("override-dependencies", ()) if isinstance(each, str)
-            ]
-            self.excluded += [
-                each for each in settings.get("exclude-dependencies", ()) if isinstance(each, str)
-            ]
-            self.unisolated += map(requirement_name, settings.get("no-build-isolation-package", ()))
 
 
 def _chooses_version(line: str) -> bool:

@@ -10,7 +10,7 @@ import dependency_groups
 from packaging.utils import canonicalize_name
 
 from pinbump.matrix import poetry
-from pinbump.util.pyproject import MalformedToml, read_pyproject, read_toml, table_at
+from pinbump.util.pyproject import PYPROJECT, MalformedToml, read_pyproject, read_toml, table_at
 from pinbump.util.text import suggest
 
 
@@ -115,11 +115,24 @@ def is_package(folder: Path, document: dict[str, Any]) -> bool:
     return "packages" in settings or any((folder / place).exists() for place in places)
 
 
-def workspace_of(folder: Path) -> dict[str, Any]:
-    """The pyproject.toml of the uv workspace that a folder is a member of."""
+def all_lines(folder: Path) -> list[str]:
+    """The requirements of a project with all its groups and extras. Empty if they cannot be read."""
+    document = read_pyproject(folder, ignore_errors=True)
+    part = ProjectPart(folder / PYPROJECT, True, tuple(groups_in(document)), tuple(extras_in(document)))
+    try:
+        return part.lines()
+    except ValueError:
+        return []
+
+
+def workspace_root(folder: Path) -> Path:
+    """The root of the uv workspace that a folder is a member of, or else the folder."""
     for parent in folder.parents:
-        document = read_pyproject(parent, ignore_errors=True)
-        members = table_at(document, "tool", "uv", "workspace").get("members", ())
-        if any(folder.match(str(parent / pattern)) for pattern in members):
-            return document
-    return {}
+        workspace = table_at(read_pyproject(parent, ignore_errors=True), "tool", "uv", "workspace")
+        is_member, is_left_out = (
+            any(folder.match(str(parent / pattern)) for pattern in workspace.get(key, ()))
+            for key in ("members", "exclude")
+        )
+        if is_member and not is_left_out:
+            return parent
+    return folder

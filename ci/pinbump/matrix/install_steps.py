@@ -39,6 +39,7 @@ _FILE_OPTIONS = {
     "--index-url": "-i",
     "--extra-index-url": "--extra-index-url",
 }
+INDEX_OPTIONS = ("--no-index", "-f", "--extra-index-url", "-i")  # in the order in which they are asked
 _FILE_LIMIT = 200  # uv reads any further ones itself
 _NO_EFFECT = {"-U", "--upgrade", "--force-reinstall", "-q", "--quiet", "-v", "--verbose", "--no-cache-dir"}
 _SOURCE_OPTIONS = {
@@ -118,6 +119,29 @@ def entries_of(
 def flatten(lines: tuple[str, ...], folder: Path) -> Iterator[str]:
     """The given lines, with those of their `-r` files and their groups in place."""
     return lines_in(entries_of(lines, folder))
+
+
+def index_lines(lines: tuple[str, ...], folder: Path) -> Iterator[str]:
+    """The options that name indexes, in these lines and in their `-r` and `-c` files."""
+
+    def within(entries: Iterable[str | ProjectPart | RequirementsFile]) -> Iterator[str]:
+        for entry in entries:
+            if isinstance(entry, RequirementsFile):
+                yield from within(entry.entries)
+            elif isinstance(entry, str) and entry.partition(" ")[0] in INDEX_OPTIONS:
+                yield entry
+
+    return within(entries_of(lines, folder))
+
+
+def folders_in(lines: tuple[str, ...], folder: Path) -> Iterator[Path]:
+    """The local projects that these lines install, or take dependencies from."""
+    for entry in entries_of(lines, folder):
+        if isinstance(entry, ProjectPart):
+            yield entry.pyproject.parent.resolve()
+    for path in filter(None, map(local_path, flatten(lines, folder))):
+        if os.path.isdir(folder / path):  # noqa: PTH112
+            yield (folder / path).resolve()
 
 
 def lines_in(entries: Iterable[str | ProjectPart | RequirementsFile]) -> Iterator[str]:

@@ -34,6 +34,19 @@ def sources_of(document: dict[str, Any]) -> list[dict[str, Any]]:
     return [each for each in sources if isinstance(each, dict)] if isinstance(sources, list) else []
 
 
+def sources_by_package(document: dict[str, Any]) -> dict[str, str]:
+    """The name of the source of each dependency that names one."""
+    settings = settings_of(document)
+    tables = [table_at(settings, "dependencies"), table_at(settings, "dev-dependencies")]
+    tables += [table_at(settings, "group", name, "dependencies") for name in table_at(settings, "group")]
+    found: dict[str, str] = {}
+    for name, value in (item for table in tables for item in table.items()):
+        for choice in value if isinstance(value, list) else [value]:
+            if isinstance(choice, dict) and "source" in choice:
+                found.setdefault(canonicalize_name(name), choice["source"])
+    return found
+
+
 def dependencies(pyproject: Path, groups: Collection[str], extras: Collection[str]) -> list["Dependency"]:
     """Those of these groups, of which MAIN is one. Raises ValueError with the cause."""
     package = _package(pyproject, pyproject.stat().st_mtime_ns)

@@ -21,7 +21,7 @@ from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import run_job
 from pinbump.jobs.spelling import from_the_project, without_spaces
 from pinbump.locks.lock import Lock
-from pinbump.locks.sources import logins_of
+from pinbump.locks.sources import Sources, logins_of
 from pinbump.locks.uv import Uv
 from pinbump.model.cells import Cell
 from pinbump.model.outcomes import TestResult
@@ -46,7 +46,7 @@ _MOST_WORKERS = 8  # each pays for importing torch
 def reader_for(matrix: Matrix) -> IndexReader:
     note_secrets(matrix)
     access = find_access(matrix.indexes, matrix.project)
-    return IndexReader(replace(access, logins=logins_of(matrix)))
+    return IndexReader(replace(access, logins=logins_of(matrix, access)))
 
 
 class LocalMachine:
@@ -61,7 +61,9 @@ class LocalMachine:
         return lacking_here(cell.accelerator, cell.os)
 
     def check_python(self, spec: CellSpec) -> None:
-        Uv(self.reader, self._log(spec, "setup"), spec.project).find_python(spec.cell.python)
+        Uv(self.reader, self._log(spec, "setup"), spec.project, Sources(self.reader.access)).find_python(
+            spec.cell.python
+        )
 
     def cores(self, cell: Cell) -> int:
         if cell.accelerator != "cpu":

@@ -67,6 +67,12 @@ class IndexReader:
             raise Outage(url, NEEDS_INDEX_HTML)
         return self._once(url, lambda: self._fetch_page(url, name))
 
+    def files_at(self, index: str, name: str, *, is_flat: bool) -> list[Link]:
+        """A package's files on any other index. A flat one lists all its packages in one place."""
+        url = without_credentials(index if is_flat else f"{index.rstrip('/')}/{name}/")
+        page = self._once((url, name), lambda: self._fetch_page(url, name))
+        return [*page.sdists, *page.links]
+
     def _fetch_page(self, url: str, name: str) -> Page:
         for _ in range(_PAGE_TRIES):
             reply = self.http.get(url, _ACCEPT)

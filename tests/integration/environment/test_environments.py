@@ -87,12 +87,12 @@ def test_a_candidate_keeps_every_version_that_its_torch_does_not_force(project, 
     assert alone.packages() == done.packages()
 
 
-def test_nothing_ambient_changes_what_is_installed(project, index, monkeypatch, tmp_path):
+def test_no_setting_chooses_torch_or_where_a_cell_is_installed(project, index, monkeypatch, tmp_path):
     project.serve_releases()
     index.add("pypi", wheel("lib", "1.0", ["torch"]))
     project.matrix(install="lib")
     with Index() as decoy:
-        decoys = [torch("2.12.0+cpu", code="raise SystemExit('decoy')"), torch("9.0"), wheel("lib", "9.0")]
+        decoys = [torch("2.12.0+cpu", code="raise SystemExit('decoy')"), torch("9.0")]
         decoy.add("pypi", *decoys)
         for file in decoys:
             (tmp_path / file.filename).write_bytes(file.data)
@@ -103,19 +103,23 @@ def test_nothing_ambient_changes_what_is_installed(project, index, monkeypatch, 
             "UV_INDEX_URL",
             str(tmp_path): "PIP_FIND_LINKS UV_FIND_LINKS",
             str(pins): "PIP_CONSTRAINT UV_CONSTRAINT UV_OVERRIDE UV_BUILD_CONSTRAINT UV_EXCLUDE",
-            "2001-01-01": "UV_EXCLUDE_NEWER",
             "no-such-backend": "UV_TORCH_BACKEND",
         }
         for value, names in values.items():
             for name in names.split():
                 monkeypatch.setenv(name, value)
-        settings = f'extra-index-url = ["{url}"]\noverride-dependencies = ["lib==9.0"]'
+        settings = f"""
+            required-version = "<0.1"
+            extra-index-url = ["{url}"]
+            override-dependencies = ["torch==9.0"]
+            pip = {{target = "elsewhere", python-version = "3.7", no-deps = true}}
+        """
         project.write({"pyproject.toml": f"[tool.uv]\n{settings}", "../config/uv/uv.toml": settings})
         project.write({"../config/pip/pip.conf": f"[global]\nindex-url = {url}"})
         done = cell(project)
     assert done.status == 0, done
-    assert done.packages()["lib"] == "1.0", done
-    assert decoy.requests == [], done
+    assert {"lib": "1.0", "torch": "2.12.0+cpu"}.items() <= done.packages().items(), done
+    assert not decoy.asked("torch"), done
 
 
 def test_a_users_mirror_proxy_and_credentials_work_and_are_never_written(project, index, monkeypatch):

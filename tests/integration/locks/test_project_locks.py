@@ -1,18 +1,13 @@
 """A project's own lock, compiled files and sources. Most tests stop at the cells' locks, for speed."""
 
 import re
-import subprocess
 
 import pytest
 import tomli_w
-import uv
 
 from pinbump.locks.lock import downloads_of
 from pinbump.model.results import SetupFailed
-from pinbump.model.specs import Request
-from pinbump.pipeline.scope import load_scope
-from pinbump.pipeline.stages import RunContext, resolve_wheels
-from support.index import Index
+from support.locking import lock_cells, run_uv, write_pyproject
 from support.project import BASELINE, CANDIDATE, script
 from support.wheels import sdist, source_tree, torch, wheel
 
@@ -29,34 +24,6 @@ def locked_then(project, index):
     index.add("pypi", torch("2.11.0", OLD_NEEDS), *(wheel(*each) for each in LOCKED.items()))
     index.add("release", torch("2.11.0+cpu", OLD_NEEDS), torch("2.12.0+cpu", NEW_NEEDS))
     return lambda: index.add("pypi", *(wheel(*each) for each in NEWER.items()))
-
-
-@pytest.fixture
-def private():
-    with Index() as served:
-        yield served
-
-
-def run_uv(project, *arguments):
-    command = [uv.find_uv_bin(), *arguments, "-q", "--default-index", f"{project.index.url}/simple"]
-    subprocess.run(command, check=True, cwd=project.root)
-
-
-def write_pyproject(project, dependencies, **tables):
-    own = {"name": "app", "version": "1", "requires-python": ">=3.10", "dependencies": dependencies}
-    (project.root / "pyproject.toml").write_text(tomli_w.dumps({"project": own} | tables), "utf-8")
-
-
-def lock_cells(project, **keys):
-    project.matrix(**keys)
-    scope = load_scope(Request())
-    context = RunContext.open(scope, project.root / "out")
-    plan = resolve_wheels(context, scope.cells)
-    locks = []
-    for cell in scope.cells:
-        baseline = locks[0] if locks else None
-        locks.append(context.machine.lock(scope.spec(cell), plan.cells[cell.id].wheels, baseline))
-    return locks
 
 
 def own_versions(lock):

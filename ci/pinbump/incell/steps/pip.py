@@ -43,10 +43,23 @@ def _through_uv(arguments: list[str]) -> None:
         if all(word.startswith("-") for word in words):
             sys.exit(0)
     else:
-        words += ["--no-sources", "--index-strategy=unsafe-best-match"]  # as pip chooses
+        words.append("--no-sources")
+        if not settings["searches_others"] and _names_only_pytorchs_index(words):
+            words.append("--index-strategy=unsafe-best-match")  # as pip chooses
     command = [settings["uv"], "pip", verb, "--python", str(python), *words]
     if subprocess.run([*command, "--help"], capture_output=True, check=False).returncode == 0:
         sys.exit(subprocess.run(command, check=False).returncode)
+
+
+def _names_only_pytorchs_index(words: list[str]) -> bool:
+    """Beside any other index, pip's way of choosing would prefer a newer namesake on PyPI."""
+    files = [
+        Path(word).read_text("utf-8", "replace")
+        for word in words
+        if os.path.isfile(word) and word.endswith((".txt", ".in"))
+    ]
+    places = re.findall(r"(?:--extra-index-url|--find-links|\s-f)[ =]+(\S+)", " ".join(["", *words, *files]))
+    return bool(places) and all("pytorch.org/" in place for place in places)
 
 
 def _main() -> None:
