@@ -21,6 +21,7 @@ from pinbump.matrix.install_steps import as_requirement, requirement_name
 from pinbump.model.cells import Pin
 from pinbump.pins import Move
 from pinbump.pins.names import package_named
+from pinbump.util import secrets
 from pinbump.util.errors import PinbumpError
 from pinbump.util.platforms import SYSTEMS
 from pinbump.util.process import Finished
@@ -225,7 +226,7 @@ class SetResolver:
         """An index of the matrix that does not answer says nothing of the requirements."""
         failed = re.search(r"Failed to fetch:? `?(\w+://[^\s`]+)", finished.tail)
         access = self.uv.reader.access
-        indexes = (without_credentials(access.pypi), without_credentials(access.pytorch))
+        indexes = tuple(secrets.mask(without_credentials(url)) for url in (access.pypi, access.pytorch))
         if not finished.ok and failed and without_credentials(failed[1]).startswith(indexes):
             raise PinbumpError(
                 f"{self.wanted.name} cannot be resolved now: {_words(finished)} Nothing was written."

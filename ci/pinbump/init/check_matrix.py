@@ -63,7 +63,7 @@ class Improviser:
         try:
             builds = self._reader.builds("pypi", package, WheelTarget.of(self._matrix.cells[0]))
         except Outage as outage:
-            raise PinbumpError(self._reader.access.redactor()(str(outage))) from None
+            raise PinbumpError(str(outage)) from None
         return wanted_versions(wanted, "pypi", builds)
 
     def _newest(self, wanted: str) -> Version:
@@ -141,9 +141,7 @@ class Improviser:
         lacking = [answer for answer in answers if not isinstance(answer, Resolved)]
         if not lacking:
             return wider
-        self.notes.append(
-            self._reader.access.redactor()(f"The uses of {name} were not checked: {lacking[0].reason}")
-        )
+        self.notes.append(f"The uses of {name} were not checked: {lacking[0].reason}")
         return pins
 
     def _matrix_of(self, pins: list[Pin]) -> Matrix:

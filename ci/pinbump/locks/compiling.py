@@ -16,6 +16,7 @@ from pinbump.matrix.declared import ProjectPart
 from pinbump.matrix.install_steps import as_requirement, requirement_name
 from pinbump.util.process import Finished
 from pinbump.util.pyproject import PYPROJECT, read_toml
+from pinbump.util.storage import short_hash
 from pinbump.wheels.targets import WheelTarget
 
 
@@ -137,13 +138,15 @@ class Compiler:
     def _project_with_indexes(self, names: Sequence[str]) -> Path:
         """Only a pyproject.toml can tell uv to take one package from one index, so this writes one."""
         sources = self.uv.sources
-        urls = {name: sources.assigned[name] for name in names}
-        labels = {url: f"index-{number}" for number, url in enumerate(dict.fromkeys(urls.values()))}
+        indexes = {}
+        for name in names:
+            url = sources.assigned[name]
+            label = f"index-{short_hash(url)}"
+            indexes[name] = sources.indexed_by_uv.get(name) or sources.index_at(url) | {"name": label}
+        distinct = {index["name"]: index | {"explicit": True, "default": False} for index in indexes.values()}
         settings = {
-            "index": [
-                sources.index_at(url) | {"name": label, "explicit": True} for url, label in labels.items()
-            ],
-            "sources": {name: {"index": labels[url]} for name, url in urls.items()},
+            "index": list(distinct.values()),
+            "sources": {name: {"index": index["name"]} for name, index in indexes.items()},
         }
         project = {"name": "packages-with-an-index", "version": "0", "dependencies": names}
         (self.scratch / "indexed").mkdir(exist_ok=True)

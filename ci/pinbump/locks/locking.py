@@ -77,7 +77,7 @@ class Locker:
         compiler = Compiler(uv, self.target, self.scratch, self.python_options, names, needs)
         lock = self._resolve_steps(Resolver(compiler, wanted, held, self.preferred), needs, locked, steps)
         notes = notes_on(self.spec, wanted, lock, self.preferred)
-        return replace(lock, remarks=tuple(map(self.uv.log.redact, notes)))
+        return replace(lock, remarks=tuple(notes))
 
     def _take_project_lock(self, wanted: Wanted, torch: Wheel) -> ResolverInput:
         file = self.spec.locked.file

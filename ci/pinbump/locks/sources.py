@@ -32,6 +32,7 @@ from pinbump.matrix.locked import home_of
 from pinbump.model.settings import Indexes, InstallStep, Matrix
 from pinbump.model.specs import CellSpec
 from pinbump.project.checkout import build_requirements
+from pinbump.util import secrets
 from pinbump.util.errors import InputError
 from pinbump.util.pyproject import read_pyproject, read_toml, table_at
 from pinbump.util.text import without_credentials
@@ -69,7 +70,7 @@ class Sources:
     assigned: dict[str, str] = field(default_factory=dict)  # the packages that have one index, and its URL
     settled: set[str] = field(default_factory=set)  # packages to which [tool.uv.sources] no longer applies
     local: set[str] = field(default_factory=set)  # those that it finds in a folder
-    indexed_by_uv: set[str] = field(default_factory=set)  # those that it gives an index
+    indexed_by_uv: dict[str, Table] = field(default_factory=dict)  # those that it gives an index, as written
     chosen_by_uv: set[str] = field(default_factory=set)  # those whose source only uv can work out
     _replaces_pypi: bool = False
     _names_pypi: bool = False
@@ -262,6 +263,7 @@ class _SourceReader:
         def expanded(text: str) -> str:
             return re.sub(r"\$\{(\w+)\}", lambda found: self.env.get(found[1], found[0]), text)
 
+        secrets.note_template(url)
         url = as_address(expanded(url), folder)
         if (username or password) and url == without_credentials(url):
             login = ":".join(quote(expanded(part), safe="") for part in (username, password))
@@ -285,9 +287,8 @@ class _SourceReader:
         for url in filter(None, self.env.get("UV_FIND_LINKS", "").split(",")):
             self.sources.add_index({"url": self._address(url, Path()), "format": "flat"})
 
-    def _uv_indexes(self, table: Table, *, is_users: bool = False) -> dict[str, str]:
-        """Gives the addresses of those that have a name. The user's default index is their mirror of PyPI."""
-        named = {}
+    def _uv_indexes(self, table: Table, *, is_users: bool = False) -> None:
+        """The user's own default index is their mirror of PyPI, which `access` has."""
         for part in (table, table_at(table, "pip")):
             indexes = [*part.get("index", ()), *({"url": url} for url in part.get("extra-index-url", ()))]
             if "index-url" in part:
@@ -298,20 +299,18 @@ class _SourceReader:
             for url in part.get("find-links", ()):
                 self.sources.add_index({"url": url, "format": "flat", "default": bool(part.get("no-index"))})
             for index in indexes:
-                name = index.get("name", "")
-                named[name] = self._address(index["url"], Path(), *self._login("UV_INDEX", name))
+                url = self._address(index["url"], Path(), *self._login("UV_INDEX", index.get("name", "")))
                 if not (is_users and index.get("default")):
-                    self.sources.add_index(index | {"url": named[name]})
-        return named
+                    self.sources.add_index(index | {"url": url})
 
     def _uv_project(self, folder: Path) -> None:
         own = table_at(read_pyproject(folder, ignore_errors=True), "tool", "uv")
         tables = list(projects_uv_settings(folder, self.env))
         if declared.workspace_root(folder) != folder:  # a member's own come first
             tables.insert(0, {key: own[key] for key in ("index", "sources") if key in own})
-        named: dict[str, str] = {}
         for table in tables:
-            named = self._uv_indexes(table) | named
+            self._uv_indexes(table)
+        named = {index.get("name"): index for table in reversed(tables) for index in table.get("index", ())}
         for table in reversed(tables):
             for typed, source in table_at(table, "sources").items():
                 name, choices = canonicalize_name(typed), source if isinstance(source, list) else [source]
@@ -321,8 +320,8 @@ class _SourceReader:
                 elif "index" in keys and _is_family(name):
                     self.sources.settled.add(name)
                 elif keys == {"index"} and choices[0]["index"] in named:
-                    self.sources.indexed_by_uv.add(name)
-                    self.sources.assigned[name] = named[choices[0]["index"]]
+                    index = self.sources.indexed_by_uv[name] = named[choices[0]["index"]]
+                    self.sources.assigned[name] = index["url"]
                 else:
                     self.sources.chosen_by_uv.add(name)
 

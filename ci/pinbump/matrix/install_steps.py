@@ -15,9 +15,10 @@ from packaging.utils import canonicalize_name
 from pinbump.matrix.declared import ProjectPart
 from pinbump.matrix.forms import TEXT, Form
 from pinbump.model.settings import InstallStep
+from pinbump.util import secrets
 from pinbump.util.decoding import decode
 from pinbump.util.pyproject import PYPROJECT
-from pinbump.util.text import Redactor, one_line, suggest
+from pinbump.util.text import one_line, suggest
 from pinbump.util.yaml_nodes import Node
 
 _WITH_VALUE = {
@@ -224,7 +225,7 @@ def parse_step(typed: str) -> InstallStep:
         elif as_requirement(word) or local_path(word) or "://" in word:
             lines.append(word)
         else:
-            shown = one_line(Redactor()(word))
+            shown = one_line(secrets.mask(word))
             raise ValueError(
                 f"`{shown}` is not a requirement. Write one such as numpy==2.3.0, or a path: ./lib."
             )

@@ -204,6 +204,7 @@ PROFILE = Table(
     Key("indexes", record(Indexes, INDEXES), "Mirrors", Indexes()),
     Key("known", list_of(mapping(KNOWN, values.build_known)), "Accepted failures and outages", ()),
     Key("blocking", mapping(BLOCKING), "What blocks a bump beyond new failures"),
+    Key("compare", BOOLEAN, "Record the calls into torch, and replay them on the other side", True),
     Key("reruns", WHOLE_NUMBER, "How many failures of one cause are confirmed", 5),
     Key("rerun_budget", record(RerunBudget, RERUN_BUDGET), "Limits on repeating a failure", RerunBudget()),
     Key("tier", choice(("default", "full")), "How much of the built-in suites runs", "default"),

@@ -34,25 +34,40 @@ def load_matrix(
 
     With `pins_may_be_missing` nothing will be run, so the file, its pins and its paths need not exist.
     """
+    profiles = _read_file(path, pins_may_be_missing)
+    if profile_may_be_missing and profile not in profiles:
+        profile = ""
+    fields, matrix = _choose(profiles, profile, path)
+    if not pins_may_be_missing:
+        _check_paths(fields, matrix)
+    return replace(matrix, indexes=_expanded_indexes(fields))
+
+
+def load_policy(path: Path, profile: str = "") -> Policy:
+    """For a command that only triages. It reads no index, so their variables need not be set."""
+    return _choose(_read_file(path, pins_may_be_missing=True), profile, path)[1].policy
+
+
+def _read_file(path: Path, pins_may_be_missing: bool) -> dict[str, tuple[Fields, Matrix]]:
+    """By profile."""
     stand_in = parse_document(b"{baseline: latest, candidates: latest}", str(path))
     with noting_pasted_spaces(path):
         document = stand_in if pins_may_be_missing and not path.exists() else read_document(path)
         top = keys.DOCUMENT.nodes(document)
         if pins_may_be_missing:
             top = keys.DOCUMENT.nodes(stand_in) | top
-        profiles = _read_profiles(document, top)
-        matrices = _build_matrices(profiles, path.absolute())
-    if _FULL not in profiles:
-        profiles[_FULL] = profiles[""]
-        matrices[_FULL] = replace(matrices[""], profile=_FULL, tier="full")
+        fields = _read_profiles(document, top)
+        matrices = _build_matrices(fields, path.absolute())
+    profiles = {name: (fields[name], matrices[name]) for name in fields}
+    profiles.setdefault(_FULL, (fields[""], replace(matrices[""], profile=_FULL, tier="full")))
+    return profiles
+
+
+def _choose(profiles: dict[str, tuple[Fields, Matrix]], profile: str, path: Path) -> tuple[Fields, Matrix]:
     if profile not in profiles:
-        if not profile_may_be_missing:
-            names = [name for name in profiles if name]
-            raise InputError(f"{document.file} has no profile `{profile}`. {suggest(profile, names)}")
-        profile = ""
-    if not pins_may_be_missing:
-        _check_paths(profiles[profile], matrices[profile])
-    return replace(matrices[profile], indexes=_expanded_indexes(profiles[profile]))
+        names = [name for name in profiles if name]
+        raise InputError(f"{path} has no profile `{profile}`. {suggest(profile, names)}")
+    return profiles[profile]
 
 
 def settings_in(folder: Path) -> PinSettings:

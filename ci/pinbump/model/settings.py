@@ -149,6 +149,7 @@ class Matrix:
     runners: tuple[tuple[str, tuple[str, ...]], ...]  # a pattern, and the labels of its runner
     containers: tuple[tuple[str, Container], ...]
     setup: tuple[SetupStep, ...] = ()
+    compare: bool = True
 
     @property
     def project(self) -> Path:

@@ -14,7 +14,8 @@ from pinbump.pins.mentions import series
 from pinbump.pins.places import TORCH_WORD
 from pinbump.pins.survey import Survey
 from pinbump.pins.text_file import TextFile, read_text_file
-from pinbump.util.text import Redactor, one_line
+from pinbump.util import secrets
+from pinbump.util.text import one_line
 
 _NEAR = 4  # lines
 _CONTEXT = 60  # characters shown on either side
@@ -129,6 +130,8 @@ def _is_near_torch(source: TextFile, found: re.Match[str], package: str) -> bool
 
 def _excerpt(source: TextFile, found: re.Match[str]) -> str:
     # Credentials are masked first, since half of a URL would no longer be recognised.
-    line = Redactor()(source.lines[source.line_at(found.start()) - 1]).strip()
+    line = source.lines[source.line_at(found.start()) - 1]
+    secrets.note_file(line, is_code=not secrets.is_env_file(source.file))
+    line = secrets.mask(line).strip()
     start = max(0, line.find(found[0]) - _CONTEXT)
     return one_line(("…" if start else "") + line[start:], limit=2 * _CONTEXT)

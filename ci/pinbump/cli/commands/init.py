@@ -39,7 +39,7 @@ def main(args: Namespace) -> Exit:
         if (path := args.folder / name).exists():
             advice.append(f"{path} exists, and was left as it is.")
         else:
-            storage.write_text(path, text)
+            storage.write_verbatim(path, text)
             print(f"Wrote {path}")
     print(*advice, "Next: pinbump run", sep="\n", file=sys.stderr)
     return Exit.PASS
