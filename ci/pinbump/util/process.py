@@ -17,7 +17,6 @@ from typing import IO, TypeVar
 import psutil
 
 from pinbump.util import reaper, secrets
-from pinbump.util.text import Redactor
 
 T = TypeVar("T")
 LOG_LIMIT = 32 << 20
@@ -71,7 +70,6 @@ class Log:
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path = path
-        self.redact = Redactor()
 
     def write(self, text: str) -> None:
         with self.path.open("a", encoding="utf-8", errors="replace") as file:

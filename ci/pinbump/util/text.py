@@ -18,16 +18,6 @@ def without_credentials(url: str) -> str:
     return urlunsplit(parts._replace(netloc=parts.netloc.rpartition("@")[2])) if "@" in parts.netloc else url
 
 
-class Redactor:
-    """Deprecated: use util/secrets.py."""
-
-    def __call__(self, text: str) -> str:
-        return secrets.mask(text)
-
-    def in_name(self, name: str) -> str:
-        return secrets.mask_name(name)
-
-
 def printable(text: str) -> str:
     """Drop colour codes, and spell out every other character that would steer a display."""
     text = _ESCAPE_CODE.sub("", text).replace("\r\n", "\n")

@@ -1,26 +1,22 @@
 """How this user reaches the indexes: their mirror, proxy and certificates, and nothing else ambient."""
 
-import configparser
 import contextlib
 import os
 import re
-import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit, urlunsplit
 from urllib.request import url2pathname
 
-import platformdirs
-
 from pinbump.matrix.install_steps import flatten, parse_step
 from pinbump.model.settings import Indexes, Matrix
 from pinbump.util import secrets, storage
 from pinbump.util.errors import InputError
-from pinbump.util.pyproject import PYPROJECT, read_pyproject, read_toml, table_at
-from pinbump.util.text import Redactor
+from pinbump.util.pyproject import PYPROJECT
+from pinbump.wheels.installer_settings import pip_settings, uv_settings
 
 NEEDS_INDEX_HTML = (
     "uv reads a folder in place of PyPI only if each package's folder has an index.html. "
@@ -67,9 +63,6 @@ class Access:
                 return urlunsplit(parts._replace(netloc=index.netloc))
         return url
 
-    def redactor(self) -> Redactor:
-        return Redactor()
-
 
 def note_secrets(matrix: Matrix) -> None:
     """Note those in the matrix, in the requirements that it installs and in the project's own settings."""
@@ -111,7 +104,7 @@ def lacks_index_html(url: str) -> bool:
 
 
 def _read_access(indexes: Indexes, project: Path, env: Mapping[str, str]) -> Access:
-    pip, uv = _pip_settings(env), list(_uv_settings(project, env))
+    pip, uv = pip_settings(env), list(uv_settings(project, env))
     insecure = [host for settings in uv for host in settings.get("allow-insecure-host", [])]
     certificates = (pip.get("cert"), env.get("SSL_CERT_FILE"), env.get("REQUESTS_CA_BUNDLE"))
     has_proxy = any(name.lower() in _PROXY_VARIABLES and value for name, value in env.items())
@@ -151,50 +144,3 @@ def _mirror(pip: dict[str, str], uv: list[dict[str, Any]], env: Mapping[str, str
     prefix = f"UV_INDEX_{re.sub(r'[^A-Za-z0-9]', '_', name).upper()}"
     login = [quote(env.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD")]
     return url.replace("://", f"://{':'.join(login)}@", 1) if any(login) and "@" not in url else url
-
-
-def _pip_settings(env: Mapping[str, str]) -> dict[str, str]:
-    name = "pip.ini" if sys.platform == "win32" else "pip.conf"
-    site = platformdirs.site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep)
-    user = [
-        Path.home() / ".pip",
-        Path.home() / ".config/pip",
-        platformdirs.user_config_path("pip", False, roaming=True),
-    ]
-    files = [Path(str(folder), name) for folder in (*site, "/etc", *user, sys.prefix)]
-    if given := env.get("PIP_CONFIG_FILE"):
-        files = [] if given == os.devnull else [*files, Path(given)]
-    parser = configparser.RawConfigParser()
-    try:
-        parser.read(files, encoding="utf-8-sig")
-    except (configparser.Error, UnicodeError) as error:
-        file = getattr(error, "source", "a pip configuration file")
-        raise InputError(
-            f"{file} cannot be parsed, and it may name your mirror. Fix that file first."
-        ) from None
-    settings = {
-        key: value
-        for section in ("global", "install")
-        if section in parser
-        for key, value in parser.items(section)
-    }
-    settings |= {key[4:].lower(): value for key, value in env.items() if key.startswith("PIP_") and value}
-    return {key.replace("_", "-"): value for key, value in settings.items()}
-
-
-def _uv_settings(project: Path, env: Mapping[str, str]) -> Iterator[dict[str, Any]]:
-    """uv's configuration files, the one that wins first."""
-    if env.get("UV_NO_CONFIG", "").lower() in ("1", "true"):
-        return
-    if given := env.get("UV_CONFIG_FILE"):
-        yield read_toml(Path(given))
-        return
-    for folder in (project, *project.parents):
-        settings = read_toml(folder / "uv.toml") or table_at(read_pyproject(folder), "tool", "uv")
-        if settings:
-            yield settings
-            break
-    user = env.get("APPDATA") or env.get("XDG_CONFIG_HOME") or Path.home() / ".config"
-    system = env.get("PROGRAMDATA") or env.get("XDG_CONFIG_DIRS") or "/etc/xdg"
-    for base in (user, *system.split(os.pathsep), "/etc"):
-        yield read_toml(Path(base, "uv", "uv.toml"))
