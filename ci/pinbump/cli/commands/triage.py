@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.cli.commands.common import conclude
-from pinbump.matrix.load import load_policy
 from pinbump.model.settings import Policy
 from pinbump.pipeline.earlier_runs import find_earlier
 from pinbump.pipeline.folder import RunFolder, now, today
@@ -19,6 +18,8 @@ from pinbump.util.errors import Exit, InputError
 def main(args: Namespace) -> Exit:
     policy = Policy()
     if args.matrix.exists():
+        from pinbump.matrix.load import load_policy  # slow to import, and often there is no matrix
+
         policy = load_policy(args.matrix, args.profile)
     elif args.matrix != Path("matrix.yaml") or args.profile:
         raise InputError(f"{args.matrix} does not exist. Name the file that holds `known` with --matrix.")
