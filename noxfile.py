@@ -14,6 +14,7 @@
 #   "pyelftools>=0.32",
 #   "pypi-simple>=1.8",
 #   "pyyaml>=6",
+#   "reflink-copy>=0.3",
 #   "requests>=2.32",
 #   "rich>=13.9",
 #   "tomli>=2.2",

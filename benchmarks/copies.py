@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pinbump.project.copies import Copy
-from pinbump.project.originals import Originals
+from pinbump.project.originals import CopyRules, Originals
 
 
 @contextmanager
@@ -25,7 +25,7 @@ def main() -> None:
         os.environ["PINBUMP_CACHE_DIR"] = cache
         for run in ("first run", "next run"):
             with timed(f"{run}: read, once"):
-                originals = Originals.read(root)
+                originals = Originals.read(root, CopyRules(root)).protected()
                 originals.keep_spares()
             copy = Copy(root, Path(cache, "copy"))
             with timed(f"{run}: copy, per cell"):

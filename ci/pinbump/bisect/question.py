@@ -13,11 +13,12 @@ from pinbump.model.cells import Cell
 from pinbump.model.settings import COMPANIONS_JOB, Matrix
 from pinbump.model.specs import Request
 from pinbump.model.triage import Category, Triage, Verdict
-from pinbump.pipeline.folder import LATEST, TRIAGE_FILE, RunFolder, shown_path
+from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, shown_path
 from pinbump.pipeline.scope import scope_of, select_cells
 from pinbump.project.layout import reports_folder
 from pinbump.util import storage
 from pinbump.util.errors import InputError
+from pinbump.util.outputs import LATEST
 from pinbump.util.platforms import lacking_here
 from pinbump.util.text import one_line
 

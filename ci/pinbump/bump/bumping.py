@@ -22,9 +22,8 @@ from pinbump.pins.mentions import agree
 from pinbump.pins.rewrites import write_all
 from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.pipeline.local_machine import reader_for
-from pinbump.project.layout import reports_folder
 from pinbump.report.terminal import inert
-from pinbump.util import git, secrets, storage
+from pinbump.util import git, outputs, secrets, storage
 from pinbump.util.decoding import decode
 from pinbump.util.errors import Exit, InputError
 from pinbump.util.process import Log
@@ -59,7 +58,8 @@ def run_bump(request: BumpRequest) -> Exit:
     _check(request)
     others = read_moves(request.moves)
     if request.out:
-        _forget_earlier_bump(RunFolder.at(request.out).path)
+        files = (*outputs.BUMP_FILES, *(outputs.RUN_FILES if request.validate and not request.report else ()))
+        outputs.remove_outputs(RunFolder.at(request.out, files).path, outputs.BUMP_FILES)
     today = read_starting_point(request.run, request.report, validating=request.validate)
     reader = reader_for(today.matrix)
     proposal = Proposer(today, reader, request.version, request.channel, request.commit, others).propose(say)
@@ -80,11 +80,6 @@ def _check(request: BumpRequest) -> None:
         )
     if request.run.base and not request.validate:
         raise InputError("--base names the code that the baseline runs, and --no-validate runs none.")
-
-
-def _forget_earlier_bump(folder: Path) -> None:
-    for name in (DESCRIPTION_FILE, WRITTEN_FILE):
-        (folder / name).unlink(missing_ok=True)
 
 
 def _is_pinned_at(today: StartingPoint, version: str) -> bool:
@@ -111,14 +106,16 @@ class _Bump:
     remaining: Remaining
 
     def carry_out(self, preparer: Preparer) -> Exit:
-        request, project = self.request, self.today.matrix.project
+        request = self.request
         # A wrong filter is refused before any work is done.
         scope = validation.scope_of_bump(self.today, self.proposal, request.run) if request.validate else None
         if self.today.note:
             say(f"{self.today.note}.")
         evidence, folder = None, request.out
-        outputs = [path.resolve() for path in (reports_folder(project), request.out, request.report) if path]
-        with open_stage(project, outputs) if preparer.needs_stage else contextlib.nullcontext() as stage:
+        staging = (
+            open_stage(self.today.matrix, request.out) if preparer.needs_stage else contextlib.nullcontext()
+        )
+        with staging as stage:
             prepared = preparer.prepare(stage, self._log())
             _note_secrets_in(prepared)
             remaining = self.remaining.listed(prepared, stage.project if stage else None)
@@ -184,12 +181,9 @@ class _Bump:
         return Exit.PASS
 
     def _own_folder(self) -> Path:
-        """No run took place, so reports/latest is left as it is."""
-        folder = RunFolder.at(
-            reports_folder(self.today.matrix.project) / f"bump-{self.proposal.new.torch}"
-        ).path
-        storage.write_text(folder / ".gitignore", "*\n")
-        _forget_earlier_bump(folder)
+        name = f"bump-{self.proposal.new.torch}"
+        folder = RunFolder.in_reports(self.today.matrix.project, name, outputs.BUMP_FILES).path
+        outputs.remove_outputs(folder, outputs.BUMP_FILES)
         return folder
 
 

@@ -23,7 +23,9 @@ def say(line: str) -> None:
     print(inert(line), file=sys.stderr)
 
 
-def run_sync(matrix: Matrix, copy: Path, proposal: Proposal, log: process.Log) -> None:
+def run_sync(
+    matrix: Matrix, copy: Path, proposal: Proposal, log: process.Log, mounts: dict[str, str]
+) -> None:
     # With these set, git would work on the user's repository and not on the copy's.
     env = {name: value for name, value in os.environ.items() if name not in git.LOCATION_VARIABLES}
     commands = []
@@ -32,7 +34,7 @@ def run_sync(matrix: Matrix, copy: Path, proposal: Proposal, log: process.Log) -
         if "/" in program and not (copy / program).exists():
             program = str(matrix.project / program)
         commands.append([program, *arguments])
-    failure = _run_each("sync", commands, copy, env | {"PWD": str(copy)} | _facts(proposal), log)
+    failure = _run_each("sync", commands, copy, env | mounts | {"PWD": str(copy)} | _facts(proposal), log)
     if failure:
         raise PinbumpError(f"the `sync` command {failure}. Nothing was written. See {shown_path(log.path)}.")
 

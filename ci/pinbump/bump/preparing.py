@@ -77,8 +77,8 @@ class Preparer:
         if not self._today.matrix.sync:
             return []
         edited = stage.contents(self._prepared.edits.files)
-        with stage.watching() as touched:
-            run_sync(self._today.matrix, stage.project, self._proposal, log)
+        with stage.watching() as touched, stage.protecting() as mounts:
+            run_sync(self._today.matrix, stage.project, self._proposal, log, mounts.variables)
         if touched.ignored:
             self._prepared.unchecked.append(
                 "whether the project works without what `sync` did to files that git ignores, "

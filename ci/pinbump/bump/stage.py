@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -10,14 +11,16 @@ from pathlib import Path
 from pinbump.bump.commands import say
 from pinbump.environment.places import claim
 from pinbump.model.results import SetupFailed
+from pinbump.model.settings import Matrix
 from pinbump.pins.rewrites import Contents, Rewrite, read_contents
 from pinbump.project.checkout import roots_of
 from pinbump.project.copies import Copy
 from pinbump.project.git_files import is_gits
-from pinbump.project.listing import Kind
-from pinbump.project.originals import Originals
-from pinbump.util import git, storage
+from pinbump.project.listing import FolderListing, Kind, Original
+from pinbump.project.originals import CopyRules, Originals
+from pinbump.util import git, overlay, storage
 from pinbump.util.errors import PinbumpError
+from pinbump.util.overlay import Mounts, Overlay
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Touched:
 class Stage:
     original: Path  # the project's own folder
     copy: Copy
+    originals: Originals
 
     @property
     def project(self) -> Path:
@@ -41,16 +45,37 @@ class Stage:
     def watching(self) -> Iterator[Touched]:
         """What it yields is filled in when the block ends."""
         touched = Touched()
-        before, ignored = Originals.read(self.copy.path).files, self._ignored()
+        before, ignored = self._files(), self._ignored()
         yield touched
-        self.copy.check()
-        after, ignored = Originals.read(self.copy.path).files, ignored | self._ignored()
+        after, ignored = self._files(), ignored | self._ignored()
+        # git does not track these either, and cannot see a .gitignore that lies among them.
+        data = tuple(f"{name}/" for name, each in self.originals.files.items() if each.kind is Kind.DATA)
         for name in sorted(before.keys() | after.keys()):
             states = (before.get(name), after.get(name))
             is_file = any(state and state.kind is not Kind.FOLDER for state in states)
             if is_file and states[0] != states[1] and not is_gits(name):
-                files = touched.ignored if name in ignored else touched.files
+                files = touched.ignored if name in ignored or f"{name}/".startswith(data) else touched.files
                 files.append(Path(os.path.relpath(self.copy.path / name, self.project)).as_posix())
+
+    def _files(self) -> dict[str, Original]:
+        """Links to data outside are not followed: what was written there is gone with its overlay."""
+        links = [
+            self.copy.path / name
+            for name, each in self.originals.files.items()
+            if each.kind is Kind.DATA and each.is_outside
+        ]
+        shared = [
+            self.copy.path / os.path.relpath(path, self.copy.original) for path in self.originals.rules.share
+        ]
+        listing = FolderListing(self.copy.path, None, [*links, *shared])
+        return listing.as_files([name for name, each in listing.read().items() if each.kind is Kind.DATA])
+
+    def protecting(self) -> AbstractContextManager[Mounts]:
+        """For the user's commands, which must see the data and must not change the checkout."""
+        rules = self.originals.rules
+        overlays = [*self.copy.overlays, Overlay(self.copy.original, is_needed=False)]
+        has_overlays = not rules.plain_copies and overlay.works_on(self.copy.path)
+        return overlay.mounted(overlays if has_overlays else self.copy.overlays, rules.share)
 
     def _ignored(self) -> set[str]:
         if not (self.copy.path / ".git").exists():
@@ -65,10 +90,20 @@ class Stage:
         scanned = {rewrite.file: rewrite.before for rewrite in planned}
         rewrites = []
         for file, after in self.contents(files).items():
-            before = scanned.get(file) or read_contents(self.original / file)
+            before = scanned.get(file) or self._as_it_was(file)
             if before != after:
                 rewrites.append(Rewrite(file, before, after))
         return rewrites
+
+    def _as_it_was(self, file: str) -> Contents | None:
+        """The user's file when the copy was made. Writing then refuses if they have saved it since."""
+        name = Path(os.path.relpath(self.project / file, self.copy.path)).as_posix()
+        original = self.originals.files.get(name)
+        if original and original.kind is Kind.FILE and not (self.original / file).is_symlink():
+            return read_contents(self.originals.spares / original.key)
+        if original and original.kind is Kind.SYMLINK:
+            return Contents(os.fsencode(original.source), is_link=True)
+        return None
 
 
 def stage_folder(project: Path) -> Path:
@@ -79,16 +114,16 @@ def stage_folder(project: Path) -> Path:
 
 
 @contextlib.contextmanager
-def open_stage(project: Path, outputs: Collection[Path]) -> Iterator[Stage]:
-    project = project.resolve()
+def open_stage(matrix: Matrix, out: Path | None) -> Iterator[Stage]:
+    project = matrix.project.resolve()
     [root] = roots_of(project, [project])
     home = stage_folder(project) / "copy"
     with claim(home, partial(say, "Waiting for another bump of this project to finish")):
         try:
-            originals = Originals.read(root, outputs)
+            originals = Originals.read(root, CopyRules.of(matrix, out)).protected()
             originals.keep_spares()
             copy = Copy(root, home)
             copy.update(originals, lambda neighbour: neighbour, for_a_build=False)
-            yield Stage(project, copy)
+            yield Stage(project, copy, originals)
         except SetupFailed as failed:
             raise PinbumpError(f"the bump's copy of the project cannot be used: {failed}.") from None

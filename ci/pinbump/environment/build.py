@@ -15,15 +15,17 @@ from pinbump.environment.built import Environment, python_of
 from pinbump.environment.installing import NIGHTLY_CACHE, Installer
 from pinbump.environment.places import cell_folder, copies_folder, is_too_deep
 from pinbump.environment.probe import probe_unless_unchanged
+from pinbump.environment.protection import private_link_mode, protected, uses_overlays
 from pinbump.environment.setup_steps import Steps
 from pinbump.environment.state import (
     STATE_FILE,
     EnvironmentState,
-    contents_of,
+    files_in,
+    packages_in,
     reason_to_rebuild,
     torch_stamp,
 )
-from pinbump.locks.lock import Lock, downloads_of, is_prebuilt, sha256_of
+from pinbump.locks.lock import Lock, downloads_of, is_prebuilt, notes_of, sha256_of
 from pinbump.locks.locking import Locker
 from pinbump.locks.sources import BOUND_TO_TORCH, Sources
 from pinbump.locks.uv import Uv
@@ -111,7 +113,7 @@ class Builder:
     ) -> None:
         (self.folder / STATE_FILE).unlink(missing_ok=True)
         if is_empty:
-            self._install(lock, scratch)
+            self._install(lock, scratch, self._link_mode(lock))
         else:
             self.checkout.loosen_build_pins(self.spec.install, [entry.name for entry in lock.held])
         torch = torch_stamp(steps.environment)
@@ -122,14 +124,15 @@ class Builder:
                     "a `setup` step reinstalled or removed torch, so the cell would not test its own. "
                     "Install with `pip` or `uv pip`, which leave torch alone here"
                 )
-            whole = replace(state, contents=contents_of(self._venv))
+            whole = replace(state, contents=self._contents())
             storage.write_text(self.folder / STATE_FILE, storage.to_json(whole))
 
         try:
             if not is_empty:
-                self._installer(scratch).rebuild_local(lock)
+                self._installer(scratch, private_link_mode()).rebuild_local(lock)
                 forget_packages(metadata_folders(self._venv, {e.name for e in lock.rest if e.directory}))
-            steps.run()
+            with protected(self.spec, steps.environment, keeps_packages=True) as environment:
+                replace(steps, environment=environment).run()
         except SetupFailed as failed:
             if failed.fault.in_project:  # the environment is whole, and the next build goes on from here
                 record_state()
@@ -146,9 +149,12 @@ class Builder:
         self.say("probing torch", "")
         lock = environment.lock
         audit = Audit(self._venv, WheelTarget.of(self.cell))
+        if "pip" not in lock.versions:
+            audit.versions.pop("pip", None)  # pinbump's own addition
         try:
             state = (self._state(), torch_stamp(environment), self.checkout.compiles and inputs)
-            facts = probe_unless_unchanged(environment, audit.versions, scratch, self.log, state)
+            with protected(self.spec, environment) as prepared:
+                facts = probe_unless_unchanged(prepared, audit.versions, scratch, self.log, state)
         except SetupFailed:
             (self.folder / STATE_FILE).unlink(missing_ok=True)
             raise
@@ -171,10 +177,21 @@ class Builder:
 
     def _uv(self) -> Uv:
         workdir = self.checkout.workdir
-        return Uv(self.reader, self.log, workdir, self._sources, self._env | {"PWD": str(workdir)})
+        ours = {"PWD": str(workdir), "UV_LINK_MODE": private_link_mode()}
+        return Uv(self.reader, self.log, workdir, self._sources, self._env | ours)
 
-    def _installer(self, scratch: Path) -> Installer:
-        return Installer(self._uv(), python_of(self._venv), self.checkout, scratch, self._build_folder)
+    def _link_mode(self, lock: Lock) -> str:
+        """Hard links are safe only if nothing can write to the environment but through an overlay."""
+        builds_in_it = self.spec.setup or not all(notes_of(entry).isolated for entry in lock.entries)
+        return "hardlink" if uses_overlays(self.spec) and not builds_in_it else private_link_mode()
+
+    def _contents(self) -> str:
+        return packages_in(self._venv) if uses_overlays(self.spec) else files_in(self._venv)
+
+    def _installer(self, scratch: Path, link_mode: str) -> Installer:
+        return Installer(
+            self._uv(), python_of(self._venv), self.checkout, scratch, self._build_folder, link_mode
+        )
 
     def _state(self) -> EnvironmentState | None:
         try:
@@ -192,8 +209,10 @@ class Builder:
             python=f"{python} {python.stat().st_mtime_ns}",
             packages=lock.digests(),
             torch=sha256_of(lock.entry("torch")),
-            settings=fingerprint(env, commands, [copy.path for copy in self.checkout.copies]),
-            contents=contents_of(self._venv) if python_of(self._venv).exists() else "",
+            settings=fingerprint(
+                env, commands, [copy.path for copy in self.checkout.copies], self._link_mode(lock)
+            ),
+            contents=self._contents() if python_of(self._venv).exists() else "",
         )
 
     def _empty(self, lock: Lock) -> None:
@@ -210,15 +229,18 @@ class Builder:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.checkout.update(self.files.originals, keep_build=False)
 
-    def _install(self, lock: Lock, scratch: Path) -> None:
+    def _install(self, lock: Lock, scratch: Path, link_mode: str) -> None:
         self.checkout.loosen_build_pins(self.spec.install, [entry.name for entry in lock.held])
         uv = self._uv()
         uv.run(
             "creating the environment",
             ["venv", "--no-project", "--python", uv.find_python(self.cell.python), self._venv],
         )
+        installer = self._installer(scratch, link_mode)
         with _INSTALLING:
-            self._installer(scratch).install(lock)
+            installer.install(lock)
+        if "pip" not in lock.versions:
+            installer.add_pip()
 
     def _warn_of_disk(self, lock: Lock) -> None:
         """Only a warning, since uv does not say which of the wheels its cache already holds."""
@@ -236,7 +258,7 @@ class Builder:
         ):
             with self._working() as scratch:
                 self._empty(partial)
-                self._install(partial, scratch)
+                self._install(partial, scratch, private_link_mode())
         return python_of(self._venv)
 
     def _with_bound_packages(

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pinbump.environment.audit import metadata_folders
@@ -22,7 +22,7 @@ from pinbump.util.bytecode import bytecode_folder
 IN_CELL = Path(__file__).parent.parent / "incell"
 # These differ from one shell or CI job to the next, and say nothing of what is tested.
 _INCIDENTAL = re.compile(
-    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|INVOCATION_ID|JOURNAL_STREAM|XDG_SESSION_ID"
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|INVOCATION_ID|JOURNAL_STREAM|XDG_SESSION_ID|PINBUMP_MOUNTS"
     r"|(SSH|TMUX|TERM|NOX|GITHUB|RUNNER|ACTIONS)(_.*)?"
 )
 
@@ -44,6 +44,7 @@ class Environment:
     cell_env: Mapping[str, str]
     installed: Installed | None = None  # once it has passed its probe
     checkout: Checkout | None = None
+    mounts: Mapping[str, str] = field(default_factory=dict)  # see protection.py
 
     @property
     def venv(self) -> Path:
@@ -58,6 +59,10 @@ class Environment:
         """What jobs may share of compiled code. It goes with the environment."""
         return self.folder / "compiled"
 
+    @property
+    def has_pip(self) -> bool:
+        return self.python.with_name(f"pip{self.python.suffix}").exists()
+
     def holds_a_built_folder(self) -> bool:
         """Whether `install` or `setup` put a local project here as a wheel, and not as an editable."""
         for folder in metadata_folders(self.venv):
@@ -70,23 +75,33 @@ class Environment:
     def variables(self, more: Mapping[str, str] | None = None) -> dict[str, str]:
         env = dict(os.environ)
         # Bytecode goes to pinbump's cache, so it may be written: it saves 20 s per process.
-        for name in ("PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTEST_XDIST_WORKER", "PYTEST_CURRENT_TEST"):
+        for name in (
+            "PYTHONHOME",
+            "PIP_PYTHON",
+            "PYTHONDONTWRITEBYTECODE",
+            "PYTEST_XDIST_WORKER",
+            "PYTEST_CURRENT_TEST",
+        ):
             env.pop(name, None)
         env |= {
             "VIRTUAL_ENV": str(self.venv),
             "PYTHONPYCACHEPREFIX": str(bytecode_folder()),
-            # So that `uv run` and `pip` in a script mean this environment, and not the user's own.
+            # So that `uv run` in a script means this environment, and not the user's own.
             "UV_PROJECT_ENVIRONMENT": str(self.venv),
             "UV_NO_SYNC": "1",
-            "PIP_PYTHON": str(self.python),
+            # A test that edits what it installed would otherwise edit the user's cache, and their venvs.
+            "UV_CACHE_DIR": str(self.folder / "build" / "uv"),
+            "UV_LINK_MODE": "copy",
             "PYTHONHASHSEED": env.get("PYTHONHASHSEED", "0"),
             "TORCH_EXTENSIONS_DIR": str(self.compiled / "extensions"),
             "PINBUMP_CELL": self.cell.id,
             "PINBUMP_ACCELERATOR": self.cell.accelerator,
         }
+        if not self.has_pip:
+            env["PIP_PYTHON"] = str(self.python)  # `pip` is then the user's, and must not change their venv
         if self.cell.accelerator == "cpu":
             env["CUDA_VISIBLE_DEVICES"] = ""  # PyPI's torch is a CUDA build
-        env |= {**self.cell_env, **(more or {})}
+        env |= {**self.cell_env, **(more or {}), **self.mounts}
         if self.checkout and self.workdir != self.checkout.project:
             env = self._aimed_at_the_copy(env, self.checkout)
         env["PATH"] = os.pathsep.join([str(self.python.parent), env.get("PATH", os.defpath)])

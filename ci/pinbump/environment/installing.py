@@ -1,6 +1,7 @@
 """Installing a lock, exactly as it stands, into a virtual environment."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.pylock import Package
@@ -12,10 +13,15 @@ from pinbump.locks.uv import Uv
 from pinbump.locks.uv_errors import installer_failure
 from pinbump.model.results import SetupFailed
 from pinbump.project.checkout import Checkout
-from pinbump.util import storage
+from pinbump.util import overlay, process, storage
 from pinbump.util.storage import short_hash
 
 NIGHTLY_CACHE = "nightly-wheels"
+
+_WHERE_PIP_IS = """
+import sysconfig
+print(sysconfig.get_config_var("WHEEL_PKG_DIR") or sysconfig.get_path("stdlib") + "/ensurepip/_bundled")
+"""
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class Installer:
     checkout: Checkout
     scratch: Path
     build_folder: Path
+    link_mode: str  # for wheels. What is built gets the one that shares nothing with uv's cache
 
     def install(self, lock: Lock) -> None:
         if unset := lock.unset_variables():
@@ -36,13 +43,27 @@ class Installer:
             self._install_held(index, entries)
         if prebuilt := [entry for entry in lock.rest if locks.is_prebuilt(entry)]:
             settings = self.uv.config_file(self.scratch, [entry.name for entry in lock.held])
-            command = self._command("-r", self._partial_lock(prebuilt), "--config-file", settings)
+            command = self._command(
+                "-r", self._partial_lock(prebuilt), "--config-file", settings, self._linking
+            )
             if not self._from_cache(command):
                 self.uv.run("installing from PyPI", command)
         self._build(lock, [entry for entry in lock.entries if not locks.is_prebuilt(entry)])
 
     def rebuild_local(self, lock: Lock) -> None:
         self._build(lock, [entry for entry in lock.rest if entry.directory])
+
+    def add_pip(self) -> None:
+        """So that a script's `pip` is not the user's. It comes with the cell's Python, and needs no index."""
+        command: list[str | Path] = [self.python, "-I", "-S", "-c", _WHERE_PIP_IS]
+        folder = process.run(command, cwd=self.scratch, env=os.environ, log=self.uv.log, timeout=600)
+        from_folder = ["--no-index", "--find-links", folder.tail.strip()]
+        if not self.uv.attempt(self._command("pip", *from_folder, self._linking)).ok:
+            self.uv.log.write("# this Python comes without pip. If a script runs `pip`, add pip to `install`")
+
+    @property
+    def _linking(self) -> str:
+        return f"--link-mode={self.link_mode}"
 
     def _command(self, *arguments: str | Path) -> list[str | Path]:
         return ["pip", "install", "--python", self.python, "--no-deps", *arguments]
@@ -61,7 +82,7 @@ class Installer:
         wanted.write_text(lines, "utf-8")
         self.uv.log.write(f"# {wanted.name}:\n{lines}")
         origin = ["--index-url", self.uv.reader.access.with_credentials(index)] if index else ["--no-index"]
-        command = self._command(*origin, "--require-hashes", "-r", wanted)
+        command = self._command(*origin, "--require-hashes", "-r", wanted, self._linking)
         cache: list[str | Path] = []
         if locks.notes_of(entries[0]).channel == "nightly":
             cache = ["--cache-dir", self._nightly_cache(lines)]
@@ -77,7 +98,7 @@ class Installer:
                 break
         if index.startswith("file:") or (index and "No solution found" in finished.tail):
             # An old nightly has left its page, and a folder may have no page. The lock has their addresses.
-            command = self._command("--no-index", "-r", self._partial_lock(entries), *cache)
+            command = self._command("--no-index", "-r", self._partial_lock(entries), self._linking, *cache)
             if self._from_cache(command):
                 return
             finished = self.uv.attempt([*command, "--refresh"])
@@ -120,11 +141,10 @@ class Installer:
                 # uv's shared cache would hand this cell what was built against another torch.
                 options += ["--cache-dir", self.build_folder / "uv"]
             names = ", ".join(entry.name for entry in batch)
-            self.uv.run(
-                f"installing {names}",
-                self._command("-r", self._partial_lock(batch), *options),
-                project_step=True,
-            )
+            command = self._command("-r", self._partial_lock(batch), *options)
+            with overlay.mounted(self.checkout.overlays if local else []) as mounts:
+                uv = replace(self.uv, cell_env=self.uv.cell_env | mounts.variables)
+                uv.run(f"installing {names}", command, project_step=True)
 
     def _partial_lock(self, entries: list[Package]) -> Path:
         def locate(path: str) -> str:

@@ -54,7 +54,8 @@ def lock_of(folder: Path) -> filelock.BaseFileLock:
 @contextlib.contextmanager
 def claim(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
     """Keep other runs out of an environment while it is built and used."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    storage.private_folder(folder.parent)
+    storage.private_folder(bytecode_folder())  # compiled source says as much as the source
     lock = lock_of(folder)
     try:
         lock.acquire(blocking=False)

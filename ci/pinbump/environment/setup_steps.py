@@ -15,7 +15,6 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from pinbump.causes import last_error
-from pinbump.environment.audit import metadata_folders
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.environment.probe import probe
 from pinbump.locks.resolver import build_options
@@ -30,10 +29,6 @@ from pinbump.util.text import one_line
 
 EXPORTS_VARIABLE = "PINBUMP_ENV"
 _EXPORT = re.compile(r"([A-Za-z_]\w*)=(.*)")
-_WHERE_PIP_IS = """
-import sysconfig
-print(sysconfig.get_config_var("WHEEL_PKG_DIR") or sysconfig.get_path("stdlib") + "/ensurepip/_bundled")
-"""
 # Those of these that apply are in the file that uv is given.
 _CHOOSES_PACKAGES = re.compile(
     r"(UV|PIP)_(\w*INDEX(_URL)?|FIND_LINKS|OVERRIDE|CONSTRAINT|TORCH_BACKEND|USER|NO_CONFIG)"
@@ -65,7 +60,6 @@ class Steps:
             return
         self._exports.write_bytes(b"")
         self._exports.chmod(0o600)  # later runs need its values, which may be secret
-        self._add_pip()
         installing = self._installer_settings()
         for number, step in enumerate(self.steps, 1):
             try:
@@ -134,17 +128,6 @@ class Steps:
         self.say(f"{label}:", one_line("".join(last), 80) or "...")
         return False
 
-    def _add_pip(self) -> None:
-        """The one that comes with the cell's Python, so that no index needs to have it."""
-        environment, log = self.environment, self.uv.log
-        if metadata_folders(environment.venv, ["pip"]):
-            return
-        command: list[str | Path] = [environment.python, "-I", "-c", _WHERE_PIP_IS]
-        folder = process.run(command, cwd=self.scratch, env=environment.variables(), log=log, timeout=600)
-        install: list[str | Path] = ["pip", "install", "--python", environment.python, "--no-index", "pip"]
-        if not self.uv.attempt([*install, "--find-links", folder.tail.strip()]).ok:
-            log.write("# this Python comes without pip. If a step runs `pip`, add pip to `install`")
-
     def _installer_settings(self) -> dict[str, str]:
         """Make pip and uv use the matrix's index, keep the cell's torch, and build against it."""
         environment = self.environment
@@ -162,13 +145,11 @@ class Steps:
         pip["searches_others"] = bool(self.uv.sources.searched)
         index = self.uv.reader.access.pypi
         # A shared cache would hand this cell a wheel that was built against another torch.
-        cache = environment.folder / "build"
         return self.uv.network_settings() | {
             "PINBUMP_PIP": json.dumps(pip),
-            "PIP_CACHE_DIR": str(cache / "pip"),
+            "PIP_CACHE_DIR": str(environment.folder / "build" / "pip"),
             "PIP_CONSTRAINT": pins.as_uri(),
             "PIP_INDEX_URL": index,
-            "UV_CACHE_DIR": str(cache / "uv"),
             "UV_BUILD_CONSTRAINT": str(options[options.index("--build-constraints") + 1]),
             "UV_CONFIG_FILE": str(options[options.index("--config-file") + 1]),
             "UV_EXCLUDE": names.as_uri(),

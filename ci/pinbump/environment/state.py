@@ -6,6 +6,7 @@ from pathlib import Path
 from pinbump.environment.audit import metadata_folders
 from pinbump.environment.built import Environment
 from pinbump.util import storage
+from pinbump.util.walk import walk
 
 STATE_FILE = "ready.json"
 
@@ -21,10 +22,20 @@ class EnvironmentState:
     contents: str
 
 
-def contents_of(venv: Path) -> str:
+def packages_in(venv: Path) -> str:
     """Changes when anything is installed into the environment or removed from it."""
     records = (folder / "RECORD" for folder in metadata_folders(venv))
     return storage.short_hash(" ".join(f"{r.parent.name}:{r.stat().st_size}" for r in records if r.is_file()))
+
+
+def files_in(venv: Path) -> str:
+    """Changes when any file of the environment is written, added or removed."""
+    stamps = []
+    for name, entry in walk(venv, lambda name: not name.endswith("__pycache__") and name != "lib64"):
+        if not entry.is_dir():
+            status = entry.stat(follow_symlinks=False)
+            stamps.append((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return storage.short_hash(ascii(stamps))
 
 
 def torch_stamp(environment: Environment) -> list[tuple[str, int]]:
@@ -42,6 +53,6 @@ def reason_to_rebuild(before: EnvironmentState | None, now: EnvironmentState) ->
         f"{', '.join(changed[:5])} changed": bool(changed),
         "the interpreter has changed": before.python != now.python,
         "the cell's settings have changed": before.settings != now.settings,
-        "something was installed into it or removed": before.contents != now.contents,
+        "something in it was installed, removed or edited": before.contents != now.contents,
     }
     return next((reason for reason, holds in reasons.items() if holds), "")

@@ -15,7 +15,7 @@ from pinbump.pipeline.local_machine import LocalMachine
 from pinbump.pipeline.scope import Scope
 from pinbump.pipeline.shards import durations_of
 from pinbump.pipeline.stages import RunContext, lock_cell, planned_result, resolve_wheels
-from pinbump.util import storage
+from pinbump.util import outputs, storage
 from pinbump.util.errors import InputError
 from pinbump.util.platforms import SYSTEMS, running_python, running_system
 from pinbump.wheels.family import Wheel
@@ -76,8 +76,8 @@ class _PlanningMachine(LocalMachine):
 
 
 def _lock_cells(scope: Scope, out: Path) -> dict[str, Lock]:
-    context = RunContext.open(scope, out)
-    context = replace(context, machine=_PlanningMachine(scope.matrix, context.folder, context.progress))
+    outputs.refuse_to_replace(out, outputs.PLAN_FILES)
+    context = RunContext.open(scope, out, _PlanningMachine)
     context.folder.clear(cell.id for cell in scope.matrix.cells)
     plan = resolve_wheels(context, scope.cells)
     locks: dict[str, Lock] = {}

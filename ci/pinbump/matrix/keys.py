@@ -211,8 +211,12 @@ PROFILE = Table(
     Key("models", list_of(TEXT), "Files of your own models, for the built-in suites", ()),
     Key("shims", list_of(TEXT), "Libraries or sources that hold your runtime's AOTInductor shims", ()),
     Key(
-        "checkout", choice(("auto", "copy", "shared")), "`shared` runs suites in the checkout itself", "auto"
+        "checkout",
+        choice(("auto", "copy", "shared")),
+        "`copy` uses plain copies and no mounts. `shared` runs suites in the checkout itself",
+        "auto",
     ),
+    Key("share", list_of(TEXT), "Data that cells use in place, where it is too large to protect", ()),
     Key("pins", record(PinSettings, PIN_SETTINGS), "How `pinbump pins` reads the repository", PinSettings()),
     Key("sync", list_of(suites.COMMAND), "Commands whose edits join a bump before it is tested", ()),
     Key("after_bump", list_of(suites.COMMAND), "Commands that follow `pinbump bump --write`", ()),

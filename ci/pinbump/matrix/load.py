@@ -181,6 +181,13 @@ def _check_paths(top: Fields, matrix: Matrix) -> None:
             steps.check_files(node, steps.read_step(node), matrix.project)
     if "locked" in top:
         check_locked(top.nodes["locked"], matrix.locked, matrix.project)
+    for node in _items(top, "share"):
+        shared = Path(os.path.normpath(matrix.project.resolve() / node.text()))
+        if os.path.isabs(node.text()) or matrix.project.resolve().is_relative_to(shared):  # noqa: PTH117
+            raise node.error(
+                "`share` names a file or a folder of data, by its path from the matrix file. "
+                "To run in the checkout itself, write `checkout: shared`."
+            )
     named = [(node, node.text()) for node in _items(top, "models")]
     if "suites" in top and top.nodes["suites"].is_mapping:
         named += zip(top.nodes["suites"].entries().values(), map(_first_path, matrix.suites), strict=True)

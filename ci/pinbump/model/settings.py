@@ -150,6 +150,7 @@ class Matrix:
     containers: tuple[tuple[str, Container], ...]
     setup: tuple[SetupStep, ...] = ()
     compare: bool = True
+    share: tuple[str, ...] = ()
 
     @property
     def project(self) -> Path:

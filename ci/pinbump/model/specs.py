@@ -80,6 +80,9 @@ class CellSpec:
     checkout: str = "auto"
     setup: tuple[SetupStep, ...] = ()
     locked: Locked = field(default_factory=Locked)
+    share: tuple[str, ...] = ()
+    # The user's own checkout, where `project` is a copy of it with a bump's edits or an earlier commit.
+    guarded: tuple[Path, ...] = field(default=(), repr=False)
 
 
 _NOT_STORED = {"exclude": True}

@@ -110,10 +110,7 @@ class _Swap:
 
     def prepare(self) -> None:
         before, after = self._rewrite.before, self._rewrite.after
-        if read_contents(self.path) != before:
-            raise PinbumpError(
-                f"{self._rewrite.file} has changed since it was scanned. Nothing was written; run again."
-            )
+        self._check_unchanged()
         self._new_folders = [folder for folder in self.path.parents if not folder.exists()]
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if before:
@@ -138,7 +135,14 @@ class _Swap:
             with suppress(PermissionError):  # only root can, and root in a container is who needs to
                 os.chown(self._new, original.st_uid, original.st_gid)
 
+    def _check_unchanged(self) -> None:
+        if read_contents(self.path) != self._rewrite.before:
+            raise PinbumpError(
+                f"{self._rewrite.file} has changed since it was scanned. Nothing was written; run again."
+            )
+
     def commit(self) -> None:
+        self._check_unchanged()  # again, since syncing the other files to the disk takes a while
         self._started = True  # before the rename, so that an interrupt just after it is undone too
         if self._rewrite.after:
             self._new.replace(self.path)

@@ -8,9 +8,10 @@ from pathlib import Path
 from pinbump.model.cells import Cell
 from pinbump.model.results import CellResult, JobResult, State
 from pinbump.model.triage import Triage, Verdict
-from pinbump.pipeline.folder import LATEST, TRIAGE_FILE, RunFolder
+from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder
 from pinbump.triage.history import Earlier
 from pinbump.util import storage
+from pinbump.util.outputs import LATEST
 
 # Each triage carries the history before it, so a few runs are enough.
 _RUNS_READ = 10

@@ -14,12 +14,13 @@ from pinbump.model.cells import Cell
 from pinbump.model.results import RUN_FILE
 from pinbump.model.specs import JobSpec, Request
 from pinbump.pipeline import stages
-from pinbump.pipeline.folder import LATEST, RunFolder
+from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.scope import Scope, load_scope
 from pinbump.pipeline.stages import RunContext
 from pinbump.project.layout import reports_folder
 from pinbump.report.terminal import inert
 from pinbump.util.attached import run_attached
+from pinbump.util.outputs import LATEST
 
 
 def scope_for_cell(request: Request, cell_id: str) -> Scope:

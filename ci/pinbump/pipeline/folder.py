@@ -19,14 +19,12 @@ from pinbump.project.layout import reports_folder
 from pinbump.report.bug_report import bug_reports
 from pinbump.report.html import render_html
 from pinbump.report.markdown import render_markdown
-from pinbump.report.words import BUG_REPORTS
-from pinbump.util import storage
+from pinbump.util import git, outputs, storage
 from pinbump.util.errors import InputError
+from pinbump.util.outputs import LATEST
 
 TRIAGE_FILE = "triage.json"
 RESUME_FILE = "resume.json"
-LATEST = "latest"
-_REPORT_FILES = (TRIAGE_FILE, "triage.md", "triage.html")
 
 
 def today() -> date:
@@ -48,7 +46,9 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def at(cls, path: Path) -> "RunFolder":
+    def at(cls, path: Path, files: Iterable[str] = outputs.RUN_FILES) -> "RunFolder":
+        """Raises InputError if one of the files that are to be written there is the user's."""
+        outputs.refuse_to_replace(path, files)
         try:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -60,16 +60,24 @@ class RunFolder:
         """A new folder under reports/. reports/latest then leads to it, unless that would hide a report."""
         reports = reports_folder(project)
         if not reports.exists():
-            storage.write_text(cls.at(reports).path / ".gitignore", f"/{LATEST}\n/.gitignore\n")
-        reports, stamp = cls.at(reports).path, f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}"
+            storage.write_text(cls.at(reports, ()).path / ".gitignore", outputs.IGNORE_LATEST)
+        reports, stamp = cls.at(reports, ()).path, f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}"
         for number in itertools.count(1):
             with contextlib.suppress(FileExistsError):
                 (path := reports / (stamp if number == 1 else f"{stamp}-{number}")).mkdir()
                 break
-        storage.write_text(path / ".gitignore", "*\n")
+        storage.write_text(path / ".gitignore", outputs.IGNORE_ALL)
         if for_report or not (reports / LATEST / TRIAGE_FILE).is_file():
             _link(reports / LATEST, path)
         return cls(path)
+
+    @classmethod
+    def in_reports(cls, project: Path, name: str, files: Iterable[str]) -> "RunFolder":
+        """A folder of this name under reports/, which leaves reports/latest as it is."""
+        folder = cls.at(reports_folder(project) / name, files)
+        if not any(folder.path.iterdir()):
+            storage.write_text(folder.path / ".gitignore", outputs.IGNORE_ALL)
+        return folder
 
     def cell(self, cell_id: str) -> Path:
         return self.path / "cells" / cell_id
@@ -92,21 +100,14 @@ class RunFolder:
             yield
 
     def clear_reports(self) -> None:
-        for name in _REPORT_FILES:
-            (self.path / name).unlink(missing_ok=True)
-        self._clear_bug_reports()
-
-    def _clear_bug_reports(self) -> None:
-        """Only files that are named as pinbump names them: --out may be a folder of the user's."""
-        for path in self.path.glob(f"{BUG_REPORTS}/{'[0-9a-f]' * 12}.md"):
-            path.unlink()
+        outputs.remove_outputs(self.path, outputs.REPORT_FILES)
 
     def clear(self, cell_ids: Iterable[str]) -> None:
         """What an earlier run left here must not be taken for this one's."""
         self.clear_reports()
-        (self.path / RESUME_FILE).unlink(missing_ok=True)
+        outputs.remove_outputs(self.path, [RESUME_FILE])
         for cell_id in cell_ids:
-            storage.remove(self.cell(cell_id))
+            outputs.remove_outputs(self.path, (f"cells/{cell_id}/{name}" for name in outputs.IN_A_CELL))
 
     def stored_cells(self) -> list[str]:
         return sorted(path.parent.name for path in self.path.glob(f"cells/*/{RESULT_FILE}"))
@@ -143,7 +144,7 @@ class RunFolder:
         return Lock.read(path) if path.exists() else None
 
     def write_reports(self, triage: Triage) -> None:
-        self._clear_bug_reports()
+        self.clear_reports()
         for name, text in bug_reports(triage).items():
             storage.write_text(self.path / name, text)
         storage.write_text(self.path / "triage.md", render_markdown(triage))
@@ -152,7 +153,8 @@ class RunFolder:
 
 
 def _link(link: Path, target: Path) -> None:
-    # A real folder of that name is the user's, and is left alone.
+    if os.path.lexists(link) and (not outputs.is_output(link) or git.listed_files(link.parent, LATEST)):
+        return  # it is the user's
     with contextlib.suppress(OSError):
         link.unlink(missing_ok=True)
         if sys.platform == "win32":

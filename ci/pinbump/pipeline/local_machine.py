@@ -15,7 +15,6 @@ from pinbump.checks.runner import run_check
 from pinbump.environment.build import Builder
 from pinbump.environment.built import IN_CELL, Environment, telling_variables
 from pinbump.environment.places import cell_folder, claim
-from pinbump.environment.state import torch_stamp
 from pinbump.evidence.collecting import run_with_evidence
 from pinbump.jobs.attempts import attempt
 from pinbump.jobs.runners import run_job
@@ -52,10 +51,10 @@ def reader_for(matrix: Matrix) -> IndexReader:
 class LocalMachine:
     """A `Machine` whose logs go to a run's folder."""
 
-    def __init__(self, matrix: Matrix, folder: RunFolder, progress: Progress) -> None:
+    def __init__(self, matrix: Matrix, folder: RunFolder, progress: Progress, files: ProjectFiles) -> None:
         self.reader = reader_for(matrix)
         self._folder, self._progress = folder, progress
-        self._files = ProjectFiles(matrix, folder.path)
+        self._files = files
 
     def lacking(self, cell: Cell) -> str:
         return lacking_here(cell.accelerator, cell.os)
@@ -102,7 +101,6 @@ class LocalMachine:
         label = f"{job.cell.cell.id}: {name}"
         doing = partial(self._progress.doing, label, "confirming" if job.is_rerun else "running")
         log = self._log(job.cell, f"{name}.reruns" if job.is_rerun else name)
-        stamp = torch_stamp(environment)
         failed: list[TestResult] = []
 
         def show(done: str) -> None:
@@ -118,8 +116,6 @@ class LocalMachine:
                     result = run_with_evidence(job, prepared, run)
         finally:
             self._progress.finished(label)
-        if torch_stamp(environment) != stamp:
-            raise SetupFailed(f"the suite {name} reinstalled torch, so nothing since can be trusted")
         return without_spaces(from_the_project(result, environment.checkout), known_folders(job.cell))
 
     def conditions(self, job: JobSpec, environment: Environment) -> object:

@@ -13,8 +13,7 @@ from pinbump.model.settings import Matrix
 from pinbump.pins import Mention, Survey, scan
 from pinbump.pins.mentions import agree
 from pinbump.project.copies import Copy
-from pinbump.project.layout import reports_folder
-from pinbump.project.originals import Originals
+from pinbump.project.originals import CopyRules, Originals
 from pinbump.util import git, storage
 from pinbump.util.errors import InputError, PinbumpError
 
@@ -30,7 +29,7 @@ def load_base(head: Matrix, ref: str) -> Base:
     commit = git.merge_base(head.project, ref)
     root = (git.root_of(head.project) or head.project).resolve()
     path = (
-        _check_out(root, commit, reports_folder(head.project.resolve()))
+        _check_out(root, commit, CopyRules.of(head))
         / head.path.parent.resolve().relative_to(root)
         / head.path.name
     )
@@ -45,18 +44,20 @@ def load_base(head: Matrix, ref: str) -> Base:
         ) from None
     dropped = sorted({suite.name for suite in matrix.suites} - {suite.name for suite in head.suites})
     notes = (f"Suites that the change removed: {', '.join(dropped)}",) if dropped else ()
-    return Base(commit, replace(matrix, indexes=head.indexes, tier=head.tier), notes)
+    return Base(commit, replace(matrix, indexes=head.indexes, tier=head.tier, share=head.share), notes)
 
 
-def _check_out(root: Path, commit: str, reports: Path) -> Path:
+def _check_out(root: Path, commit: str, rules: CopyRules) -> Path:
     """The commit's files, with what git ignores in the work tree, such as the tests' data."""
     folder = storage.cache_folder().resolve() / "checkouts" / f"{storage.short_hash(str(root))}-{commit[:12]}"
-    folder.mkdir(parents=True, exist_ok=True)
+    storage.private_folder(folder)
     with filelock.FileLock(folder / ".lock"):
         if not (folder / ".whole").exists():
             git.check_out(root, commit, folder / root.name)
             (folder / ".whole").touch()
-        originals = Originals.read(folder / root.name).with_data_of(Originals.read(root, [reports]))
+        originals = Originals.read(folder / root.name, rules).with_data_of(
+            Originals.read(root, rules).protected()
+        )
         originals.keep_spares()
         copy = Copy(root, folder / "with-data")
         try:

@@ -75,6 +75,8 @@ class Scope:
             matrix.checkout,
             setup=matrix.setup,
             locked=matrix.locked,
+            share=matrix.share,
+            guarded=(self.matrix.project.resolve(),) if matrix.project != self.matrix.project else (),
         )
 
     def job(self, cell: Cell, name: str) -> JobSpec | None:

@@ -25,7 +25,9 @@ from pinbump.pipeline.local_machine import LocalMachine, known_folders
 from pinbump.pipeline.machine import Machine
 from pinbump.pipeline.scope import Scope
 from pinbump.pipeline.shards import is_for_another_shard
+from pinbump.project.snapshot import ProjectFiles
 from pinbump.report.progress import Progress
+from pinbump.util import outputs
 from pinbump.util.tasks import Crowd
 from pinbump.wheels.resolve import Plan, Resolved
 
@@ -47,10 +49,16 @@ class RunContext:
     _cores: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, scope: Scope, out: Path | None) -> "RunContext":
-        folder = RunFolder.at(out) if out else RunFolder.fresh(scope.matrix.project)
+    def open(cls, scope: Scope, out: Path | None, kind: type[LocalMachine] = LocalMachine) -> "RunContext":
+        """Raises InputError, before it writes anything, if the run could harm a file of the user's."""
+        if out:
+            outputs.refuse_to_replace(out, outputs.RUN_FILES)
+        files = ProjectFiles(scope.matrix, out)
+        for matrix in {scope.matrix_of(cell).project: scope.matrix_of(cell) for cell in scope.cells}.values():
+            files.take(matrix)
+        folder = RunFolder.at(out, ()) if out else RunFolder.fresh(scope.matrix.project)
         progress = Progress()
-        machine = LocalMachine(scope.matrix, folder, progress)
+        machine = kind(scope.matrix, folder, progress, files)
         return cls(scope, folder, machine, progress, Ledger(scope.run, folder, progress))
 
     def code(self, cell: Cell) -> Snapshot:

@@ -12,9 +12,11 @@ from pinbump.model.settings import InstallStep, Matrix
 from pinbump.model.specs import CellSpec
 from pinbump.project.copies import Copy
 from pinbump.project.layout import discovers_packages
-from pinbump.project.originals import LEVELS_ABOVE, Originals
+from pinbump.project.listing import LEVELS_ABOVE
+from pinbump.project.originals import Originals
 from pinbump.util import git, storage
 from pinbump.util.decoding import decode
+from pinbump.util.overlay import Overlay
 from pinbump.util.pyproject import read_pyproject, table_at
 from pinbump.util.walk import relative_path
 
@@ -101,6 +103,10 @@ class Checkout:
         for number, root in enumerate(roots_of(project, copied_folders(spec))):
             copies.append(Copy(root, home / str(number)))
         return cls(project, tuple(copies), bool(spec.setup or builds_against_torch(spec.install, project)))
+
+    @property
+    def overlays(self) -> list[Overlay]:
+        return [overlay for copy in self.copies for overlay in copy.overlays]
 
     @property
     def workdir(self) -> Path:

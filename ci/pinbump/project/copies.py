@@ -2,22 +2,26 @@
 
 The copy stands two folders deep, among links to the original's neighbours, so that `../data` still
 leads somewhere. A manifest says what it must hold: the originals, and what the cell's build added.
+Data that is slow to copy is not in it: a process sees that through the copy's `overlays`.
 """
 
+import contextlib
 import itertools
 import json
 import os
-import shutil
 import stat
+import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from pinbump.model.results import SetupFailed
-from pinbump.project.listing import Kind, Original, data_stamp
-from pinbump.project.originals import LEVELS_ABOVE, Originals, too_large
+from pinbump.project.listing import LEVELS_ABOVE, Kind, Original, file_stamp
+from pinbump.project.originals import DATA_FILE, Originals, folder_to_overlay
 from pinbump.util import storage
 from pinbump.util.bytecode import forget_bytecode
+from pinbump.util.overlay import Overlay
 from pinbump.util.walk import walk
 
 
@@ -40,6 +44,8 @@ class Copy:
         self._prefix = f"{self.path.relative_to(home).as_posix()}/"
         self._manifest = home.with_name(f"{home.name}.json")
         self._spares = home.with_name(f"{home.name}.spares")
+        self._mask = home.with_name(f"{home.name}.mask")
+        self._data: dict[str, Original] = {}  # by their paths from the copy's root
         self._items: dict[str, _Item] = {}
         self._keys: dict[str, str] = {}  # of the original that each item came from
         self._originals: dict[str, _Item] = {}
@@ -50,14 +56,50 @@ class Copy:
         """Take in the user's edits, and drop what jobs left. What the cell's own build made stays."""
         wanted = dict(self._neighbours(originals, locate))
         files = originals.without_builds() if for_a_build else originals.files
+        self._data = {name: original for name, original in files.items() if original.kind is Kind.DATA}
         for name, original in files.items():
-            wanted[self._prefix + name] = original
+            if original.kind is not Kind.DATA:
+                wanted[self._prefix + name] = original
+            elif original.is_outside:
+                wanted[self._prefix + name] = Original(Kind.SYMLINK, original.source)
+        if self._underneath:
+            listed = json.dumps({name: (each.source, each.stamp) for name, each in self._underneath.items()})
+            name = (self.path.parent / DATA_FILE).relative_to(self._home).as_posix()
+            wanted[name] = Original(Kind.FILE, text=listed)
         self._load()
         try:
             self._take(wanted, originals.spares)
-        except SetupFailed:  # a job that was killed had spoilt the build
+        except SetupFailed:  # a spare of the build is gone, so it starts afresh
             self._load()
             self._take(wanted, originals.spares)
+        self._make_mask()
+
+    @property
+    def _underneath(self) -> dict[str, Original]:
+        return {name: data for name, data in self._data.items() if not data.is_outside}
+
+    @property
+    def overlays(self) -> list[Overlay]:
+        """The mounts that a process needs to see the data, and to write to it without changing it."""
+        outside = {folder_to_overlay(name, data) for name, data in self._data.items() if data.is_outside}
+        roots = {folder_to_overlay(name, data) for name, data in self._underneath.items()}
+        views = [Overlay(self.path, (self._mask, root)) for root in roots]
+        return [*views, *map(Overlay, sorted(outside))]
+
+    def _make_mask(self) -> None:
+        """The layer between the copy and the user's folder. It hides all of that folder but the data."""
+        storage.remove(self._mask)
+        folders = {
+            parent: folder_to_overlay(name, data) / parent
+            for name, data in self._underneath.items()
+            for parent in Path(name).parents
+        }
+        shown = {*folders, *map(Path, self._underneath)}
+        for folder, real in folders.items():
+            (self._mask / folder).mkdir(parents=True, exist_ok=True)
+            for name, _ in walk(real, lambda name: False):
+                if folder / name not in shown and sys.platform == "linux":
+                    os.mknod(self._mask / folder / name, stat.S_IFCHR)  # what an overlay takes for deleted
 
     def drop_build(self) -> None:
         self._items = {name: item for name, item in self._items.items() if not item.built}
@@ -72,6 +114,8 @@ class Copy:
 
     def _reset_sources(self) -> None:
         """Take back what the last build did to the user's files, such as a patch."""
+        data = tuple(f"{self._prefix}{name}/" for name in self._underneath)
+        self._items = {name: item for name, item in self._items.items() if not f"{name}/".startswith(data)}
         for name, original in self._originals.items():
             if name not in self._items or self._items[name].built:
                 self._items[name] = original
@@ -80,7 +124,6 @@ class Copy:
     def end_build(self, built_for: str) -> None:
         """What the copy holds now is what every job starts from."""
         items: dict[str, _Item] = {}
-        made: dict[str, int] = {}
         for name, entry in walk(self._home, lambda name: name in items and items[name].kind == Kind.FOLDER):
             known, stamp = self._items.get(name), _stamp(entry.path)
             if known and known.stamp == stamp:
@@ -92,29 +135,16 @@ class Copy:
             elif entry.is_file():
                 items[name] = _Item(Kind.FILE, "", stamp, entry.stat().st_mtime_ns, built=True)
                 forget_bytecode(Path(entry.path))
-            if name in items and items[name].built and items[name].kind == Kind.FILE:
-                made[name] = entry.stat().st_size
         self._items, self.built_for = items, built_for
-        self._keep_spares(made.keys() - too_large(made))
+        self._keep_spares()
         self._save()
 
     def put_back(self) -> None:
         """Undo whatever was done to the copy."""
-        self.check()
-        if self._restore():
-            self._save()
-
-    def check(self) -> None:
-        """Raises SetupFailed if no job can start from the same files as the first did."""
         if not self._manifest.exists():
             raise SetupFailed("an earlier job left the cell's copy of the project beyond repair. Run again")
-        for name, original in self._wanted.items():
-            if original.kind is Kind.LINKED and data_stamp(original.source) != original.stamp:
-                raise SetupFailed(
-                    f"{self._shown(name)} was written during the run. Cells only link to it, so they "
-                    "no longer start from the same files. Have the tests write to a temporary folder, "
-                    "or remove it if it is their output"
-                )
+        if self._restore():
+            self._save()
 
     def _neighbours(
         self, originals: Originals, locate: Callable[[Path], Path]
@@ -125,7 +155,7 @@ class Copy:
             yield inner.relative_to(self._home).as_posix(), Original(Kind.FOLDER)
             for path in originals.neighbours[level] if level < len(originals.neighbours) else ():
                 # Through a link to .git, git would write to the user's repository.
-                if path.name not in (inner.name, ".git") and not self._home.is_relative_to(path):
+                if path.name not in (inner.name, ".git", DATA_FILE) and not self._home.is_relative_to(path):
                     name = (folder / path.name).relative_to(self._home).as_posix()
                     yield name, Original(Kind.SYMLINK, str(locate(path)))
 
@@ -137,6 +167,8 @@ class Copy:
         self._originals = {}
         for name, original in wanted.items():
             item = _Item(original.kind, original.source)
+            if original.kind is Kind.FOLDER and original.stamp:
+                item = _Item(Kind.FOLDER, stamp=str(stat.S_IFDIR | stat.S_IRWXU | original.stamp[0]))
             if original.kind is Kind.FILE:
                 mtime = 0 if original.text else original.stamp[1]
                 item = _Item(Kind.FILE, f"{spares}{os.sep}{keys[name]}", mtime=mtime)
@@ -165,6 +197,8 @@ class Copy:
             if item and item.kind == Kind.FOLDER and entry.is_dir() and not storage.is_link(entry.path):
                 if stamp != item.stamp:
                     self._make(name, item)
+                if self._data:
+                    _forget_overlay_marks(entry.path)
                 whole.add(name)
             elif item and item.stamp == stamp:
                 whole.add(name)
@@ -207,12 +241,11 @@ class Copy:
     def _make_file(self, name: str, item: _Item) -> None:
         path = self._home / name
         try:
-            shutil.copyfile(item.source, path)
-            shutil.copymode(item.source, path)
+            storage.copy_file(item.source, path)
         except FileNotFoundError:
             self._make_without_spare(name, item)
-        if item.mtime:
-            os.utime(path, ns=(item.mtime, item.mtime))
+        mtime = item.mtime or time.time_ns()
+        os.utime(path, ns=(mtime, mtime))
         forget_bytecode(path)
 
     def _make_without_spare(self, name: str, item: _Item) -> None:
@@ -220,32 +253,25 @@ class Copy:
         original = None if item.built else self._wanted.get(name)
         if original and original.text:
             (self._home / name).write_bytes(os.fsencode(original.text))
-        elif original and data_stamp(original.source) == original.stamp[:2]:
-            shutil.copy(original.source, self._home / name)
+        elif original and os.path.isfile(original.source) and _is_unchanged(original):
+            storage.copy_file(original.source, self._home / name)
         else:
             self._manifest.unlink(missing_ok=True)
-            if original:
-                raise SetupFailed(f"{self._shown(name)} was edited during the run, and its spare is gone")
-            raise SetupFailed(
-                f"a job changed {self._shown(name)}, a build product too large to keep a spare of. "
-                "The next job would not start from the same files, so have the tests write elsewhere"
-            )
+            shown = os.path.relpath(self._home / name, self.path)
+            raise SetupFailed(f"{shown} was changed during the run, and its spare is gone. Run again")
 
-    def _keep_spares(self, names: set[str]) -> None:
+    def _keep_spares(self) -> None:
         self._spares.mkdir(exist_ok=True)
-        for name in names:
-            item = self._items[name]
-            if not item.source:
+        for name, item in self._items.items():
+            if item.built and item.kind == Kind.FILE and not item.source:
                 spare = self._spares / Original(Kind.FILE, name, text=item.stamp).key
-                shutil.copy(self._home / name, spare)
+                spare.unlink(missing_ok=True)
+                storage.copy_file(self._home / name, spare)
                 self._items[name] = item._replace(source=str(spare))
         used = {item.source for item in self._items.values()}
         for spare in self._spares.iterdir():
             if str(spare) not in used:
                 storage.remove(spare)
-
-    def _shown(self, name: str) -> str:
-        return os.path.relpath(self._home / name, self.path)
 
     def _load(self) -> None:
         try:
@@ -254,11 +280,25 @@ class Copy:
             self._keys, self.built_for = dict(stored["keys"]), str(stored["built_for"])
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             self._items, self._keys, self.built_for = {}, {}, ""
-        self._home.mkdir(parents=True, exist_ok=True)
+        storage.private_folder(self._home.parent)
+        self._home.mkdir(exist_ok=True)
 
     def _save(self) -> None:
         stored = {"items": self._items, "keys": self._keys, "built_for": self.built_for}
         storage.write_verbatim(self._manifest, json.dumps(stored))
+
+
+def _is_unchanged(original: Original) -> bool:
+    return file_stamp(Path(original.source).stat())[:2] == original.stamp[:2]
+
+
+def _forget_overlay_marks(folder: str) -> None:
+    """A folder that was removed and made again under an overlay would hide the data below it for good."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            for name in os.listxattr(folder):
+                if ".overlay." in name:
+                    os.removexattr(folder, name)
 
 
 def _stamp(path: str) -> str:

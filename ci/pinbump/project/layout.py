@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from pinbump.util.outputs import QUIET_REPORTS, REPORTS
 from pinbump.util.pyproject import read_pyproject
-from pinbump.util.walk import QUIET_REPORTS, REPORTS
 
 _NAMES_ITS_PACKAGES = re.compile(
     r"(?m)^[^#\n]*?(?:\b(?:packages|py[-_]modules|package[-_]dir|ext[-_]modules)\s*[=.\]]|\bpackages\.find\b)"

@@ -5,26 +5,23 @@ import re
 import threading
 from pathlib import Path
 
-from pinbump.model.results import RUN_FILE, Revision
+from pinbump.model.results import Revision
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, Snapshot, fingerprint
 from pinbump.project.checkout import code_folders, copied_folders, roots_of
 from pinbump.project.git_files import is_gits
-from pinbump.project.listing import Kind
-from pinbump.project.originals import Originals
+from pinbump.project.listing import INCIDENTAL, Kind
+from pinbump.project.originals import CopyRules, Originals
 from pinbump.util import git
 from pinbump.util.storage import short_hash
 from pinbump.util.text import matches
-from pinbump.util.walk import QUIET_REPORTS, REPORTS, holds_reports, relative_path, source_files
+from pinbump.util.walk import relative_path, source_files
 
 # Only source counts among the files that git does not track: logs and results often lie there too.
 _SOURCE = re.compile(
     r"\.(py[xi]?|c|cc|cpp|cuh?|h|hpp|ini|cfg|sh|cmake)$"
     r"|(^|/)(pyproject\.toml|requirements[^/]*\.txt|CMakeLists\.txt)$"
 )
-# These change while pinbump runs, or whenever an editor is open.
-_INCIDENTAL = re.compile(r"\.(log|sw[op])$|(^|/)(nohup\.out|\.DS_Store|\.coverage|\.idea)(/|$)")
-_RUN_NAMES = ("cells", RUN_FILE, "resume.json", "triage.json", "triage.md", "triage.html")
 
 
 def revision_of(folder: Path, merge_base: str = "") -> Revision:
@@ -43,11 +40,20 @@ def revision_of(folder: Path, merge_base: str = "") -> Revision:
 class ProjectFiles:
     """A run's view of the user's files. Cells get each folder as it was when it was first read."""
 
-    def __init__(self, matrix: Matrix, out: Path) -> None:
+    def __init__(self, matrix: Matrix, out: Path | None) -> None:
         self._matrix, self._out = matrix, out
+        self._rules: dict[Path, CopyRules] = {}
         self._first: dict[Path, Originals] = {}
-        self._spared: set[Path] = set()
+        self._without_snapshot: set[Path] = set()
+        self._protected: dict[Path, Originals] = {}
         self._reading = threading.RLock()
+
+    def take(self, matrix: Matrix) -> None:
+        """Read what this matrix's cells copy. Raises InputError if some of it cannot be protected."""
+        for root in roots_of(matrix.project, copied_folders(matrix)):
+            self._rules[root] = CopyRules.of(matrix, self._out)
+            with contextlib.suppress(OSError):  # each cell meets it again, and reports it
+                self.originals(root)
 
     def snapshot(self, matrix: Matrix) -> Snapshot:
         """Every file as it is now, ignored ones included. matrix.yaml counts only by what it means."""
@@ -56,7 +62,9 @@ class ProjectFiles:
         written = [(project / suite.junit).as_posix() for suite in matrix.suites if suite.junit]
         files: dict[str, list[int]] = {}
         for root in roots_of(project, code_folders(matrix)):
-            files |= self._stamps(self._read(root), project)
+            is_fresh = root in self._without_snapshot
+            self._without_snapshot.discard(root)
+            files |= self._stamps(self._first[root] if is_fresh else self._read(root), project)
             named = [path for path in named if not path.is_relative_to(root)]
         for path in named:  # outside the project
             for file in (path, *path.rglob("*.h*")):
@@ -67,19 +75,18 @@ class ProjectFiles:
             for name in list(files):
                 if any(matches(pattern, (project / name).as_posix()) for pattern in written):
                     del files[name]
-        for root in roots_of(project, copied_folders(matrix)):
-            with contextlib.suppress(OSError):  # each cell meets it again, and reports it
-                self.originals(root)
         return Snapshot(dict(sorted(files.items())))
 
     def originals(self, root: Path) -> Originals:
         with self._reading:
             if root not in self._first:
-                self._read(root)
-            if root not in self._spared:
-                self._first[root].keep_spares()
-                self._spared.add(root)
-            return self._first[root]
+                self._first[root] = self._read(root)
+                self._without_snapshot.add(root)
+            if root not in self._protected:
+                originals = self._first[root].protected()
+                originals.keep_spares()
+                self._protected[root] = originals
+            return self._protected[root]
 
     def build_inputs(self, spec: CellSpec) -> str:
         """Changes when any file does that the cell's build could read."""
@@ -91,15 +98,7 @@ class ProjectFiles:
         return fingerprint(sorted(stamps.items()))
 
     def _read(self, root: Path) -> Originals:
-        project = self._matrix.project.resolve()
-        outputs = [self._out]
-        if project.is_relative_to(self._out):
-            outputs = [self._out / name for name in _RUN_NAMES]
-        outputs += filter(holds_reports, (project / REPORTS, project / QUIET_REPORTS))
-        originals = Originals.read(root, outputs)
-        with self._reading:
-            self._first.setdefault(root, originals)
-        return originals
+        return Originals.read(root, self._rules.get(root) or CopyRules.of(self._matrix, self._out))
 
     @staticmethod
     def _stamps(originals: Originals, project: Path) -> dict[str, list[int]]:
@@ -109,8 +108,10 @@ class ProjectFiles:
         for name, original in originals.files.items():
             if original.kind is Kind.FOLDER or is_gits(name):
                 continue
-            if original.tracked or not _INCIDENTAL.search(name):
+            if original.tracked or not INCIDENTAL.search(name):
+                # The digest of data leaves out its logs, and its size does not.
+                stamp = original.stamp[2:] if original.kind is Kind.DATA else original.stamp
                 shown = name.removeprefix(inside) if name.startswith(inside) else way_up + name
                 shown = shown.encode(errors="backslashreplace").decode()  # JSON holds only Unicode names
-                stamps[shown] = list(original.stamp) or [int(original.key[:12], 16)]
+                stamps[shown] = list(stamp) or [int(original.key[:12], 16)]
         return stamps

@@ -18,6 +18,7 @@ import psutil
 
 from pinbump.util import secrets
 from pinbump.util.errors import InputError
+from pinbump.util.overlay import under_mounts
 
 _SECONDS_TO_DRAIN = 5  # a process that the child left behind may hold the pipe open
 _SECONDS_OF_QUIET = 0.05
@@ -40,8 +41,9 @@ def run_attached(
         relay = threading.Thread(target=_relay, args=(source, str if on_terminal else for_a_log), daemon=True)
         relay.start()
     sys.stdout.flush()
+    started, variables = under_mounts(command, env)
     try:
-        child = subprocess.Popen(command, cwd=cwd, env=env, stdout=sink, stderr=sink)
+        child = subprocess.Popen(started, cwd=cwd, env=variables, stdout=sink, stderr=sink)
     except OSError as error:
         raise InputError(f"cannot start {command[0]}: {error.strerror}.") from None
     finally:

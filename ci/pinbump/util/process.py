@@ -17,6 +17,7 @@ from typing import IO, TypeVar
 import psutil
 
 from pinbump.util import reaper, secrets
+from pinbump.util.overlay import under_mounts
 
 T = TypeVar("T")
 LOG_LIMIT = 32 << 20
@@ -141,11 +142,12 @@ def run(
     """Run a command to its end, its time limit, or until `stalled` says so."""
     arguments = [str(part) for part in command]
     log.write(f"$ {shlex.join(map(secrets.mask, arguments))}")
+    started, variables = under_mounts(arguments, env)
     try:
         child = subprocess.Popen(
-            arguments,
+            started,
             cwd=cwd,
-            env=env,
+            env=variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import platformdirs
+from reflink_copy import reflink, reflink_or_copy
 
 from pinbump.util import secrets
 from pinbump.util.errors import Exit, PinbumpError
@@ -39,6 +40,29 @@ def cache_folder() -> Path:
     if given:
         return Path(given).absolute()
     return platformdirs.user_cache_path("pinbump", appauthor=False, opinion=False)  # short, on Windows
+
+
+def private_folder(path: Path) -> Path:
+    """Make a folder that only this user can enter, for copies of files that others may not read."""
+    path.mkdir(parents=True, exist_ok=True)
+    path.chmod(stat.S_IRWXU)
+    return path
+
+
+def copy_file(source: str | Path, target: Path) -> None:
+    """Copy with the mode and times, to a path that does not exist. It is a clone where the disk has them."""
+    reflink_or_copy(source, target)
+    shutil.copystat(source, target)
+
+
+def can_clone(source: Path, target: Path) -> bool:
+    """Whether files of one folder can be copied into the other in no time and no space."""
+    target.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=target) as scratch:
+        Path(scratch, "file").write_bytes(b"x")
+        reflink(Path(scratch, "file"), Path(scratch, "clone"))
+        return source.stat().st_dev == target.stat().st_dev
+    return False
 
 
 def alias_of(folder: Path) -> Path:

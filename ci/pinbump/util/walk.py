@@ -6,20 +6,12 @@ from functools import cache
 from pathlib import Path
 
 from pinbump.util import git, storage
+from pinbump.util.outputs import OUTPUT_NAMES, is_output
 
-REPORTS = "reports"
-QUIET_REPORTS = "_reports"  # where setuptools would take reports/ for a package
 _TOOL_FOLDERS = frozenset(
     {".git", ".hg", ".svn", ".nox", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"}
 )
-# A folder that holds all the names of one of these is an environment, or a run of pinbump.
-_MARKS = (
-    ("pyvenv.cfg",),
-    ("conda-meta",),
-    ("run.json", "cells"),
-    ("triage.json", "triage.md"),
-    ("bisect.json", ".gitignore"),
-)
+_MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 
 
 def walk(root: Path, enter: Callable[[str], bool]) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -50,16 +42,11 @@ def is_generated(folder: Path) -> bool:
     uv_cache = os.environ.get("UV_CACHE_DIR")
     if uv_cache and folder == Path(uv_cache).resolve():
         return True
-    return any(all(os.path.lexists(f"{folder}/{name}") for name in mark) for mark in _MARKS)
+    return any(os.path.lexists(f"{folder}/{mark}") for mark in _MARKS_OF_AN_ENVIRONMENT)
 
 
 def is_cmake_build(folder: Path) -> bool:
     return os.path.exists(folder / "CMakeCache.txt") and os.path.exists(folder / "CMakeFiles")
-
-
-def holds_reports(folder: Path) -> bool:
-    """A project may have a package of that name."""
-    return folder.name in (REPORTS, QUIET_REPORTS) and not os.path.exists(folder / "__init__.py")
 
 
 def source_files(root: Path) -> list[str]:
@@ -70,14 +57,17 @@ def source_files(root: Path) -> list[str]:
         if not folder:
             return True
         parent, path = folder.rpartition("/")[0], root / folder
-        if not is_own(parent) or (not parent and holds_reports(path)):
+        if not is_own(parent):
             return False
         return not storage.is_link(path) and not is_generated(path) and not is_cmake_build(path)
 
     names = git.listed_files(root, "--cached", "--others", "--exclude-standard")
     if not names:
         names = [name for name, entry in walk(root, is_own) if not entry.is_dir(follow_symlinks=False)]
-    return sorted({name for name in names if is_own(name.rpartition("/")[0])})
+    own = {name for name in names if is_own(name.rpartition("/")[0])}
+    return sorted(
+        name for name in own if OUTPUT_NAMES.isdisjoint(name.split("/")) or not is_output(root / name)
+    )
 
 
 def relative_path(path: Path, start: Path) -> str:

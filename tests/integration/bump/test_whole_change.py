@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from pinbump.project import originals
 from support.project import BASELINE, CANDIDATE, script
 
 OLD, NEW = "torch==2.11.0\n", "torch==2.12.0\n"
@@ -132,3 +133,25 @@ def test_a_failed_sync_leaves_every_file_as_it_was(project):
     assert done.status == 3, done
     assert "no headers" in done.stderr
     assert project.git("status", "--porcelain", "--ignored") == "!! data/"
+
+
+def test_an_edit_that_is_saved_while_sync_runs_is_not_lost(project):
+    users = str(project.root / "notes.txt")
+    # With plain copies there are no mounts, so the command can stand in for the user's editor.
+    sync = f"open('notes.txt', 'a').write('synced'); open({users!r}, 'w').write('saved meanwhile')"
+    project.matrix(suites=SUITES, sync=[[sys.executable, "-c", sync]], checkout="copy")
+    project.write({"notes.txt": "old"})
+    done = bump(project, "--no-validate")
+    assert "notes.txt has changed since" in done.stderr, done
+    assert (read(project, "notes.txt"), read(project, "requirements.txt")) == ("saved meanwhile", OLD)
+
+
+def test_sync_and_the_candidate_see_data_that_is_slow_to_copy_and_cannot_change_it(project, monkeypatch):
+    monkeypatch.setattr(originals, "QUICK_COPY", 0)
+    harm = "import mylib, shutil; mylib.check(); shutil.rmtree('data')"
+    sync = "assert open('data/weights.bin').read(); open('data/more.bin', 'w').close()"
+    project.matrix(suites={"smoke": script(harm)}, sync=[[sys.executable, "-c", sync]])
+    project.commit()
+    done = bump(project)
+    assert (done.status, done.categories) == (0, {}), done
+    assert sorted(path.name for path in (project.root / "data").iterdir()) == [".gitignore", "weights.bin"]

@@ -160,7 +160,7 @@ def test_an_environment_is_reused_only_while_it_is_whole_and_unchanged(project, 
     assert outcome()[0] == "building"
     assert not (folder / "venv" / "leftover").exists()
     next(folder.rglob("pluggy-*/RECORD")).unlink()
-    assert outcome() == ("building", "something was installed into it or removed")
+    assert outcome() == ("building", "something in it was installed, removed or edited")
     project.matrix(install="lib")
     assert outcome() == ("building", "lib changed")
 

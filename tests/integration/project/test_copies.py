@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from pinbump.project import originals
 from support.project import BASELINE, CANDIDATE, script
 from support.wheels import source_tree
@@ -87,21 +89,14 @@ def test_an_edit_during_the_run_reaches_no_cell(project):
         pathlib.Path("out.xml").write_text("<testsuite><testcase name='ok'/></testsuite>")
     """
     project.write({"code.py": "old"})
-    project.matrix(suites={name: script(code) | {"junit": "*.xml"} for name in ("one", "two")}, checks=[])
+    # With plain copies there are no mounts, so the suite can stand in for the user's editor.
+    project.matrix(
+        suites={name: script(code) | {"junit": "*.xml"} for name in ("one", "two")}, checkout="copy"
+    )
     done = project.run()
     assert done.status == 0, done
     assert done.triage["tests"] == [], done
     assert "code.py has changed" in project.run("--resume").stderr
-
-
-def test_a_write_to_linked_data_is_inconclusive(project, monkeypatch):
-    monkeypatch.setattr(originals, "LARGE_FILE", 5000)
-    project.serve_releases()
-    project.matrix(suites={"smoke": script("open('big.bin', 'a').write('x')")}, checks=[])
-    project.write({"big.bin": "x" * 6000})
-    done = project.run()
-    assert done.status == 3, done
-    assert "big.bin was written during the run" in done.stdout
 
 
 def test_a_shared_checkout_is_written_to_and_the_report_says_so(project):
@@ -112,7 +107,9 @@ def test_a_shared_checkout_is_written_to_and_the_report_says_so(project):
     assert "checkout: shared" in done.markdown
 
 
-def test_the_merge_base_gets_the_ignored_data(project):
+@pytest.mark.parametrize("seconds", [0, 1])
+def test_the_merge_base_gets_the_ignored_data(project, monkeypatch, seconds):
+    monkeypatch.setattr(originals, "QUICK_COPY", seconds)
     project.serve_releases()
     project.matrix(suites={"smoke": script("open('data/deep/weights.bin'); open('../sibling')")}, checks=[])
     project.commit()

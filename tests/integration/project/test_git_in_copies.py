@@ -1,14 +1,14 @@
 """git works in a copy, and code is told apart with git or without it."""
 
 from pinbump.project.copies import Copy
-from pinbump.project.originals import Originals
+from pinbump.project.originals import CopyRules, Originals
 from pinbump.project.snapshot import revision_of
 from pinbump.util import git
 from pinbump.util.walk import source_files
 
 
 def copy_of(root, home):
-    files = Originals.read(root, [root / "reports"])
+    files = Originals.read(root, CopyRules())
     files.keep_spares()
     copy = Copy(root, home)
     copy.update(files, lambda path: path, for_a_build=True)
@@ -40,7 +40,7 @@ def test_a_copy_has_the_history_the_index_and_the_submodules(project, tmp_path):
 def test_code_without_git_has_a_digest_of_its_sources(project):
     project.write({"a.py": "one"})
     first = revision_of(project.root)
-    project.write({"a.py": "one", "log.txt": "", "env/pyvenv.cfg": "", "env/b.py": "", "reports/c.py": ""})
+    project.write({"a.py": "one", "log.txt": "", "env/pyvenv.cfg": "", "env/b.py": ""})
     assert source_files(project.root) == ["a.py", "log.txt"]
     assert revision_of(project.root) == first
     project.write({"a.py": "two"})

@@ -19,9 +19,8 @@ from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.pipeline.local_machine import reader_for
 from pinbump.pipeline.scope import scope_of
 from pinbump.pipeline.stages import RunContext
-from pinbump.project.layout import reports_folder
 from pinbump.report.terminal import inert
-from pinbump.util import storage
+from pinbump.util import outputs, storage
 from pinbump.util.errors import Exit, PinbumpError
 
 ANSWER_FILE, BUG_REPORT_FILE = "bisect.json", "bug-report.md"
@@ -51,12 +50,11 @@ def main(args: Namespace) -> Exit:
 @contextlib.contextmanager
 def searching(matrix: Matrix, out: Path | None, name: str, answer_file: str) -> Iterator[RunContext]:
     # Not a fresh run's folder: reports/latest must keep leading to the report that is being bisected.
-    folder = RunFolder.at(out or reports_folder(matrix.project) / name)
+    mine = (answer_file, BUG_REPORT_FILE)
+    files = (*outputs.RUN_FILES, *mine)
+    folder = RunFolder.at(out, files) if out else RunFolder.in_reports(matrix.project, name, files)
     with folder.exclusive():
-        if not out:
-            storage.write_text(folder.path / ".gitignore", "*\n")
-        for file in (answer_file, BUG_REPORT_FILE):
-            (folder.path / file).unlink(missing_ok=True)
+        outputs.remove_outputs(folder.path, mine)
         context = RunContext.open(scope_of(matrix, Request()), folder.path)
         try:
             with context.progress.shown():

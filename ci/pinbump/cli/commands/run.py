@@ -10,13 +10,14 @@ from pinbump.cli.commands.common import conclude, request_of
 from pinbump.model.results import RUN_FILE
 from pinbump.model.specs import Request
 from pinbump.pipeline.failed import failed_scope
-from pinbump.pipeline.folder import LATEST, RunFolder, shown_path
+from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
 from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.stages import RunContext
 from pinbump.project.layout import reports_folder
 from pinbump.util.errors import Exit, InputError
+from pinbump.util.outputs import LATEST
 
 
 def main(args: Namespace) -> Exit:

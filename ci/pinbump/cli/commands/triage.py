@@ -12,6 +12,7 @@ from pinbump.project.layout import reports_folder
 from pinbump.sources.junit import JUnitSource, read_jobs
 from pinbump.triage.driver import triage_source
 from pinbump.triage.history import with_history
+from pinbump.util import outputs
 from pinbump.util.errors import Exit, InputError
 
 
@@ -27,6 +28,6 @@ def main(args: Namespace) -> Exit:
     triage = replace(triage_source(source, today()), started=now(), profile=args.profile)
     places = args.history if args.out else [*args.history, reports_folder(Path())]
     triage = with_history(triage, {}, find_earlier(places, triage.profile, triage.source))
-    folder = RunFolder.at(args.out) if args.out else RunFolder.fresh(Path.cwd())
+    folder = RunFolder.at(args.out, outputs.REPORT_FILES) if args.out else RunFolder.fresh(Path.cwd())
     folder.write_reports(triage)
     return conclude(triage, folder)

@@ -26,13 +26,9 @@ def _through_uv(arguments: list[str]) -> None:
     """Ends the process, unless uv cannot stand in."""
     settings = json.loads(os.environ["PINBUMP_PIP"])
     python = Path(settings["python"])
-    if python.with_name(
-        f"pip{python.suffix}"
-    ).exists():  # otherwise `pip` is the user's, and PIP_PYTHON aims it
-        os.environ.pop("PIP_PYTHON", None)
-        if Path(sys.prefix).resolve() != python.parents[1].resolve():
-            os.environ.pop("PIP_CONSTRAINT", None)  # the script has made an environment of its own
-            return
+    if "PIP_PYTHON" not in os.environ and Path(sys.prefix).resolve() != python.parents[1].resolve():
+        os.environ.pop("PIP_CONSTRAINT", None)  # the script has made an environment of its own
+        return
     words = [word for word in arguments if not _COSMETIC.fullmatch(word)]
     verb = next((word for word in words if not word.startswith("-")), "")
     if verb not in ("install", "uninstall") or {"-h", "--help"} & set(words):
