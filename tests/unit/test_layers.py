@@ -9,7 +9,19 @@ from support.project import REPOSITORY
 
 PACKAGE = REPOSITORY / "ci" / "pinbump"
 ORDER = (
-    *("incell", "util", "model", "causes", "pins", "matrix", "wheels", "project", "locks", "environment"),
+    *(
+        "incell",
+        "util",
+        "model",
+        "causes",
+        "formats",
+        "pins",
+        "matrix",
+        "wheels",
+        "project",
+        "locks",
+        "environment",
+    ),
     *("jobs", "checks", "explain", "evidence", "triage", "sources", "report", "pipeline"),
     *("init", "bump", "bisect", "supported", "github", "cli", "sessions", "__main__"),
 )

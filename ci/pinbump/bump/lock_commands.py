@@ -6,7 +6,8 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pinbump.matrix.locked import POETRY_LOCK, UV_LOCK
+from pinbump.formats.locks import format_of
+from pinbump.formats.locks.uv import UvLock, upgrade_options
 from pinbump.pins import Mention, Move, Survey
 from pinbump.pins.mentions import agree
 from pinbump.pins.text_file import TextFile
@@ -50,7 +51,7 @@ def lock_updates(survey: Survey, move: Move) -> list[LockUpdate]:
         update = _update(survey, move, locked) if _follows_the_pin(survey, move, locked) else None
         if update:
             updates.append(update)
-    return sorted(updates, key=lambda update: Path(update.file).name not in (UV_LOCK, POETRY_LOCK))
+    return sorted(updates, key=lambda update: "export" in update.commands[0])
 
 
 def _beside(survey: Survey, file: str) -> list[Mention]:
@@ -83,33 +84,18 @@ def _follows_the_pin(survey: Survey, move: Move, locked: list[Mention]) -> bool:
 def _update(survey: Survey, move: Move, locked: list[Mention]) -> LockUpdate | None:
     file = locked[0].file
     source = survey.sources[file]
-    folder, name = posixpath.split(file)
-    versions = {"torch": move.torch}
-    for package, version in {**move.companions, **move.others}.items():
-        if re.search(rf'(?m)^(?:name = ")?{re.escape(package)}["=]', source.view):
-            versions[package] = version
-    if name in (UV_LOCK, POETRY_LOCK) and not (survey.root / folder / PYPROJECT).is_file():
-        return None
-    if name == POETRY_LOCK:
-        return _of_poetry(survey, file, versions)
-    # A lock with several torches keeps an older one for some platform, which an exact version would forbid.
-    operator = "<=" if len(locked) > 1 else "=="
-    upgrades: list[str] = []
-    for package, version in versions.items():
-        upgrades += ["--upgrade-package", f"{package}{operator}{version}"]
-    if name == UV_LOCK:
-        return LockUpdate(file, folder, (("uv", "lock", *upgrades),))
-    return _from_header(survey.root, source, upgrades)
-
-
-def _of_poetry(survey: Survey, file: str, versions: dict[str, str]) -> LockUpdate:
-    """`poetry update` takes the newest version that pyproject.toml allows, so a range needs a detour."""
-    folder = posixpath.dirname(file)
+    folder, kind = posixpath.dirname(file), format_of(file)
+    lock = kind.parse_or_empty(source.text) if kind else {}
+    names = dict(kind.versions(lock)) if kind else re.findall(r"(?m)^([\w.-]+)==", source.view)
+    moved = {**move.companions, **move.others}
+    versions = {"torch": move.torch} | {name: version for name, version in moved.items() if name in names}
     pyproject = posixpath.join(folder, PYPROJECT)
-    if any(each.file == pyproject and each.is_exact for each in survey.live("torch")):
-        return LockUpdate(file, folder, (("poetry", "update", "--lock", *versions),))
-    pins = [f"{package}=={version}" for package, version in versions.items()]
-    return LockUpdate(file, folder, (("poetry", "add", "--lock", *pins), ("poetry", "lock")), {}, True)
+    if kind and kind.needs_pyproject and not (survey.root / pyproject).is_file():
+        return None
+    is_pinned = any(each.file == pyproject and each.is_exact for each in survey.live("torch"))
+    if kind and (commands := kind.update(versions, lock, is_pinned=is_pinned)):
+        return LockUpdate(file, folder, commands.each, undoes_pyproject=commands.undoes_pyproject)
+    return _from_header(survey.root, source, upgrade_options(versions, len(locked)))
 
 
 def _from_header(root: Path, source: TextFile, upgrades: list[str]) -> LockUpdate | None:
@@ -152,7 +138,7 @@ def _starting_folder(root: Path, file: str, output: str, words: list[str]) -> st
     """The header does not say where its command ran, but its paths must be right from there."""
     inputs = [word for word in words if _INPUT_FILE.fullmatch(word)]
     if words[1:2] == ["export"]:
-        inputs = [UV_LOCK]
+        inputs = [UvLock.name]
     for parent in Path(file).parents:
         writes_here = not output or (root / parent / output).resolve() == (root / file).resolve()
         if writes_here and all((root / parent / name).is_file() for name in inputs):

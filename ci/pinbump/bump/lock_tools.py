@@ -11,7 +11,8 @@ import uv
 from pinbump.bump.lock_commands import LockUpdate
 from pinbump.bump.mirrors import Mirrors, through_mirror
 from pinbump.bump.resolving import uv_words
-from pinbump.matrix.locked import POETRY_LOCK, UV_LOCK
+from pinbump.formats.locks import format_of
+from pinbump.formats.locks.uv import UvLock
 from pinbump.model.settings import Indexes
 from pinbump.pins import Survey
 from pinbump.pins.mentions import agree
@@ -25,7 +26,14 @@ from pinbump.wheels.access import Access
 
 _TIME_LIMIT = 3600
 # With these set, a tool would leave the lock as it is, move everything, or work on the user's own files.
-_UNWANTED = ("UV_FROZEN", "UV_LOCKED", "UV_UPGRADE", "UV_PROJECT", "UV_WORKING_DIR", *git.LOCATION_VARIABLES)
+_UNWANTED = (
+    "UV_FROZEN",
+    "UvLock.nameED",
+    "UV_UPGRADE",
+    "UV_PROJECT",
+    "UV_WORKING_DIR",
+    *git.LOCATION_VARIABLES,
+)
 _SETTINGS_FILES = (PYPROJECT, "uv.toml")
 _NAMES_AN_INDEX = re.compile(r"(?m)(?:^|\s)(?:-i|--index-url|--default-index)\b")
 
@@ -89,33 +97,30 @@ class LockTools:
         """Some addresses cannot be swapped for a mirror's without spoiling the lock."""
         if self.access.pytorch != Indexes.pytorch and "--torch-backend" in " ".join(update.commands[0]):
             raise ToolUnusable("--torch-backend cannot use the mirror of `indexes.pytorch`")
-        if Path(update.file).name == POETRY_LOCK:  # it holds a hash of pyproject.toml's sources
+        if (kind := format_of(update.file)) and kind.hashes_sources:
             pyproject = _text(self.project / update.folder / PYPROJECT)
             if Mirrors(self.access).applied_to(pyproject) != pyproject:
-                raise ToolUnusable("Poetry cannot use a mirror in place of the project's sources")
+                raise ToolUnusable(f"{update.tool} cannot use a mirror in place of the project's sources")
 
     def _files_with_indexes(self, folder: Path) -> list[Path]:
-        files = [folder / name for name in (*_SETTINGS_FILES, UV_LOCK)]
+        files = [folder / name for name in (*_SETTINGS_FILES, UvLock.name)]
         for mention in self.survey.mentions:
             if mention.kind == "index" and mention.file.endswith((".toml", ".in", ".txt")):
                 files.append(self.project / mention.file)
         return files
 
     def _default_index(self, update: LockUpdate) -> dict[str, str]:
-        """Whoever made the lock had some index in place of PyPI. With another, every package would move."""
-        folder = self.project / update.folder
-        if Path(update.file).name == UV_LOCK or "export" in update.commands[0]:
-            settings = "".join(_text(folder / name) for name in _SETTINGS_FILES)
-            registries = set(re.findall(r'registry = "(\w+://[^"]+)"', _text(folder / UV_LOCK)))
-            undeclared = [url for url in registries if url.partition("://")[2].rstrip("/") not in settings]
-            if len(undeclared) == 1:
-                return {"UV_DEFAULT_INDEX": self.access.with_credentials(undeclared[0])}
-        elif Path(update.file).name != POETRY_LOCK:
-            words = update.commands[0]
-            inputs = [_text(folder / word) for word in words if word.endswith((".in", ".txt"))]
-            if not _NAMES_AN_INDEX.search("\n".join([" ".join(words), *inputs])):
-                return dict.fromkeys(("UV_DEFAULT_INDEX", "PIP_INDEX_URL"), self.access.pypi)
-        return {}
+        """The variables that give the tool the index that the lock was made with, in place of PyPI."""
+        folder, words = self.project / update.folder, update.commands[0]
+        lock = folder / UvLock.name if "export" in words else self.project / update.file
+        kind = format_of(lock)
+        if kind and kind.needs_pyproject:
+            variables = kind.index_variables(lock, self.access.pypi)
+            return {name: self.access.with_credentials(url) for name, url in variables.items()}
+        inputs = [_text(folder / word) for word in words if word.endswith((".in", ".txt"))]
+        if _NAMES_AN_INDEX.search("\n".join([" ".join(words), *inputs])):
+            return {}
+        return dict.fromkeys(("UV_DEFAULT_INDEX", "PIP_INDEX_URL"), self.access.pypi)
 
 
 def _text(path: Path) -> str:

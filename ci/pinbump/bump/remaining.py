@@ -10,7 +10,8 @@ from pinbump.bump.lock_tools import holds_torch
 from pinbump.bump.preparing import PreparedBump
 from pinbump.bump.proposal import Proposal
 from pinbump.bump.starting_point import StartingPoint
-from pinbump.matrix.install_steps import parse_step, requirement_name
+from pinbump.formats.declared import requirement_name
+from pinbump.matrix.install_steps import parse_step
 from pinbump.pins import Edits, Survey
 from pinbump.pins.edits import LeftAlone
 from pinbump.pins.mentions import agree

@@ -5,16 +5,17 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pinbump.matrix import poetry
-from pinbump.matrix.declared import ProjectPart, extras_in, groups_in, is_among, name_in
-from pinbump.matrix.install_steps import (
-    RequirementsFile,
+from pinbump.formats import poetry
+from pinbump.formats.declared import (
+    ProjectPart,
     as_requirement,
-    entries_of,
-    flatten,
-    local_path,
+    extras_in,
+    groups_in,
+    is_among,
+    name_in,
     requirement_name,
 )
+from pinbump.matrix.install_steps import RequirementsFile, entries_of, flatten, local_path
 from pinbump.model.settings import InstallStep
 from pinbump.pins import Survey
 from pinbump.pins.files import project_files

@@ -14,11 +14,12 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from pinbump.bump.requirement_sets import RequirementSet
+from pinbump.formats.declared import as_requirement, requirement_name
 from pinbump.locks.compiling import Compiler, ResolverInput, versions_in
-from pinbump.locks.sources import BOUND_TO_TORCH, Sources
+from pinbump.locks.sources import Sources
 from pinbump.locks.uv import Uv
-from pinbump.matrix.install_steps import as_requirement, requirement_name
 from pinbump.model.cells import Pin
+from pinbump.model.companions import BOUND_TO_TORCH
 from pinbump.pins import Move
 from pinbump.pins.names import package_named
 from pinbump.util import secrets

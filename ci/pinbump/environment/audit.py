@@ -9,17 +9,16 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from pinbump.formats.declared import as_requirement
 from pinbump.locks.lock import Lock
-from pinbump.locks.project_lock import comes_with_torch
-from pinbump.locks.sources import BOUND_TO_TORCH
-from pinbump.matrix.install_steps import as_requirement, flatten, local_path
+from pinbump.matrix.install_steps import flatten, local_path
+from pinbump.model.companions import KNOWN_COMPANIONS, comes_with_torch
 from pinbump.model.settings import InstallStep
 from pinbump.project.checkout import Checkout, build_requirements, local_projects
 from pinbump.wheels.index_reader import parse_requirements
 from pinbump.wheels.targets import WheelTarget
 
-# PyTorch's own. Some declare no torch, and load their libraries by hand.
-_BUILT_AGAINST_TORCH = (*BOUND_TO_TORCH, "torchcodec", "torchao", "torchtext")
+_BUILT_AGAINST_TORCH = [each.name for each in KNOWN_COMPANIONS if each.is_compiled]
 LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|pyd|dylib|dll)$")
 _TORCH_LIBRARIES = (b"libc10.", b"libtorch", b"c10.dll")
 

@@ -27,9 +27,10 @@ from pinbump.environment.state import (
 )
 from pinbump.locks.lock import Lock, downloads_of, is_prebuilt, notes_of, sha256_of
 from pinbump.locks.locking import Locker
-from pinbump.locks.sources import BOUND_TO_TORCH, Sources
+from pinbump.locks.sources import Sources
 from pinbump.locks.uv import Uv
 from pinbump.model.cells import Companion
+from pinbump.model.companions import BOUND_TO_TORCH
 from pinbump.model.results import Installed, SetupFailed
 from pinbump.model.specs import CellSpec, fingerprint
 from pinbump.project.checkout import Checkout

@@ -11,6 +11,7 @@ from packaging.version import Version
 from pinbump.checks.sources import advisory_of
 from pinbump.matrix.axes import exact_version, pin_label
 from pinbump.model.cells import LATEST, Cell, Companion, Pin, cell_id
+from pinbump.model.companions import KNOWN_COMPANIONS
 from pinbump.model.settings import InstallStep, Matrix
 from pinbump.pins import Survey, scan
 from pinbump.pins.files import project_files
@@ -22,7 +23,8 @@ from pinbump.wheels.index_reader import IndexReader
 from pinbump.wheels.resolve import Resolved, resolve
 from pinbump.wheels.targets import WheelTarget
 
-_IMPORTS_COMPANION = re.compile(rb"(?:import|from) +(torch(?:vision|audio|codec|ao))\b")
+_COMPILED = [each.name for each in KNOWN_COMPANIONS if each.is_compiled]
+_IMPORTS_COMPANION = re.compile(rf"(?:import|from) +({'|'.join(_COMPILED)})\b".encode())
 # Parts of torch do not import without these, though it does not require them.
 _UNDECLARED = ("numpy", "pyyaml", "expecttest")
 _NO_DEPENDENCIES = (

@@ -1,6 +1,5 @@
 """What `init` reads of a project. Nothing of the project is run."""
 
-import ast
 import configparser
 import contextlib
 from dataclasses import dataclass
@@ -10,8 +9,9 @@ from typing import Any
 
 import yaml
 
-from pinbump.matrix import declared
-from pinbump.matrix.declared import ProjectPart
+from pinbump.formats import declared
+from pinbump.formats.declared import ProjectPart
+from pinbump.formats.setuptools import Setup
 from pinbump.util.decoding import decode
 from pinbump.util.pyproject import PYPROJECT, read_pyproject
 from pinbump.util.walk import source_files
@@ -54,35 +54,8 @@ class StarterFiles:
         return "", []
 
     @cached_property
-    def _setup_nodes(self) -> list[ast.AST]:
-        try:
-            return list(ast.walk(ast.parse(self.text("setup.py"))))
-        except (SyntaxError, ValueError):
-            return []
-
-    def setup_argument(self, name: str) -> ast.expr | None:
-        for node in self._setup_nodes:
-            if isinstance(node, ast.keyword) and node.arg == name:
-                return self._value_of(node.value)
-        return None
-
-    def _value_of(self, expression: ast.expr) -> ast.expr:
-        """What a variable is first given."""
-        if isinstance(expression, ast.Name):
-            for node in self._setup_nodes:
-                if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == expression.id:
-                    return node.value
-        return expression
-
-    def strings(self, expression: ast.expr | None) -> list[str] | None:
-        """None if only running setup.py would tell."""
-        if expression is None:
-            return []
-        try:
-            value = ast.literal_eval(self._value_of(expression))
-        except (ValueError, TypeError):
-            return None
-        return list(map(str, value)) if isinstance(value, list | tuple) else [str(value)]
+    def setup(self) -> Setup:
+        return Setup(self.root)
 
     @cached_property
     def extras(self) -> dict[str, list[str]]:
@@ -91,28 +64,10 @@ class StarterFiles:
         for name in declared.extras_in(self.pyproject):
             extras[name] = self.requirements(main=True, extras=(name,))
             extras[name] = [line for line in extras[name] if line not in self.requirements(main=True)]
-        settings = self.ini("setup.cfg")
-        if settings.has_section("options.extras_require"):
-            extras |= {
-                name: text.strip().splitlines() for name, text in settings.items("options.extras_require")
-            }
-        table = self.setup_argument("extras_require")
-        if isinstance(table, ast.Dict):
-            for key, value in zip(table.keys, table.values, strict=True):
-                if isinstance(key, ast.Constant):
-                    extras[str(key.value)] = self.strings(value) or []
-        for node in self._setup_nodes:  # extras["test"] = ...
-            match node:
-                case ast.Assign([ast.Subscript(ast.Name(variable), ast.Constant(key_name))], value):
-                    if "extras" in variable.lower():
-                        extras[str(key_name)] = self.strings(value) or []
-        return extras
+        return extras | self.setup.extras
 
     def requirements(
         self, *, main: bool, groups: tuple[str, ...] = (), extras: tuple[str, ...] = ()
     ) -> list[str]:
-        """Those that pyproject.toml declares. A run explains a table that is malformed."""
-        try:
-            return ProjectPart(self.root / PYPROJECT, main, groups, extras).lines()
-        except ValueError:
-            return []
+        """Those that pyproject.toml declares."""
+        return declared.lines_or_none(ProjectPart(self.root / PYPROJECT, main, groups, extras))

@@ -3,11 +3,12 @@
 import re
 from dataclasses import dataclass, field
 
+from pinbump.formats import declared, poetry
+from pinbump.formats.declared import as_requirement, requirement_name
+from pinbump.formats.locks import locks_in
 from pinbump.init.files import StarterFiles
 from pinbump.init.testing import TEST_NAMES
-from pinbump.matrix import declared, poetry
-from pinbump.matrix.install_steps import as_requirement, flatten, requirement_name
-from pinbump.matrix.locked import POETRY_LOCK, locks_in
+from pinbump.matrix.install_steps import flatten
 from pinbump.project.checkout import build_requirements
 from pinbump.project.layout import NO_PACKAGE, discovers_packages
 from pinbump.util.pyproject import PYPROJECT, table_at
@@ -27,11 +28,7 @@ class FirstInstall:
 
 
 def lock_of(files: StarterFiles) -> str:
-    locks = locks_in(files.root)
-    if POETRY_LOCK in locks and poetry.settings_of(files.pyproject):
-        return POETRY_LOCK
-    usable = [name for name in locks if files.pyproject or name.startswith("pylock")]
-    return usable[0] if usable else ""
+    return next((each.name for each in locks_in(files.root) if each.is_used_by(files.pyproject)), "")
 
 
 def choose_install(files: StarterFiles, groups: list[str], extras: list[str]) -> FirstInstall:
@@ -99,7 +96,7 @@ def _is_package(files: StarterFiles) -> bool:
 
 
 def _build_needs_torch(files: StarterFiles) -> bool:
-    if re.search(r"(?m)^\s*(import|from) torch\b", files.text("setup.py")):
+    if files.setup.imports_torch:
         return True
     return _builds_with_cmake(files) and bool(
         re.search(r"(?i)find_package[_( ]+torch", files.text("CMakeLists.txt"))
@@ -107,17 +104,17 @@ def _build_needs_torch(files: StarterFiles) -> bool:
 
 
 def _builds_with_cmake(files: StarterFiles) -> bool:
-    words = " ".join([files.text("setup.py"), *build_requirements(files.root)]).lower()
+    words = " ".join([files.setup.script, *build_requirements(files.root)]).lower()
     return "cmake" in words or "scikit-build" in words
 
 
 def _compiles(files: StarterFiles) -> bool:
-    return "ext_modules" in files.text("setup.py") or _builds_with_cmake(files)
+    return "ext_modules" in files.setup.script or _builds_with_cmake(files)
 
 
 def _build(files: StarterFiles) -> list[str]:
     """A build in place is incremental. It serves where the tests find the package from the root."""
-    needs_install = (files.root / "src").is_dir() or "package_dir" in files.text("setup.py")
+    needs_install = (files.root / "src").is_dir() or "package_dir" in files.setup.script
     if needs_install or _builds_with_cmake(files):
         return ["pip", "install", "--no-build-isolation", "--no-deps", "-e", "."]
     return ["python", "setup.py", "build_ext", "--inplace"]
@@ -129,9 +126,9 @@ def _dependencies(files: StarterFiles, extras: list[str], chosen: str) -> list[s
     if project:
         is_static = not any(name.endswith("dependencies") for name in project.get("dynamic", ()))
         return [f"-r {PYPROJECT}{chosen}"] if is_static else None
-    lines = files.strings(files.setup_argument("install_requires"))
+    lines = files.setup.whole("install_requires")
     if lines is None or not all(files.extras[name] for name in extras):
         return None
-    lines += files.ini("setup.cfg").get("options", "install_requires", fallback="").strip().splitlines()
+    lines += files.setup.in_settings("install_requires")
     lines += [line for name in extras for line in files.extras[name]]
     return lines if all(map(as_requirement, lines)) else None

@@ -10,15 +10,15 @@ from pinbump.init.installing import FirstInstall, choose_install, conda_pip_line
 from pinbump.init.testing import extras_for_tests, groups_for_tests, pytest_arguments
 from pinbump.init.versions import ASIDE, choose_pins, choose_python
 from pinbump.locks.notes import project_name
-from pinbump.matrix.locked import default_groups
+from pinbump.matrix.locked import chosen_part
+from pinbump.model.companions import KNOWN_COMPANIONS
+from pinbump.model.settings import Locked
 from pinbump.pins import Survey
 from pinbump.util.text import count, printable
 
-_COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
+_COMPANIONS = [each.name for each in KNOWN_COMPANIONS if each.follows_torch]
 # The matrix has these already, in its own way.
-_CONDA_CARRIED = re.compile(
-    r"python|pip|pytorch(-cuda|-mutex)?|cpuonly|cudatoolkit|torch(vision|audio|codec)"
-)
+_CONDA_CARRIED = re.compile("|".join(["python|pip|pytorch(-cuda|-mutex)?|cpuonly|cudatoolkit", *_COMPANIONS]))
 _MOST_NAMED = 12
 
 
@@ -72,7 +72,7 @@ def _yaml(value: str | Sequence[str]) -> str:
 
 
 def _locked_line(files: StarterFiles, lock: str, groups: list[str], extras: list[str]) -> str:
-    default = default_groups(files.root / lock, files.pyproject)
+    default = chosen_part(Locked(lock), files.root).groups
     keys = [f"file: {lock}"]
     if not set(groups) <= set(default):
         keys.append(f"groups: {_yaml(list(dict.fromkeys([*default, *groups])))}")

@@ -7,9 +7,9 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from pinbump.formats import declared
+from pinbump.formats.declared import requirement_name
 from pinbump.init.files import StarterFiles
-from pinbump.matrix import declared
-from pinbump.matrix.install_steps import requirement_name
 from pinbump.util.pyproject import MalformedToml, read_toml, table_at
 
 TEST_NAMES = ("test", "tests", "testing", "dev")

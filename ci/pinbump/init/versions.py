@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from pinbump.formats import poetry
 from pinbump.init.files import StarterFiles
 from pinbump.locks.uv import run_uv
-from pinbump.matrix import poetry
 from pinbump.pins import Survey
 from pinbump.pins.mentions import Mention, leading_version
 from pinbump.util.errors import InputError
@@ -106,8 +106,8 @@ def _required_python(files: StarterFiles) -> list[str]:
     ranges = [
         table_at(files.pyproject, "project").get("requires-python"),
         table_at(poetry.settings_of(files.pyproject), "dependencies").get("python"),
-        files.ini("setup.cfg").get("options", "python_requires", fallback=""),
-        *(files.strings(files.setup_argument("python_requires")) or ()),
+        *files.setup.in_settings("python_requires"),
+        *(files.setup.whole("python_requires") or ()),
     ]
     return [str(each) for each in ranges if each]
 

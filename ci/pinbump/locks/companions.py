@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from pinbump.locks.project_lock import LockedPackage, comes_with_torch
-from pinbump.locks.sources import BOUND_TO_TORCH, Sources
+from pinbump.formats.locks.base import LockedPackage
+from pinbump.locks.sources import Sources
 from pinbump.matrix.axes import as_installed_by
 from pinbump.model.cells import Companion
+from pinbump.model.companions import BOUND_TO_TORCH, comes_with_torch
 from pinbump.model.results import SetupFailed
 from pinbump.model.specs import CellSpec
 from pinbump.wheels.family import Family, Lacking, Wheel

@@ -10,8 +10,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from pinbump.locks.project_lock import LockedPackage, ProjectLock, comes_with_torch
-from pinbump.matrix.install_steps import as_requirement, flatten, joined_lines, without_remarks
+from pinbump.formats.declared import as_requirement
+from pinbump.formats.locks.base import LockedPackage, ProjectLock
+from pinbump.matrix.install_steps import flatten, joined_lines, without_remarks
+from pinbump.model.companions import comes_with_torch
 from pinbump.util.pyproject import PYPROJECT
 from pinbump.util.walk import relative_path
 from pinbump.wheels.targets import WheelTarget
@@ -52,8 +54,8 @@ def read_pins(file: Path, project: Path, target: WheelTarget, torch_pins: Collec
     if not is_compiled(file):
         names = [name for name in packages if comes_with_torch(name) or name in torch_pins]
         packages = {name: packages[name] for name in names if "torch" in packages and name != "torch"}
-        return ProjectLock(shown, packages)
-    return ProjectLock(shown, packages, stale=tuple(_not_yet_compiled(file, target)))
+        return ProjectLock(packages, shown)
+    return ProjectLock(packages, shown, stale=tuple(_not_yet_compiled(file, target)))
 
 
 def _not_yet_compiled(file: Path, target: WheelTarget) -> Iterator[str]:

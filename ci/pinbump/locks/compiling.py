@@ -9,11 +9,10 @@ from pathlib import Path
 import tomli_w
 from packaging.utils import canonicalize_name
 
-from pinbump.locks.project_lock import comes_with_torch
+from pinbump.formats.declared import ProjectPart, as_requirement, requirement_name
 from pinbump.locks.sources import Sources
 from pinbump.locks.uv import Uv
-from pinbump.matrix.declared import ProjectPart
-from pinbump.matrix.install_steps import as_requirement, requirement_name
+from pinbump.model.companions import comes_with_torch
 from pinbump.util.process import Finished
 from pinbump.util.pyproject import PYPROJECT, read_toml
 from pinbump.util.storage import short_hash

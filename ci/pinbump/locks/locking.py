@@ -7,33 +7,37 @@ package can move torch, and PyPI's wheel of the same version is never fetched.
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from pinbump.formats.declared import as_requirement, requirement_name
+from pinbump.formats.locks.base import DAMAGE, LockedPackage, Reading
 from pinbump.locks import lock as locks
 from pinbump.locks.companions import locked_family
 from pinbump.locks.compiled import exact_pin
 from pinbump.locks.compiling import Compiler, ResolverInput
 from pinbump.locks.lock import Lock, LockNotes
 from pinbump.locks.notes import notes_on
-from pinbump.locks.readers import LockReader
 from pinbump.locks.resolver import Resolver
 from pinbump.locks.uv import Uv
 from pinbump.locks.wanted import Wanted, then
-from pinbump.matrix.install_steps import as_requirement, requirement_name
-from pinbump.matrix.locked import chosen_part
+from pinbump.matrix.locked import chosen_part, format_in
+from pinbump.model.companions import is_of_torchs_build
 from pinbump.model.results import SetupFailed
 from pinbump.model.specs import CellSpec
 from pinbump.project.checkout import Checkout
-from pinbump.util.text import without_credentials
+from pinbump.util.pyproject import MalformedToml, read_toml
+from pinbump.util.text import one_line, without_credentials
 from pinbump.util.walk import relative_path
 from pinbump.wheels.family import Wheel
 from pinbump.wheels.http import path_of
-from pinbump.wheels.pages import is_wheel_url
-from pinbump.wheels.targets import WheelTarget
+from pinbump.wheels.index_reader import in_parallel
+from pinbump.wheels.pages import Page, is_wheel_url, link_to
+from pinbump.wheels.targets import WheelTarget, best_of, fits
 
 _BUILD_TOOLS = (
     "setuptools",
@@ -85,14 +89,41 @@ class Locker:
             return ResolverInput()
         part = chosen_part(self.spec.locked, self.spec.project)
         part = replace(part, pyproject=self.checkout.locate(part.pyproject))
-        reader = LockReader(self.uv, self.target, self.checkout.locate(file), part, self.scratch)
-        lock = reader.read(file)
+        path, run_uv = self.checkout.locate(file), partial(self.uv.run, f"reading {file}")
+        target = self.target
+        try:
+            reading = Reading(
+                path, read_toml(path), part, target.environment, target.accelerator, run_uv, self.scratch
+            )
+            lock = format_in(self.spec.locked).read(reading)
+        except (MalformedToml, *DAMAGE) as error:
+            raise SetupFailed(f"{file} is damaged: {one_line(repr(error))}") from error
+        packages = in_parallel(self._with_source, lock.packages.values())
+        lock = replace(lock, file=file, packages={package.name: package for package in packages})
         if wanted.sources.contradicts(lock, torch):
             raise SetupFailed(
                 f"hash mismatch: torch {torch.version} has sha256 {torch.sha256}, which {file} does not "
                 "list. The file or the lock has been altered"
             )
         return wanted.take_lock(lock, part)
+
+    def _with_source(self, package: LockedPackage) -> LockedPackage:
+        """pip and `uv pip compile` name no index. Only the hashes show whether a package is PyPI's."""
+        if not package.addresses:
+            return package
+        local = package.version.local if package.version else None
+        listed = self.uv.reader.page("pypi", "", package.name) if package.name != "torch" else Page("")
+        if any(
+            link.sha256 in package.files or link.url in package.addresses
+            for link in (*listed.links, *listed.sdists)
+        ):
+            return package
+        if is_of_torchs_build(package.name) or local == self.target.accelerator:
+            return LockedPackage(package.name, package.version)  # the cell's channel supplies these
+        links = [link_to(address, "", {}) for address in package.addresses if address.endswith(".whl")]
+        fitting = [link for link in links if link and fits(link, self.target)]
+        address = best_of(fitting, self.target).url if fitting else package.addresses[-1]
+        return replace(package, line=f"{package.name} @ {address}")
 
     def _resolve_steps(
         self, resolver: Resolver, needs: list[str], own: ResolverInput, steps: list[ResolverInput]

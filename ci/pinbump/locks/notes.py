@@ -1,19 +1,19 @@
 """What a report must say of a cell's packages: where they are not the project's, or not the baseline's."""
 
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from packaging.version import Version
 
+from pinbump.formats import declared
+from pinbump.formats.declared import as_requirement, requirement_name
+from pinbump.formats.locks import locks_in
+from pinbump.formats.locks.base import ProjectLock
+from pinbump.formats.setuptools import Setup
 from pinbump.locks.lock import Lock
-from pinbump.locks.project_lock import ProjectLock, comes_with_torch
 from pinbump.locks.wanted import Wanted
-from pinbump.matrix import declared
-from pinbump.matrix.install_steps import as_requirement, requirement_name
-from pinbump.matrix.locked import locks_in
+from pinbump.model.companions import comes_with_torch
 from pinbump.model.specs import CellSpec
-from pinbump.util.decoding import decode
 from pinbump.util.pyproject import read_pyproject
 
 
@@ -34,7 +34,7 @@ def notes_on(spec: CellSpec, wanted: Wanted, lock: Lock, baseline: Mapping[str, 
 def _unused(spec: CellSpec) -> Iterator[str]:
     if spec.locked.file or spec.locked.declined:
         return
-    for name in locks_in(spec.project):
+    for name in (each.name for each in locks_in(spec.project)):
         yield (
             f"{name} is not used, so packages may differ from the project's own. "
             f"Add `locked: {name}` to the matrix, or `locked: false`"
@@ -56,13 +56,7 @@ def _shadowed_checkout(spec: CellSpec, lock: Lock) -> Iterator[str]:
 def project_name(folder: Path) -> str:
     if name := declared.name_in(read_pyproject(folder, ignore_errors=True)):
         return name
-    for file, pattern in (
-        ("setup.cfg", r"(?m)^name\s*=\s*([\w.-]+)"),
-        ("setup.py", r"""\bsetup\((?s:.*?)\bname\s*=\s*["']([\w.-]+)["']"""),
-    ):
-        if (folder / file).is_file() and (found := re.search(pattern, decode((folder / file).read_bytes()))):
-            return requirement_name(found[1])
-    return ""
+    return requirement_name(Setup(folder).name)
 
 
 def _unmet(own: ProjectLock, wanted: Wanted) -> Iterator[str]:

@@ -11,14 +11,15 @@ from packaging.pylock import Package
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from pinbump.formats.declared import as_requirement, requirement_name
+from pinbump.formats.locks.base import LockedPackage
 from pinbump.locks import lock as locks
 from pinbump.locks.compiling import Compiler, ResolverInput
 from pinbump.locks.lock import Lock
-from pinbump.locks.project_lock import LockedPackage, comes_with_torch
 from pinbump.locks.uv import Uv
 from pinbump.locks.uv_errors import installer_failure
 from pinbump.locks.wanted import Wanted
-from pinbump.matrix.install_steps import as_requirement, requirement_name
+from pinbump.model.companions import comes_with_torch
 from pinbump.model.results import SetupFailed
 from pinbump.project.checkout import Checkout, computes_requirements
 from pinbump.util.text import without_credentials
@@ -111,6 +112,8 @@ class Resolver:
         versions = {
             name: Version(version) for name, version in {**self._own_versions, **self.baseline}.items()
         }
+        for lock in self.wanted.locks:
+            versions = lock.other_versions | versions
         for name, package in self.wanted.locked.items():
             if package.version:
                 versions[name] = package.version

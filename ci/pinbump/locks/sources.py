@@ -18,17 +18,12 @@ from urllib.parse import quote, unquote
 import platformdirs
 from packaging.utils import canonicalize_name
 
-from pinbump.locks.project_lock import LockedPackage, ProjectLock, comes_with_torch
-from pinbump.matrix import declared, poetry
-from pinbump.matrix.install_steps import (
-    INDEX_OPTIONS,
-    folders_in,
-    index_lines,
-    parse_step,
-    requirement_name,
-    urls_in,
-)
+from pinbump.formats import declared, poetry
+from pinbump.formats.declared import requirement_name
+from pinbump.formats.locks.base import LockedPackage, ProjectLock
+from pinbump.matrix.install_steps import INDEX_OPTIONS, folders_in, index_lines, parse_step, urls_in
 from pinbump.matrix.locked import home_of
+from pinbump.model.companions import comes_with_torch, is_of_torchs_build
 from pinbump.model.settings import Indexes, InstallStep, Matrix
 from pinbump.model.specs import CellSpec
 from pinbump.project.checkout import build_requirements
@@ -47,8 +42,6 @@ from pinbump.wheels.installer_settings import (
 
 Table = dict[str, Any]
 
-# Compiled against one torch build. PyPI's wheel, pulled in by another package, would not load.
-BOUND_TO_TORCH = ("torchvision", "torchaudio")
 _NOT_PASSED_ON = re.compile(
     # These become the list of indexes.
     r"index|index-url|extra-index-url|find-links|no-index|torch-backend"
@@ -114,8 +107,8 @@ class Sources:
         return _plain(index) in ("", _plain(self.access.pypi), public_pypi())
 
     def is_torchs(self, text: str) -> bool:
-        roots = (Indexes.pytorch, without_credentials(self.access.pytorch))
-        return any(root.partition("://")[2] in text for root in roots)
+        mirror = without_credentials(self.access.pytorch).partition("://")[2]
+        return mirror in text or bool(re.search(r"://download[\w-]*\.pytorch\.org/", text))
 
     def add_index(self, index: Table) -> None:
         """Given one of uv's [[index]]. With `default`, it takes PyPI's place."""
@@ -195,7 +188,7 @@ class Sources:
         is_beside_torch = self.is_torchs(package.index + package.line) or bool(
             torch and package.index and package.index == torch.index
         )
-        if package.name == "torch" or (is_beside_torch and _is_family(package.name)):
+        if package.name == "torch" or (is_beside_torch and is_of_torchs_build(package.name)):
             return LockedPackage(package.name, package.version)
         return package
 
@@ -317,7 +310,7 @@ class _SourceReader:
                 keys = {key for choice in choices for key in choice}
                 if keys & {"workspace", "path"}:
                     self.sources.local.add(name)
-                elif "index" in keys and _is_family(name):
+                elif "index" in keys and is_of_torchs_build(name):
                     self.sources.settled.add(name)
                 elif keys == {"index"} and choices[0]["index"] in named:
                     index = self.sources.indexed_by_uv[name] = named[choices[0]["index"]]
@@ -342,7 +335,7 @@ class _SourceReader:
                 {"url": named[name], "explicit": priority == "explicit", "default": bool(is_primary)}
             )
         for package, source_name in poetry.sources_by_package(document).items():
-            if source_name.lower() in named and not _is_family(package):
+            if source_name.lower() in named and not is_of_torchs_build(package):
                 self.sources.assign(package, named[source_name.lower()])
 
     def _pdm(self, folder: Path) -> None:
@@ -366,7 +359,7 @@ class _SourceReader:
             self.sources.add_index({"url": url, "default": name == "pypi", **flat})
             for pattern in source.get("include_packages", ()):
                 for package in {pattern, *names}:
-                    if fnmatch(package, pattern) and "*" not in package and not _is_family(package):
+                    if fnmatch(package, pattern) and "*" not in package and not is_of_torchs_build(package):
                         self.sources.assign(canonicalize_name(package), url)
 
     def _pip_options(self, lines: Iterable[str], folder: Path) -> None:
@@ -418,10 +411,6 @@ def _build_requirement(requirement: str | Table, held: Collection[str], versions
         return requirement
     is_matched = requirement.get("match-runtime") and name in versions
     return f"{name}=={versions[name]}" if is_matched else str(requirement["requirement"])
-
-
-def _is_family(name: str) -> bool:
-    return name in ("torch", *BOUND_TO_TORCH) or comes_with_torch(name)
 
 
 def _plain(index: str) -> str:

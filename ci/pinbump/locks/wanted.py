@@ -1,26 +1,19 @@
 """What a cell asks uv to resolve, gathered from the project's lock, its pyproject.toml and `install`."""
 
-import contextlib
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
 
+from pinbump.formats import declared
+from pinbump.formats.declared import ProjectPart, as_requirement, requirement_name
+from pinbump.formats.locks.base import LockedPackage, ProjectLock
 from pinbump.locks import compiled
 from pinbump.locks.compiling import ResolverInput
-from pinbump.locks.project_lock import LockedPackage, ProjectLock, comes_with_torch
 from pinbump.locks.sources import Sources
-from pinbump.matrix import declared
-from pinbump.matrix.declared import ProjectPart
-from pinbump.matrix.install_steps import (
-    RequirementsFile,
-    as_requirement,
-    entries_of,
-    flatten,
-    local_path,
-    requirement_name,
-)
+from pinbump.matrix.install_steps import RequirementsFile, entries_of, flatten, local_path
+from pinbump.model.companions import comes_with_torch
 from pinbump.model.settings import InstallStep
 from pinbump.project.checkout import Checkout
 from pinbump.util.pyproject import PYPROJECT, table_at
@@ -119,8 +112,8 @@ class Wanted:
         for line in flatten(step.requirements, self.checkout.project):
             if path := local_path(line):
                 extras = tuple(re.findall(r"[\w.-]+", line.partition(path)[2]))
-                with contextlib.suppress(ValueError, OSError):  # uv explains a malformed file
-                    lines += ProjectPart(self.checkout.locate(path) / PYPROJECT, extras=extras).lines()
+                part = ProjectPart(self.checkout.locate(path) / PYPROJECT, extras=extras)
+                lines += declared.lines_or_none(part)
         return lines
 
     def _override(self, lines: list[str], earlier: Iterable[str]) -> None:

@@ -9,8 +9,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from pinbump.formats.declared import as_requirement
 from pinbump.matrix.forms import WORD, Fields, Form, Table, choice, list_schema
-from pinbump.matrix.install_steps import as_requirement, parse_step
+from pinbump.matrix.install_steps import parse_step
 from pinbump.model.cells import CHANNEL_ALIASES, CHANNELS, LATEST, Companion, Pin
 from pinbump.util import platforms
 from pinbump.util.text import one_line

@@ -1,18 +1,14 @@
 """The lines of `install`, written as arguments of `pip install`."""
 
-import contextlib
 import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
-from pinbump.matrix.declared import ProjectPart
+from pinbump.formats.declared import ARCHIVES, ProjectPart, as_requirement, lines_or_none, requirement_name
+from pinbump.formats.locks import format_of
 from pinbump.matrix.forms import TEXT, Form
 from pinbump.model.settings import InstallStep
 from pinbump.util import secrets
@@ -52,7 +48,6 @@ _SOURCE_OPTIONS = {
     "--index",
     "--default-index",
 }
-_ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
 @dataclass(frozen=True)
@@ -69,23 +64,10 @@ def split_words(text: str) -> list[str]:
     return list(lexer)
 
 
-def as_requirement(line: str) -> Requirement | None:
-    try:
-        return None if line.endswith(_ARCHIVES) and "@" not in line else Requirement(line)
-    except InvalidRequirement:
-        return None
-
-
-@cache
-def requirement_name(line: str) -> str:
-    requirement = as_requirement(line)
-    return canonicalize_name(requirement.name) if requirement else ""
-
-
 def local_path(line: str) -> str:
     """The file or folder that a requirement line installs, if it is a local one."""
     target = re.sub(r"\[[^\]]*\]$", "", line.removeprefix("-e ").strip())
-    is_path = target.startswith(".") or target.endswith(_ARCHIVES) or "/" in target or "\\" in target
+    is_path = target.startswith(".") or target.endswith(ARCHIVES) or "/" in target or "\\" in target
     plain = not target.startswith("-") and "://" not in target and not as_requirement(target)
     return target if plain and (is_path or line.startswith("-e ")) else ""
 
@@ -150,8 +132,7 @@ def lines_in(entries: Iterable[str | ProjectPart | RequirementsFile]) -> Iterato
         if isinstance(entry, str):
             yield entry
         elif isinstance(entry, ProjectPart):
-            with contextlib.suppress(ValueError, OSError):  # check_files says what is wrong
-                yield from entry.lines()
+            yield from lines_or_none(entry)
         elif entry.only_constrains:
             yield f"-c {entry.path}"
         else:
@@ -271,7 +252,7 @@ def check_files(node: Node, step: InstallStep, project: Path) -> None:
             raise node.error(
                 f"`{one_line(path)}` does not exist. Paths start at the folder of the matrix file."
             )
-        if re.fullmatch(r"pylock\.([^.]+\.)?toml|uv\.lock|poetry\.lock", Path(path).name):
+        if format_of(path):
             raise node.error(f"`install` does not read a lock. Write `locked: {one_line(path)}`.")
         if part:
             try:

@@ -87,7 +87,7 @@ SUITE = Table(
 )
 
 LOCKED = Table(
-    Key("file", TEXT, "uv.lock, poetry.lock or pylock.toml", if_missing="`locked` needs a `file`."),
+    Key("file", TEXT, "The lock, such as uv.lock", if_missing="`locked` needs a `file`."),
     Key("groups", list_of(TEXT), "Default: those that the lock's own tool installs", aliases=("group",)),
     Key("extras", list_of(TEXT), "The project's extras", aliases=("extra",)),
     short="file",

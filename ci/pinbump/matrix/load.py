@@ -7,6 +7,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from pinbump.formats.declared import requirement_name
 from pinbump.matrix import install_steps as steps
 from pinbump.matrix import keys
 from pinbump.matrix.checks import beside
@@ -142,7 +143,7 @@ def _build_policy(top: Fields) -> Policy:
 
 def _is_executorch(line: str, project: Path) -> bool:
     if not (path := steps.local_path(line)):
-        return steps.requirement_name(line) == "executorch"
+        return requirement_name(line) == "executorch"
     pyproject = read_pyproject(project / path, ignore_errors=True)
     if pyproject:
         return canonicalize_name(str(table_at(pyproject, "project").get("name"))) == "executorch"

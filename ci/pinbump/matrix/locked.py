@@ -1,12 +1,12 @@
 """The `locked` key: which lock a project has, and which part of it a cell installs."""
 
-import re
 from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import Any
 
-from pinbump.matrix import declared, poetry
-from pinbump.matrix.declared import ProjectPart
+from pinbump.formats import declared
+from pinbump.formats.declared import ProjectPart
+from pinbump.formats.locks import FORMATS, format_of
+from pinbump.formats.locks.base import LockFormat
 from pinbump.matrix.forms import Form, Table
 from pinbump.matrix.install_steps import flatten, local_path, parse_step
 from pinbump.model.cells import Cell
@@ -15,12 +15,7 @@ from pinbump.util.pyproject import PYPROJECT, MalformedToml, read_pyproject, rea
 from pinbump.util.text import one_line
 from pinbump.util.yaml_nodes import Node
 
-UV_LOCK, POETRY_LOCK = "uv.lock", "poetry.lock"
-_LOCK_NAME = re.compile(r"uv\.lock|poetry\.lock|pylock\.([^.]+\.)?toml")
-
-
-def locks_in(folder: Path) -> list[str]:
-    return [name for name in (UV_LOCK, POETRY_LOCK, "pylock.toml") if (folder / name).is_file()]
+_NAMES = ", ".join(each.name for each in FORMATS if each.is_installable)
 
 
 def locked_form(table: Table) -> Form:
@@ -28,9 +23,10 @@ def locked_form(table: Table) -> Form:
         if node.is_empty or (not node.is_mapping and node.text().lower() in ("false", "no", "off", "none")):
             return Locked(declined=True)
         fields = table.read(node)
-        if not _LOCK_NAME.fullmatch(PurePath(fields["file"]).name):
+        found = format_of(fields["file"])
+        if not found or not found.is_installable:
             raise node.error(
-                f"`locked` takes uv.lock, poetry.lock or pylock.toml, not `{one_line(fields['file'])}`. "
+                f"`locked` takes {_NAMES}, but not `{one_line(fields['file'])}`. "
                 "A requirements file goes under `install`, after `-r`."
             )
         return Locked(**fields.values)
@@ -50,18 +46,16 @@ def chosen_part(locked: Locked, project: Path) -> ProjectPart:
     home = home_of(locked, project)
     groups = locked.groups
     if groups is None:
-        groups = tuple(default_groups(project / locked.file, read_pyproject(home)))
+        groups = tuple(
+            format_in(locked).default_groups(read_toml(project / locked.file), read_pyproject(home))
+        )
     return ProjectPart(home / PYPROJECT, True, groups, locked.extras)
 
 
-def default_groups(lock: Path, document: dict[str, Any]) -> list[str]:
-    offered = declared.groups_in(document)
-    if lock.name == POETRY_LOCK:
-        return [name for name in offered if poetry.groups_of(document).get(name, True)]
-    if lock.name == UV_LOCK:
-        default = table_at(document, "tool", "uv").get("default-groups", ["dev"])
-        return [name for name in offered if default == "all" or declared.is_among(name, default)]
-    return list(read_toml(lock).get("default-groups", ()))
+def format_in(locked: Locked) -> LockFormat:
+    found = format_of(locked.file)
+    assert found  # the key takes no other file
+    return found
 
 
 def check_locked(node: Node, locked: Locked, project: Path) -> None:
@@ -77,17 +71,15 @@ def check_locked(node: Node, locked: Locked, project: Path) -> None:
         lock = read_toml(path)
     except MalformedToml as error:
         raise node.error(f"{locked.file} is damaged: {error}") from None
-    # Poetry writes its [metadata] last, so a file that is cut short lacks it.
-    keys = {UV_LOCK: ("version", "package"), POETRY_LOCK: ("metadata",)}
-    for key in keys.get(path.name, ("lock-version", "packages")):
+    kind = format_in(locked)
+    for key in kind.required_keys:
         if key not in lock:
             raise node.error(f"{locked.file} is damaged: it has no `{key}`. Restore it, or lock again.")
     home = home_of(locked, project)
     document = read_pyproject(home)
-    if not document and path.name in keys:
+    if not document and kind.needs_pyproject:
         raise node.error(f"{locked.file} cannot be read without the {PYPROJECT} that it was made from.")
-    groups = [*declared.groups_in(document), *lock.get("dependency-groups", ())]
-    groups += [poetry.MAIN] if path.name == POETRY_LOCK else lock.get("default-groups", ())
+    groups = [*declared.groups_in(document), *kind.own_groups(lock)]
     extras = [*declared.extras_in(document), *lock.get("extras", ())]
     try:
         for name in locked.groups or ():

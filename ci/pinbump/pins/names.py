@@ -2,7 +2,9 @@
 
 import re
 
-COMPANIONS = ("vision", "audio", "codec", "ao", "tune", "text", "data")
+from pinbump.model.companions import KNOWN_COMPANIONS
+
+COMPANIONS = tuple(each.name.removeprefix("torch") for each in KNOWN_COMPANIONS)
 _COMPANION = "|".join(COMPANIONS)
 PACKAGE = rf"(?:py)?torch(?:{_COMPANION})?"
 

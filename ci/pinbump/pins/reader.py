@@ -1,11 +1,12 @@
 """The mentions in one file, before they are weighed against the rest of the repository."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from packaging.version import Version
 
+from pinbump.formats.locks import format_of
 from pinbump.model.settings import PinPattern
 from pinbump.pins import names
 from pinbump.pins.files import covers
@@ -32,7 +33,9 @@ _PIN_FILE = re.compile(rf"(?:[ \t]*(?:#.*)?\n)*[ \t]*{VALUE.pattern}(?:\+[\w.]+)
 def read_mentions(source: TextFile, patterns: tuple[PinPattern, ...] = ()) -> list[Mention]:
     context = Surroundings(source)
     mentions = {mention.start: mention for mention in _custom(source, patterns)}
-    for mention in _built_in(source, context):
+    kind = format_of(source.file)
+    locked = list(kind.versions(kind.parse_or_empty(source.text))) if kind else []
+    for mention in _locked(source, locked) if locked else _built_in(source, context):
         if mention.start in mentions:
             continue
         placed = _placed(mention, context)
@@ -87,6 +90,18 @@ def _custom(source: TextFile, patterns: tuple[PinPattern, ...]) -> Iterator[Ment
                 )
                 if value and (mention := make_mention(source, pattern.package, value.span("value"))):
                     yield mention
+
+
+def _locked(source: TextFile, versions: Iterable[tuple[str, str]]) -> Iterator[Mention]:
+    """The lock's format has said what is locked. The text is searched only for the line to show."""
+    for name, locked in versions:
+        if not re.fullmatch(names.PACKAGE, name):
+            continue
+        version = re.escape(locked.partition("+")[0])
+        entry = rf"""(?<![\w-])(?:py)?{name}(?:-[cg]pu)?(?:["']?\s+version\W+|-)({version})"""
+        found = re.search(entry, source.view) or re.search(f"({version})", source.view)
+        if found and (mention := make_mention(source, name, found.span(1))):
+            yield mention
 
 
 def _built_in(source: TextFile, context: Surroundings) -> Iterator[Mention]:

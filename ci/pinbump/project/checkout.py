@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pinbump.matrix.install_steps import flatten, local_path, requirement_name
+from pinbump.formats.declared import requirement_name
+from pinbump.formats.setuptools import Setup
+from pinbump.matrix.install_steps import flatten, local_path
 from pinbump.model.results import SetupFailed
 from pinbump.model.settings import InstallStep, Matrix
 from pinbump.model.specs import CellSpec
@@ -47,9 +49,8 @@ def builds_against_torch(steps: Collection[InstallStep], project: Path) -> list[
 
 
 def _needs_torch(folder: Path) -> bool:
-    script = (folder / "setup.py").read_text("utf-8", "replace") if (folder / "setup.py").is_file() else ""
-    in_script = re.search(r"(import|from) torch\b|setup_requires\s*=[^\]]{0,2000}torch", script)
-    return bool(in_script) or any("torch" in requirement_name(line) for line in build_requirements(folder))
+    declared = any("torch" in requirement_name(line) for line in build_requirements(folder))
+    return declared or Setup(folder).imports_torch
 
 
 def roots_of(project: Path, folders: Collection[Path]) -> list[Path]:

@@ -1,7 +1,5 @@
 """The range of torch that a project tells its users' installers."""
 
-import ast
-import configparser
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +9,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pinbump.matrix.install_steps import as_requirement, flatten
+from pinbump.formats.declared import as_requirement
+from pinbump.formats.setuptools import Setup
+from pinbump.matrix.install_steps import flatten
 from pinbump.pins.ranges import standard_range
-from pinbump.util.decoding import decode
 from pinbump.util.errors import InputError
 from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
 from pinbump.util.text import one_line
@@ -75,8 +74,11 @@ def _places(project: Path, pyproject: dict[str, Any]) -> Iterator[_Lines]:
     for name in _texts(table_at(pyproject, "tool", "setuptools", "dynamic", "dependencies").get("file")):
         yield name, list(flatten((f"-r {name}",), project))
     yield PYPROJECT, _from_poetry(table_at(pyproject, "tool", "poetry", "dependencies").get("torch"))
-    yield "setup.cfg", _setup_option(project, "install_requires").splitlines()
-    yield "setup.py", _setup_argument(project, "install_requires")
+    setup = Setup(project)
+    if setup.problems:
+        raise InputError(f"{setup.problems[0]}. Fix that file first.")
+    yield "setup.cfg", list(flatten(tuple(setup.in_settings("install_requires")), project))
+    yield "setup.py", setup.in_script("install_requires")
     yield "requirements.txt", list(flatten(("-r requirements.txt",), project))
     for name, extra in table_at(pyproject, "project", "optional-dependencies").items():
         yield f"{PYPROJECT}, extra `{name}`", _texts(extra)
@@ -108,41 +110,13 @@ def _poetry_range(text: str) -> str:
     return f"=={text}" if text[:1].isdigit() else standard_range(text)
 
 
-def _setup_option(project: Path, name: str) -> str:
-    path, parser = project / "setup.cfg", configparser.RawConfigParser(inline_comment_prefixes=("#",))
-    try:
-        parser.read_string(decode(path.read_bytes()) if path.is_file() else "")
-    except configparser.Error as error:
-        raise InputError(f"setup.cfg: {one_line(str(error))}. Fix that file first.") from None
-    value = parser.get("options", name, fallback="")
-    if value.startswith("file:"):
-        files = [f"-r {each.strip()}" for each in value.removeprefix("file:").split(",")]
-        return "\n".join(flatten(tuple(files), project))
-    return value
-
-
-def _setup_argument(project: Path, name: str) -> list[str]:
-    """The strings in an argument of setup(), and in the variables that it names. The script is not run."""
-    path = project / "setup.py"
-    try:
-        nodes = list(ast.walk(ast.parse(path.read_bytes() if path.is_file() else "")))
-    except (SyntaxError, ValueError) as error:
-        raise InputError(f"setup.py: {error}. Fix that file first.") from None
-    values = [node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == name]
-    variables = {each.id for value in values for each in ast.walk(value) if isinstance(each, ast.Name)}
-    for node in nodes:
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in variables:
-            values.append(node.value)
-    constants = [each.value for value in values for each in ast.walk(value) if isinstance(each, ast.Constant)]
-    return [constant for constant in constants if isinstance(constant, str)]
-
-
 def _python_range(project: Path, pyproject: dict[str, Any]) -> str:
     named = [
         *_texts(table_at(pyproject, "project").get("requires-python")),
         *map(_poetry_range, _texts(table_at(pyproject, "tool", "poetry", "dependencies").get("python"))),
     ]
-    named = named or [_setup_option(project, "python_requires"), *_setup_argument(project, "python_requires")]
+    setup = Setup(project)
+    named = named or [*setup.in_settings("python_requires"), *setup.in_script("python_requires")]
     try:
         return str(SpecifierSet(next(filter(None, named), "")))
     except InvalidSpecifier:

@@ -9,7 +9,7 @@ from typing import Any
 
 import platformdirs
 
-from pinbump.matrix.declared import workspace_root
+from pinbump.formats.declared import workspace_root
 from pinbump.util.errors import InputError
 from pinbump.util.pyproject import read_pyproject, read_toml, table_at
 

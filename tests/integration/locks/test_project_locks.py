@@ -327,3 +327,35 @@ def test_a_pins_own_install_wins_over_the_project_and_is_reported(project, index
     assert "this checkout is mine, but a prebuilt mine 3 is installed" in done.stderr
     assert done.categories == {"torchcodec": "new"}
     assert done.status == 1
+
+
+def test_a_uv_lock_whose_wheels_have_no_hash_is_read(project, index, locked_then):
+    write_pyproject(project, ["torch", "six"])
+    run_uv(project, "lock")
+    lock = project.root / "uv.lock"
+    lock.write_text(re.sub(r', hash = "[^"]+"', "", lock.read_text()))
+    locked_then()
+    assert own_versions(lock_cells(project, locked="uv.lock", only_baseline=True)[0]) == LOCKED
+
+
+def test_a_pylock_keeps_its_default_group_and_lets_torchs_triton_move(project, index, locked_then):
+    def entry(name, version, marker, address):
+        file = wheel(name, version, code="" if name == "six" else "# PyTorch's build")
+        wheels = [{"url": f"{address}/{file.filename}", "hashes": {"sha256": file.sha256}}]
+        return {
+            "name": name,
+            "version": version,
+            "marker": f"'{marker}' in dependency_groups",
+            "wheels": wheels,
+        }
+
+    packages = [
+        entry("six", "1.15", "default", f"{index.url}/packages"),
+        entry("triton", "3.6", "default", "http://127.0.0.1:9/files"),
+    ]
+    groups = {"default-groups": ["default"], "dependency-groups": ["default", "dev"]}
+    project.write({"pylock.toml": tomli_w.dumps({"lock-version": "1.0", **groups, "packages": packages})})
+    write_pyproject(project, ["torch", "six"], **{"dependency-groups": {"dev": []}})
+    locked_then()
+    _, candidate = lock_cells(project, locked={"file": "pylock.toml", "groups": ["dev"]})
+    assert own_versions(candidate) == MOVED

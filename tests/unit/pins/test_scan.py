@@ -267,3 +267,10 @@ def test_command(survey, tmp_path, capsys):
 def test_a_missing_folder_is_bad_input(tmp_path):
     with pytest.raises(InputError, match="not a folder"):
         scan(tmp_path / "absent")
+
+
+def test_a_lock_is_read_by_its_format_and_not_as_text(tmp_path):
+    other = '[[package]]\nname = "a"\nversion = "1"\n[package.extras]\nfast = ["torch (==2.12.0)"]\n'
+    (tmp_path / "poetry.lock").write_text(f'{other}[[package]]\nname = "torch"\nversion = "2.11.0+cpu"\n')
+    [mention] = scan(tmp_path).mentions
+    assert (mention.version, mention.line) == ("2.11.0", 8)

@@ -3,15 +3,32 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import dependency_groups
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from pinbump.matrix import poetry
+from pinbump.formats import poetry
 from pinbump.util.pyproject import PYPROJECT, MalformedToml, read_pyproject, read_toml, table_at
 from pinbump.util.text import suggest
+
+ARCHIVES = (".whl", ".tar.gz", ".zip")
+
+
+def as_requirement(line: str) -> Requirement | None:
+    try:
+        return None if line.endswith(ARCHIVES) and "@" not in line else Requirement(line)
+    except InvalidRequirement:
+        return None
+
+
+@cache
+def requirement_name(line: str) -> str:
+    requirement = as_requirement(line)
+    return canonicalize_name(requirement.name) if requirement else ""
 
 
 @dataclass(frozen=True)
@@ -119,9 +136,14 @@ def all_lines(folder: Path) -> list[str]:
     """The requirements of a project with all its groups and extras. Empty if they cannot be read."""
     document = read_pyproject(folder, ignore_errors=True)
     part = ProjectPart(folder / PYPROJECT, True, tuple(groups_in(document)), tuple(extras_in(document)))
+    return lines_or_none(part)
+
+
+def lines_or_none(part: ProjectPart) -> list[str]:
+    """For those who only look. A run explains a table that is malformed."""
     try:
         return part.lines()
-    except ValueError:
+    except (ValueError, OSError):
         return []
 
 
