@@ -1,4 +1,4 @@
-"""The dependencies that a pyproject.toml declares, in the standard tables, uv's or Poetry's."""
+"""The dependencies that a pyproject.toml declares, in the standard tables, uv's, Poetry's or PDM's."""
 
 import re
 from collections.abc import Collection
@@ -15,6 +15,7 @@ from pinbump.formats import poetry
 from pinbump.util.pyproject import PYPROJECT, MalformedToml, read_pyproject, read_toml, table_at
 from pinbump.util.text import suggest
 
+_PROJECT_ROOT = "${PROJECT_ROOT}"
 ARCHIVES = (".whl", ".tar.gz", ".zip")
 
 
@@ -54,6 +55,14 @@ class ProjectPart:
         return bool(poetry.settings_of(document)) and not has_moved_to_uv
 
     @property
+    def is_read_by_uv(self) -> bool:
+        """Poetry and PDM have tables and spellings that uv does not know."""
+        pdm = table_at(self.document, "tool", "pdm")
+        return (
+            not self.is_poetry and "dev-dependencies" not in pdm and _PROJECT_ROOT not in str(self.document)
+        )
+
+    @property
     def poetry_groups(self) -> list[str]:
         return [poetry.MAIN, *self.groups] if self.main else list(self.groups)
 
@@ -80,15 +89,21 @@ class ProjectPart:
                 lines += _group(document, name)
         except (LookupError, TypeError) as error:
             raise ValueError(f"{error}.") from None
-        return [str(line) for line in lines]
+        return [with_project_root(str(line), self.pyproject.parent) for line in lines]
 
 
 def _group(document: dict[str, Any], name: str) -> list[str]:
     groups = table_at(document, "dependency-groups")
     lines = list(dependency_groups.resolve(groups, name)) if is_among(name, groups) else []
+    lines += table_at(document, "tool", "pdm", "dev-dependencies").get(name, [])
     if name == "dev":
         lines += table_at(document, "tool", "uv").get("dev-dependencies", [])
     return lines
+
+
+def with_project_root(line: str, folder: Path) -> str:
+    """PDM writes a local dependency as file:///${PROJECT_ROOT}/path."""
+    return line.replace(f"file:///{_PROJECT_ROOT}", folder.resolve().as_uri())
 
 
 def is_among(name: str, names: Collection[str]) -> bool:
@@ -103,6 +118,7 @@ def check_names(wanted: Collection[str], offered: Collection[str], complaint: st
 
 def groups_in(document: dict[str, Any]) -> list[str]:
     names = [*table_at(document, "dependency-groups"), *poetry.groups_of(document)]
+    names += table_at(document, "tool", "pdm", "dev-dependencies")
     if "dev-dependencies" in table_at(document, "tool", "uv"):
         names.append("dev")
     return list(dict.fromkeys(names))
@@ -119,11 +135,12 @@ def name_in(document: dict[str, Any]) -> str:
 
 
 def is_package(folder: Path, document: dict[str, Any]) -> bool:
-    """Whether `uv sync` or `poetry install` would install the project itself."""
+    """Whether `uv sync`, `poetry install` or `pdm sync` would install the project itself."""
     settings = poetry.settings_of(document)
     if not settings:
         default = "build-system" in document and bool(name_in(document))
-        return bool(table_at(document, "tool", "uv").get("package", default))
+        pdm = table_at(document, "tool", "pdm").get("distribution", default)
+        return bool(table_at(document, "tool", "uv").get("package", pdm))
     if settings.get("package-mode") is False or "build-system" not in document:
         return False
     # Poetry 1 had no package-mode, and passed over a project that has no module of its own name.

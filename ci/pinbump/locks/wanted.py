@@ -163,7 +163,7 @@ class Wanted:
 
     def _take_part(self, request: ResolverInput, part: ProjectPart) -> None:
         self.named += part.lines()
-        if part.is_poetry:
+        if not part.is_read_by_uv:
             request.lines += part.lines()
         else:
             request.parts.append(part)

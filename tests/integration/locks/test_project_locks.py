@@ -359,3 +359,35 @@ def test_a_pylock_keeps_its_default_group_and_lets_torchs_triton_move(project, i
     locked_then()
     _, candidate = lock_cells(project, locked={"file": "pylock.toml", "groups": ["dev"]})
     assert own_versions(candidate) == MOVED
+
+
+def test_pdm_lock_is_held_with_its_groups_and_its_source(project, index, private, locked_then):
+    private.add("pypi", wheel("inhouse", "1", code="OURS = True"), wheel("inhouse", "2"))
+    index.add("pypi", *(wheel(name, version) for name in ("inhouse", "lint", "docs") for version in "12"))
+    project.write({f"near/{file}": text for file, text in source_tree("near").items()})
+    settings = {
+        "source": [{"name": "ours", "url": f"{private.url}/simple"}],
+        "dev-dependencies": {"test": ["lint", "-e near @ file:///${PROJECT_ROOT}/near"], "docs": ["docs"]},
+    }
+    write_pyproject(project, ["torch", "six", "inhouse"], tool={"pdm": settings})
+    packages = [
+        *(poetry_package(*each, groups=["default"]) for each in LOCKED.items()),
+        poetry_package("torch", "2.11.0", groups=["default"]),
+        poetry_package("inhouse", "1", "OURS = True", ["default"]),
+        poetry_package("colorama", "1", groups=["default"], marker='sys_platform == "none"'),
+        poetry_package("lint", "1", groups=["test"]),
+        {"name": "near", "version": "1.0", "groups": ["test"], "path": "./near", "editable": True},
+    ]
+    project.write(
+        {"pdm.lock": tomli_w.dumps({"metadata": {"groups": ["default", "test"]}, "package": packages})}
+    )
+    locked_then()
+    baseline, candidate = lock_cells(
+        project, locked="pdm.lock", baseline={"channel": "release", "torch": "repo"}
+    )
+    assert own_versions(baseline) == LOCKED
+    assert own_versions(candidate) == MOVED
+    assert {"inhouse": "1", "lint": "1"}.items() <= candidate.versions.items()
+    assert candidate.entry("near").directory.editable
+    assert not candidate.versions.keys() & {"docs", "colorama"}
+    assert not baseline.remarks

@@ -274,3 +274,12 @@ def test_a_lock_is_read_by_its_format_and_not_as_text(tmp_path):
     (tmp_path / "poetry.lock").write_text(f'{other}[[package]]\nname = "torch"\nversion = "2.11.0+cpu"\n')
     [mention] = scan(tmp_path).mentions
     assert (mention.version, mention.line) == ("2.11.0", 8)
+
+
+def test_the_pin_is_taken_from_a_conda_entry_of_pixis_default_environment(tmp_path):
+    def environment(version):
+        return f"{{packages: {{linux-64: [conda: 'https://c.example/pytorch-{version}-cpu_py312.conda']}}}}"
+
+    lock = f"version: 6\nenvironments:\n  ahead: {environment('2.12.0')}\n  default: {environment('2.8.0')}\n"
+    (tmp_path / "pixi.lock").write_text(lock)
+    assert scan(tmp_path).current() == ("2.8.0", "pypi")

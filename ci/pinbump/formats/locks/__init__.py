@@ -3,12 +3,14 @@
 from pathlib import Path, PurePath
 
 from pinbump.formats.locks.base import LockFormat
+from pinbump.formats.locks.pdm import PdmLock
+from pinbump.formats.locks.pixi import PixiLock
 from pinbump.formats.locks.poetry import PoetryLock
 from pinbump.formats.locks.pylock import StandardLock
 from pinbump.formats.locks.uv import UvLock
 
 # Of several locks in one folder, `init` takes the first whose tool the project uses.
-FORMATS: tuple[LockFormat, ...] = (PoetryLock(), UvLock(), StandardLock())
+FORMATS: tuple[LockFormat, ...] = (PoetryLock(), UvLock(), PdmLock(), StandardLock(), PixiLock())
 
 
 def format_of(file: str | PurePath) -> LockFormat | None:

@@ -126,5 +126,8 @@ def direct_line(name: str, address: str, subdirectory: str | None = None, *, edi
 
 def hashed_files(files: Iterable[Table]) -> dict[str, str]:
     """From entries such as {file = "six.whl", hash = "sha256:…"}."""
-    hashes = ((file.get("hash", "").partition(":"), file.get("file", "")) for file in files)
+    hashes = (
+        (file.get("hash", "").partition(":"), file.get("file") or file.get("url", "").rpartition("/")[2])
+        for file in files
+    )
     return {digest: name for (algorithm, _, digest), name in hashes if algorithm == "sha256"}
