@@ -9,6 +9,7 @@ import pytest
 from pinbump.environment.audit import site_folders
 from pinbump.environment.built import Environment
 from pinbump.evidence.collecting import run_with_evidence
+from pinbump.jobs.invocation import Listeners
 from pinbump.jobs.runners import run_job
 from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell, Pin
@@ -49,7 +50,7 @@ class HandMadeCell:
         return run_with_evidence(
             job,
             self.environment,
-            lambda job: run_job(job, self.environment, self.log, lambda progress: None, self.failed.append),
+            lambda job: run_job(job, self.environment, self.log, Listeners(failed=self.failed.append)),
         )
 
 

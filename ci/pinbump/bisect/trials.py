@@ -10,7 +10,7 @@ from pinbump.bisect.record import Record, recall
 from pinbump.bisect.symptoms import Selections
 from pinbump.environment.built import Environment
 from pinbump.environment.places import cell_folder, remove_cell
-from pinbump.jobs.runners import companions_of
+from pinbump.jobs.imports_job import companions_of
 from pinbump.locks.lock import Lock
 from pinbump.matrix.axes import pin_label
 from pinbump.model.cells import Cell, cell_id

@@ -6,7 +6,6 @@ A cell knows only its own torch. Triage lists what passed on the baseline and fa
 import contextlib
 import os
 import sys
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,8 @@ from pinbump.checks.lookups import Unanswered, look_up
 from pinbump.checks.packages import installed_packages, installed_stamps
 from pinbump.checks.sources import PROJECT, SourceFile, SourceSet
 from pinbump.environment.built import IN_CELL, Environment
-from pinbump.jobs.runners import companions_of
+from pinbump.jobs.imports_job import companions_of
+from pinbump.jobs.invocation import Listeners
 from pinbump.model.outcomes import TestResult
 from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.specs import JobSpec, fingerprint
@@ -36,16 +36,14 @@ class _Examined:
     passed_over: tuple[str, ...] = ()  # for the log, as a note names only the first few
 
 
-def run_check(job: JobSpec, environment: Environment, log: process.Log) -> JobResult:
-    started = time.monotonic()
+def run_check(job: JobSpec, environment: Environment, log: process.Log, listeners: Listeners) -> JobResult:
     try:
         examined = _Check(job, environment, log).recall_or_run()
     except Unanswered as error:
         return JobResult(job.suite.name, State.CRASHED, fault=Fault(error.failure))
     for line in (*examined.passed_over, f"examined {len(examined.tests):,}"):
         log.write(f"# {line}")
-    seconds = max(0.01, round(time.monotonic() - started, 2))
-    return JobResult(job.suite.name, State.COMPLETED, examined.tests, notes=examined.notes, seconds=seconds)
+    return JobResult(job.suite.name, State.COMPLETED, examined.tests, notes=examined.notes)
 
 
 class _Check:

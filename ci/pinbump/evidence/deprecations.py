@@ -19,7 +19,7 @@ class Deprecations(EvidenceKind):
     name = "deprecations"
 
     def collect(self, job: JobSpec, folder: Path) -> Additions | None:
-        if job.suite.kind not in ("pytest", "builtin"):
+        if not job.suite.run_by.selects_tests:
             return None
         return Additions({"PINBUMP_DEPRECATIONS": str(folder)}, plugins=("pinbump_deprecations",))
 

@@ -38,7 +38,7 @@ def attempt(job: JobSpec, environment: Environment) -> Iterator[Environment]:
 def _same_files(job: JobSpec, environment: Environment) -> Iterator[None]:
     """Only the project's own suites write to its files. The others may run beside them."""
     copies = environment.checkout.copies if environment.checkout else ()
-    if job.suite.kind not in ("pytest", "command"):
+    if not job.suite.run_by.is_users:
         yield
         return
     with _TURNS.setdefault(environment.workdir, threading.Lock()):

@@ -6,7 +6,7 @@ from pathlib import Path
 from pinbump.causes import last_error
 from pinbump.environment.built import Environment
 from pinbump.jobs.early_stops import why_stopped, words_of
-from pinbump.jobs.invocation import invocation_of
+from pinbump.jobs.invocation import Listeners, invocation_of
 from pinbump.jobs.junit import UnreadableJUnit, read_junit
 from pinbump.jobs.other_torch import other_torch_of_command
 from pinbump.jobs.spelling import Spelling
@@ -34,7 +34,7 @@ def single_test(key: TestKey, failure: Failure | None) -> TestResult:
     return TestResult(*key, Outcome.FAILED, (failure,)) if failure else TestResult(*key, Outcome.PASSED)
 
 
-def run_command(job: JobSpec, environment: Environment, log: process.Log) -> JobResult:
+def run_command(job: JobSpec, environment: Environment, log: process.Log, listeners: Listeners) -> JobResult:
     suite = job.suite
     start, words = invocation_of(job, environment, environment.workdir), words_of(suite.arguments)
     if other := other_torch_of_command(start, words, environment, log):

@@ -3,11 +3,12 @@
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from pinbump.environment.built import IN_CELL, Environment
+from pinbump.model.outcomes import TestResult
 from pinbump.model.specs import JobSpec
 from pinbump.util import secrets
 from pinbump.util.platforms import usable_cores
@@ -23,6 +24,14 @@ class Invocation:
     command: tuple[str, ...]
     cwd: Path
     variables: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Listeners:
+    """What a runner may call while its job runs."""
+
+    progress: Callable[[str], None] = lambda done: None
+    failed: Callable[[TestResult], None] = lambda test: None
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ def invocation_of(job: JobSpec, environment: Environment, scratch: Path) -> Invo
     if suite.kind == "builtin":
         return _builtin(job, environment, scratch)
     variables = environment.variables(suite.env | job.variables)
-    if suite.kind == "command":
+    if not suite.run_by.selects_tests:
         program = shutil.which(suite.arguments[0], path=variables["PATH"]) or suite.arguments[0]
         return Invocation((program, *suite.arguments[1:]), environment.workdir, variables)
     start: tuple[str, ...] = (str(environment.python), "-m", "pytest")

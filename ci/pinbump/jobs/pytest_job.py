@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from pinbump.causes import last_error
 from pinbump.environment.built import Environment
-from pinbump.jobs.invocation import BUILTIN, Orders, invocation_of, with_plugin, xdist_workers
+from pinbump.jobs.invocation import BUILTIN, Listeners, Orders, invocation_of, with_plugin, xdist_workers
 from pinbump.jobs.journal import Journal, key_of
 from pinbump.jobs.other_torch import other_torch_among
 from pinbump.jobs.spelling import Spelling
@@ -37,12 +37,6 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, job: JobResult) -> None:
         self.job = job
-
-
-@dataclass(frozen=True)
-class Listeners:
-    progress: Callable[[str], None]
-    failed: Callable[[TestResult], None]
 
 
 @dataclass

@@ -24,6 +24,7 @@ from pinbump.matrix.forms import (
     one_or_more,
     record,
 )
+from pinbump.model.runners import RUNNERS
 from pinbump.model.settings import Container, Indexes, Locked, PinPattern, PinSettings, RerunBudget, SetupStep
 from pinbump.util.yaml_nodes import Node
 
@@ -74,8 +75,11 @@ INCLUDE = Table(*PIN.keys.values(), *EXCLUDE.keys.values())
 
 SUITE = Table(
     Key("builtin", Form(Node.boolean, {"const": True}), "This suite is export, aoti or tosa"),
-    Key("pytest", suites.WORDS, "Paths and options for pytest"),
-    Key("command", suites.COMMAND, "A program and its arguments, run with no shell"),
+    *(
+        Key(kind, suites.WORDS if runner.selects_tests else suites.COMMAND, runner.key)
+        for kind, runner in RUNNERS.items()
+        if runner.is_users
+    ),
     Key("junit", suites.JUNIT_PATH, "The file or glob that the command writes"),
     Key("timeout", SECONDS, "For one test, or for the whole command"),
     Key("job_timeout", SECONDS, "For the whole suite"),

@@ -16,13 +16,13 @@ from pinbump.matrix.forms import (
     named_schema,
 )
 from pinbump.matrix.install_steps import split_words
+from pinbump.model.runners import RUNNERS
 from pinbump.model.settings import BUILTIN_SUITES, COMPANIONS_JOB, Suite
 from pinbump.util.text import suggest
 from pinbump.util.yaml_nodes import Node
 
-_KINDS = ("builtin", "pytest", "command")
+_KINDS = ("builtin", *(kind for kind, runner in RUNNERS.items() if runner.is_users))
 _SHELL_WORDS = {"&&", "||", "|", ";", ">", ">>", "2>&1"}
-_COMMAND_TIMEOUT = 3600
 MOST_SHARDS = 256  # the jobs that one GitHub matrix may have
 _BUILTIN_NAME = choice(BUILTIN_SUITES)
 
@@ -70,23 +70,23 @@ def _build_suite(name: str, fields: Fields) -> Suite:
     node = fields.node
     kinds = [kind for kind in _KINDS if kind in fields]
     if len(kinds) != 1 or not fields.get("builtin", True):
-        raise node.error(f"the suite {node.name} needs one of `pytest`, `command` and `builtin: true`.")
-    if "workers" in fields and "command" in fields:
+        keys = ", ".join(f"`{kind}`" for kind in _KINDS[1:])
+        raise node.error(f"the suite {node.name} needs one of {keys} and `builtin: true`.")
+    kind, runner = kinds[0], RUNNERS[kinds[0]]
+    if "workers" in fields and not runner.selects_tests:
         raise fields.nodes["workers"].error(
             "`workers` belongs to a pytest suite. Pass the command its own option."
         )
-    if fields.get("shards", 1) > 1 and "command" in fields:
+    if fields.get("shards", 1) > 1 and not runner.selects_tests:
         raise fields.nodes["shards"].error(
-            "pinbump cannot split a command into `shards`. Make a suite of each part."
+            f"pinbump cannot split a {kind} into `shards`. Make a suite of each part."
         )
     if "junit" in fields and "command" not in fields:
         raise fields.nodes["junit"].error(
             "`junit` belongs to a `command` suite. pytest's results are read directly."
         )
-    if "command" in fields:
-        suite = Suite(name, "command", fields["command"], timeout=_COMMAND_TIMEOUT)
-    elif "pytest" in fields:
-        suite = Suite(name, "pytest", fields["pytest"])
+    if runner.is_users:
+        suite = Suite(name, kind, fields[kind], timeout=runner.timeout)
     else:
         suite = _builtin(name, node)
     suite = replace(suite, **fields.without(*_KINDS))

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal
 
 from pinbump.model.cells import Cell
 from pinbump.model.outcomes import Advisory
+from pinbump.model.runners import RUNNERS, Runner
 
 BUILTIN_SUITES = ("export", "aoti", "tosa")
 CHECKS = ("api", "abi")
@@ -47,7 +47,7 @@ class SetupStep:
 @dataclass(frozen=True)
 class Suite:
     name: str
-    kind: Literal["builtin", "pytest", "command", "imports", "check"]
+    kind: str  # its row in RUNNERS
     arguments: tuple[str, ...] = ()  # for a check, which of CHECKS it is
     junit: str = ""
     timeout: float = 600  # for one test; a command is one test
@@ -61,8 +61,8 @@ class Suite:
     runner: tuple[str, ...] = field(default=(), repr=False)
 
     @property
-    def is_users(self) -> bool:
-        return self.kind in ("pytest", "command")
+    def run_by(self) -> Runner:
+        return RUNNERS[self.kind]
 
 
 COMPANIONS_SUITE = Suite(COMPANIONS_JOB, "imports")

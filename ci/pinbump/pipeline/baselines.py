@@ -41,8 +41,7 @@ def run_baseline(
 
 def _passed_whole(job: JobSpec, candidates: Sequence[JobResult]) -> bool:
     """Whether every candidate passed a job in which no test can go missing, and none is collected."""
-    is_one_test = job.suite.kind == "command" and not job.suite.junit
-    if is_for_another_shard(job) or not (is_one_test or job.suite.kind == "imports"):
+    if is_for_another_shard(job) or job.suite.run_by.selects_tests or job.suite.junit:
         return False
     return all(test.outcome is Outcome.PASSED for each in candidates for test in each.tests)
 

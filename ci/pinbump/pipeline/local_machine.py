@@ -11,12 +11,12 @@ from pathlib import Path
 
 import psutil
 
-from pinbump.checks.runner import run_check
 from pinbump.environment.build import Builder
 from pinbump.environment.built import IN_CELL, Environment, telling_variables
 from pinbump.environment.places import cell_folder, claim
 from pinbump.evidence.collecting import run_with_evidence
 from pinbump.jobs.attempts import attempt
+from pinbump.jobs.invocation import Listeners
 from pinbump.jobs.runners import run_job
 from pinbump.jobs.spelling import from_the_project, without_spaces
 from pinbump.locks.lock import Lock
@@ -109,11 +109,10 @@ class LocalMachine:
         doing()
         try:
             with attempt(job, environment) as prepared:
-                if job.suite.kind == "check":
-                    result = run_check(job, prepared, log)
-                else:
-                    run = partial(run_job, environment=prepared, log=log, say=show, failed=failed.append)
-                    result = run_with_evidence(job, prepared, run)
+                run = partial(
+                    run_job, environment=prepared, log=log, listeners=Listeners(show, failed.append)
+                )
+                result = run_with_evidence(job, prepared, run)
         finally:
             self._progress.finished(label)
         return without_spaces(from_the_project(result, environment.checkout), known_folders(job.cell))

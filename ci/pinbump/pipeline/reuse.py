@@ -27,8 +27,7 @@ def keep(machine: Machine, job: JobSpec, environment: Environment, result: JobRe
     cached = _cached(machine, job, environment)
     cached.path.unlink(missing_ok=True)
     # A device and its driver are no part of the key, so only the CPU's results are kept.
-    runs_tests = job.suite.kind not in ("imports", "check")
-    if result.state is State.COMPLETED and job.cell.cell.accelerator == "cpu" and runs_tests:
+    if result.state is State.COMPLETED and job.cell.cell.accelerator == "cpu" and job.suite.run_by.runs_tests:
         cached.write(replace(result, reused_from=now()))
 
 

@@ -37,7 +37,7 @@ class Rooms:
         needs: set[Hashable] = {(cell.id, name)}
         if cell.accelerator != "cpu":
             needs.add(_DEVICE)
-        if not suite.is_users:
+        if not suite.run_by.is_users:
             return Room(suite.workers or job.cores, frozenset(needs))
         # A failure that was met side by side takes reruns to clear, and is then called flaky.
         cannot_clear = not self._matrix.reruns or self._matrix.policy.flaky_blocks

@@ -153,7 +153,7 @@ class Schedule:
             first = tuple(context.last_run.regressions(cell, suite)) if job.suite.kind == "builtin" else ()
             stages.run_job(context, replace(job, selection=replace(job.selection, first=first)), environment)
         elif self._candidates_of(cell):
-            run_baseline(context, job, environment, None if job.suite.kind == "check" else candidates)
+            run_baseline(context, job, environment, None if job.suite.run_by.is_check else candidates)
         else:
             stages.run_job(context, job, environment)  # with no candidate here to recheck it, none is reused
 

@@ -35,7 +35,7 @@ def in_shard(
 def is_for_another_shard(job: JobSpec) -> bool:
     """What cannot be split runs whole, in the one shard that its name points to."""
     shard = job.selection.shard
-    if not shard or job.suite.kind in ("pytest", "builtin"):
+    if not shard or job.suite.run_by.selects_tests:
         return False
     return zlib.crc32(job.suite.name.encode()) % shard.total + 1 != shard.index
 

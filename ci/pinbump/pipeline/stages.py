@@ -10,12 +10,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pinbump.environment.built import Environment
+from pinbump.jobs.imports_job import companions_of
 from pinbump.jobs.pytest_job import Interrupted
-from pinbump.jobs.runners import companions_of
 from pinbump.jobs.spelling import without_spaces
 from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell
 from pinbump.model.results import CellResult, Fault, JobResult, SetupFailed, State
+from pinbump.model.runners import RUNNERS
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.specs import JobSpec, Snapshot
 from pinbump.pipeline.earlier_runs import LastRun
@@ -189,7 +190,7 @@ def run_job(context: RunContext, job: JobSpec, environment: Environment) -> JobR
         except Interrupted as interrupted:
             context.ledger.record(cell.id, replace(interrupted.job, selection=job.selection))
             raise
-        crowded = job.suite.is_users and not met.isdisjoint(("pytest", "command", "builtin"))
+        crowded = job.suite.run_by.is_users and any(RUNNERS[kind].runs_tests for kind in met)
         result = replace(
             result, selection=job.selection, unconfirmed=cell.role == "candidate", crowded=crowded
         )

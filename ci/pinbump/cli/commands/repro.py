@@ -45,16 +45,16 @@ def main(args: Namespace) -> Exit:
     if not planned:
         known = [suite.name for suite in scope.matrix_of(cell).suites]
         raise InputError(f"{cell.id} has no suite `{args.suite}`. {suggest(args.suite, known)}")
-    kind = planned.suite.kind
-    if args.passed_on and kind in ("check", "imports"):
+    runner = planned.suite.run_by
+    if args.passed_on and not runner.runs_tests:
         raise InputError(f"`{args.suite}` does not run pytest, so it takes no options after `--`.")
-    if kind == "check":
+    if runner.is_check:
         return _check_again(scope, cell)
     with entered(scope, cell) as (context, environment):
         if not environment:
             return Exit.INCONCLUSIVE
         job = replace(planned, selection=Selection(nodeids=tuple(args.tests) or None))
-        if kind in ("pytest", "builtin"):
+        if runner.selects_tests:
             status, words = _run_pytest(job, environment, args.passed_on)
         elif args.passed_on:
             ending = run_in_view(job, environment, args.passed_on)
