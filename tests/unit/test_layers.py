@@ -22,7 +22,7 @@ ORDER = (
         "locks",
         "environment",
     ),
-    *("jobs", "checks", "explain", "evidence", "triage", "sources", "report", "pipeline"),
+    *("jobs", "checks", "explain", "values", "evidence", "triage", "sources", "report", "pipeline"),
     *("init", "bump", "bisect", "supported", "github", "cli", "sessions", "__main__"),
 )
 PURE = ("causes", "triage")

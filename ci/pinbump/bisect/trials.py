@@ -122,7 +122,7 @@ class Trials:
         """A run of the cells that were tried so far. With their locks, it is what `pinbump repro` needs."""
         cells = tuple(self._cells.values())
         cell_env = {cell.id: self.basis.env for cell in cells}
-        scope = scope_of(replace(self.basis.matrix, cells=cells, cell_env=cell_env), Request())
+        scope = scope_of(replace(self.basis.matrix, cells=cells, cell_env=cell_env, compare=False), Request())
         self._context.folder.write_run(scope.run)
         ledger = Ledger(scope.run, self._context.folder, self.progress)
         return replace(self._context, scope=scope, ledger=ledger)

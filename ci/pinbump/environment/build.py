@@ -17,6 +17,7 @@ from pinbump.environment.places import cell_folder, copies_folder, is_too_deep
 from pinbump.environment.probe import probe_unless_unchanged
 from pinbump.environment.protection import private_link_mode, protected, uses_overlays
 from pinbump.environment.setup_steps import Steps
+from pinbump.environment.start_hook import install_start_hook
 from pinbump.environment.state import (
     STATE_FILE,
     EnvironmentState,
@@ -237,6 +238,7 @@ class Builder:
             "creating the environment",
             ["venv", "--no-project", "--python", uv.find_python(self.cell.python), self._venv],
         )
+        install_start_hook(self._venv)
         installer = self._installer(scratch, link_mode)
         with _INSTALLING:
             installer.install(lock)

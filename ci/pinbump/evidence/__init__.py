@@ -1,8 +1,11 @@
 """The table of the kinds of evidence: what pinbump compares besides the outcomes of tests."""
 
+from pinbump.evidence.calls import Calls
 from pinbump.evidence.deprecations import Deprecations
 from pinbump.evidence.durations import Durations
 from pinbump.evidence.kind import EvidenceKind
 from pinbump.evidence.observations import Observations
 
-KINDS: dict[str, EvidenceKind] = {kind.name: kind for kind in (Observations(), Deprecations(), Durations())}
+KINDS: dict[str, EvidenceKind] = {
+    kind.name: kind for kind in (Calls(), Observations(), Deprecations(), Durations())
+}

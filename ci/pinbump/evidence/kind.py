@@ -69,6 +69,14 @@ class EvidenceKind:
         """Sum up the run, given this kind's merged differences."""
         return Conclusions()
 
+    def counted(self, number: int) -> str:
+        """Its blocking differences, for the first sentence."""
+        return f"{number:,} {self.counted_as}"
+
+    def summary(self, triage: Triage) -> str:
+        """A line to stand under the verdict, in pinbump's own words."""
+        return ""
+
     def show_difference(self, difference: Difference, detail: Detail) -> Iterable[Block]:
         """The blocks that follow a difference's line in a report."""
         return ()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pinbump.model.triage import Category, Verdict
+from pinbump.model.values import Chart
 
 
 class Quoted(str):
@@ -49,7 +50,14 @@ class Grid:
     rows: Sequence[Sequence[tuple[str, Verdict | None]]]
 
 
-Block = Heading | Paragraph | Bullets | Verbatim | Grid
+@dataclass(frozen=True)
+class Plot:
+    """Only HTML draws it."""
+
+    chart: Chart
+
+
+Block = Heading | Paragraph | Bullets | Verbatim | Grid | Plot
 
 
 @dataclass(frozen=True)

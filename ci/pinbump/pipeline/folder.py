@@ -11,6 +11,7 @@ from pathlib import Path
 
 import filelock
 
+from pinbump.evidence.calls import scripts
 from pinbump.jobs.junit import render_junit
 from pinbump.locks.lock import LOCK_FILE, Lock
 from pinbump.model.results import RESULT_FILE, RUN_FILE, CellResult, JobResult, Run
@@ -145,7 +146,7 @@ class RunFolder:
 
     def write_reports(self, triage: Triage) -> None:
         self.clear_reports()
-        for name, text in bug_reports(triage).items():
+        for name, text in (bug_reports(triage) | scripts(triage)).items():
             storage.write_text(self.path / name, text)
         storage.write_text(self.path / "triage.md", render_markdown(triage))
         storage.write_text(self.path / "triage.html", render_html(triage))

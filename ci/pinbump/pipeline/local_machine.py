@@ -27,12 +27,15 @@ from pinbump.model.outcomes import TestResult
 from pinbump.model.results import JobResult, SetupFailed, State
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, JobSpec, Snapshot
+from pinbump.model.values import NotCompared, Replayed
 from pinbump.pipeline.folder import RunFolder, today
 from pinbump.project.snapshot import ProjectFiles
 from pinbump.report.progress import Progress
 from pinbump.util import storage
 from pinbump.util.platforms import find_compiler, lacking_here, usable_cores
 from pinbump.util.process import Log
+from pinbump.values.recording import run_recorded
+from pinbump.values.replaying import Replay, replay
 from pinbump.wheels.access import find_access, note_secrets
 from pinbump.wheels.family import Wheel
 from pinbump.wheels.index_reader import IndexReader
@@ -96,7 +99,18 @@ class LocalMachine:
         with _with_short_paths(builder):
             return builder.build(lock)
 
+    def replay(self, wanted: Replay) -> Replayed | NotCompared:
+        name, candidate = wanted.job.suite.name, wanted.candidate.cell.id
+        self._progress.doing(f"{candidate}: {name}", "comparing values")
+        try:
+            return replay(wanted, self._log(wanted.job.cell, f"{name}.values"))
+        finally:
+            self._progress.finished(f"{candidate}: {name}")
+
     def run(self, job: JobSpec, environment: Environment) -> JobResult:
+        return run_recorded(job, environment, partial(self._run, environment=environment))
+
+    def _run(self, job: JobSpec, environment: Environment) -> JobResult:
         name = job.suite.name
         label = f"{job.cell.cell.id}: {name}"
         doing = partial(self._progress.doing, label, "confirming" if job.is_rerun else "running")

@@ -10,6 +10,8 @@ from pinbump.model.cells import Cell
 from pinbump.model.results import JobResult
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec, JobSpec, Snapshot
+from pinbump.model.values import NotCompared, Replayed
+from pinbump.values.replaying import Replay
 from pinbump.wheels.family import Wheel
 from pinbump.wheels.resolve import Plan
 
@@ -39,6 +41,9 @@ class Machine(Protocol):
     def build(self, spec: CellSpec, lock: Lock) -> Environment: ...
 
     def run(self, job: JobSpec, environment: Environment) -> JobResult: ...
+
+    def replay(self, wanted: Replay) -> Replayed | NotCompared:
+        """Make a recording's calls on the baseline's torch and on a candidate's."""
 
     def conditions(self, job: JobSpec, environment: Environment) -> object:
         """What a job's result could depend on beyond its spec, for the fingerprint."""

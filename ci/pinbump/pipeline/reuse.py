@@ -12,6 +12,7 @@ from pinbump.model.specs import JobSpec, fingerprint
 from pinbump.pipeline.folder import now
 from pinbump.pipeline.machine import Machine
 from pinbump.util import storage
+from pinbump.values.recording import has_its_recording
 
 MAX_AGE = timedelta(days=7)
 
@@ -19,7 +20,7 @@ MAX_AGE = timedelta(days=7)
 def recall(machine: Machine, job: JobSpec, environment: Environment) -> JobResult | None:
     kept = _cached(machine, job, environment).read()
     if kept and datetime.now(timezone.utc) - datetime.fromisoformat(kept.reused_from) < MAX_AGE:
-        return kept
+        return kept if has_its_recording(kept, environment) else None
     return None
 
 

@@ -14,6 +14,7 @@ from pinbump.model.results import CellResult, Fault, Run, State
 from pinbump.model.specs import Request
 from pinbump.model.triage import Triage
 from pinbump.pipeline import stages
+from pinbump.pipeline.comparing import replay_for_absent_candidates
 from pinbump.pipeline.confirm.news import FailedFast
 from pinbump.pipeline.earlier_runs import LastRun, find_earlier
 from pinbump.pipeline.failed import keep_other_locks
@@ -138,6 +139,7 @@ def run_cell(context: RunContext, cell: Cell) -> CellResult:
                 with claimed(context, [baseline]):
                     stages.lock_cell(context, baseline, plan, None)
         run_cells(context, [cell], plan)
+        replay_for_absent_candidates(context, cell)
     return context.ledger.results[cell.id]
 
 

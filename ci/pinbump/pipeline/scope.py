@@ -90,8 +90,14 @@ class Scope:
                 return JobSpec(self.spec(cell), check, self.selections[name], change=change)
         for suite in (COMPANIONS_SUITE, *matrix.suites):
             if suite.name == name and name in self.selections:
-                return JobSpec(self.spec(cell), suite, self.selections[name], builtin=builtin)
+                records = self._records_calls(cell) and suite.kind in ("pytest", "command")
+                selection = self.selections[name]
+                return JobSpec(self.spec(cell), suite, selection, builtin=builtin, records_calls=records)
         return None
+
+    def _records_calls(self, cell: Cell) -> bool:
+        is_whole = self.baseline_runs is BaselineRuns.EVERYTHING and not self.run.quick
+        return cell.role == "baseline" and self.matrix.compare and is_whole
 
     def builtin_jobs_at_once(self, cell: Cell) -> int:
         suites = [name for name in self.matrix.builtin_suites if name in self.selections]

@@ -17,6 +17,7 @@ from pinbump.model.triage import Category, Group, Triage, Verdict, worst
 from pinbump.report import words
 from pinbump.report.bug_report import bug_report_of
 from pinbump.report.outline import evidence_blocks
+from pinbump.report.plot import drawn
 from pinbump.util.text import count, printable
 
 _MARKS = {Verdict.PASS: "✓", Verdict.REGRESSION: "✕", Verdict.INCONCLUSIVE: "?"}
@@ -198,6 +199,7 @@ def _page() -> jinja2.Template:
     environment.filters.update(
         around_errors=_ERROR_LINES.split,
         class_name=lambda block: type(block).__name__,
+        drawn=drawn,
         number="{:,}".format,
         relative_link=_relative_link,
         token=_token,

@@ -12,6 +12,7 @@ from pinbump.model.blocks import (
     Hyperlink,
     Line,
     Paragraph,
+    Plot,
     Quoted,
     Verbatim,
 )
@@ -42,7 +43,7 @@ def render_markdown(triage: Triage, limit: int | None = None) -> str:
 
 
 def markdown_of(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(map(_block, blocks)) + "\n"
+    return "\n\n".join(filter(None, map(_block, blocks))) + "\n"
 
 
 def _fence(text: str, shortest: int) -> str:
@@ -87,6 +88,8 @@ def _block(block: Block) -> str:
         case Verbatim(text, language, folded_as):
             code = _code_block(text, language)
             return f"<details><summary>{folded_as}</summary>\n\n{code}\n\n</details>" if folded_as else code
+        case Plot():
+            return ""
         case Grid(header, rows):
             body = ([_MARKS[effect] + _line([text]) for text, effect in row] for row in rows)
             return "\n".join(map(_row, ([_line([name]) for name in header], ["---"] * len(header), *body)))

@@ -27,6 +27,7 @@ _UNEXAMINED_NAMED = 3
 
 def outline(triage: Triage, detail: Detail) -> Iterator[Block]:
     yield Heading(1, [triage.sentence], triage.verdict)
+    yield from (Paragraph([line]) for line in words.summaries(triage))
     if context := words.revision_words(triage):
         yield Paragraph([Quoted(context)])
     yield from _since(triage, detail)
@@ -48,9 +49,9 @@ def outline(triage: Triage, detail: Detail) -> Iterator[Block]:
         yield from _section(triage, section, detail)
         if section is Category.NEW:
             yield from _problems(triage.problems, detail)
+            yield from _sections_of_differences(triage, detail, blocking=True)
     yield from _unexamined(triage, detail)
-    for heading, differences in words.differences_by_heading(triage).items():
-        yield from _differences(heading, differences, detail)
+    yield from _sections_of_differences(triage, detail, blocking=False)
     yield from evidence_blocks(triage, detail)
     if detail.environments:
         yield from _environments(triage)
@@ -123,23 +124,32 @@ def _unexamined(triage: Triage, detail: Detail) -> Iterator[Block]:
     yield bullets(lines, detail.causes)
 
 
+def _sections_of_differences(triage: Triage, detail: Detail, *, blocking: bool) -> Iterator[Block]:
+    for heading, differences in words.differences_by_heading(triage).items():
+        if differences[0].blocks == blocking:
+            yield from _differences(heading, differences, detail)
+
+
 def _differences(heading: str, differences: Sequence[Difference], detail: Detail) -> Iterator[Block]:
     effect = Verdict.REGRESSION if differences[0].blocks else None
     yield Heading(2, [f"{heading} ({len(differences)})"], effect)
     lines: list[Line] = []
     for each in differences[: detail.causes]:
-        line = ["Blocking: "] if each.blocks else []
-        line += [Quoted(each.name), ": ", Quoted(each.change), " in ", *quoted_list(each.cells, detail.items)]
+        title = ["Blocking: "] if each.blocks else []
+        title += [Quoted(each.name), ": ", Quoted(each.change)]
+        line = quoted_list(each.cells, detail.items)
         if each.places:
             line += [" at ", *quoted_list([str(place) for place in each.places], detail.items)]
         if each.tests:
             line += [" for ", *quoted_list(each.tests, min(3, detail.items))]
         if each.known:
             line += ["; known: ", Quoted(each.known)]
-        lines.append(line)
         if blocks := list(words.kind_of(each).show_difference(each, detail)):
-            yield from (Bullets(lines), *blocks)
+            yield from ([Bullets(lines)] if lines else ())
+            yield from (Heading(3, title), Paragraph(["In ", *line]), *blocks)
             lines = []
+        else:
+            lines.append([*title, " in ", *line])
     if len(differences) > detail.causes:
         lines.append([f"and {len(differences) - detail.causes:,} more"])
     if lines:

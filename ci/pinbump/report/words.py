@@ -149,6 +149,10 @@ def kind_of(difference: Difference) -> EvidenceKind:
     return KINDS.get(difference.evidence, KINDS["observations"])
 
 
+def summaries(triage: Triage) -> list[str]:
+    return [line for kind in KINDS.values() if (line := kind.summary(triage))]
+
+
 def differences_by_heading(triage: Triage) -> dict[str, list[Difference]]:
     """The sections of differences. Those that block come first, as do the sections that hold them."""
     sections: dict[str, list[Difference]] = {}

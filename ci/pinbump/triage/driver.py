@@ -135,8 +135,9 @@ def _counts(triage: Triage, *, flaky_blocks: bool) -> list[str]:
     parts += _problems([problem for problem in triage.problems if problem.effect is not Verdict.PASS])
     known = len(triage.tests) - len(open_tests) + sum(bool(problem.known) for problem in triage.problems)
     known += sum(bool(each.known) for each in triage.observations)
-    blocking = Counter(KINDS[each.evidence].counted_as for each in triage.observations if each.blocks)
-    numbered = [(number, words) for words, number in blocking.items()]
+    blocking = Counter(each.evidence for each in triage.observations if each.blocks)
+    parts += [KINDS[kind].counted(number) for kind, number in blocking.items()]
+    numbered = []
     for category in Category:
         if words := category.meaning.counted_as:
             blocks = flaky_blocks and category is Category.FLAKY

@@ -32,6 +32,7 @@ REPORT_FILES = {
     "triage.md": r"# \S+ (Pass|Regression|Inconclusive)\b",
     "triage.html": r'(?s)<!doctype html>.*content="default-src \'none\'; style-src \'sha',
     f"bug-reports/{_DIGEST}.md": "# Regression ",
+    "differences/*.py": "# Written by pinbump",
 }
 IN_A_CELL = ("result.json", "pylock.toml", "logs/*.log", "junit/*.xml")
 CELL_FILES = {f"{_CELL}/{name}": "" for name in IN_A_CELL}
@@ -73,7 +74,7 @@ def is_output_subfolder(folder: Path) -> bool:
     """Whether it is named as one of the folders within an output folder."""
     if folder.name == "cells":
         return any(folder.parent.glob(_CELL))
-    return folder.name == "bug-reports" or folder.match(_CELL) or folder.parent.match(_CELL)
+    return folder.name in ("bug-reports", "differences") or folder.match(_CELL) or folder.parent.match(_CELL)
 
 
 def _begins(path: Path, head: str) -> bool:

@@ -189,6 +189,11 @@ def _fields_of(value: object, *, compact: bool = True) -> Any:
     return _adapter(cast(type, type(value))).dump_python(value, mode="json", exclude_defaults=compact)
 
 
+def from_plain(fields: object, kind: type[T]) -> T:
+    """A dataclass from what JSON gave for it."""
+    return cast(T, _adapter(cast(type, kind)).validate_python(fields))
+
+
 def read_json(path: Path, kind: type[T]) -> T:
     import pydantic
 

@@ -390,13 +390,13 @@ def narrowed(call: Call, size: int, start: int, length: int, axis: int | None = 
     `axis`, counted from the last, cuts that dimension alone. Without it, equal numbers among the
     arguments follow, as a layer's width must, and so do indices.
     """
-    inputs = []
+    inputs, has_floats = [], any(each.values.is_floating_point() for each in call.inputs)
     for each in call.inputs:
         values = each.values
         for dim in range(-values.dim(), 0):
             if values.shape[dim] == size and axis in (None, dim):
                 values = values.narrow(dim, start, length)
-        is_index = values.dtype == torch.int64 and values.numel() and values.shape == each.values.shape
+        is_index = values.dtype == torch.int64 and values.numel() and has_floats
         if axis is None and is_index and length <= values.max() < size:
             values = torch.where(values < 0, values, values % length)
         inputs.append(each.with_values(values))

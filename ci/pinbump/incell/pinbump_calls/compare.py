@@ -2,7 +2,7 @@
 
     python -m pinbump_calls.compare ORDERS
 
-ORDERS is a JSON file with `recordings` (folders), `python` and `variables` (the other torch's), and
+ORDERS is a JSON file with `recording` (a folder), `python` and `variables` (the other torch's), and
 `journal`. A line is added to the journal before each call and after it, so if a call ends this
 process, another goes on behind that call.
 """
@@ -20,8 +20,7 @@ from typing import Any
 
 def _start_other(orders: dict[str, Any]) -> subprocess.Popen[bytes]:
     command = [orders["python"], "-m", "pinbump_calls.replay"]
-    variables = {**os.environ, **orders["variables"]}
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables)
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=orders["variables"])
 
 
 def main() -> None:

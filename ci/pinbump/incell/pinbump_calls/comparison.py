@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +29,9 @@ def _lines(file: Path) -> Iterator[dict[str, Any]]:
                 yield json.loads(line)
 
 
-def _recorded(folders: list[str]) -> Iterator[tuple[Path, dict[str, Any]]]:
-    for folder in folders:
-        for file in sorted(Path(folder).glob("*.jsonl")):
-            yield from ((file.with_suffix(".bin"), line) for line in _lines(file) if "call" in line)
+def _recorded(folder: str) -> Iterator[tuple[Path, dict[str, Any]]]:
+    for file in sorted(Path(folder).glob("*.jsonl")):
+        yield from ((file.with_suffix(".bin"), line) for line in _lines(file) if "call" in line)
 
 
 def _read(file: Path, line: dict[str, Any]) -> Call:
@@ -49,7 +50,7 @@ def compare_all(orders: dict[str, Any], process: Any, start: Any) -> None:
     begun = {line["begun"] for line in _lines(journal) if "begun" in line}
     comparer = _Comparer(other)
     with journal.open("a", buffering=1, encoding="utf-8") as out:
-        for file, line in _recorded(orders["recordings"]):
+        for file, line in _recorded(orders["recording"]):
             if line["digest"] not in begun:
                 begun.add(line["digest"])
                 print(json.dumps({"begun": line["digest"]}), file=out)
@@ -97,9 +98,15 @@ class _Comparer:
 
     def _change(self, call: Call, found: Judgement) -> dict[str, Any]:
         """Only the first call of each change is shrunk and described."""
-        word = call.title if call.method or call.is_program else names.family(call.name)
-        identity = f"{word} {found.kind}{' distribution' * found.changes_distribution}"
-        change = {"id": identity, "kind": found.kind, "call": call.title, "blocks": found.blocks}
+        operation = call.title if call.method or call.is_program else names.usual_spelling(call.name)
+        identity = f"{operation} {found.kind}{' distribution' * found.changes_distribution}"
+        change: dict[str, Any] = {
+            "id": identity,
+            "kind": found.kind,
+            "operation": operation,
+            "call": call.title,
+        }
+        change["blocks"] = found.blocks
         if identity in self._described:
             return change
         call, found = shrink.shrink(call, found, self._other)
@@ -108,20 +115,56 @@ class _Comparer:
         except (script.NeedsData, calls.Unstorable, Failed):
             return change  # and no numbers, which would be the user's. A later call may do better
         self._described.add(identity)
-        return {**change, "script": text, **_numbers(call, found)}
+        return {**change, "script": text, **_numbers(call, found), "chart": _chart(call, found, self._other)}
 
 
-def _numbers(call: Call, found: Judgement) -> dict[str, Any]:
-    shown = {"example": script.example(call), "part": found.key}
+def _numbers(call: Call, found: Judgement) -> dict[str, str]:
     if found.kind == TYPE:
-        return {**shown, "old": found.old, "new": found.new}
+        old, new = found.old, found.new
+    elif found.changes_distribution:
+        old, new = (f"{each.mean():.4g} on average" for each in (found.old, found.new))
+    else:
+        places = list(range(len(found.old))) if len(found.old) <= 4 else found.places
+        old, new = (script.numbers(each[places]) for each in (found.old, found.new))
+    return {"example": script.example(call), "part": found.key, "old": old, "new": new}
+
+
+def _chart(call: Call, found: Judgement, other: OtherTorch) -> dict[str, Any] | None:
+    if found.kind == TYPE:
+        return None
+    along, old, new = "the result's elements", found.old, found.new
+    x = torch.arange(len(old))
     if found.changes_distribution:
-        old, new = (each.sort()[0][:: max(1, len(each) // _MOST_PLOTTED)] for each in (found.old, found.new))
-        shown.update(old=f"{found.old.mean():.4g} on average", new=f"{found.new.mean():.4g} on average")
+        along, old, new = "the seeds, from the lowest result", old.sort()[0], new.sort()[0]
+        shown = slice(None, None, max(1, len(old) // _MOST_PLOTTED))
     else:
         start = max(0, found.places[0] - _MOST_PLOTTED // 2)
-        old, new = (each[start : start + _MOST_PLOTTED] for each in (found.old, found.new))
-        places = list(range(len(old))) if len(found.old) <= 4 else found.places
-        shown.update(old=script.numbers(found.old[places]), new=script.numbers(found.new[places]))
-    plotted = [(each.abs() if each.is_complex() else each).double().tolist() for each in (old, new)]
-    return {**shown, "plot": plotted}
+        shown = slice(start, start + _MOST_PLOTTED)
+    if len(old) == 1 and call.inputs and call.inputs[0].values.numel() == 1 and found.kind != RANDOM:
+        with contextlib.suppress(Failed, KeyError, RuntimeError):
+            along, (x, old, new) = "the first input", _around(call, found.key, other)
+
+    def plain(values: Any) -> list[float | None]:
+        real = (values.abs() if values.is_complex() else values)[shown].double().tolist()
+        return [each if math.isfinite(each) else None for each in real]
+
+    return {"along": along, "x": plain(x), "old": plain(old), "new": plain(new)}
+
+
+def _around(call: Call, key: str, other: OtherTorch) -> tuple[Any, Any, Any]:
+    """Inputs on either side of the one that shows the difference, and both torches' results for them."""
+    first = call.inputs[0]
+    centre = first.values.flatten().double().nan_to_num(0, 0, 0).clamp(-1e4, 1e4)
+    step = max(float(centre.abs()), 1) / 8 if first.values.is_floating_point() else 1
+    inputs = (centre + step * torch.arange(-8, 9)).clamp(
+        min=0 if first.values.dtype == torch.uint8 else -1e30
+    )
+    inputs = inputs.to(first.values.dtype).unique()
+    if not (inputs == first.values.flatten()).any():
+        raise Failed
+    nearby = [
+        replace(call, inputs=[first.with_values(x.reshape(first.values.shape)), *call.inputs[1:]])
+        for x in inputs
+    ]
+    old, new = (torch.cat([run(each).tensors[key] for each in nearby]) for run in (replay.run, other.run))
+    return inputs, old, new

@@ -234,9 +234,11 @@ def _changed_distribution(call: Call, other: OtherTorch, result: Result) -> Judg
     """Compares statistics of the output over many seeds, which are independent where elements are not."""
     old, new = _on_both(call, other, seeds=400)
     tolerance = max(_tolerance(each.dtype) for key, each in result.tensors.items())
+    is_coarse = tolerance >= _tolerance(torch.float16)
     widest, found = 0.0, None
     for key in old.tensors:
-        if key not in new.tensors:
+        # With 16 bits, how far a sampler's tails reach is a matter of its rounding.
+        if key not in new.tensors or (is_coarse and key.endswith((".min()", ".max()"))):
             continue
         first, second = (each.tensors[key].nan_to_num(1e300, 1e300, -1e300).sort()[0] for each in (old, new))
         if min(len(first), len(second)) < _FEWEST_SEEDS:

@@ -6,6 +6,8 @@ import functools
 import inspect
 import operator
 import re
+import sys
+import sysconfig
 from typing import Any
 
 import torch
@@ -38,6 +40,7 @@ _OPERATORS = (
 )
 _OPERATORS += " iadd isub imul itruediv"
 _GRAPH_METHODS = ("size", "dim", "numel", "clone", "contiguous", "detach")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)
 
 SCHEDULER = getattr(torch.optim.lr_scheduler, "LRScheduler", None) or torch.optim.lr_scheduler._LRScheduler
@@ -68,17 +71,23 @@ def callables() -> dict[str, Any]:
         found[f"torch.Tensor.{name}"] = getattr(torch.Tensor, name, None)
     for path in _FUNCTIONS:
         found.update(_members(path))
-    found = {
-        name: each
-        for name, each in found.items()
-        if inspect.isroutine(each) and (getattr(each, "__module__", None) or "torch").startswith("torch")
-    }
+    found = {name: each for name, each in found.items() if _is_torchs_function(each)}
     found["torch.distributions.kl_divergence"] = torch.distributions.kl_divergence
     for path in _CLASSES:
         for name, each in _members(path).items():
             if isinstance(each, type) and issubclass(each, tuple(METHODS)):
                 found[name] = each
     return {name: each for name, each in found.items() if _computes(name.rpartition(".")[2])}
+
+
+def _is_torchs_function(thing: Any) -> bool:
+    """Not one that a module of torch has imported. What a vendor's patch has put in its place counts."""
+    module = (getattr(thing, "__module__", None) or "").partition(".")[0]
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_standard = module in sys.builtin_module_names or (
+        file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+    )
+    return inspect.isroutine(thing) and not is_standard and module not in ("typing_extensions", "numpy")
 
 
 def _computes(name: str) -> bool:
@@ -139,3 +148,10 @@ def family(name: str) -> str:
     return {"truediv": "div", "mod": "remainder", "floordiv": "floor_divide", "absolute": "abs"}.get(
         word, word
     )
+
+
+def usual_spelling(name: str) -> str:
+    """The first name of its family, so that a change is one finding however it was met."""
+    word = family(name.split(".")[3] if name.startswith("torch.ops.") else name)
+    alike = [each for each in callables() if family(each) == word]
+    return next((each for each in alike if each.endswith(f".{word}")), alike[0] if alike else name)

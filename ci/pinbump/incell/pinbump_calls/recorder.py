@@ -14,6 +14,7 @@ import functools
 import inspect
 import linecache
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -36,6 +37,7 @@ _FREE_SECONDS, _SHARE_OF_TIME = 0.3, 0.02
 _MORE_FOR_EDGES = 4
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _OURS = str(Path(__file__).parent) + os.sep
+_FRAME = re.compile(r'File "(.+?)", line (\d+)')
 _PLUMBING = "<plumbing>"
 _HANDLE = torch.overrides.handle_torch_function.__code__
 # These take a slower path, with other results, while any mode is active.
@@ -280,6 +282,13 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._visits.add(visit)
             self._store.note(visit=visit, lines=lines)
 
+    def _note_traced(self, traced: Any) -> None:
+        """The lines that a graph was traced from have run, though the mode was not there to see them."""
+        with contextlib.suppress(Exception):
+            text = "".join({node.meta.get("stack_trace") or "" for node in traced.graph.nodes})
+            found = {(self._in_project(file), int(line)) for file, line in _FRAME.findall(text)}
+            self._store.note(lines=sorted(found))
+
     # Where the mode must not be seen, and where it does not reach
 
     def _leave(self) -> bool:
@@ -368,7 +377,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             with contextlib.suppress(Exception):
                 self._see(sys._getframe(1), "", lambda: ((), {}))
             with self._absent():
-                return export(*args, **kwargs)
+                program = export(*args, **kwargs)
+            self._note_traced(program)
+            return program
 
         module.export = export_unrecorded
 
@@ -402,6 +413,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             backend = getattr(output.compiler_fn, "_torchdynamo_orig_backend", output.compiler_fn)
             backend = getattr(backend, "compiler_name", getattr(output.compiler_fn, "_compiler_name", ""))
             steps = None
+            self._note_traced(graph)
             if backend in calls.BACKENDS and not output.export:
                 with contextlib.suppress(Exception):  # now, as a backend may change the graph
                     steps = calls.Encoded(calls.capture("", [graph], {}).args[0])

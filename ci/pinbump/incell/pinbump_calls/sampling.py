@@ -19,6 +19,7 @@ from pinbump_calls.calls import Call
 
 BUDGET = 400 << 20  # bytes for one job, over all its processes. From half of it, calls are cut smaller
 _LARGEST_CALL, _LARGEST_CALL_WHEN_SHORT = 2 << 20, 64 << 10
+_LARGEST_MOVE = 256 << 10
 _LARGEST_OBJECT = 16 << 20
 _MOST_SEARCHED_FOR_TIES = 1 << 16
 # What these give at a tie, a bound or a zero is a convention, and conventions change.
@@ -152,7 +153,9 @@ class Store:
             self.note(over_budget=True)
         if self._used > BUDGET * 0.9:
             return
-        small = is_short or MOVES.fullmatch(call.name) or OVERWRITES.fullmatch(call.name)
+        if MOVES.fullmatch(call.name) and call.size > _LARGEST_MOVE:
+            return  # its arguments are sizes, which would not fit a cut tensor
+        small = is_short or (OVERWRITES.fullmatch(call.name) and not MOVES.fullmatch(call.name))
         call = cropped(call, _LARGEST_CALL_WHEN_SHORT if small else _LARGEST_CALL)
         if OVERWRITES.fullmatch(call.name) and call.inputs:
             first = call.inputs[0]

@@ -185,7 +185,8 @@ def write(call: Call, found: Judgement, baseline: str) -> str:
     ]
     if "default" in call.context:
         lines.insert(0, f"torch.set_default_dtype({_source({'name': call.context['default']})})")
-    return _with_helpers("\n".join(lines))
+    title = f"# Written by pinbump. It exits with 1 if {call.title} is not as it was in torch {baseline}.\n"
+    return title + _with_helpers("\n".join(lines))
 
 
 def numbers(values: Any) -> str:

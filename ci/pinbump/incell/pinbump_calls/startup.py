@@ -58,9 +58,15 @@ def start() -> None:
     folder, project = os.environ["PINBUMP_CALLS"], os.environ["PINBUMP_CALLS_PROJECT"]
 
     def record(torch: Any) -> None:
-        from pinbump_calls.recorder import Recorder
+        try:
+            from pinbump_calls.recorder import Recorder
 
-        Recorder(folder, project).start()
+            Recorder(folder, project).start()
+        except Exception as error:
+            import json
+
+            with open(f"{folder}/{os.getpid()}.jsonl", "a", encoding="utf-8") as file:  # noqa: PTH123
+                print(json.dumps({"failed_to_start": repr(error)}), file=file)
 
     if _finder not in sys.meta_path:  # `site` reads a virtual environment's .pth files twice
         sys.meta_path.insert(0, _finder)

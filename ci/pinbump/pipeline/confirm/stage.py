@@ -7,6 +7,7 @@ from pinbump.evidence.durations import slow_suspects
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import JobResult, Pair, Rerun, State
 from pinbump.model.triage import Category
+from pinbump.pipeline.comparing import with_values
 from pinbump.pipeline.confirm import rechecks
 from pinbump.pipeline.confirm.explaining import explain_job
 from pinbump.pipeline.confirm.news import News
@@ -56,6 +57,7 @@ def confirm_job(repeater: Repeater, suite: str, early: Sequence[Rerun] = ()) -> 
             budget = scope.matrix.rerun_budget
             reruns = RerunRounds(pair, repeater, scope.matrix.reruns, budget, news.tell).run()
     job = replace(pair.candidate, reruns=reruns, unconfirmed=False)
+    job = with_values(context, job, candidate.cell, candidate.environment, baseline.environment)
     ledger.record(candidate.cell.id, job)
     pair = replace(pair, candidate=job)
     new = [each for each in classify(pair) if each.category.section is Category.NEW]

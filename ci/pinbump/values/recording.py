@@ -1,0 +1,109 @@
+"""Running a baseline's job under the recorder, without letting the recorder change its result."""
+
+import contextlib
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from pinbump.causes import causes_of
+from pinbump.environment.audit import site_folders
+from pinbump.environment.built import IN_CELL, Environment
+from pinbump.model.outcomes import Outcome, TestKey, TestResult
+from pinbump.model.results import LEFT_OUT, JobResult, State
+from pinbump.model.specs import JobSpec
+from pinbump.model.values import NotCompared, Recorded, records_of, with_record
+from pinbump.util import storage
+
+_OLDEST_TORCH = (1, 13)  # the first with a stack of TorchFunctionModes
+
+RunJob = Callable[[JobSpec], JobResult]
+
+
+def why_not_comparable(environment: Environment) -> str:
+    """Found from its files, so that it costs no process."""
+    if not any(any(site.glob("torch/lib/*torch_python*")) for site in site_folders(environment.venv)):
+        return "the torch of these wheels is a stand-in, which computes nothing"
+    if Version(environment.lock.versions["torch"]).release < _OLDEST_TORCH:
+        return "calls can be recorded and replayed only from torch 1.13"
+    return ""
+
+
+def folder_of(recording: Recorded, suite: str, environment: Environment) -> Path:
+    """It lies in the cell's folder, so it goes when the cell is cleaned or built again."""
+    return environment.folder / "calls" / suite / recording.id
+
+
+def has_its_recording(job: JobResult, environment: Environment) -> bool:
+    return all(folder_of(each, job.suite, environment).is_dir() for each in records_of(Recorded, job))
+
+
+def lines_in(*files: Path) -> Iterator[dict[str, Any]]:
+    for file in files:
+        with file.open("rb") as lines:
+            for line in lines:
+                with contextlib.suppress(ValueError):  # a kill or a full disk cut the line
+                    yield json.loads(line)
+
+
+def run_recorded(job: JobSpec, environment: Environment, run: RunJob) -> JobResult:
+    """A suite has one recording, which this replaces."""
+    if not job.records_calls or job.is_rerun:
+        return run(job)
+    if reason := why_not_comparable(environment):
+        return with_record(run(job), NotCompared(reason))
+    recording = Recorded(uuid.uuid4().hex, called_torch=False)
+    folder = folder_of(recording, job.suite.name, environment)
+    storage.remove(folder.parent)
+    for each in (folder.parent.parent, folder.parent, folder):
+        each.mkdir(mode=0o700, exist_ok=True)
+    variables = {
+        "PINBUMP_CALLS": str(folder),
+        "PINBUMP_CALLS_CODE": str(IN_CELL),
+        "PINBUMP_CALLS_PROJECT": str(environment.workdir),
+    }
+    result = _as_without_recorder(run(replace(job, variables=job.variables | variables)), job, run)
+    if result.state in LEFT_OUT:
+        return result
+    lines = list(lines_in(*folder.glob("*.jsonl")))
+    if any("failed_to_start" in line for line in lines):
+        return with_record(
+            result, NotCompared("the recorder of calls could not start on the baseline's torch")
+        )
+    callers = {line["visit"][2] for line in lines if "visit" in line}
+    over_budget = any("over_budget" in line for line in lines)
+    return with_record(result, Recorded(recording.id, _any_passed(callers, job, result), over_budget))
+
+
+def _as_without_recorder(recorded: JobResult, job: JobSpec, run: RunJob) -> JobResult:
+    """A failure under the recorder would excuse the candidate's, so it must happen without it too."""
+    failed = {test.key: test for test in recorded.tests if test.outcome is Outcome.FAILED}
+    if recorded.state in LEFT_OUT or (recorded.state is State.COMPLETED and not failed):
+        return recorded
+    if recorded.state is State.COMPLETED and all(test.nodeid for test in failed.values()):
+        alone = run(job.rerun_of(tuple(test.nodeid for test in failed.values())))
+        again = {test.key: test for test in alone.tests if test.key in failed}
+        if _causes(again) == _causes(failed):
+            # The new tracebacks have no frames of the recorder.
+            tests = [
+                replace(t, failures=again[t.key].failures) if t.key in again else t for t in recorded.tests
+            ]
+            return replace(recorded, tests=tuple(tests))
+    return run(job)
+
+
+def _causes(tests: dict[TestKey, TestResult]) -> dict[TestKey, list[str]]:
+    return {key: [cause.key for cause in causes_of(test.failures)] for key, test in tests.items()}
+
+
+def _any_passed(callers: set[str], job: JobSpec, result: JobResult) -> bool:
+    """`callers` are the node ids of the tests that called torch, and "" for a call outside any test."""
+    if not any(test.passed for test in result.tests):
+        return False
+    if job.suite.kind == "command":
+        return bool(callers)
+    return bool(callers - {"", *(test.nodeid for test in result.tests if not test.passed)})

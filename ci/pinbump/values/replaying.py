@@ -1,0 +1,135 @@
+"""Replaying a recording on the baseline's torch and a candidate's, and tracing each change to the project."""
+
+import contextlib
+import json
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pinbump.checks.lookups import Unanswered
+from pinbump.environment.built import Environment, telling_variables
+from pinbump.model.outcomes import Place
+from pinbump.model.specs import JobSpec, fingerprint
+from pinbump.model.values import NotCompared, Recorded, Replayed, TorchChange
+from pinbump.pins.files import project_files
+from pinbump.util import process, storage
+from pinbump.values import reach
+from pinbump.values.recording import folder_of, lines_in, why_not_comparable
+
+_NOTEBOOK = "<notebook>"
+_MOST_TESTS = 200  # named for one change
+
+Line = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Replay:
+    job: JobSpec  # the baseline's
+    recording: Recorded
+    baseline: Environment
+    candidate: Environment
+    ignore: tuple[str, ...] = ()  # the files that the `api` check leaves out
+
+
+def replay(wanted: Replay, log: process.Log) -> Replayed | NotCompared:
+    cell, project = wanted.candidate.cell.id, wanted.job.cell.project
+    if reason := why_not_comparable(wanted.candidate):
+        return NotCompared(reason, cell)
+    folder = folder_of(wanted.recording, wanted.job.suite.name, wanted.baseline)
+    recorded = list(lines_in(*sorted(folder.glob("*.jsonl"))))
+    calls = [line for line in recorded if "call" in line]
+    for fault in sorted({line["fault"] for line in recorded if "fault" in line}):
+        log.write(f"# not recorded: {fault}")
+    outcomes = _outcomes(wanted, folder, log) if calls else {}
+    if outcomes is None or not folder.is_dir():
+        return NotCompared("the replay did not finish, and its log says why", cell)
+    for name, line in ((each["call"]["name"], outcomes[each["digest"]]) for each in calls):
+        if line["outcome"] not in ("equal", "rounding", "different"):
+            log.write(f"# {name}: {line['outcome'].replace('_', ' ')} {line.get('why', '')}")
+    places: reach.Lines = {}
+    with contextlib.suppress(Unanswered):
+        places = reach.places_in(project, wanted.ignore, log)
+    return Replayed(
+        cell,
+        wanted.recording.id,
+        dict(Counter(line["outcome"] for line in outcomes.values())),
+        changes_of(recorded, outcomes, project),
+        places,
+        reach.reached_of(places, project, _seen_lines(recorded)),
+    )
+
+
+def _outcomes(wanted: Replay, folder: Path, log: process.Log) -> dict[str, Line] | None:
+    """By each call's digest. They are kept with the recording, for as long as the candidate is the same."""
+    suite, candidate = wanted.job.suite, wanted.candidate
+    key = fingerprint(
+        candidate.installed and (candidate.installed.torch_sha256, candidate.installed.packages),
+        telling_variables(candidate.variables(suite.env)),
+    )
+    journal = folder / f"{key}.replayed"
+    journal.touch()
+    deadline = time.monotonic() + suite.job_timeout
+    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as scratch:
+
+        def variables(environment: Environment) -> dict[str, str]:
+            compiled = {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/{environment.cell.role}"}
+            return environment.variables(suite.env | compiled)
+
+        orders = Path(scratch, "orders.json")
+        told = {"recording": str(folder), "journal": str(journal), "python": str(candidate.python)}
+        orders.write_text(json.dumps(told | {"variables": variables(candidate)}), "utf-8")
+        command: list[str | Path] = [wanted.baseline.python, "-m", "pinbump_calls.compare", orders]
+        # A call that crashes the baseline's process, or hangs it, costs only itself.
+        length = -1
+        while not any("finished" in line for line in lines_in(journal)):
+            if journal.stat().st_size == length or time.monotonic() > deadline:
+                journal.unlink()
+                return None
+            length = journal.stat().st_size
+            left = deadline - time.monotonic()
+            process.run(command, cwd=Path(scratch), env=variables(wanted.baseline), log=log, timeout=left)
+    lines = list(lines_in(journal))
+    begun = {line["begun"]: {"outcome": "not_replayed"} for line in lines if "begun" in line}
+    return begun | {line["digest"]: line for line in lines if "digest" in line}
+
+
+def changes_of(recorded: Sequence[Line], outcomes: dict[str, Line], project: Path) -> tuple[TorchChange, ...]:
+    """One for each change in torch, with the places and tests of all the calls that showed it."""
+    visitors = defaultdict(set)
+    for origin, name, test in (line["visit"] for line in recorded if "visit" in line):
+        visitors[str(origin), name].add(test)
+    met: dict[str, list[tuple[Line, Line]]] = defaultdict(list)
+    for line in recorded:
+        for change in outcomes[line["digest"]].get("changes", ()) if "call" in line else ():
+            met[change["id"]].append((change, line))
+    changes = []
+    for found in met.values():
+        described = next((change for change, _ in found if "script" in change), found[0][0])
+        places = {_place(line["origin"], project) for _, line in found if line["origin"]}
+        tests = {test for _, line in found for test in visitors[str(line["origin"]), line["call"]["name"]]}
+        more = {"places": sorted(places), "tests": sorted(tests - {""})[:_MOST_TESTS]}
+        changes.append(storage.from_plain(described | more, TorchChange))
+    return tuple(changes)
+
+
+def _place(origin: tuple[str, int, str], project: Path) -> Place:
+    file, line, text = origin
+    if file == _NOTEBOOK and text:
+        spellings = {json.dumps(text, ensure_ascii=each)[1:-1] for each in (True, False)}
+        for notebook in (name for name in project_files(project, ()) if name.endswith(".ipynb")):
+            rows = (project / notebook).read_text("utf-8", "replace").splitlines()
+            for number, row in enumerate(rows, 1):
+                if any(each in row for each in spellings):
+                    return Place(notebook, number)
+    return Place(file, line)
+
+
+def _seen_lines(recorded: Sequence[Line]) -> dict[str, set[int]]:
+    seen: dict[str, set[int]] = {file: set() for line in recorded for file in line.get("imported", ())}
+    for file, number in (each for line in recorded for each in line.get("lines", ())):
+        seen.setdefault(file, set()).add(number)
+    return seen
