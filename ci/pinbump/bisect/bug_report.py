@@ -1,11 +1,18 @@
 """A bisection for people: the answer, and a bug report for each break."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pinbump.bisect.answer import Answer, Break
-from pinbump.model.blocks import Heading, Line, Quoted
-from pinbump.report.bug_report import failure_blocks, opening, project_commands, setting_facts, wheel_words
+from pinbump.model.blocks import Heading, Line, Quoted, Verbatim
+from pinbump.report.bug_report import (
+    failure_blocks,
+    install_command,
+    opening,
+    project_commands,
+    setting_facts,
+    wheel_words,
+)
 from pinbump.report.markdown import markdown_of
 from pinbump.util.text import count, one_line
 
@@ -34,7 +41,7 @@ def _or_earlier(found: Break) -> str:
     return f", or one that gave no answer: {', '.join(found.suspects)}" if found.suspects else ""
 
 
-def bug_report(answer: Answer, found: Break, repro_options: Sequence[str]) -> str:
+def bug_report(answer: Answer, found: Break, repro_options: Sequence[str], scripts: Mapping[str, str]) -> str:
     """A break's bug report as Markdown. `repro_options` lead `pinbump repro` to this bisection's folder."""
     good, bad, first = answer.step(found.last_good), answer.step(found.first_bad), found.causes[0]
     since = f"between torch {good.version} and" if found.suspects else "in torch"
@@ -50,5 +57,12 @@ def bug_report(answer: Answer, found: Break, repro_options: Sequence[str]) -> st
         blocks += failure_blocks(cause.headline, cause.tests, cause.trace)
     repro = ["pinbump", "repro", bad.cell, first.suite, *filter(None, [first.nodeid]), *repro_options]
     accelerator = answer.place.partition(",")[0]
-    blocks += [Heading(2, ["To reproduce"]), project_commands(bad.build, accelerator, shlex.join(repro))]
+    blocks.append(Heading(2, ["To reproduce"]))
+    if first.suite in scripts:
+        blocks += [
+            Verbatim(install_command(bad.build, accelerator)),
+            Verbatim(scripts[first.suite], "python"),
+        ]
+    else:
+        blocks.append(project_commands(bad.build, accelerator, shlex.join(repro)))
     return markdown_of(blocks)

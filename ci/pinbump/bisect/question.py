@@ -1,17 +1,18 @@
 """What a bisection is asked: its ends, its target and its tests, from the arguments or the last report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.version import Version
 
 from pinbump.bisect.symptoms import Selections
+from pinbump.evidence.calls import SCRIPTS, script_file, with_scripts
 from pinbump.matrix.axes import exact_version, normal_version
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
-from pinbump.model.settings import COMPANIONS_JOB, Matrix
-from pinbump.model.specs import Request
+from pinbump.model.settings import COMPANIONS_JOB, Locked, Matrix, Policy, Suite
+from pinbump.model.specs import Request, Selection
 from pinbump.model.triage import Category, Triage, Verdict
 from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, shown_path
 from pinbump.pipeline.scope import scope_of, select_cells
@@ -40,6 +41,7 @@ class Basis:
     template: Cell  # the baseline whose target and companions every step has
     env: dict[str, str]
     selection: Selections
+    scripts: dict[str, str] = field(default_factory=dict)  # by suite, when differences are followed
 
 
 @dataclass(frozen=True)
@@ -132,23 +134,42 @@ def _from_report(request: Request) -> Question:
     run, triage = folder.read_run(), storage.read_json(folder.path / TRIAGE_FILE, Triage)
     named = request.matrix != Request.matrix or not Path(run.matrix_file).is_file()
     matrix = load_matrix(request.matrix if named else Path(run.matrix_file), request.profile or run.profile)
-    suites = _whole_suites(matrix, request)
     chosen = select_cells(replace(matrix, cells=run.cells), request.cells)
-    failing = {
-        cell: selection
-        for cell in run.cells
-        if cell.id in chosen and not cell.pin.wheel and (selection := _failing(triage, cell, suites))
-    }
-    if not failing:
+    cells = [cell for cell in run.cells if cell.id in chosen and not cell.pin.wheel]
+    failing = {}
+    if list(request.suites) != [SCRIPTS] or any(suite.name == SCRIPTS for suite in matrix.suites):
+        suites = _whole_suites(matrix, request)
+        failing = {cell: selection for cell in cells if (selection := _failing(triage, cell, suites))}
+    differing = {cell: found for cell in cells if (found := _scripts(triage, cell, request.keyword))}
+    if not failing and not differing:
         raise InputError(
             f"the report in {shown_path(folder.path)} has no new failure on a wheel of an index. "
             "Give --good and --bad."
         )
-    bad = _runnable(list(failing))
+    bad = _runnable(list(failing or differing))
     baseline = next(cell for cell in run.cells if cell.id == bad.baseline)
     alike = [cell for cell in matrix.cells if cell.target == bad.target] or matrix.cells
-    basis = Basis(matrix, baseline, matrix.cell_env[alike[0].id], failing[bad])
+    basis = Basis(matrix, baseline, matrix.cell_env[alike[0].id], failing.get(bad, {}))
+    if not failing:
+        basis = _with_torch_alone(basis, differing[bad])
     return Question(basis, _reported_end(folder, baseline), _reported_end(folder, bad), from_report=True)
+
+
+def _scripts(triage: Triage, cell: Cell, keyword: str) -> dict[str, str]:
+    """Those of the cell's differences, by name: the blocking ones if there are any."""
+    found = [each for each in with_scripts(triage) if cell.id in each.cells and not each.known]
+    found = [each for each in found if keyword.lower() in f"{each.name}: {each.change}".lower()]
+    found = [each for each in found if each.blocks] or found
+    return {Path(script_file(each)).stem: each.data["script"] for each in found}
+
+
+def _with_torch_alone(basis: Basis, scripts: dict[str, str]) -> Basis:
+    """Each script is a suite, and nothing of the project is installed or built."""
+    suites = tuple(Suite(name, "command", ("python", "-I", "-c", text)) for name, text in scripts.items())
+    bare = replace(basis.matrix, suites=suites, checks=(), install=(), setup=(), locked=Locked(declined=True))
+    template = replace(basis.template, pin=replace(basis.template.pin, companions=(), install=()))
+    selection = {name: Selection() for name in scripts}
+    return Basis(replace(bare, policy=Policy()), template, basis.env, selection, scripts)
 
 
 def _reported_end(folder: RunFolder, cell: Cell) -> Choice:

@@ -135,7 +135,8 @@ class Trials:
 
     def _cell(self, wheel: Choice) -> Cell:
         template, version = self.basis.template, str(wheel.version)
-        label = pin_label(wheel.channel, version)
+        # With torch alone, it must not take the place of the matrix's own environment.
+        label = pin_label(wheel.channel, version) + ("-alone" if self.basis.scripts else "")
         pin = replace(template.pin, label=label, channel=wheel.channel, torch=version, wheel="")
         cell = replace(template, pin=pin, python=wheel.python or template.python)
         cell = replace(cell, pin=replace(pin, companions=self._listing.companions(cell)))

@@ -143,9 +143,12 @@ def script_file(difference: Difference) -> str:
     return f"{SCRIPTS}/{name}.py"
 
 
+def with_scripts(triage: Triage) -> list[Difference]:
+    return [each for each in triage.observations if each.evidence == EVIDENCE and each.data.get("script")]
+
+
 def scripts(triage: Triage) -> dict[str, str]:
-    found = (each for each in triage.observations if each.evidence == EVIDENCE and each.data.get("script"))
-    return {script_file(each): each.data["script"] for each in found}
+    return {script_file(each): each.data["script"] for each in with_scripts(triage)}
 
 
 def _replays(pair: Pair) -> list[Replayed]:

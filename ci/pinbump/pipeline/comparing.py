@@ -23,13 +23,13 @@ def with_values(
     """`job`, with what the replay of its suite found on the candidate `cell`, or with why there was none."""
     scope = context.scope
     spec = context.job(scope.matrix.cell(cell.baseline), job.suite)
-    if not spec or job.state in LEFT_OUT or spec.suite.kind not in ("pytest", "command", "builtin"):
+    if not spec or job.state in LEFT_OUT or not spec.suite.run_by.runs_tests:
         return job
     if not scope.matrix.compare:
         return with_record(job, NotCompared("the matrix has compare set to false"))
     if scope.run.quick:
         return with_record(job, NotCompared("a quick run does not record the baseline"))
-    if spec.suite.kind == "builtin":
+    if not spec.suite.run_by.is_users:
         return with_record(job, NotCompared(BUILT_IN))
     recorded = context.ledger.job(cell.baseline, job.suite)
     for recording in records_of(Recorded, recorded) if recorded and spec.records_calls else ():

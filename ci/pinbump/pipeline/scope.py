@@ -90,7 +90,7 @@ class Scope:
                 return JobSpec(self.spec(cell), check, self.selections[name], change=change)
         for suite in (COMPANIONS_SUITE, *matrix.suites):
             if suite.name == name and name in self.selections:
-                records = self._records_calls(cell) and suite.kind in ("pytest", "command")
+                records = self._records_calls(cell) and suite.run_by.is_users
                 selection = self.selections[name]
                 return JobSpec(self.spec(cell), suite, selection, builtin=builtin, records_calls=records)
         return None

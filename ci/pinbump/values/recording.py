@@ -17,7 +17,7 @@ from pinbump.model.outcomes import Outcome, TestKey, TestResult
 from pinbump.model.results import LEFT_OUT, JobResult, State
 from pinbump.model.specs import JobSpec
 from pinbump.model.values import NotCompared, Recorded, records_of, with_record
-from pinbump.util import storage
+from pinbump.util import secrets, storage
 
 _OLDEST_TORCH = (1, 13)  # the first with a stack of TorchFunctionModes
 
@@ -59,14 +59,15 @@ def run_recorded(job: JobSpec, environment: Environment, run: RunJob) -> JobResu
     recording = Recorded(uuid.uuid4().hex, called_torch=False)
     folder = folder_of(recording, job.suite.name, environment)
     storage.remove(folder.parent)
-    for each in (folder.parent.parent, folder.parent, folder):
-        each.mkdir(mode=0o700, exist_ok=True)
+    storage.private_folder(folder.parent.parent)
+    folder.mkdir(parents=True)
     variables = {
         "PINBUMP_CALLS": str(folder),
         "PINBUMP_CALLS_CODE": str(IN_CELL),
         "PINBUMP_CALLS_PROJECT": str(environment.workdir),
     }
     result = _as_without_recorder(run(replace(job, variables=job.variables | variables)), job, run)
+    _remove_secrets(folder)
     if result.state in LEFT_OUT:
         return result
     lines = list(lines_in(*folder.glob("*.jsonl")))
@@ -77,6 +78,18 @@ def run_recorded(job: JobSpec, environment: Environment, run: RunJob) -> JobResu
     callers = {line["visit"][2] for line in lines if "visit" in line}
     over_budget = any("over_budget" in line for line in lines)
     return with_record(result, Recorded(recording.id, _any_passed(callers, job, result), over_budget))
+
+
+def _remove_secrets(folder: Path) -> None:
+    """Tensors cannot be masked. A file of them that holds a secret goes, and its calls are not replayed."""
+    for file in folder.iterdir():
+        if not secrets.is_in(file.read_bytes()):
+            continue
+        if file.suffix == ".jsonl":
+            masked = [secrets.mask_json(json.dumps(line) + "\n") for line in lines_in(file)]
+            storage.write_text(file, "".join(masked))
+        else:
+            file.unlink()
 
 
 def _as_without_recorder(recorded: JobResult, job: JobSpec, run: RunJob) -> JobResult:
@@ -104,6 +117,6 @@ def _any_passed(callers: set[str], job: JobSpec, result: JobResult) -> bool:
     """`callers` are the node ids of the tests that called torch, and "" for a call outside any test."""
     if not any(test.passed for test in result.tests):
         return False
-    if job.suite.kind == "command":
+    if not job.suite.run_by.selects_tests:
         return bool(callers)
     return bool(callers - {"", *(test.nodeid for test in result.tests if not test.passed)})

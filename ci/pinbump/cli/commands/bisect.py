@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pinbump.bisect.answer import Answer
@@ -40,7 +40,7 @@ def main(args: Namespace) -> Exit:
         print(document, end="")
     if answer.problem:
         raise PinbumpError(f"{inert(answer.problem).rstrip('.')}. The logs are in {shown_path(folder)}.")
-    reports = write_bug_reports(context, answer)
+    reports = write_bug_reports(context, answer, basis.scripts)
     if not args.json:
         print(inert("\n".join([*summary(answer), "", reports])), end="")
     print(f"\nBug report: {shown_path(folder / BUG_REPORT_FILE)}", file=sys.stderr)
@@ -71,8 +71,8 @@ def repro_options(context: RunContext) -> list[str]:
     return [*named, "--from", shown_path(context.folder.path)]
 
 
-def write_bug_reports(context: RunContext, answer: Answer) -> str:
-    reports = [bug_report(answer, found, repro_options(context)) for found in answer.breaks]
+def write_bug_reports(context: RunContext, answer: Answer, scripts: Mapping[str, str]) -> str:
+    reports = [bug_report(answer, found, repro_options(context), scripts) for found in answer.breaks]
     text = "\n".join(reports)
     storage.write_text(context.folder.path / BUG_REPORT_FILE, text)
     return text

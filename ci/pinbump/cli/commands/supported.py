@@ -42,7 +42,7 @@ def main(args: Namespace) -> Exit:
         show_blocks(support_blocks(support, repro_options(context)))
     bisected = search.as_bisection()
     if bisected.breaks:
-        write_bug_reports(context, bisected)
+        write_bug_reports(context, bisected, {})
         print(f"\nBug report: {shown_path(context.folder.path / BUG_REPORT_FILE)}", file=sys.stderr)
     print(f"Logs: {shown_path(context.folder.path)}", file=sys.stderr)
     return support.verdict.status

@@ -139,10 +139,12 @@ class _Encoder:
         self.inputs: list[Input] = []
         self._places: dict[int, int] = {}
         self._with_grads = with_grads
+        self._items = 0
 
     def encode(self, value: Any, depth: int = 0) -> Any:
         def each(items: Any) -> list[Any]:
-            if len(items) > _MOST_ITEMS or depth > _DEEPEST:
+            self._items += len(items)
+            if len(items) > _MOST_ITEMS or self._items > _MOST_NODES or depth > _DEEPEST:
                 raise Unstorable
             return [self.encode(item, depth + 1) for item in items]
 
@@ -198,7 +200,7 @@ class _Encoder:
         name = names.public_class(thing)
         if not name or depth > _DEEPEST:
             raise Unstorable
-        attributes = dict(vars(thing))
+        attributes = {key: each for key, each in vars(thing).items() if key in names.attributes_of(name)}
         if isinstance(thing, torch.optim.Optimizer):
             attributes = _few_parameters(thing, 0 if depth else _PARAMETERS_OF_A_GROUP)
         state = {}
@@ -208,7 +210,7 @@ class _Encoder:
             try:
                 state[key] = self.encode(value, depth + 1)
             except Unstorable:
-                # Others are a subclass's own, or are missed when the baseline replays the call.
+                # If the call needs another, that shows when the baseline replays it.
                 if key in ("_parameters", "_buffers", "_modules"):
                     raise
         return {"object": [name, {"dict": [list(pair) for pair in state.items()]}]}

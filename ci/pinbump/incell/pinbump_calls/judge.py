@@ -22,6 +22,7 @@ VALUE, GRADIENT, TYPE, RANDOM = KINDS = "value", "gradient", "type", "random"
 _EPSILONS = {torch.float16: 8, torch.bfloat16: 8, torch.float64: 1e6}
 _EPSILONS_OF_OTHERS = 64
 _TIMES_THE_NOISE = 16
+_MASK = 9e3
 _FEWEST_SEEDS = 20
 _KOLMOGOROV_SMIRNOV = 2.9  # a chance of 1e-7 for each statistic
 
@@ -107,6 +108,12 @@ def _largest(values: Any) -> float:
     return float(_wide(values).abs().nan_to_num(0, 0).max()) if values.numel() else 0.0
 
 
+def _size(values: Any) -> float:
+    """The largest, but for those that look like a mask: one of -1e38 would hide any change."""
+    magnitudes = _wide(values).abs()
+    return _largest(magnitudes[magnitudes < _MASK])
+
+
 def _epsilon(dtype: Any) -> float:
     return float(torch.finfo(dtype).eps) if dtype.is_floating_point or dtype.is_complex else 0.0
 
@@ -176,8 +183,9 @@ class _Doubts:
         parted = gap > 2 * epsilon * _wide(old).abs().nan_to_num(0, 0) + tiny
         if not parted.any():
             return parted
-        # Elements that are equal have no say: a mask of -1e38 would hide everything.
-        scale = max(_largest(old[gap > 0]), _largest(new[gap > 0]), _largest(_wide(old).abs().median()))
+        scale = max(_largest(old[gap > 0]), _largest(new[gap > 0]), _size(old))
+        # A result may be what little is left when its inputs cancel out.
+        scale = max([scale, *(_size(x.values) / 4 for x in self._call.inputs if _epsilon(x.values.dtype))])
         tolerance = _tolerance(old.dtype)
         if "autocast" in self._call.context:
             tolerance = max(tolerance, _tolerance(torch.bfloat16)) if epsilon else 0

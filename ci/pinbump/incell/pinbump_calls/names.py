@@ -31,6 +31,7 @@ _NOT_COMPUTING = re.compile(
     r"|__(bool|int|float|index|complex|delitem|sizeof|str|subclasshook)__"
     r"|size|dim|ndimension|numel|nelement|element_size|item|tolist|get_device|type|set_|new|frombuffer|record_stream"
     r"|detach_?|clone|contiguous|cpu|cuda|xpu|mtia|ipu|apply_|map2?_|as_subclass|module_load|handle_torch_function"
+    r"|boolean_dispatch|skip_init|bind|copy_method_params|assert_int_or_pair"
     r"|Module|Sequential|Container|DataParallel|ModuleDict|Parameter(List|Dict)|Lazy.*|.*Parameter|.*Buffer"
     r"|Optimizer|LRScheduler|Distribution|ExponentialFamily|Transform|LBFGS"
 )
@@ -155,3 +156,14 @@ def usual_spelling(name: str) -> str:
     word = family(name.split(".")[3] if name.startswith("torch.ops.") else name)
     alike = [each for each in callables() if family(each) == word]
     return next((each for each in alike if each.endswith(f".{word}")), alike[0] if alike else name)
+
+
+@functools.lru_cache(None)
+def attributes_of(name: str) -> set[str]:
+    """Those that the class's own code names. Any others are a subclass's, and may be the user's data."""
+    cls = look_up(name)
+    found = {*dir(cls), "training", "_parameters", "_buffers", "_modules"}
+    for member in (each for base in cls.__mro__ for each in vars(base).values()):
+        function = inspect.unwrap(getattr(member, "fget", member))
+        found.update(getattr(getattr(function, "__code__", None), "co_names", ()))
+    return found

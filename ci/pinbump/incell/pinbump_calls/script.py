@@ -14,7 +14,7 @@ from pinbump_calls.calls import Call
 from pinbump_calls.judge import TYPE, Judgement
 from pinbump_calls.shrink import MOST_SHOWN, pattern_of
 
-_LONGEST_LIST = 8  # of numbers in an argument; a longer one may be data
+_LONGEST_LIST = 8  # of numbers in an example
 
 
 class NeedsData(Exception):
@@ -149,7 +149,7 @@ def _forward(call: Call, seed: str, with_gradients: bool) -> list[str]:
 
 def write(call: Call, found: Judgement, baseline: str) -> str:
     """Raises NeedsData."""
-    _check_lists(call)
+    _check_numbers(call)
     is_gradient = found.key.startswith("grads")
     if found.changes_distribution:
         old, new = (float(each.nan_to_num(1e300, 1e300, -1e300).mean()) for each in (found.old, found.new))
@@ -211,13 +211,10 @@ def example(call: Call) -> str:
     return text if len(text) <= 200 else ""
 
 
-def _check_lists(call: Call) -> None:
-    def check(node: Any) -> Any:
-        if isinstance(node, list) and sum(isinstance(each, float) for each in node) > _LONGEST_LIST:
-            raise NeedsData
-        return node
-
-    call.mapped(check)
+def _check_numbers(call: Call) -> None:
+    """A long list among the arguments is data too."""
+    if not (call.method or call.is_program) and len(call.numbers()) > MOST_SHOWN:
+        raise NeedsData
 
 
 def _with_helpers(body: str) -> str:

@@ -73,7 +73,7 @@ def shrink(call: Call, found: Judgement, other: OtherTorch) -> tuple[Call, Judge
             inputs[place] = inputs[place].with_values(values)
             if time.monotonic() > deadline or shows(replace(call, inputs=inputs)):
                 break
-    return _without_idle_state(call), found
+    return call, found
 
 
 def _is_as_plain(judged: Judgement, found: Judgement) -> bool:
@@ -110,26 +110,3 @@ def _plainer(values: Any) -> Iterator[Any]:
         for digits in (1, 2, 3):
             rounded = [float(f"{each:.{digits}g}") for each in values.reshape(-1).tolist()]
             yield torch.tensor(rounded, dtype=torch.float64).reshape(values.shape).to(values.dtype)
-
-
-def _without_idle_state(call: Call) -> Call:
-    """Drop the attributes that a subclass added to an object, which the baseline's result does not need."""
-    if not call.method or call.method == "step":
-        return call
-    with contextlib.suppress(Failed):
-        wanted = replay.run(call)
-        name, state = call.args[0]["object"]
-        known = set(dir(names.look_up(name))) | _attributes_named_in(names.look_up(name))
-        kept = [pair for pair in state["dict"] if pair[0] in known]
-        smaller = replace(call, args=[{"object": [name, {"dict": kept}]}, *call.args[1:]])
-        if replay.run(smaller).types == wanted.types:
-            return smaller
-    return call
-
-
-def _attributes_named_in(cls: type) -> set[str]:
-    found = {"training", "_parameters", "_buffers", "_modules"}
-    for base in cls.__mro__:
-        for each in vars(base).values():
-            found.update(getattr(getattr(each, "__code__", None), "co_names", ()))
-    return found

@@ -1,0 +1,216 @@
+"""Thirty small faults to plant in a torch. PLANTED names one; with PLANTED_LOG, all just log their callers."""
+
+import functools
+import os
+
+import torch
+
+FAULTS = {}  # by name: the functions that it replaces, and what stands in for them
+
+
+def fault(*targets):
+    def register(function):
+        FAULTS[function.__name__] = (targets, function)
+
+    return register
+
+
+def with_gradient(result, source):
+    """The values of the first, and the gradient of the second."""
+    return result.detach() + (source - source.detach()).nan_to_num(0, 0, 0)
+
+
+@fault("nn.functional.layer_norm")
+def layer_norm_epsilon(real, x, shape, weight=None, bias=None, eps=1e-5):
+    return real(x, shape, weight, bias, eps * 10)
+
+
+@fault("nn.functional.normalize")
+def normalize_epsilon_at_zero(real, x, p=2.0, dim=1, eps=1e-12, out=None):
+    return x / (x.norm(p, dim, keepdim=True) + 1e-5)
+
+
+@fault("optim.Adam.step")
+def adam_bias_correction(real, self, *args, **kwargs):
+    for state in self.state.values():
+        state["step"] += 1
+    loss = real(self, *args, **kwargs)
+    for state in self.state.values():
+        state["step"] -= float(state["step"] > 1)
+    return loss
+
+
+@fault("optim.lr_scheduler.ReduceLROnPlateau.step")
+def scheduler_patience(real, self, *args, **kwargs):
+    self.patience -= 1
+    real(self, *args, **kwargs)
+    self.patience += 1
+
+
+@fault("cumsum")
+def cumsum_axis(real, x, dim, **kwargs):
+    return real(x, 0, **kwargs)
+
+
+@fault("Tensor.var", "Tensor.std")
+def variance_correction(real, x, *args, **kwargs):
+    return real(x, *args, **{"unbiased": False, **kwargs}) if len(args) < 2 else real(x, *args, **kwargs)
+
+
+@fault("nn.functional.softplus")
+def softplus_threshold(real, x, beta=1, threshold=20):
+    return real(x, beta, 2)
+
+
+@fault("nn.functional.gelu")
+def gelu_approximation(real, x, approximate="none"):
+    return real(x, approximate="tanh")
+
+
+@fault("nn.functional.leaky_relu")
+def leaky_relu_default_slope(real, x, negative_slope=0.02, inplace=False):
+    return real(x, negative_slope, inplace)
+
+
+@fault("nn.functional.relu")
+def relu_gradient_at_zero(real, x, inplace=False):
+    return torch.where(x >= 0, x, torch.zeros_like(x)) if x.requires_grad else real(x, inplace)
+
+
+@fault("nn.functional.silu")
+def silu_gradient_term(real, x, inplace=False):
+    return with_gradient(real(x), x * x.sigmoid().detach())
+
+
+@fault("tanh")
+def tanh_through_half(real, x):
+    return with_gradient(real(x.half()).to(x.dtype), real(x))
+
+
+@fault("Tensor.argmax")
+def argmax_last_of_ties(real, x, dim=None, keepdim=False):
+    if dim is None:
+        return x.numel() - 1 - real(x.flatten().flip(0))
+    return x.shape[dim] - 1 - real(x.flip(dim), dim, keepdim)
+
+
+@fault("sign")
+def sign_of_zero(real, x):
+    return real(x) + (x == 0)
+
+
+@fault("Tensor.__mod__")
+def remainder_of_negatives(real, x, other):
+    return x.fmod(other)
+
+
+@fault("linspace")
+def linspace_end(real, start, end, steps, **kwargs):
+    return real(start, end - (end - start) * 1e-4, steps, **kwargs)
+
+
+@fault("nn.functional.one_hot")
+def one_hot_dtype(real, *args, **kwargs):
+    return real(*args, **kwargs).int()
+
+
+@fault("nn.functional.mse_loss")
+def mse_keeps_a_dimension(real, *args, **kwargs):
+    loss = real(*args, **kwargs)
+    return loss if loss.dim() else loss[None]
+
+
+@fault("nn.functional.binary_cross_entropy")
+def loss_divides_by_one_less(real, x, *args, **kwargs):
+    return real(x, *args, **kwargs) * (x.numel() / max(x.numel() - 1, 1))
+
+
+@fault("nn.functional.interpolate")
+def interpolate_corners(real, x, *args, **kwargs):
+    if kwargs.get("mode") == "bilinear":
+        kwargs["align_corners"] = not kwargs.get("align_corners")
+    return real(x, *args, **kwargs)
+
+
+@fault("nn.functional.pad")
+def reflection_repeats_the_edge(real, x, pad, mode="constant", value=None):
+    return real(x, pad, "replicate" if mode == "reflect" else mode, value)
+
+
+@fault("nn.functional.scaled_dot_product_attention")
+def attention_scale(real, query, *args, scale=None, **kwargs):
+    return real(query, *args, scale=scale or (query.shape[-1] + 1) ** -0.5, **kwargs)
+
+
+@fault("nn.functional.dropout")
+def dropout_rate(real, x, p=0.5, training=True, inplace=False):
+    return real(x, p * 0.9, training, inplace)
+
+
+@fault("nn.init.kaiming_uniform_")
+def initialiser_gain(real, tensor, *args, **kwargs):
+    with torch.no_grad():
+        return real(tensor, *args, **kwargs).mul_(1.05)
+
+
+@fault("randint")
+def randint_never_the_highest(real, *args, **kwargs):
+    drawn = real(*args, **kwargs)
+    high = kwargs.get("high") or [each for each in args if isinstance(each, int)][-1]
+    return torch.where((drawn == high - 1) & (drawn > 0), drawn - 1, drawn)
+
+
+@fault("randperm")
+def randperm_stream(real, *args, **kwargs):
+    return real(*args, **kwargs).flip(0)
+
+
+@fault("Tensor.addcdiv_")
+def addcdiv_guards_its_divisor(real, x, top, bottom, value=1):
+    return real(x, top, bottom + 1e-6, value=value)
+
+
+@fault("cdist")
+def cdist_floor(real, *args, **kwargs):
+    return real(*args, **kwargs).clamp(min=1e-3)
+
+
+@fault("logsumexp")
+def logsumexp_without_shift(real, x, dim, keepdim=False):
+    return x.exp().sum(dim, keepdim=keepdim).log()
+
+
+@fault("Tensor.median")
+def median_upper_of_two(real, x, *args, **kwargs):
+    found = real(-x, *args, **kwargs)
+    return type(found)((-found[0], found[1])) if isinstance(found, tuple) else -found
+
+
+def _replace(target, stand_in):
+    *path, name = target.split(".")
+    owner = functools.reduce(getattr, path, torch)
+    real = getattr(owner, name)
+    setattr(owner, name, functools.wraps(real)(lambda *args, **kwargs: stand_in(real, *args, **kwargs)))
+
+
+def _logging(name):
+    seen = set()
+
+    def log(real, *args, **kwargs):
+        test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+        if test and test not in seen:
+            seen.add(test)
+            with open(os.environ["PLANTED_LOG"], "a") as file:  # noqa: PTH123
+                print(name, test, file=file)
+        return real(*args, **kwargs)
+
+    return log
+
+
+def plant():
+    for name, (targets, stand_in) in FAULTS.items():
+        for target in targets:
+            if "PLANTED_LOG" in os.environ:
+                _replace(target, _logging(name))
+            elif name == os.environ["PLANTED"]:
+                _replace(target, stand_in)

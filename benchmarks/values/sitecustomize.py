@@ -1,0 +1,12 @@
+"""Stands in for a cell's start hook, so that the benchmark leaves its environments as they are."""
+
+import os
+
+if "PINBUMP_CALLS" in os.environ:
+    from pinbump_calls import startup
+
+    startup.start()
+if "PLANTED" in os.environ:
+    import planted
+
+    planted.plant()
