@@ -1,4 +1,4 @@
-"""Thirty small faults to plant in a torch. PLANTED names one; with PLANTED_LOG, all just log their callers."""
+"""Thirty small faults to plant in a torch. PLANTED names one; with PLANTED_LOG, all log their callers."""
 
 import functools
 import os
