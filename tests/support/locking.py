@@ -19,7 +19,8 @@ def write_pyproject(project, dependencies, **tables):
 
 
 def lock_cells(project, only_baseline=False, **keys):
-    project.matrix(**keys)
+    if keys or not (project.root / "matrix.yaml").exists():
+        project.matrix(**keys)
     scope = load_scope(Request())
     context = RunContext.open(scope, project.root / "out")
     plan = resolve_wheels(context, scope.cells)

@@ -108,7 +108,7 @@ def _whole_suites(matrix: Matrix, request: Request) -> Selections:
 
 def basis_of(request: Request) -> Basis:
     """The selected tests, on the first selected baseline that can run here."""
-    matrix = load_matrix(request.matrix, request.profile)
+    matrix = load_matrix(request.matrix, request.profile, text=request.matrix_text)
     chosen = select_cells(matrix, request.cells)
     baseline = _runnable([cell for cell in matrix.cells if cell.id in chosen and cell.role == "baseline"])
     return Basis(matrix, baseline, matrix.cell_env[baseline.id], _whole_suites(matrix, request))
@@ -133,7 +133,8 @@ def _from_report(request: Request) -> Question:
         )
     run, triage = folder.read_run(), storage.read_json(folder.path / TRIAGE_FILE, Triage)
     named = request.matrix != Request.matrix or not Path(run.matrix_file).is_file()
-    matrix = load_matrix(request.matrix if named else Path(run.matrix_file), request.profile or run.profile)
+    path = request.matrix if named else Path(run.matrix_file)
+    matrix = load_matrix(path, request.profile or run.profile, text=run.matrix_text)
     chosen = select_cells(replace(matrix, cells=run.cells), request.cells)
     cells = [cell for cell in run.cells if cell.id in chosen and not cell.pin.wheel]
     failing = {}

@@ -9,7 +9,7 @@ from pathlib import Path
 from pinbump.model.settings import Indexes
 from pinbump.util.decoding import detect_encoding
 from pinbump.util.text import without_credentials
-from pinbump.wheels.access import Access
+from pinbump.wheels.access import Access, public_pypi
 
 _PYTORCH = re.compile(r"https?://download[\w-]{0,9}\.pytorch\.org/whl")
 _FILE_URL = re.compile(r"""\w+://[^\s"']+/([^/\s"']+\.(?:whl|tar\.gz|zip))""")
@@ -18,12 +18,6 @@ _FILE_URL = re.compile(r"""\w+://[^\s"']+/([^/\s"']+\.(?:whl|tar\.gz|zip))""")
 def through_mirror(text: str, mirror: str) -> str:
     """`mirror` is `indexes.pytorch`."""
     return text if mirror == Indexes.pytorch else _PYTORCH.sub(lambda _: mirror, text)
-
-
-def public_pypi() -> str:
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import, and often not needed
-
-    return PYPI_SIMPLE_ENDPOINT.rstrip("/")
 
 
 @dataclass(frozen=True)

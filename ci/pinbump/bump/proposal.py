@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pinbump.bump.bump_matrix import bump_matrix, candidate_for, templates
 from pinbump.bump.companions import Companions, Decision
 from pinbump.bump.starting_point import StartingPoint
 from pinbump.formats.declared import as_requirement
 from pinbump.matrix.axes import exact_version, normal_version, pin_label
 from pinbump.matrix.install_steps import parse_step
+from pinbump.matrix.moved import bump_matrix, candidate_for, templates
 from pinbump.model.cells import LATEST, Companion, Pin
 from pinbump.pins import Move, plan_edits
 from pinbump.pipeline.folder import today

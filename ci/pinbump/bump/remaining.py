@@ -5,13 +5,13 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from pinbump.bump.bump_matrix import overtaken_candidates
 from pinbump.bump.lock_tools import holds_torch
 from pinbump.bump.preparing import PreparedBump
 from pinbump.bump.proposal import Proposal
 from pinbump.bump.starting_point import StartingPoint
 from pinbump.formats.declared import requirement_name
 from pinbump.matrix.install_steps import parse_step
+from pinbump.matrix.moved import overtaken_candidates
 from pinbump.pins import Edits, Survey
 from pinbump.pins.edits import LeftAlone
 from pinbump.pins.mentions import agree

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pinbump.bump.bump_matrix import bump_matrix
 from pinbump.bump.commands import say
 from pinbump.bump.evidence import Proof, of_own_run, of_report
 from pinbump.bump.proposal import Proposal
 from pinbump.bump.starting_point import StartingPoint
+from pinbump.matrix.moved import bump_matrix
 from pinbump.model.specs import Request
 from pinbump.pipeline.folder import shown_path
 from pinbump.pipeline.runs import run_matrix

@@ -29,7 +29,7 @@ from pinbump.environment.state import (
 from pinbump.locks.lock import Lock, downloads_of, is_prebuilt, notes_of, sha256_of
 from pinbump.locks.locking import Locker
 from pinbump.locks.sources import Sources
-from pinbump.locks.uv import Uv
+from pinbump.locks.uv import Uv, find_python
 from pinbump.model.cells import Companion
 from pinbump.model.companions import BOUND_TO_TORCH
 from pinbump.model.results import Installed, SetupFailed
@@ -78,7 +78,7 @@ class Builder:
         with self._working() as scratch:
             self.checkout.update(self.files.originals)
             uv, target = self._uv(), WheelTarget.of(self.cell)
-            python = list(platform) or ["--python", uv.find_python(self.cell.python)]
+            python = list(platform) or ["--python", find_python(self.cell.python)]
             locker = Locker(uv, self.spec, target, self.checkout, scratch, python, preferred, self._stage)
             lock = locker.lock(wheels)
             more = self._with_bound_packages(lock, wheels, preferred)
@@ -202,7 +202,7 @@ class Builder:
             return None
 
     def _state_for(self, lock: Lock) -> EnvironmentState:
-        python = Path(self._uv().find_python(self.cell.python)).resolve()
+        python = Path(find_python(self.cell.python)).resolve()
         commands = [step.command for step in self.spec.setup]
         # Variables and uv's settings cannot change a wheel, but they can change a build.
         builds = commands or not all(map(is_prebuilt, lock.rest))
@@ -236,7 +236,7 @@ class Builder:
         uv = self._uv()
         uv.run(
             "creating the environment",
-            ["venv", "--no-project", "--python", uv.find_python(self.cell.python), self._venv],
+            ["venv", "--no-project", "--python", find_python(self.cell.python), self._venv],
         )
         install_start_hook(self._venv)
         installer = self._installer(scratch, link_mode)

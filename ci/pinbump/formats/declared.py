@@ -137,12 +137,14 @@ def name_in(document: dict[str, Any]) -> str:
 def is_package(folder: Path, document: dict[str, Any]) -> bool:
     """Whether `uv sync`, `poetry install` or `pdm sync` would install the project itself."""
     settings = poetry.settings_of(document)
-    if not settings:
+    if not settings and not (folder / "poetry.lock").is_file():
         default = "build-system" in document and bool(name_in(document))
         pdm = table_at(document, "tool", "pdm").get("distribution", default)
         return bool(table_at(document, "tool", "uv").get("package", pdm))
-    if settings.get("package-mode") is False or "build-system" not in document:
+    if settings.get("package-mode") is False or not name_in(document):
         return False
+    if not settings and "build-system" in document:
+        return True
     # Poetry 1 had no package-mode, and passed over a project that has no module of its own name.
     module = re.sub(r"[-.]", "_", name_in(document))
     places = (module, f"{module}.py", f"src/{module}", f"src/{module}.py")

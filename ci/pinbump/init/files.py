@@ -2,21 +2,30 @@
 
 import configparser
 import contextlib
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from pinbump.formats import declared
-from pinbump.formats.declared import ProjectPart
+from pinbump.formats.conda import CondaEnvironment, pypi_name, read_environment
+from pinbump.formats.declared import ProjectPart, requirement_name
 from pinbump.formats.setuptools import Setup
+from pinbump.matrix.install_steps import flatten
+from pinbump.pins.files import project_files
 from pinbump.util.decoding import decode
-from pinbump.util.pyproject import PYPROJECT, read_pyproject
-from pinbump.util.walk import source_files
+from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
 
-CONDA_FILES = ("environment.yml", "environment.yaml", "conda.yml", "conda.yaml")
+TEST_NAMES = ("test", "tests", "testing", "dev")
+ASIDE = re.compile(r"(^|/|requirements[-_.])(docs?|examples?|tutorials?|demos?|benchmarks?)(/|\.txt$)")
+_IMPORT = re.compile(r"(?m)^([ \t]*)(?:from +([\w.]+) +import +(\([^)]*|.*)|import +([\w., ]+))")
+_REQUIREMENT_FILES = (
+    *("requirements.txt", "requirements/requirements.txt", "requirements/base.txt"),
+    *(f"requirements{joint}{kind}.txt" for kind in TEST_NAMES for joint in "-_./"),
+    *(f"{kind}{joint}requirements.txt" for kind in TEST_NAMES for joint in "-_./"),
+)
 
 
 @dataclass
@@ -29,7 +38,7 @@ class StarterFiles:
 
     @cached_property
     def names(self) -> list[str]:
-        return source_files(self.root)
+        return project_files(self.root, ())
 
     def text(self, name: str) -> str:
         try:
@@ -44,14 +53,84 @@ class StarterFiles:
         return parser
 
     @cached_property
-    def conda(self) -> tuple[str, list[Any]]:
-        """The name of conda's environment file, and its dependencies."""
-        for name in CONDA_FILES:
-            with contextlib.suppress(yaml.YAMLError):
-                document = yaml.safe_load(self.text(name))
-                if isinstance(document, dict) and isinstance(document.get("dependencies"), list):
-                    return name, document["dependencies"]
-        return "", []
+    def conda(self) -> CondaEnvironment:
+        return read_environment(self.root, TEST_NAMES)
+
+    @cached_property
+    def python_files(self) -> list[str]:
+        return [name for name in self.names if name.endswith(".py")]
+
+    @cached_property
+    def requirement_files(self) -> list[str]:
+        return [name for name in _REQUIREMENT_FILES if (self.root / name).is_file()]
+
+    @cached_property
+    def declared_names(self) -> set[str]:
+        lines = [*declared.all_lines(self.root), *self.conda.pip_lines]
+        lines += [*self.setup.in_script("install_requires"), *self.setup.in_settings("install_requires")]
+        lines += flatten(tuple(f"-r {name}" for name in self.requirement_files), self.root)
+        return {*map(requirement_name, lines), *(pypi_name(each.name) for each in self.conda.packages)}
+
+    @cached_property
+    def members(self) -> list[str]:
+        """The folders of a uv workspace's members."""
+        patterns = table_at(self.pyproject, "tool", "uv", "workspace").get("members", ())
+        folders = {folder for pattern in patterns if pattern != "." for folder in self.root.glob(pattern)}
+        return sorted(
+            folder.relative_to(self.root).as_posix()
+            for folder in folders
+            if (folder / PYPROJECT).is_file() and declared.workspace_root(folder) == self.root
+        )
+
+    @cached_property
+    def _modules(self) -> dict[str, str]:
+        """Each file under every dotted name that it may be imported by."""
+        modules: dict[str, str] = {}
+        for name in sorted(self.python_files, key=lambda name: name.count("/")):
+            parts = name.removesuffix(".py").removesuffix("/__init__").split("/")
+            for start in range(len(parts)):
+                if not (self.root.joinpath(*parts[:start]) / "__init__.py").is_file() or not start:
+                    modules.setdefault(".".join(parts[start:]), name)
+        return modules
+
+    @cached_property
+    def own_modules(self) -> set[str]:
+        return {name.partition(".")[0].lower() for name in self._modules}
+
+    def imported(self, names: Iterable[str], *, also_inner: bool = False) -> set[str]:
+        """The top-level modules that importing these files needs, through the project's own, in lower case.
+
+        An import that is indented, as under `try` or in a function, counts only if `also_inner`.
+        """
+        pending, seen, modules = list(names), set(), set()
+        while pending:
+            if (name := pending.pop()) in seen:
+                continue
+            seen.add(name)
+            for is_inner, dotted in self._imports_of(name):
+                if also_inner or not is_inner:
+                    parts = dotted.split(".")
+                    prefixes = (".".join(parts[: end + 1]) for end in range(len(parts)))
+                    pending += [self._modules[each] for each in prefixes if each in self._modules]
+                    modules.add(parts[0].lower())
+        return modules
+
+    @cached_property
+    def _imports(self) -> dict[str, list[tuple[bool, str]]]:
+        return {}
+
+    def _imports_of(self, name: str) -> list[tuple[bool, str]]:
+        if name not in self._imports:
+            found = []
+            for indent, source, taken, plain in _IMPORT.findall(self.text(name)):
+                if source.startswith("."):
+                    levels = len(source) - len(source.lstrip("."))
+                    source = ".".join(filter(None, [*name.split("/")[:-levels], source.lstrip(".")]))
+                dotted = [f"{source}.{word}".lstrip(".") for word in re.findall(r"\w+", taken)] or [source]
+                dotted += [each.split()[0] for each in plain.split(",") if each.strip()]
+                found += [(bool(indent), each) for each in dotted if each]
+            self._imports[name] = found
+        return self._imports[name]
 
     @cached_property
     def setup(self) -> Setup:

@@ -7,17 +7,11 @@ from pinbump.formats import declared, poetry
 from pinbump.formats.declared import as_requirement, requirement_name
 from pinbump.formats.locks import locks_in
 from pinbump.init.files import StarterFiles
-from pinbump.init.testing import TEST_NAMES
 from pinbump.matrix.install_steps import flatten
 from pinbump.project.checkout import build_requirements
 from pinbump.project.layout import NO_PACKAGE, discovers_packages
 from pinbump.util.pyproject import PYPROJECT, table_at
-
-_REQUIREMENT_FILES = (
-    "requirements.txt",
-    *(f"requirements{joint}{kind}.txt" for kind in TEST_NAMES for joint in "-_/"),
-    *(f"{kind}{joint}requirements.txt" for kind in TEST_NAMES for joint in "-_/"),
-)
+from pinbump.util.walk import relative_path
 
 
 @dataclass
@@ -28,7 +22,11 @@ class FirstInstall:
 
 
 def lock_of(files: StarterFiles) -> str:
-    return next((each.name for each in locks_in(files.root) if each.is_used_by(files.pyproject)), "")
+    for folder in (files.root, declared.workspace_root(files.root)):
+        for each in locks_in(folder):
+            if each.is_used_by(files.pyproject):
+                return relative_path(folder / each.name, files.root)
+    return ""
 
 
 def choose_install(files: StarterFiles, groups: list[str], extras: list[str]) -> FirstInstall:
@@ -57,25 +55,26 @@ def choose_install(files: StarterFiles, groups: list[str], extras: list[str]) ->
 
 
 def _listed_steps(files: StarterFiles) -> list[str]:
-    steps = [f"-r {name}" for name in _REQUIREMENT_FILES if (files.root / name).is_file()]
+    steps = [f"-r {name}" for name in files.requirement_files]
     if (files.root / "constraints.txt").is_file():
         steps.append("-c constraints.txt")
-    return [*steps, *(line for line in conda_pip_lines(files) if is_carried(line) and line not in steps)]
+    return steps
 
 
-def conda_pip_lines(files: StarterFiles) -> list[str]:
-    sections = [each.get("pip") for each in files.conda[1] if isinstance(each, dict)]
-    return [str(line).strip() for section in sections if isinstance(section, list) for line in section]
-
-
-def is_carried(pip_line: str) -> bool:
-    return bool(as_requirement(pip_line)) or pip_line.startswith(("git+", "-r ", "-e "))
+def member_steps(member: StarterFiles, folder: str, groups: list[str], extras: list[str]) -> list[str]:
+    """Those that install a workspace's member for its tests."""
+    chosen = f"[{','.join(extras)}]" if extras else ""
+    is_package = declared.is_package(member.root, member.pyproject)
+    steps = [f"-e ./{folder}{chosen}" if is_package else f"-r {folder}/{PYPROJECT}{chosen}"]
+    return [*steps, *(f"--group {folder}/{PYPROJECT}:{name}" for name in groups)]
 
 
 def _is_package(files: StarterFiles) -> bool:
     document = files.pyproject
-    if poetry.settings_of(document) or "package" in table_at(document, "tool", "uv"):
+    if poetry.settings_of(document) or "package" in table_at(document, "tool", "uv") or files.members:
         return declared.is_package(files.root, document)
+    if table_at(document, "tool", "pdm").get("distribution") is False:
+        return False
     if (files.root / "setup.py").is_file() or "build-system" in document:
         return True
     if "project" not in document:

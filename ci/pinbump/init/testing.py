@@ -9,21 +9,21 @@ from packaging.utils import canonicalize_name
 
 from pinbump.formats import declared
 from pinbump.formats.declared import requirement_name
-from pinbump.init.files import StarterFiles
+from pinbump.init.files import ASIDE, TEST_NAMES, StarterFiles
+from pinbump.init.packages import module_of
 from pinbump.util.pyproject import MalformedToml, read_toml, table_at
 
-TEST_NAMES = ("test", "tests", "testing", "dev")
-_WHOLE_EXTRAS = ("full", "all")
 _OTHER_PURPOSE = re.compile(r"docs?|gpu|cuda.*|cu\d+|rocm.*|xpu|tpu|mps")
 _NEEDS_A_GPU = re.compile(r"flash-attn.*|deepspeed|xformers|cupy.*|vllm|nvidia-.*|tensorrt.*|.*-gpu|.*-cu\d+")
-_IMPORT = re.compile(r"""(?m)^\s*(?:import|from) +(\w+)|importorskip\(\s*["'](\w+)""")
-_MODULES = {"pillow": "pil", "pyyaml": "yaml", "scikit-learn": "sklearn", "scikit-image": "skimage"}
+_TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
+_DEFINES_A_TEST = re.compile(r"(?m)^\s*(async +)?def test_?[\w]+\(|\(unittest\.TestCase\)")
+_MOST_FILES = 30
 _CI_FILE = re.compile(r"\.github/workflows/.*|\.gitlab-ci\.yml|tox\.ini|noxfile\.py")
 
 
 def pytest_arguments(files: StarterFiles) -> list[str]:
     """Empty if the project has no tests."""
-    settings = _pytest_settings(files)
+    settings = pytest_settings(files)
     named = settings.get("testpaths", [])
     paths = []
     for pattern in shlex.split(named) if isinstance(named, str) else named:
@@ -31,16 +31,18 @@ def pytest_arguments(files: StarterFiles) -> list[str]:
             paths.append(pattern)
         elif "*" in pattern and not pattern.startswith("/"):
             paths += [path.relative_to(files.root).as_posix() for path in sorted(files.root.glob(pattern))]
-    for pattern in ("tests", "test", "*/tests", "*/test", "src/*/tests", "test_*.py"):
+    for pattern in ("tests", "test", "*/tests", "*/test", "src/*/tests"):
         if not paths:
             found = [path.relative_to(files.root).as_posix() for path in sorted(files.root.glob(pattern))]
             paths = [
                 path
                 for path in found
-                if any("test" in name.rpartition("/")[2] for name in _python_files(files, [path]))
+                if any("test" in name.rpartition("/")[2] for name in python_files_in(files, [path]))
             ]
+    if not named and not {"tests", "test"} & set(paths):
+        paths += _beside_the_code(files, paths)
     # Projects on unittest often name their files in ways that pytest passes over.
-    names = [name.rpartition("/")[2] for name in _python_files(files, paths)]
+    names = [name.rpartition("/")[2] for name in python_files_in(files, paths)]
     if "python_files" not in settings and any(
         re.fullmatch(r"(.*_)?tests\.py|test[A-Z].*", name) for name in names
     ):
@@ -48,7 +50,20 @@ def pytest_arguments(files: StarterFiles) -> list[str]:
     return paths
 
 
-def _pytest_settings(files: StarterFiles) -> dict[str, Any]:
+def _beside_the_code(files: StarterFiles, covered: list[str]) -> list[str]:
+    """Research code also has scripts named test_something.py, which evaluate a model and define no test."""
+    inside = {*python_files_in(files, [*covered, *files.members])}
+    found = []
+    for name in filter(_TEST_FILE.fullmatch, files.python_files):
+        text = "" if name in inside or ASIDE.search(name) else files.text(name)
+        if _DEFINES_A_TEST.search(text) and not re.search(r"(?m)^\S.*parse_args\(", text):
+            found.append(name)
+    if len(found) > _MOST_FILES:
+        return sorted({name.partition("/")[0] for name in found})
+    return found
+
+
+def pytest_settings(files: StarterFiles) -> dict[str, Any]:
     """From the first file that pytest would take. Its own files count even when they are empty."""
     for name in ("pytest.toml", ".pytest.toml"):
         if (files.root / name).is_file():
@@ -67,9 +82,9 @@ def _pytest_settings(files: StarterFiles) -> dict[str, Any]:
     return {}
 
 
-def _python_files(files: StarterFiles, paths: Iterable[str]) -> list[str]:
+def python_files_in(files: StarterFiles, paths: Iterable[str]) -> list[str]:
     starts = tuple("" if path in (".", "./") else f"{path.removeprefix('./').rstrip('/')}/" for path in paths)
-    return [name for name in files.names if name.endswith(".py") and f"{name}/".startswith(starts)]
+    return [name for name in files.python_files if f"{name}/".startswith(starts)]
 
 
 def groups_for_tests(files: StarterFiles) -> list[str]:
@@ -89,13 +104,10 @@ def extras_for_tests(files: StarterFiles, tests: list[str], groups: list[str]) -
             offered[name] = packages
     chosen = [name for name in TEST_NAMES if name in offered][:1]
     chosen += [name for name in offered if name == "cpu" or canonicalize_name(name) in _extras_of_ci(files)]
-    chosen += [name for name in _WHOLE_EXTRAS if name in offered and tests][:1]
-    missing = _imported_by(files, tests) - {"torch", "pytest"}
-    missing -= set(
-        map(_module_of, map(requirement_name, files.requirements(main=True, groups=tuple(groups))))
-    )
+    missing = files.imported(python_files_in(files, tests)) - {"torch", "pytest"}
+    missing -= set(map(module_of, map(requirement_name, files.requirements(main=True, groups=tuple(groups)))))
     for name in [*chosen, *sorted(offered, key=lambda name: len(offered[name]))]:
-        modules = set(map(_module_of, offered[name]))
+        modules = set(map(module_of, offered[name]))
         if modules & missing:
             chosen.append(name)
             missing -= modules
@@ -106,29 +118,18 @@ def _has_pytest(lines: list[str]) -> bool:
     return "pytest" in map(requirement_name, lines)
 
 
-def _module_of(package: str) -> str:
-    if package.startswith("opencv-"):
-        return "cv2"
-    return _MODULES.get(package, package.removeprefix("python-").replace("-", "_"))
-
-
-def _imported_by(files: StarterFiles, paths: list[str]) -> set[str]:
-    modules = set()
-    for name in _python_files(files, paths) if files.extras else ():
-        modules |= {(first or second).lower() for first, second in _IMPORT.findall(files.text(name))}
-    return modules
-
-
 def _extras_of_ci(files: StarterFiles) -> set[str]:
-    names = set()
+    """The fewest that one of its commands installs. Other jobs test what is optional."""
+    commands = []
     for file in filter(_CI_FILE.fullmatch, files.names):
-        text = files.text(file)
-        if "pytest" in text:
-            for found in re.findall(
-                r"\.\[([\w, -]+)\]|--extra[ =]([\w-]+)|(?m:^extras *= *([\w, -]+))", text
-            ):
-                names |= set(map(canonicalize_name, re.findall(r"[\w-]+", " ".join(found))))
-    return {str(name) for name in names}
+        text = re.sub(r"(?m)(^|\s)#.*", "", files.text(file))
+        for line in text.splitlines() if "pytest" in text else ():
+            found = re.findall(r"\.\[([\w, -]+)\]|(?:--extra|\s-E)[ =]([\w-]+)|^extras *= *([\w, -]+)", line)
+            names = re.findall(r"[\w-]+", " ".join(map(" ".join, found)))
+            commands.append(
+                {str(canonicalize_name(name)) for name in names if not _OTHER_PURPOSE.fullmatch(name)}
+            )
+    return min(filter(None, commands), key=len, default=set())
 
 
 def _without_conflicts(files: StarterFiles, extras: list[str]) -> list[str]:

@@ -37,7 +37,7 @@ from pinbump.wheels.family import Wheel
 from pinbump.wheels.http import path_of
 from pinbump.wheels.index_reader import in_parallel
 from pinbump.wheels.pages import Page, is_wheel_url, link_to
-from pinbump.wheels.targets import WheelTarget, best_of, fits
+from pinbump.wheels.targets import WheelTarget, best_of, fits, is_built_only_for_others
 
 _BUILD_TOOLS = (
     "setuptools",
@@ -73,6 +73,8 @@ class Locker:
             steps = [wanted.take_step(step) for step in self.spec.install]
         except ValueError as error:  # from a pyproject.toml
             raise SetupFailed(str(error)) from error
+        if self.spec.cell.baseline_python:
+            wanted.move(self._stranded())
         wheels = locked_family(self.uv.reader, self.spec, wheels, wanted.locked, self.preferred)
         self.checkout.loosen_build_pins(self.spec.install, [wheel.name for wheel in wheels])
         held = [self._held_entry(wheel) for wheel in wheels]
@@ -106,6 +108,23 @@ class Locker:
                 "list. The file or the lock has been altered"
             )
         return wanted.take_lock(lock, part)
+
+    def _stranded(self) -> dict[str, Version]:
+        """The baseline's packages that have no wheel for this cell's Python, each with the next that has."""
+
+        def successor(name: str) -> Version | None:
+            page, version = self.uv.reader.page("pypi", "", name), Version(self.preferred[name])
+            if not is_built_only_for_others(page, version, self.target):
+                return None
+            later = [link for link in page.links if link.version > version and not link.version.is_prerelease]
+            return min(
+                (link.version for link in later if fits(link, self.target) and not link.yanked), default=None
+            )
+
+        names = [name for name in self.preferred if not is_of_torchs_build(name)]
+        return {
+            name: found for name, found in zip(names, in_parallel(successor, names), strict=True) if found
+        }
 
     def _with_source(self, package: LockedPackage) -> LockedPackage:
         """pip and `uv pip compile` name no index. Only the hashes show whether a package is PyPI's."""

@@ -28,6 +28,9 @@ def notes_on(spec: CellSpec, wanted: Wanted, lock: Lock, baseline: Mapping[str, 
     if spec.cell.pin.install:
         steps = ", ".join(spec.cell.pin.install)
         yield f"More than torch differed: {spec.cell.id} has its own `install` ({steps})"
+    if wanted.moved:
+        pins = ", ".join(f"{name} {baseline[name]}" for name in wanted.moved)
+        yield f"These must move with Python, as they have no wheel for {spec.cell.python}: {pins}"
     yield from _moves(spec, wanted, lock, baseline)
 
 

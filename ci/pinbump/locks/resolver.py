@@ -117,6 +117,7 @@ class Resolver:
         for name, package in self.wanted.locked.items():
             if package.version:
                 versions[name] = package.version
+        versions |= self.wanted.moved
         indexes = {name: without_credentials(url) for name, url in self.uv.sources.assigned.items()}
         return [
             Package(name=canonicalize_name(name), version=version, index=indexes.get(name))

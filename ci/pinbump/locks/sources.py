@@ -19,6 +19,7 @@ import platformdirs
 from packaging.utils import canonicalize_name
 
 from pinbump.formats import declared, poetry
+from pinbump.formats.conda import read_environment
 from pinbump.formats.declared import requirement_name
 from pinbump.formats.locks.base import LockedPackage, ProjectLock
 from pinbump.matrix.install_steps import INDEX_OPTIONS, folders_in, index_lines, parse_step, urls_in
@@ -230,6 +231,7 @@ class _SourceReader:
             self._poetry(folder)
             self._pdm(folder)
         self._pip_options(index_lines(lines, start), start)
+        self._pip_options(index_lines(tuple(read_environment(home, ()).pip_lines), home), home)
         for table in users:
             self._uv_indexes(table, is_users=True)
         tools = table_at(read_pyproject(home), "tool")

@@ -39,6 +39,25 @@ def run_uv(*arguments: str | Path) -> process.Finished:
     return process.Finished(done.returncode, done.stdout.decode("utf-8", "replace"))
 
 
+def installed_python(version: str) -> str:
+    """The path of a Python such as 3.10, or nothing."""
+    if version == running_python():
+        return str(getattr(sys, "_base_executable", sys.executable))
+    # uv finds only those of pyenv's Pythons that are active, and is slow to ask the others.
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv", "versions")
+    if paths := sorted(pyenv.glob(f"{version}.*/bin/python{version}")):
+        return str(paths[-1])
+    found = run_uv("python", "find", "--system", "--no-project", "--no-python-downloads", version)
+    lines = list(filter(os.path.isfile, found.tail.splitlines()))  # any other line is a warning
+    return lines[-1] if found.ok and lines else ""
+
+
+def find_python(version: str) -> str:
+    if not (path := installed_python(version)):
+        raise SetupFailed(f"Python {version} is not installed. Install it: uv python install {version}")
+    return path
+
+
 @dataclass
 class Uv:
     reader: IndexReader
@@ -75,15 +94,6 @@ class Uv:
         file = scratch / "uv-settings.toml"
         file.write_text(tomli_w.dumps(self.sources.for_uv(held, overruled, versions)), "utf-8")
         return file
-
-    def find_python(self, version: str) -> str:
-        if version == running_python():
-            return getattr(sys, "_base_executable", sys.executable)
-        found = self.attempt(["python", "find", "--system", "--no-project", version])
-        paths = list(filter(os.path.isfile, found.tail.splitlines()))  # any other line is a warning
-        if not found.ok or not paths:
-            raise SetupFailed(f"Python {version} is not installed. Install it: uv python install {version}")
-        return paths[-1]
 
     def _run(self, command: Sequence[str | Path]) -> process.Finished:
         return process.run(command, cwd=self.cwd, env=self._env(), log=self.log, timeout=_BUILD_TIME_LIMIT)

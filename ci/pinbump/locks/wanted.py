@@ -1,10 +1,11 @@
 """What a cell asks uv to resolve, gathered from the project's lock, its pyproject.toml and `install`."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from pinbump.formats import declared
 from pinbump.formats.declared import ProjectPart, as_requirement, requirement_name
@@ -46,6 +47,7 @@ class Wanted:
     overrides: list[str] = field(default_factory=list)
     overruled: set[str] = field(default_factory=set)  # names that the pin's own `install` decides
     named: list[str] = field(default_factory=list)  # all that the project and the matrix require themselves
+    moved: dict[str, Version] = field(default_factory=dict)  # for want of a wheel for the cell's Python
     _from_parts: list[str] = field(default_factory=list)
 
     @property
@@ -105,6 +107,12 @@ class Wanted:
             chosen = [line for line in request.lines if requirement_name(line) in beaten]
         self._override(chosen, self._from_parts)
         return request
+
+    def move(self, versions: Mapping[str, Version]) -> None:
+        """Have these packages at these versions or later, unless the pin's own `install` names them."""
+        self.moved = {name: version for name, version in versions.items() if name not in self.overruled}
+        self.overruled.update(self.moved)
+        self._override([f"{name}>={version}" for name, version in self.moved.items()], self.named)
 
     def _declared_by_folders(self, step: InstallStep) -> list[str]:
         """A built project no longer says which index each of its dependencies is on."""

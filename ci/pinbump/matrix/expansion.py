@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from pinbump.matrix import axes, keys
 from pinbump.matrix.forms import Fields
-from pinbump.model.cells import LATEST, Cell, Companion, Pin, Target, cell_id
+from pinbump.model.cells import LATEST, Cell, Companion, Pin, Target, paired
 from pinbump.pins import Survey
 from pinbump.util.errors import InputError
 from pinbump.util.platforms import is_possible, running_python
@@ -60,6 +60,11 @@ class _Filter:
 
     def _takes(self, key: str, value: str) -> bool:
         return key not in self.values or value in self.values[key]
+
+
+def _without_python(nodes: dict[str, Node]) -> dict[str, Node]:
+    """In `include`, `python` is a list of values for that axis, and not the pin's own."""
+    return {key: node for key, node in nodes.items() if key != "python"}
 
 
 def _targets(values: _Choices) -> Iterator[Target]:
@@ -126,7 +131,7 @@ class Expansion:
         if not pins:
             if "torch" not in fields and "wheel" not in fields:
                 raise node.error("this `include` entry matches no candidate. Give it a `torch` to add one.")
-            pins = [self.add_pin(keys.PIN.read_nodes(node, fields.nodes))]  # as one pin, not as a filter
+            pins = [self.add_pin(keys.PIN.read_nodes(node, _without_python(fields.nodes)))]
         values = self.axis_values | rule.values
         if not any(_targets(values)):
             raise node.error("PyTorch builds no wheels for that accelerator on that OS. Change one of them.")
@@ -141,14 +146,14 @@ class Expansion:
         self.env_rules.append((applies, fields.get("env", {})))
 
     def cells(self) -> tuple[Cell, ...]:
-        by_target: dict[Target, list[Cell]] = {}
+        groups: dict[str, dict[str, Cell]] = {}
+        taken: set[str] = set()
         for label, target in self.candidates:
-            baseline = Cell(
-                cell_id(f"baseline-{self.baseline.label}", target), "baseline", self.baseline, *target
-            )
-            candidate = Cell(cell_id(label, target), "candidate", self.pins[label], *target, baseline.id)
-            by_target.setdefault(target, [baseline]).append(candidate)
-        return tuple(itertools.chain.from_iterable(by_target.values()))
+            baseline, candidate = paired(self.baseline, self.pins[label], target)
+            if candidate.id not in taken:  # with a Python of its own, it is the same for each of the matrix's
+                taken.add(candidate.id)
+                groups.setdefault(baseline.id, {baseline.id: baseline})[candidate.id] = candidate
+        return tuple(cell for group in groups.values() for cell in group.values())
 
     def env_of(self, cell: Cell) -> dict[str, str]:
         return {

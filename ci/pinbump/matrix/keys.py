@@ -46,6 +46,7 @@ PIN = Table(
     Key("channel", axes.CHANNEL, "Where torch comes from"),
     Key("torch", axes.VERSION, "A version, a range or latest", aliases=("version",)),
     Key("wheel", TEXT, "In place of torch: the path or glob of a local wheel"),
+    Key("python", axes.PYTHON, "Replaces the top-level `python` for this pin"),
     Key("name", axes.LABEL, "Replaces the channel and version in the cell's id"),
     Key("companions", _COMPANIONS, "Replaces the top-level list for this pin"),
     Key("install", list_of(install_steps.STEP_OF_PIN), "Added to the top-level `install`, for this pin"),

@@ -29,13 +29,19 @@ _PROFILE_LIMIT = 100
 
 
 def load_matrix(
-    path: Path, profile: str = "", *, profile_may_be_missing: bool = False, pins_may_be_missing: bool = False
+    path: Path,
+    profile: str = "",
+    *,
+    text: str = "",
+    profile_may_be_missing: bool = False,
+    pins_may_be_missing: bool = False,
 ) -> Matrix:
     """Check the whole file, every profile included, and return the matrix of one.
 
+    `text` stands in for a file that does not exist.
     With `pins_may_be_missing` nothing will be run, so the file, its pins and its paths need not exist.
     """
-    profiles = _read_file(path, pins_may_be_missing)
+    profiles = _read_file(path, pins_may_be_missing, text)
     if profile_may_be_missing and profile not in profiles:
         profile = ""
     fields, matrix = _choose(profiles, profile, path)
@@ -49,11 +55,18 @@ def load_policy(path: Path, profile: str = "") -> Policy:
     return _choose(_read_file(path, pins_may_be_missing=True), profile, path)[1].policy
 
 
-def _read_file(path: Path, pins_may_be_missing: bool) -> dict[str, tuple[Fields, Matrix]]:
+def _read_file(path: Path, pins_may_be_missing: bool, text: str = "") -> dict[str, tuple[Fields, Matrix]]:
     """By profile."""
     stand_in = parse_document(b"{baseline: latest, candidates: latest}", str(path))
     with noting_pasted_spaces(path):
-        document = stand_in if pins_may_be_missing and not path.exists() else read_document(path)
+        if path.exists() or not (text or pins_may_be_missing):
+            document = read_document(path)
+        else:
+            document = (
+                parse_document(text.encode(), "the matrix that `pinbump init` would write")
+                if text
+                else stand_in
+            )
         top = keys.DOCUMENT.nodes(document)
         if pins_may_be_missing:
             top = keys.DOCUMENT.nodes(stand_in) | top

@@ -36,11 +36,13 @@ def suite_list(table: Table) -> Form:
     """Suites by name, or a list of built-in ones."""
     one_kind = {"oneOf": [{"required": [kind]} for kind in _KINDS]}
     suite = {"anyOf": [table.schema | one_kind, {"const": "builtin"}]}
-    schema = {"anyOf": [named_schema(suite), list_schema(_BUILTIN_NAME.schema)]}
+    schema = {"anyOf": [named_schema(suite), list_schema(_BUILTIN_NAME.schema), {"const": "none"}]}
     return Form(lambda node: _read_suites(node, table), schema)
 
 
 def _read_suites(node: Node, table: Table) -> tuple[Suite, ...]:
+    if not (node.is_mapping or node.is_list or node.is_empty) and node.text().lower() == "none":
+        return ()
     if node.is_mapping:
         suites = [_read_suite(name, entry, table) for name, entry in node.entries().items()]
     else:

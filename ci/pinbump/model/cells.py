@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 CHANNELS = ("release", "test", "nightly", "pypi")
 CHANNEL_ALIASES = {"stable": "release", "rc": "test", "nightlies": "nightly"}
 LATEST = "latest"
+PYTHON_ALONE = "python-alone"  # the label of the candidate that has the old torch on the new Python
 
 
 Role = Literal["baseline", "candidate"]
@@ -36,6 +37,7 @@ class Pin:
     wheel: str = ""
     companions: tuple[Companion, ...] = ()
     install: tuple[str, ...] = ()  # steps for this pin alone, after the matrix's
+    python: str = ""  # its own, in place of the matrix's
 
 
 class Target(NamedTuple):
@@ -58,6 +60,7 @@ class Cell:
     python: str
     os: str = ""  # empty when the matrix names none: any machine will do
     baseline: str = ""  # for a candidate, the id of the cell it is compared with
+    baseline_python: str = ""  # for a candidate, its baseline's Python if that is another
 
     def __post_init__(self) -> None:
         check_name(self.id)
@@ -65,3 +68,11 @@ class Cell:
     @property
     def target(self) -> Target:
         return Target(self.accelerator, self.python, self.os)
+
+
+def paired(old: Pin, new: Pin, target: Target) -> tuple[Cell, Cell]:
+    """A baseline and its candidate. A pin's own Python replaces the target's."""
+    before, after = (target._replace(python=pin.python or target.python) for pin in (old, new))
+    baseline = Cell(cell_id(f"baseline-{old.label}", before), "baseline", old, *before)
+    other_python = before.python if before != after else ""
+    return baseline, Cell(cell_id(new.label, after), "candidate", new, *after, baseline.id, other_python)

@@ -141,6 +141,7 @@ class Run:
     policy: Policy = field(default_factory=Policy)
     revision: Revision = field(default_factory=Revision)
     matrix_file: str = "matrix.yaml"
+    matrix_text: str = ""  # what stood in for that file, if there was none
     profile: str = ""
     notes: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()  # those of `suites` that are checks

@@ -37,6 +37,10 @@ class Request:
     quick: bool = False
     repeat: int = 0
     fail_fast: bool = False
+    version: str = ""  # the one candidate
+    baseline: str = ""
+    matrix_text: str = ""  # where there is no file, what `init` would write
+    notes: Sequence[str] = ()  # for the report, on the choices in that text
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from pinbump.jobs.invocation import Listeners
 from pinbump.jobs.runners import run_job
 from pinbump.jobs.spelling import from_the_project, without_spaces
 from pinbump.locks.lock import Lock
-from pinbump.locks.sources import Sources, logins_of
-from pinbump.locks.uv import Uv
+from pinbump.locks.sources import logins_of
+from pinbump.locks.uv import find_python
 from pinbump.model.cells import Cell
 from pinbump.model.outcomes import TestResult
 from pinbump.model.results import JobResult, SetupFailed, State
@@ -63,9 +63,7 @@ class LocalMachine:
         return lacking_here(cell.accelerator, cell.os)
 
     def check_python(self, spec: CellSpec) -> None:
-        Uv(self.reader, self._log(spec, "setup"), spec.project, Sources(self.reader.access)).find_python(
-            spec.cell.python
-        )
+        find_python(spec.cell.python)
 
     def cores(self, cell: Cell) -> int:
         if cell.accelerator != "cpu":

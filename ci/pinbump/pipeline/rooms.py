@@ -49,10 +49,11 @@ class Rooms:
         return Room(max(1, workers), frozenset(needs))
 
     def jobs_in_order(self) -> list[tuple[Cell, str]]:
-        """Target by target: the checks, then what failed lately, then the longest of the built-in suites."""
+        """Target by target: the checks, what failed lately, the project's suites, then the built-in ones."""
         scope, last_run = self._context.scope, self._context.last_run
         builtin = [name for name in _LONGEST_FIRST if name in self._matrix.builtin_suites]
-        names = dict.fromkeys((*scope.run.checks, COMPANIONS_JOB, *builtin, *scope.selections))
+        own = [suite.name for suite in self._matrix.suites if suite.name not in builtin]
+        names = dict.fromkeys((*scope.run.checks, COMPANIONS_JOB, *own, *builtin, *scope.selections))
         suites = [name for name in names if name in scope.selections]
         if self.share_checkout:
             # Here a suite may use what the one before it left.

@@ -2,26 +2,30 @@
 
 import fnmatch
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 from pathlib import Path
 
 from pinbump.jobs.runners import packages_for
 from pinbump.locks.lock import Lock
 from pinbump.matrix.load import load_matrix
 from pinbump.matrix.locked import steps_of
-from pinbump.model.cells import Cell
+from pinbump.matrix.moved import with_python_alone, with_versions
+from pinbump.model.cells import PYTHON_ALONE, Cell
 from pinbump.model.results import Run
 from pinbump.model.settings import COMPANIONS_JOB, COMPANIONS_SUITE, Matrix
 from pinbump.model.specs import BuiltinSettings, CellSpec, JobSpec, Request, Selection, Shard
-from pinbump.pipeline.folder import RunFolder, now, shown_path
+from pinbump.pipeline.folder import RunFolder, now, shown_path, today
+from pinbump.pipeline.local_machine import reader_for
 from pinbump.pipeline.merge_base import Base, check_new_pin_is_tested, load_base, rebased
 from pinbump.pipeline.shards import in_shard
 from pinbump.project.checkout import where_tests_run
 from pinbump.project.snapshot import revision_of
 from pinbump.util.errors import InputError
 from pinbump.util.text import suggest
+from pinbump.wheels.resolve import Resolved, resolve
 
 
 class BaselineRuns(Enum):
@@ -117,7 +121,12 @@ class Scope:
 def load_scope(request: Request) -> Scope:
     earlier = RunFolder(request.from_run) if request.from_run else None
     earlier_run = earlier.read_run() if earlier else None
-    matrix = load_matrix(request.matrix, request.profile or (earlier_run.profile if earlier_run else ""))
+    if earlier_run and not request.matrix.exists():
+        request = replace(request, matrix_text=earlier_run.matrix_text)
+    profile = request.profile or (earlier_run.profile if earlier_run else "")
+    matrix = load_matrix(request.matrix, profile, text=request.matrix_text)
+    if (request.version or request.baseline) and not request.matrix_text:
+        matrix = with_versions(matrix, request.version, request.baseline)
     ref = request.base or (earlier_run.revision.merge_base if earlier_run else "")
     if request.only_pin and not ref:
         raise InputError("--only-pin compares this change's pin with the merge base's, so it needs --base.")
@@ -127,7 +136,7 @@ def load_scope(request: Request) -> Scope:
     if not earlier or not earlier_run:
         if base:
             check_new_pin_is_tested(matrix, base.matrix)
-        return scope_of(matrix, request, base)
+        return scope_of(with_python_alone(matrix, partial(_has_torch, matrix)), request, base)
     cells = tuple(cell for cell in earlier_run.cells if cell.id not in earlier_run.deselected_cells)
     known = {cell.id: cell for cell in earlier_run.cells}
     matrix = replace(
@@ -164,8 +173,9 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
         policy=matrix.policy,
         revision=revision_of(matrix.project, base.commit if base else ""),
         matrix_file=shown_path(matrix.path),
+        matrix_text=request.matrix_text,
         profile=matrix.profile,
-        notes=(*(base.notes if base else ()), *where_tests_run(matrix)),
+        notes=(*request.notes, *_on_pythons(matrix), *(base.notes if base else ()), *where_tests_run(matrix)),
     )
     unnamed = [name for name in names if not request.keyword or name not in checks]
     selections = dict.fromkeys(request.suites or unnamed, Selection(request.keyword))
@@ -176,6 +186,22 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
     fresh = request.fresh or bool(request.from_run) or request.repeat > 1
     scope = Scope(matrix, run, selections, base, fresh, fail_fast=request.fail_fast)
     return _with_depth(scope, request)
+
+
+def _has_torch(matrix: Matrix, cell: Cell) -> bool:
+    alone = replace(matrix, cells=(cell,))
+    return isinstance(resolve(alone, reader_for(matrix), today()).cells[cell.id], Resolved)
+
+
+def _on_pythons(matrix: Matrix) -> Iterator[str]:
+    for cell in matrix.cells:
+        if cell.pin.label == PYTHON_ALONE:
+            yield (
+                f"{cell.id} has the baseline's torch on Python {cell.python}. What fails there is Python's "
+                "doing, and what fails only in another candidate is torch's"
+            )
+        elif cell.baseline_python:
+            yield f"Python differed too: {cell.id} has {cell.python}, and its baseline {cell.baseline_python}"
 
 
 def _with_depth(scope: Scope, request: Request) -> Scope:

@@ -22,6 +22,7 @@ from pinbump.util.overlay import Overlay
 from pinbump.util.pyproject import read_pyproject, table_at
 from pinbump.util.walk import relative_path
 
+_POETRYS_BACKEND = '\n[build-system]\nrequires = ["poetry-core"]\nbuild-backend = "poetry.core.masonry.api"\n'
 _BUILD_TABLE = re.compile(r"(?ms)^\[build-system\].*?(?=^\[|\Z)")
 
 
@@ -171,7 +172,16 @@ class Checkout:
             copy.end_build(inputs)
 
     def loosen_build_pins(self, steps: Collection[InstallStep], held: Collection[str]) -> None:
-        """uv cannot override a build requirement, so the copy's own pin on torch is dropped."""
+        """uv cannot override a build requirement, so the copy's own pin on torch is dropped.
+
+        Poetry installs a project that names no build backend. For uv to do so, the copy names Poetry's.
+        """
+        for _, folder in local_projects(steps, self.project):
+            pyproject = self.locate(folder) / "pyproject.toml"
+            document = read_pyproject(pyproject.parent, ignore_errors=True)
+            is_poetrys = table_at(document, "tool", "poetry") and not (folder / "setup.py").is_file()
+            if is_poetrys and "build-system" not in document and pyproject.parent != folder:
+                storage.write_verbatim(pyproject, decode(pyproject.read_bytes()) + _POETRYS_BACKEND)
         for folder in builds_against_torch(steps, self.project):
             pyproject = self.locate(folder) / "pyproject.toml"
             pins = [line for line in build_requirements(folder) if requirement_name(line) in held]

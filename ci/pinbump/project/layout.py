@@ -1,5 +1,6 @@
 """Where a project's reports go, given the one layout that a `reports` folder disturbs."""
 
+import os
 import re
 from pathlib import Path
 
@@ -19,8 +20,11 @@ NO_PACKAGE = re.compile(
 
 
 def reports_folder(project: Path) -> Path:
-    """reports/, unless making that would break the project's own build."""
+    """reports/, unless that would break the project's own build, or show in a project with no matrix.yaml."""
     if (project / QUIET_REPORTS).is_dir() or (not (project / REPORTS).exists() and _builds_flat(project)):
+        return project / QUIET_REPORTS
+    is_the_users = (project / REPORTS).exists() and not os.path.lexists(project / REPORTS / "latest")
+    if is_the_users and not (project / "matrix.yaml").exists():
         return project / QUIET_REPORTS
     return project / REPORTS
 

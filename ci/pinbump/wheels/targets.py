@@ -192,6 +192,13 @@ def _serves_untagged(link: Link, target: WheelTarget, version_is_tagged: bool) -
     return on_arm and target.accelerator in urlsplit(link.url).path.split("/")
 
 
+def is_built_only_for_others(page: Page, version: Version, target: WheelTarget) -> bool:
+    """Whether this version has wheels for the target's system, and none for its Python."""
+    links = [link for link in page.links if link.version == version]
+    is_built = any(_is_for_system(link.tags, target.system) for link in links)
+    return is_built and not any(fits(link, target) for link in links)
+
+
 def pythons_with(page: Page, channel: str, target: WheelTarget, version: Version) -> list[str]:
     """The Pythons for which the page has this version, on the target's accelerator and system."""
     links = [link for link in page.links if link.public == version]

@@ -105,7 +105,7 @@ def test_a_stale_lock_and_an_unused_one_are_named(project, index, locked_then):
     assert "it lacks added" in stale
     assert differs == f"{BASELINE} differs from uv.lock: six 1.15 → 1.17"
     assert (project.root / "uv.lock").read_bytes() == before
-    assert lock_cells(project)[0].remarks[0].startswith("uv.lock is not used")
+    assert lock_cells(project, install=[])[0].remarks[0].startswith("uv.lock is not used")
     assert not lock_cells(project, locked=False)[0].remarks
 
 

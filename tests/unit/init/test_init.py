@@ -6,7 +6,14 @@ import yaml
 from pinbump.matrix.install_steps import flatten
 from pinbump.matrix.load import load_matrix
 from pinbump.model.settings import Locked
-from support.wheels import PY
+from support.index import status
+from support.wheels import PY, torch, wheel
+
+
+@pytest.fixture(autouse=True)
+def pypi(project, index, monkeypatch):
+    index.add("pypi", *map(torch, ("2.5.1", "2.6.0", "2.10.0", "2.11.0", "2.12.0")), wheel("numpy", "2.0.0"))
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"{index.url}/simple")
 
 
 def test_init_finds_the_pin_the_install_steps_and_the_tests(project):
@@ -108,7 +115,8 @@ def test_poetrys_dev_group_is_installed_without_a_lock_too(project):
 @pytest.mark.parametrize(
     ("extras", "workflow", "chosen"),
     [
-        ('{one = ["cvxpy"], full = ["cvxpy", "ecos"]}', "", "[full]"),
+        ('{one = ["cvxpy"], full = ["cvxpy", "ecos"]}', "", ""),
+        ('{a = ["x"], b = ["y"]}', "- pip install .[a,b]\n- pip install .[b]\n# .[a]\n- pytest", "[b]"),
         ('{all = ["flash-attn"], test = ["pytest"]}', "", "[test]"),
         ('{fast = ["numba"], slow = ["six"]}', "run: pip install .[fast] && pytest", "[fast]"),
     ],
@@ -165,14 +173,14 @@ def test_a_conda_environment_gives_its_pin_and_names_what_is_left_out(project):
     matrix, said = started(project, {"environment.yml": environment})
     assert matrix.cells[0].pin.torch == "==2.5.*"
     assert steps(matrix) == ["einops"]
-    assert "environment.yml were left out: ffmpeg." in said
+    assert "no known counterpart on PyPI, and were left out: ffmpeg." in said
 
 
 @pytest.mark.parametrize(
     ("declared", "pins"),
     [
-        ("torch>=2.6,<3", ["release-latest", "nightly-latest"]),
-        ("torch>=2.6,<2.12", ["pypi-lt2.12", "pypi-latest"]),
+        ("torch>=2.6,<3", ["pypi-2.11.0", "pypi-latest"]),
+        ("torch>=2.6,<2.11", ["pypi-2.10.0", "pypi-latest"]),
     ],
 )
 def test_a_librarys_matrix_asks_something(project, declared, pins):
@@ -191,3 +199,87 @@ def test_workflows_get_the_projects_python(project):
     project.write({"matrix.yaml": "baseline: 2.11.0\ncandidates: latest"})
     project.pinbump("init", "--github")
     assert 'python-version: "3.13"' in workflow.read_text()
+
+
+def test_conda_packages_get_their_counterparts_and_no_namesake(project, index):
+    names = ("ffmpeg", "rdkit", "opencv-python-headless", "openpyxl")
+    index.add("pypi", *(wheel(name, "3.1.2") for name in names))
+    packages = (
+        "python=3.11, pytorch::pytorch=2.11.0, ffmpeg, rdkit, opencv, openpyxl=3.1.2, numpy=2.0, kaolin"
+    )
+    files = {"environment.yml": f"dependencies: [{packages}]", "train.py": "import rdkit, kaolin"}
+    matrix, said = started(project, files)
+    assert steps(matrix) == ["rdkit", "opencv-python-headless", "openpyxl==3.1.2.*", "numpy==2.0.*"]
+    assert "left out: ffmpeg, kaolin." in said
+
+
+def test_pixis_packages_have_their_locked_versions(project, index):
+    index.add("pypi", wheel("numpy", "2.3.0"))
+    manifest = """
+        dependencies = {pytorch = ">=2", numpy = "*"}
+        pypi-dependencies = {einops = ">=0.8"}
+        feature.test.dependencies.pytest = "*"
+    """
+    files = ", ".join(
+        f"conda: 'https://c.example/{each}-0.conda'" for each in ("pytorch-2.10.0", "numpy-2.0.0")
+    )
+    lock = f"environments: {{default: {{packages: {{linux-64: [{files}]}}}}}}"
+    matrix, _ = started(project, {"pixi.toml": manifest, "pixi.lock": lock})
+    assert matrix.cells[0].pin.torch == "2.10.0"
+    assert steps(matrix) == ["numpy==2.0.0", "pytest", "einops>=0.8"]
+
+
+def test_tests_beside_the_code_are_found_and_scripts_are_not(project):
+    files = {"sim/env/step_test.py": "import numpy\ndef test_step(): ...", "test_model.py": "def main(): ..."}
+    matrix, _ = started(project, files | {"requirements.dev.txt": "torch==2.11.0"})
+    assert [suite.arguments for suite in matrix.suites] == [("sim/env/step_test.py",)]
+    assert steps(matrix) == ["-r requirements.dev.txt", "numpy"]
+
+
+def test_each_member_of_a_workspace_with_tests_is_installed_and_is_a_suite(project):
+    files = {"pyproject.toml": '[tool.uv.workspace]\nmembers = ["libs/*"]'}
+    for name in "abc":
+        files[f"libs/{name}/pyproject.toml"] = f"{APP}[build-system]\n[dependency-groups]\ntest = []"
+    matrix, _ = started(
+        project, files | dict.fromkeys(("libs/a/tests/test_x.py", "libs/b/tests/test_x.py"), "")
+    )
+    assert {suite.name: suite.arguments for suite in matrix.suites} == {
+        "libs-a": ("libs/a/tests",),
+        "libs-b": ("libs/b/tests",),
+    }
+    assert steps(matrix)[:2] == ["-e ./libs/a", "--group libs/a/pyproject.toml:test"]
+
+
+def test_an_extra_is_taken_if_the_tests_cannot_be_imported_without_it(project):
+    extras = 'optional-dependencies = {plots = ["matplotlib"], fast = ["numba"]}'
+    code = "from . import plots\ntry:\n    import numba\nexcept ImportError: ..."
+    files = {"app/__init__.py": code, "app/plots.py": "import matplotlib", "tests/test_a.py": "import app"}
+    assert steps(started(project, files | {"pyproject.toml": APP + extras})[0]) == ["-e .[plots]"]
+
+
+@pytest.mark.parametrize(
+    ("code", "suites"),
+    [
+        ("import torch  # no torch.export here", ["unit"]),
+        ("torch.export.export(model, ())", ["unit", "export"]),
+        ("torch._inductor.aoti_compile_and_package(torch.export.export(m))", ["unit", "export", "aoti"]),
+    ],
+)
+def test_a_built_in_suite_is_added_only_where_the_source_uses_it(project, code, suites):
+    matrix, _ = started(project, {"pyproject.toml": APP, "app/a.py": code, "tests/test_a.py": ""})
+    assert [suite.name for suite in matrix.suites] == suites
+
+
+def test_each_torch_gets_its_own_python_when_none_serves_both(project, index):
+    index.add("pypi", torch("1.12.1", tag="cp39-none-any"), torch("2.16.0", tag="cp312-none-any"))
+    project.write({"requirements.txt": "torch==1.12.1"})
+    project.pinbump("init", "--github")
+    baseline, candidate = load_matrix(project.root / "matrix.yaml").cells
+    assert (baseline.python, candidate.python, candidate.baseline_python) == ("3.9", "3.12", "3.9")
+
+
+def test_init_works_with_no_index(project, index):
+    index.faults[""] = status(401)
+    matrix, said = started(project, {"requirements.txt": "torch==2.11.0"})
+    assert matrix.cells[0].pin.torch == "2.11.0"
+    assert "chosen without PyPI" in said

@@ -20,7 +20,14 @@ def add_commands(add: options.AddCommand) -> None:
         options.from_option,
         options.out_option,
     )
-    run = add("run", "run the cells and report", *running, options.cell_options, options.verdict_options)
+    run = add(
+        "run",
+        "run the tests on both torches and report; it needs no matrix.yaml",
+        *running,
+        options.cell_options,
+        options.verdict_options,
+    )
+    _versions(run)
     run.add_argument("--shard", type=_shard, metavar="I/N", help="run part I of N; `report` joins the parts")
     run.add_argument("--fresh", action="store_true", help="run the baseline even if nothing has changed")
     options.quick_option(run)
@@ -41,13 +48,7 @@ def add_commands(add: options.AddCommand) -> None:
 
     checking = (options.matrix_options, options.cell_options, options.out_option)
     check = add("check", "find what a bump breaks, with no tests and no matrix.yaml", *checking)
-    check.add_argument(
-        "version",
-        nargs="?",
-        default="",
-        metavar="VERSION",
-        help="default: the candidates, or the newest release",
-    )
+    _versions(check)
 
     cell = add("cell", "build and run one cell, with no verdict", *running)
     cell.add_argument("cell_id", metavar="CELL")
@@ -102,6 +103,12 @@ def add_commands(add: options.AddCommand) -> None:
         "--max-size", type=_size, metavar="SIZE", help="remove the oldest down to this, as in 20G"
     )
     clean.add_argument("--all", action="store_true", help="remove all that is not in use")
+
+
+def _versions(command: argparse.ArgumentParser) -> None:
+    says = "the new torch; default: the candidates, or the newest release"
+    command.add_argument("version", nargs="?", default="", metavar="VERSION", help=says)
+    command.add_argument("--baseline", default="", metavar="VERSION", help="the old torch; default: the pin")
 
 
 def _times(text: str) -> int:

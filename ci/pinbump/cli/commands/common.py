@@ -3,12 +3,14 @@
 import dataclasses
 import sys
 from argparse import Namespace
+from dataclasses import replace
 
+from pinbump.matrix.axes import normal_version
 from pinbump.model.specs import Request
 from pinbump.model.triage import Triage
 from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.report.terminal import show_triage
-from pinbump.util.errors import Exit
+from pinbump.util.errors import Exit, InputError
 
 
 def request_of(args: Namespace) -> Request:
@@ -19,6 +21,18 @@ def request_of(args: Namespace) -> Request:
             if field.name in args
         }
     )
+
+
+def with_versions_checked(request: Request) -> Request:
+    try:
+        version, baseline = (each and normal_version(each) for each in (request.version, request.baseline))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return replace(request, version=version, baseline=baseline)
+
+
+def has_no_matrix(request: Request) -> bool:
+    return request.matrix == Request.matrix and not request.matrix.exists()
 
 
 def conclude(triage: Triage, folder: RunFolder) -> Exit:

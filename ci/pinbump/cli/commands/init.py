@@ -9,9 +9,8 @@ from pathlib import Path
 
 from pinbump.github.adopt import ADVICE, caller_workflows
 from pinbump.init.files import StarterFiles
-from pinbump.init.starter import starter_matrix
-from pinbump.init.versions import choose_python
-from pinbump.pins import scan
+from pinbump.init.starter import matrix_to_write
+from pinbump.init.versions import projects_python
 from pinbump.util import storage
 from pinbump.util.errors import Exit, InputError
 
@@ -22,7 +21,8 @@ def main(args: Namespace) -> Exit:
     files: dict[str, str] = {}
     advice: list[str] = []
     if not (args.folder / "matrix.yaml").exists():
-        files["matrix.yaml"], advice = starter_matrix(args.folder, scan(args.folder), for_github=args.github)
+        starter = matrix_to_write(args.folder, for_github=args.github)
+        files["matrix.yaml"], advice = starter.text, list(starter.notes)
     elif not args.github:
         raise InputError(
             f"{args.folder / 'matrix.yaml'} exists, and was left as it is. Edit it, or remove it first."
@@ -50,7 +50,7 @@ def _unnamed_python(folder: Path) -> str:
     files = StarterFiles(folder)
     if re.search(r"(?m)^pythons?\s*:", files.text("matrix.yaml")):
         return ""
-    return choose_python(files, must_be_here=False)[0]
+    return projects_python(files)
 
 
 def _installed_from() -> str:

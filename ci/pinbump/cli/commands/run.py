@@ -6,27 +6,37 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from pinbump.cli.commands.common import conclude, request_of
+from pinbump.cli.commands.common import conclude, has_no_matrix, request_of, with_versions_checked
+from pinbump.init.starter import matrix_to_run
 from pinbump.model.results import RUN_FILE
 from pinbump.model.specs import Request
 from pinbump.pipeline.failed import failed_scope
-from pinbump.pipeline.folder import RunFolder, shown_path
+from pinbump.pipeline.folder import RunFolder, shown_path, today
+from pinbump.pipeline.local_machine import reader_for
 from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
-from pinbump.pipeline.scope import load_scope
+from pinbump.pipeline.scope import Scope, load_scope
 from pinbump.pipeline.stages import RunContext
 from pinbump.project.layout import reports_folder
 from pinbump.util.errors import Exit, InputError
 from pinbump.util.outputs import LATEST
+from pinbump.wheels.resolve import Unavailable, resolve
 
 
 def main(args: Namespace) -> Exit:
-    request = replace(request_of(args), balance_by=args.history if args.shard else ())
+    request = replace(with_versions_checked(request_of(args)), balance_by=args.history if args.shard else ())
+    if (request.version or request.baseline) and (request.from_run or args.failed is not None):
+        raise InputError("--from and --failed use that run's torches. Leave VERSION and --baseline out.")
     if args.failed is not None:
         request = replace(request, from_run=_to_retry(args))
         outcome = run_matrix(RunContext.open(failed_scope(request), args.out), args.history, request)
     elif args.resume is None:
-        outcome = run_matrix(RunContext.open(load_scope(request), args.out), args.history, request)
+        if has_no_matrix(request) and not request.from_run:
+            request = _with_starter(request)
+        scope = load_scope(request)
+        if not request.matrix_text and (request.version or request.baseline):
+            _check_wheels_exist(scope)
+        outcome = run_matrix(RunContext.open(scope, args.out), args.history, request)
     else:
         folder = RunFolder(_to_resume(args).resolve())
         with folder.exclusive():
@@ -39,6 +49,28 @@ def main(args: Namespace) -> Exit:
     command = ["pinbump", "run", *matrix, "--resume", shown_path(outcome.folder.path)]
     print(f"Interrupted. To run the rest: {shlex.join(command)}", file=sys.stderr)
     return Exit.INTERRUPTED
+
+
+def _with_starter(request: Request) -> Request:
+    starter = matrix_to_run(Path(), request.version, request.baseline)
+    if starter.moves_nothing(request):
+        raise InputError(
+            f"the project is on torch {starter.old} already, so there is nothing to compare it with. "
+            "Name a newer torch, or the one to compare it with: --baseline VERSION"
+        )
+    print("No matrix.yaml: running what `pinbump init` would write, on PyPI's wheels", file=sys.stderr)
+    return replace(request, matrix_text=starter.text, notes=starter.notes)
+
+
+def _check_wheels_exist(scope: Scope) -> None:
+    """A mistyped version is refused before the other side's torch is downloaded."""
+    answers = resolve(
+        scope.matrix, reader_for(scope.matrix), today(), {cell.id for cell in scope.cells}
+    ).cells
+    for role in ("candidate", "baseline"):
+        own = [answers[cell.id] for cell in scope.cells if cell.role == role]
+        if own and all(isinstance(answer, Unavailable) and not answer.outage for answer in own):
+            raise InputError(str(own[0]))
 
 
 def _to_retry(args: Namespace) -> Path:
