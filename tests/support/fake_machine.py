@@ -19,11 +19,11 @@ from pinbump.model.outcomes import Failure, FailureKind, Outcome, TestResult
 from pinbump.model.results import Installed, JobResult, State
 from pinbump.model.specs import Request, Snapshot
 from pinbump.pipeline.folder import RunFolder
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.ledger import Ledger
 from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
 from pinbump.pipeline.scope import load_scope
-from pinbump.pipeline.stages import RunContext
 from pinbump.report.progress import Progress
 from pinbump.wheels.family import Wheel
 from pinbump.wheels.resolve import Plan, Resolved, Unavailable
@@ -190,7 +190,7 @@ class FakeMachine:
 
     def context(self, scope, out="out"):
         folder, self.progress = RunFolder.at(self.root / "reports" / out), QuietProgress()
-        return RunContext(scope, folder, self, self.progress, Ledger(scope.run, folder, self.progress))
+        return Lab(scope, folder, self, self.progress, Ledger(scope.run, folder, self.progress))
 
     def _scheduling(self):
         """With one core there are no threads, so the order of jobs is the same every time."""

@@ -4,8 +4,8 @@ import tomli_w
 import uv
 
 from pinbump.model.specs import Request
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.scope import load_scope
-from pinbump.pipeline.stages import RunContext, resolve_wheels
 
 
 def run_uv(project, *arguments):
@@ -22,8 +22,8 @@ def lock_cells(project, only_baseline=False, **keys):
     if keys or not (project.root / "matrix.yaml").exists():
         project.matrix(**keys)
     scope = load_scope(Request())
-    context = RunContext.open(scope, project.root / "out")
-    plan = resolve_wheels(context, scope.cells)
+    context = Lab.open(scope, project.root / "out")
+    plan = context.resolve(scope.cells)
     locks = []
     for cell in scope.cells[:1] if only_baseline else scope.cells:
         baseline = locks[0] if locks else None

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pinbump.bisect.answer import Answer, Tried, answer_of, seen_in, tried_of
 from pinbump.bisect.counting import Counting
 from pinbump.bisect.question import Choice, Question
-from pinbump.bisect.repeats import Confirmation, Sample, confirm, varying_in
+from pinbump.bisect.repeats import Confirmation, WheelSample, confirm, varying_in
 from pinbump.bisect.search import MOST_BREAKS, breaks, next_place
-from pinbump.bisect.symptoms import Case, Judgement, Selections, Symptom, blurred, judge
+from pinbump.bisect.symptoms import Case, Judgement, Symptom, blurred, judge
 from pinbump.bisect.trials import Trials
 from pinbump.causes import cause_of
 from pinbump.model.outcomes import Outcome
@@ -30,7 +30,6 @@ class Bisection:
 
     def __init__(self, question: Question, wheels: Sequence[Choice], trials: Trials) -> None:
         self._question, self._wheels, self._trials = question, wheels, trials
-        self._budget = question.basis.matrix.rerun_budget
         self._last = len(wheels) - 1
         self._tried: dict[int, Tried] = {}
         self._notes: list[str] = []
@@ -64,12 +63,10 @@ class Bisection:
             symptoms = frozenset(symptom for symptom in symptoms if symptom.passed_before)
         return replace(judgement, symptoms=blurred(symptoms, self._varying))
 
-    def _sample(self, selection: Selections) -> Sample:
-        return Sample(selection, self._read, self._budget)
-
     def _good_end(self) -> CellResult:
         with self._trials.visit(self._question.good) as visit:
-            result = visit.run(self._question.basis.selection)
+            visit.run(visit.jobs(self._question.basis.selection))
+        result = visit.result
         if not any(job.tests for job in result.jobs):
             faults = (job.fault.failure.message for job in result.jobs if job.fault)
             why = next(faults, "no test was selected")
@@ -79,19 +76,17 @@ class Bisection:
         return result
 
     def _bad_end(self) -> Confirmation:
-        first = self._sample(self._question.basis.selection)
         with self._trials.visit(self._question.bad) as visit:
-            result = first.add(visit)
+            first = WheelSample(visit, self._question.basis.selection, self._read)
+            first.fill(1)
             # The wheel was said to be bad, so a few passes do not show that it is good.
-            while visit.repeats and first.may_be_luck and first.attempts[-1] == Judgement():
-                first.selection = {name: first.selection[name] for name in _suites_of(result)}
-                if not first.selection:
-                    break
-                result = first.add(visit)
-            self._sought = first.attempts[-1].symptoms
+            if visit.repeats and first.judgements[0] == Judgement() and (suites := _suites_of(visit.result)):
+                first.keep_to(suites)
+                first.until(lambda: first.rules_out_luck or first.judgements[-1] != Judgement())
+            result, self._sought = visit.result, first.judgements[-1].symptoms
             if not self._sought:
                 raise self._not_bad(result, first)
-            confirmed = confirm(visit, first, self._sought, self._good)
+            confirmed = confirm(first, self._sought, self._good)
         self._varying = confirmed.varying
         self._sought = blurred(confirmed.steady or confirmed.unsteady, self._varying)
         self._keep(self._last, result, Judgement(self._sought))
@@ -105,8 +100,8 @@ class Bisection:
             )
         return confirmed
 
-    def _not_bad(self, result: CellResult, first: Sample) -> _NoAnswer:
-        good, bad, judgement = self._question.good.version, self._question.bad.version, first.attempts[-1]
+    def _not_bad(self, result: CellResult, first: WheelSample) -> _NoAnswer:
+        good, bad, judgement = self._question.good.version, self._question.bad.version, first.judgements[-1]
         own, before = _first_failure(result), _first_failure(self._good)
         self._keep(self._last, result, judgement, own)
         if judgement.skipped:
@@ -128,16 +123,16 @@ class Bisection:
         selection = {**{suite: self._question.basis.selection[suite] for suite in once}, **repeated}
         while (place := next_place(seen_in(self._tried))) is not None:
             familiar = {symptom for each in self._tried.values() for symptom in each.judgement.symptoms}
-            sample = self._sample(selection)
             with self._trials.visit(self._wheels[place]) as visit:
-                result = sample.add(visit)
-                judgement = sample.attempts[0]
+                sample = WheelSample(visit, selection, self._read)
+                sample.fill(1)
+                result, judgement = visit.result, sample.judgements[0]
                 # A pass may be luck. So may a cause that no other wheel has shown, which would be a break.
                 if visit.repeats and repeated and (judgement == Judgement() or judgement.symptoms - familiar):
-                    sample.selection = repeated
-                    sample.fill(visit, 2 if judgement.symptoms else LEAST_TO_BLAME)
+                    sample.keep_to(repeated)
+                    sample.fill(2 if judgement.symptoms else LEAST_TO_BLAME)
             tested = frozenset(symptom for symptom in judgement.symptoms if symptom.suite in repeated)
-            if any(again.symptoms != tested for again in sample.attempts[1:]):
+            if any(again.symptoms != tested for again in sample.judgements[1:]):
                 if not judgement.symptoms and self._sought.intersection(sample.symptoms):
                     return False
                 reason = Judgement(frozenset(sample.symptoms)).reason
@@ -145,22 +140,20 @@ class Bisection:
             self._keep(place, result, judgement)
         return True
 
-    def _search_by_counts(self, bad: Sample) -> None:
-        counting = Counting(self._sample(bad.selection), bad)
+    def _search_by_counts(self, bad: WheelSample) -> None:
         cases = {symptom.case for symptom in self._sought if not symptom.in_check}
-        counting.sample_ends(self._trials, self._question, cases)
+        counting = Counting.of_ends(self._trials, self._question, bad, cases)
         if not counting.is_blamed(bad):
             raise _NoAnswer(f"chance can explain the failure: {counting}")
         self._notes.append(f"The failure comes and goes, so each step was repeated: {counting}")
-        self._varying |= varying_in(bad.attempts)
+        self._varying |= varying_in(bad.judgements)
         self._sought = blurred([counting.commonest_symptom(bad)], self._varying)
         bad_end = replace(self._tried[self._last], judgement=Judgement(self._sought))
         self._tried = {0: self._tried[0], self._last: bad_end}  # the other steps had too few attempts
         while (place := next_place(seen_in(self._tried))) is not None:
-            sample = self._sample(bad.selection)
             with self._trials.visit(self._wheels[place]) as visit:
-                result = sample.add(visit)
-                self._keep(place, result, counting.decide(visit, sample))
+                judgement = counting.decide(WheelSample(visit, bad.selection, self._read))
+                self._keep(place, visit.result, judgement)
 
     def _keep(self, place: int, result: CellResult, judgement: Judgement, failure: str = "") -> None:
         wheel = self._wheels[place]

@@ -1,14 +1,13 @@
 """Running tests on one wheel after another, each in an environment that is removed afterwards."""
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from pinbump.bisect.listing import Listing
 from pinbump.bisect.question import Basis, Choice
 from pinbump.bisect.record import Record, recall
 from pinbump.bisect.symptoms import Selections
-from pinbump.environment.built import Environment
 from pinbump.environment.places import cell_folder, remove_cell
 from pinbump.jobs.imports_job import companions_of
 from pinbump.locks.lock import Lock
@@ -16,11 +15,9 @@ from pinbump.matrix.axes import pin_label
 from pinbump.model.cells import Cell, cell_id
 from pinbump.model.results import CellResult, JobResult, SetupFailed, State
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.model.specs import Request
-from pinbump.pipeline import stages
-from pinbump.pipeline.ledger import Ledger
+from pinbump.model.specs import JobSpec, Request
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.scope import scope_of
-from pinbump.pipeline.stages import RunContext
 from pinbump.util import storage
 
 
@@ -28,55 +25,60 @@ from pinbump.util import storage
 class Visit:
     """The attempts on one wheel. Its environment is built for the first that is not in the record."""
 
-    context: RunContext
+    lab: Lab
     record: Record
     cell: Cell
     lock: Lock | None
     attempts: int = 0
     recalled: bool = False
-    _environment: Environment | None = field(default=None, repr=False)
     _has_run: bool = False
 
     @property
     def repeats(self) -> bool:
-        return bool(self.context.scope.matrix.reruns)
+        return bool(self.lab.scope.matrix.reruns)
 
-    def run(self, selections: Selections) -> CellResult:
-        cell, ledger = self.cell, self.context.ledger
+    @property
+    def result(self) -> CellResult:
+        """Of the last attempt."""
+        return self.lab.ledger.results[self.cell.id]
+
+    def jobs(self, selections: Selections) -> list[JobSpec]:
+        cores = self.lab.cores(self.cell)
+        jobs = (self.lab.job(self.cell, suite) for suite in selections)
+        return [replace(job, selection=selections[job.suite.name], cores=cores) for job in jobs if job]
+
+    def run(self, jobs: Sequence[JobSpec]) -> list[JobResult]:
+        lab, cell, results = self.lab, self.cell, self.lab.ledger.results
         if not self.lock:
-            return ledger.results[cell.id]
-        context = replace(self.context, scope=replace(self.context.scope, selections=dict(selections)))
-        jobs = [job for suite in selections if (job := context.job(cell, suite))]
+            return list(self.result.jobs)
         self.attempts += 1
         path = self.record.path_of(jobs, self.lock, self.attempts)
-        if result := recall(path):
-            self.recalled = True
-            return result
-        installed = self._environment.installed if self._environment else None
-        has_companions = self._environment and companions_of(self._environment)
-        suites = list(selections) if has_companions else _planned(selections)
-        ledger.open(CellResult(cell, ledger.run, _pending(suites), installed))
-        self._environment = self._environment or stages.build_cell(context, cell, self.lock)
-        if not self._environment:
-            return ledger.results[cell.id]  # not recorded: the network or the disk may be back by next time
-        for job in jobs:
-            if job.suite.name in ledger.pending(cell.id):
-                job = replace(job, cores=context.cores(cell), is_rerun=self._has_run)
-                stages.run_job(context, job, self._environment)
-        self._has_run = True
-        storage.write_text(path, storage.to_json(ledger.results[cell.id], compact=True))
-        return ledger.results[cell.id]
+        if recalled := recall(path):
+            self.recalled, results[cell.id] = True, recalled
+            return list(recalled.jobs)
+        results[cell.id] = _pending(lab, cell, [job.suite.name for job in jobs])
+        # If it cannot be built, that is not recorded: the network or the disk may be back by next time.
+        if environment := lab.environment(cell):
+            if not companions_of(environment) and len(jobs) > 1:
+                jobs = [job for job in jobs if job.suite.name != COMPANIONS_JOB]
+            planned = _pending(lab, cell, [job.suite.name for job in jobs])
+            results[cell.id] = replace(planned, installed=environment.installed)
+            for job in jobs:
+                lab.run_and_record(replace(job, is_rerun=self._has_run))
+            self._has_run = True
+            storage.write_text(path, storage.to_json(self.result, compact=True))
+        return list(self.result.jobs)
 
 
 class Trials:
     """Every wheel after the first keeps the first one's versions of the other packages, where it can."""
 
-    def __init__(self, basis: Basis, context: RunContext, listing: Listing, asked: object) -> None:
+    def __init__(self, basis: Basis, lab: Lab, listing: Listing, asked: object) -> None:
         """`asked` names the search, so that the same command finds its record again."""
-        self.basis, self.progress = basis, context.progress
-        self._context, self._listing = context, listing
+        self.basis, self.progress = basis, lab.progress
+        self._lab, self._listing = lab, listing
         template = basis.template
-        self.record = Record((basis.matrix.path, template.target, asked), context.code(template))
+        self.record = Record((basis.matrix.path, template.target, asked), lab.code(template))
         self._visits: dict[Choice, Visit] = {}
         self._cells: dict[Choice, Cell] = {}
         self._first_lock: Lock | None = None
@@ -85,9 +87,9 @@ class Trials:
         return self._visits[wheel].recalled
 
     def has_python(self, python: str) -> bool:
-        spec = self._context.scope.spec(self.basis.template)
+        spec = self._lab.scope.spec(self.basis.template)
         try:
-            self._context.machine.check_python(replace(spec, cell=replace(spec.cell, python=python)))
+            self._lab.machine.check_python(replace(spec, cell=replace(spec.cell, python=python)))
         except SetupFailed:
             return False
         return True
@@ -96,36 +98,33 @@ class Trials:
     def visit(self, wheel: Choice) -> Iterator[Visit]:
         if wheel not in self._cells:
             self._cells[wheel] = self._cell(wheel)
-        cell, context = self._cells[wheel], self._context_so_far()
-        with context.machine.claim([context.scope.spec(cell)]):
+        cell, lab = self._cells[wheel], self._lab_so_far()
+        with lab.machine.claim([lab.scope.spec(cell)]):
             try:
                 earlier = self._visits.get(wheel)
                 if earlier and earlier.lock:
-                    visit = Visit(
-                        context, self.record, cell, earlier.lock, earlier.attempts, earlier.recalled
-                    )
+                    visit = Visit(lab, self.record, cell, earlier.lock, earlier.attempts, earlier.recalled)
                 else:
-                    visit = Visit(context, self.record, cell, self._lock(context, cell))
+                    visit = Visit(lab, self.record, cell, self._lock(lab, cell))
                 self._visits[wheel] = visit
                 yield visit
             finally:
                 self._remove_environment(cell)
 
-    def _lock(self, context: RunContext, cell: Cell) -> Lock | None:
-        plan = context.machine.resolve(context.scope.matrix, {cell.id, cell.baseline or cell.id})
-        context.ledger.open(CellResult(cell, context.scope.run, _pending(_planned(self.basis.selection))))
-        lock = stages.lock_cell(context, cell, plan, self._first_lock)
+    def _lock(self, lab: Lab, cell: Cell) -> Lock | None:
+        plan = lab.machine.resolve(lab.scope.matrix, {cell.id, cell.baseline or cell.id})
+        lab.ledger.results[cell.id] = _pending(lab, cell, self.basis.selection)
+        lock = lab.lock(cell, plan, self._first_lock)
         self._first_lock = self._first_lock or lock
         return lock
 
-    def _context_so_far(self) -> RunContext:
+    def _lab_so_far(self) -> Lab:
         """A run of the cells that were tried so far. With their locks, it is what `pinbump repro` needs."""
         cells = tuple(self._cells.values())
         cell_env = {cell.id: self.basis.env for cell in cells}
         scope = scope_of(replace(self.basis.matrix, cells=cells, cell_env=cell_env, compare=False), Request())
-        self._context.folder.write_run(scope.run)
-        ledger = Ledger(scope.run, self._context.folder, self.progress)
-        return replace(self._context, scope=scope, ledger=ledger)
+        self._lab.folder.write_run(scope.run)
+        return self._lab.for_scope(scope)
 
     def _remove_environment(self, cell: Cell) -> None:
         """The matrix's own environments stay for its next run."""
@@ -146,10 +145,5 @@ class Trials:
         return replace(cell, id=cell_id(label, cell.target), role="candidate", baseline=first.id)
 
 
-def _planned(selections: Selections) -> list[str]:
-    """The companions job is added once the lock shows a companion, unless it is all there is."""
-    return [suite for suite in selections if suite != COMPANIONS_JOB] or [COMPANIONS_JOB]
-
-
-def _pending(suites: list[str]) -> tuple[JobResult, ...]:
-    return tuple(JobResult(suite, State.PENDING) for suite in suites)
+def _pending(lab: Lab, cell: Cell, suites: Collection[str]) -> CellResult:
+    return CellResult(cell, lab.scope.run, tuple(JobResult(suite, State.PENDING) for suite in suites))

@@ -10,9 +10,9 @@ from pinbump.bump.starting_point import StartingPoint
 from pinbump.matrix.moved import bump_matrix
 from pinbump.model.specs import Request
 from pinbump.pipeline.folder import shown_path
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.runs import run_matrix
 from pinbump.pipeline.scope import Scope, scope_of
-from pinbump.pipeline.stages import RunContext
 from pinbump.report.terminal import show_triage
 from pinbump.wheels.index_reader import IndexReader
 
@@ -41,7 +41,7 @@ def on_stage(scope: Scope, staged: Path, synced: str) -> Scope:
 
 def validate_by_run(scope: Scope, proposal: Proposal, out: Path | None) -> tuple[Proof, Path]:
     """The evidence, and the run's folder."""
-    outcome = run_matrix(RunContext.open(scope, out))
+    outcome = run_matrix(Lab.open(scope, out))
     say("")
     show_triage(outcome.triage)
     say(f"\nReport: {shown_path(outcome.folder.path / 'triage.html')} (also .md and .json)")

@@ -110,6 +110,18 @@ class Builder:
                 environment, installed=self._inspect(environment, inputs, scratch, reused=not reason)
             )
 
+    def with_packages(self, environment: Environment, requirements: tuple[str, ...]) -> Environment:
+        """The environment, with these packages ahead of its own. The venv stays as it is."""
+        folder = self.folder / "packages" / fingerprint(requirements)
+        if not folder.exists():
+            with self._working() as scratch:
+                storage.remove(partial := folder.with_suffix(".partial"))
+                self._installer(scratch, private_link_mode()).install_beside(
+                    environment.lock, requirements, partial
+                )
+                partial.rename(folder)
+        return replace(environment, ahead=(folder,))
+
     def _build_project(
         self, lock: Lock, state: EnvironmentState, steps: Steps, scratch: Path, *, is_empty: bool
     ) -> None:

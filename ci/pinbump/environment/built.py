@@ -44,6 +44,7 @@ class Environment:
     cell_env: Mapping[str, str]
     installed: Installed | None = None  # once it has passed its probe
     checkout: Checkout | None = None
+    ahead: tuple[Path, ...] = ()  # folders of packages that come before the venv's
     mounts: Mapping[str, str] = field(default_factory=dict)  # see protection.py
 
     @property
@@ -105,7 +106,9 @@ class Environment:
         if self.checkout and self.workdir != self.checkout.project:
             env = self._aimed_at_the_copy(env, self.checkout)
         env["PATH"] = os.pathsep.join([str(self.python.parent), env.get("PATH", os.defpath)])
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(IN_CELL)]))
+        env["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [env.get("PYTHONPATH"), *map(str, self.ahead), str(IN_CELL)])
+        )
         return env
 
     def _aimed_at_the_copy(self, env: dict[str, str], checkout: Checkout) -> dict[str, str]:

@@ -53,6 +53,11 @@ class Installer:
     def rebuild_local(self, lock: Lock) -> None:
         self._build(lock, [entry for entry in lock.rest if entry.directory])
 
+    def install_beside(self, lock: Lock, requirements: tuple[str, ...], folder: Path) -> None:
+        settings = self.uv.config_file(self.scratch, [entry.name for entry in lock.held])
+        command = self._command("--target", folder, "--config-file", settings, self._linking, *requirements)
+        self.uv.run(f"installing {', '.join(requirements)}", command)
+
     def add_pip(self) -> None:
         """So that a script's `pip` is not the user's. It comes with the cell's Python, and needs no index."""
         command: list[str | Path] = [self.python, "-I", "-S", "-c", _WHERE_PIP_IS]

@@ -3,17 +3,23 @@
 import statistics
 from collections.abc import Iterator
 
-from pinbump.evidence.kind import EvidenceKind
+from pinbump.evidence.kind import EvidenceKind, Repeat
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
 from pinbump.model.results import Pair
 from pinbump.model.triage import Difference
 
 SLOWER_FACTOR = 3
 SLOWER_SECONDS = 2
+_MOST_TIMED = 3
 
 
 class Durations(EvidenceKind):
     name = "durations"
+
+    def to_repeat(self, pair: Pair) -> Repeat | None:
+        timed = {test.key for rerun in pair.candidate.reruns if not rerun.in_context for test in rerun.tests}
+        keys = frozenset([test.key for test in slow_suspects(pair) if test.nodeid][:_MOST_TIMED]) - timed
+        return Repeat(keys) if keys and pair.candidate.crowded == pair.baseline.crowded else None
 
     def compare(self, pair: Pair) -> Iterator[Difference]:
         # One timing proves nothing on a busy machine, so a rerun on both sides must agree.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pinbump.model.blocks import Block, Detail
+from pinbump.model.outcomes import TestKey
 from pinbump.model.results import JobResult, Pair, Record
 from pinbump.model.specs import JobSpec
 from pinbump.model.triage import Difference, Triage
@@ -38,6 +39,14 @@ class Collected:
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """One more attempt on both sides. It is added to the candidate's `reruns`."""
+
+    tests: frozenset[TestKey] = frozenset()  # on their own, or with `whole`, those whose results to keep
+    whole: bool = False  # the whole job, whose rerun then has its time and its evidence
+
+
+@dataclass(frozen=True)
 class Conclusions:
     """What one kind has to say about a whole run."""
 
@@ -60,6 +69,10 @@ class EvidenceKind:
     def read(self, collected: Collected) -> Iterable[Record]:
         """The small JSON values to store with the job's result. For large things see `keep_file`."""
         return ()
+
+    def to_repeat(self, pair: Pair) -> Repeat | None:
+        """What to run again to tell a change from noise. It is asked again after each attempt."""
+        return None
 
     def compare(self, pair: Pair) -> Iterable[Difference]:
         """What differs between one job and its baseline's. Equal differences are merged across cells."""

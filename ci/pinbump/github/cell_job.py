@@ -9,13 +9,13 @@ from pinbump.model.results import State
 from pinbump.model.specs import Request, Shard
 from pinbump.model.triage import Verdict
 from pinbump.pipeline.folder import RunFolder, today
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.runs import run_cell, run_with_baseline
 from pinbump.pipeline.scope import load_scope
-from pinbump.pipeline.stages import RunContext
 from pinbump.sources.runs import triage_run
 
 
-def run_planned(job: GitHubJob, layout: Layout, plan: Path, out: Path) -> RunContext:
+def run_planned(job: GitHubJob, layout: Layout, plan: Path, out: Path) -> Lab:
     """Nothing is resolved: the cell, and its baseline if that is needed, are built from the plan's locks."""
     planned = RunFolder(plan).read_run()
     scope = load_scope(
@@ -31,20 +31,20 @@ def run_planned(job: GitHubJob, layout: Layout, plan: Path, out: Path) -> RunCon
             selections[suite] = replace(selections[suite], shard=shard)
     cell = scope.cell_named(job.cell)
     prepare_runner([cell])
-    context = RunContext.open(replace(scope, selections=selections), out)
+    lab = Lab.open(replace(scope, selections=selections), out)
     if cell.role == "candidate":
-        run_with_baseline(context, cell)
+        run_with_baseline(lab, cell)
     else:
-        run_cell(context, cell)
-    return context
+        run_cell(lab, cell)
+    return lab
 
 
-def is_worth_a_rerun(context: RunContext, job: GitHubJob) -> bool:
+def is_worth_a_rerun(lab: Lab, job: GitHubJob) -> bool:
     """True if a suite did not run to its end, and that blocks. Failed tests are the report's to judge.
 
     Such a job must really fail, since "Re-run failed jobs" is documented only for those that do.
     """
-    run, results = context.ledger.run, context.ledger.results
+    run, results = lab.ledger.run, lab.ledger.results
     unfinished = set()
     for cell_id in results if run.quick else [job.cell]:  # a quick baseline runs nowhere else
         if any(each.state not in (State.COMPLETED, State.DESELECTED) for each in results[cell_id].jobs):

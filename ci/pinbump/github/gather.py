@@ -1,43 +1,37 @@
 """The report job's merge. The plan says which jobs count and by what policy; artifacts give only results."""
 
-import shutil
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from pinbump.github.deliveries import Deliveries
 from pinbump.github.layout import GitHubJob, Layout
 from pinbump.model.cells import Cell
 from pinbump.model.results import CellResult, JobResult, State
 from pinbump.model.specs import Shard
-from pinbump.pipeline.folder import RunFolder
-from pinbump.pipeline.joining import join_results
+from pinbump.pipeline.fold import fold
 from pinbump.pipeline.merge import Merged
-from pinbump.pipeline.shards import join_shards
 
 
-def gather(deliveries: Deliveries, layout: Layout, scratch: RunFolder) -> Merged:
-    """One result for each cell, from all the jobs that ran some of it. `scratch` takes its logs."""
+def gather(deliveries: Deliveries, layout: Layout) -> Merged:
+    """One result for each cell, from all the jobs that ran some of it."""
     run, plan = deliveries.run, deliveries.plan
     results, sources = {}, {}
-    for cell in run.cells:
-        if cell.id in run.deselected_cells:
-            continue
-        sources[cell.id] = [plan.cell(cell.id), scratch.cell(cell.id)]
-        jobs = [job for job in layout.jobs if job.cell == cell.id]
+    for cell in (each for each in run.cells if each.id not in run.deselected_cells):
         candidates = {each.id for each in run.cells if each.baseline == cell.id}
+        jobs = [job for job in layout.jobs if job.cell == cell.id]
         jobs += [job for job in layout.jobs if job.cell in candidates]
-        result = plan.read_result(cell.id)  # only a cell that could not be locked has one there
-        if not result and jobs:
-            result = _joined(_parts_of(cell, jobs, deliveries))
-            for job in jobs:
-                _append_logs(deliveries.folder(job, cell), scratch.cell(cell.id), job)
-            for ran in result.jobs:
-                if ran.tests:
-                    scratch.write_junit(cell.id, ran)
-        if result:
-            results[cell.id] = result
+        # The plan's log comes first, and its lock is the one that counts.
+        sources[cell.id] = [
+            plan.cell(cell.id),
+            *(deliveries.folder(job, cell) for job in jobs),
+            plan.cell(cell.id),
+        ]
+        if unlocked := plan.read_result(cell.id):  # only a cell that could not be locked has one there
+            results[cell.id] = unlocked
+        elif parts := _parts_of(cell, jobs, deliveries):
+            # A part that was never installed is of the plan's wheel all the same.
+            installed = next((part.installed for part in parts if part.installed), None)
+            results[cell.id] = fold([replace(part, installed=installed) for part in reversed(parts)])
     return Merged(run, results, sources)
 
 
@@ -64,37 +58,19 @@ def _completed(result: CellResult) -> set[str]:
 
 
 def _overlaid(first: CellResult, copies: Sequence[CellResult]) -> CellResult:
-    """A failure is judged against the baseline that ran beside it. No copy completes what `first` did not."""
+    """Add the baseline's results that ran beside each candidate, against which its failures are judged.
+
+    A job that `first` did not complete stays incomplete, whatever the copies hold.
+    """
     layers = [first]
     for copy in copies:
         suites = _completed(first) & _completed(copy)
         if suites:
             layers.append(replace(first, jobs=tuple(job for job in copy.jobs if job.suite in suites)))
-    return join_results(layers)
+    return replace(fold(layers), seconds=first.seconds)
 
 
 def _as_planned(ran: JobResult, job: GitHubJob) -> JobResult:
     if not job.splits(ran.suite):
         return ran
     return replace(ran, selection=replace(ran.selection, shard=Shard(job.shard, job.shards)))
-
-
-def _joined(parts: Sequence[CellResult]) -> CellResult:
-    by_suite: dict[str, list[JobResult]] = {}
-    seconds: Counter[str] = Counter()
-    for part in parts:
-        seconds.update(part.seconds)
-        for job in part.jobs:
-            by_suite.setdefault(job.suite, []).append(job)
-    jobs = [job for shards in by_suite.values() for job in join_shards(shards)]
-    built = [part for part in parts if part.installed] or parts
-    return replace(built[0], jobs=tuple(jobs), seconds=dict(seconds))
-
-
-def _append_logs(source: Path, target: Path, job: GitHubJob) -> None:
-    """Several jobs have a log of one name, and the report links to one file."""
-    for log in sorted(source.glob("logs/*.log")):
-        (target / "logs").mkdir(parents=True, exist_ok=True)
-        with log.open("rb") as part, (target / "logs" / log.name).open("ab") as whole:
-            whole.write(f"# from the GitHub job {job.id}\n".encode())
-            shutil.copyfileobj(part, whole)

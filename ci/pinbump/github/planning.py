@@ -11,10 +11,10 @@ from pinbump.github.tools import install_pythons
 from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell
 from pinbump.model.specs import CellSpec
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.local_machine import LocalMachine
 from pinbump.pipeline.scope import Scope
 from pinbump.pipeline.shards import durations_of
-from pinbump.pipeline.stages import RunContext, lock_cell, planned_result, resolve_wheels
 from pinbump.util import outputs, storage
 from pinbump.util.errors import InputError
 from pinbump.util.platforms import SYSTEMS, running_python, running_system
@@ -77,15 +77,14 @@ class _PlanningMachine(LocalMachine):
 
 def _lock_cells(scope: Scope, out: Path) -> dict[str, Lock]:
     outputs.refuse_to_replace(out, outputs.PLAN_FILES)
-    context = RunContext.open(scope, out, _PlanningMachine)
-    context.folder.clear(cell.id for cell in scope.matrix.cells)
-    plan = resolve_wheels(context, scope.cells)
+    lab = Lab.open(scope, out, _PlanningMachine)
+    lab.folder.clear(cell.id for cell in scope.matrix.cells)
+    plan = lab.resolve(scope.cells)
     locks: dict[str, Lock] = {}
     for cell in scope.cells:
-        # Not `open`: only a cell that cannot be locked gets a result in the plan.
-        context.ledger.results[cell.id] = planned_result(scope, cell)
-        with context.machine.claim([scope.spec(cell)]):
-            if lock := lock_cell(context, cell, plan, locks.get(cell.baseline)):
+        lab.ledger.plan(cell, scope.selections)  # only a cell that cannot be locked has it stored
+        with lab.machine.claim([scope.spec(cell)]):
+            if lock := lab.lock(cell, plan, locks.get(cell.baseline)):
                 locks[cell.id] = lock
     return locks
 

@@ -78,6 +78,9 @@ class Rerun:
     on_baseline: bool
     in_context: bool  # after the tests that ran before them, and not on their own
     tests: tuple[TestResult, ...] = ()
+    # Only of a whole job that completed:
+    seconds: float = 0.0
+    evidence: dict[str, tuple[Record, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -144,6 +144,7 @@ class JobSpec:
     change: Path | None = None  # with --base, the code whose uses a baseline's check must answer for too
     variables: dict[str, str] = field(default_factory=dict)  # on top of the suite's own
     plugins: tuple[str, ...] = ()  # modules of incell/ that pytest loads
+    packages: tuple[str, ...] = ()  # exact requirements, which this job gets in place of the cell's
     records_calls: bool = False  # into torch, to be replayed on the candidates. A rerun never does
     cores: int = field(default=1, repr=False)  # its share of the machine, for `workers: auto`
     is_rerun: bool = field(default=False, repr=False)

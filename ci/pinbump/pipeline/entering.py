@@ -13,10 +13,9 @@ from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Cell
 from pinbump.model.results import RUN_FILE
 from pinbump.model.specs import JobSpec, Request
-from pinbump.pipeline import stages
 from pinbump.pipeline.folder import RunFolder
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.scope import Scope, load_scope
-from pinbump.pipeline.stages import RunContext
 from pinbump.project.layout import reports_folder
 from pinbump.report.terminal import inert
 from pinbump.util.attached import run_attached
@@ -40,15 +39,15 @@ def scope_for_cell(request: Request, cell_id: str) -> Scope:
 
 
 @contextlib.contextmanager
-def entered(scope: Scope, cell: Cell) -> Iterator[tuple[RunContext, Environment | None]]:
+def entered(scope: Scope, cell: Cell) -> Iterator[tuple[Lab, Environment | None]]:
     """With no environment if the cell cannot be built. The stage that failed has then said why."""
     with tempfile.TemporaryDirectory(prefix="pinbump-") as scratch, contextlib.ExitStack() as held:
-        context = RunContext.open(scope, Path(scratch))
-        context.ledger.open(stages.planned_result(scope, cell))
-        with context.progress.shown():
-            stages.check_cell(context, cell)
-            environment = _built(context, cell, held) if context.ledger.pending(cell.id) else None
-        yield context, environment
+        lab = Lab.open(scope, Path(scratch))
+        lab.ledger.plan(cell, scope.selections)
+        with lab.progress.shown():
+            lab.check_machine(cell)
+            environment = _built(lab, cell, held) if lab.ledger.pending(cell.id) else None
+        yield lab, environment
 
 
 def run_in_view(
@@ -64,15 +63,16 @@ def run_in_view(
         return run_attached(start.command, start.cwd, variables, inert if is_masked else None)
 
 
-def _built(context: RunContext, cell: Cell, held: contextlib.ExitStack) -> Environment | None:
-    scope = context.scope
+def _built(lab: Lab, cell: Cell, held: contextlib.ExitStack) -> Environment | None:
+    scope = lab.scope
     # A candidate keeps its baseline's versions, here as in a run.
     baselines = [scope.matrix.cell(cell.baseline)] if cell.baseline and not scope.locks else []
-    plan = stages.resolve_wheels(context, [cell, *baselines])
+    plan = lab.resolve([cell, *baselines])
     kept = None
     for baseline in baselines:
-        context.ledger.open(stages.planned_result(scope, baseline))
-        with context.machine.claim([scope.spec(baseline)]):
-            kept = stages.lock_cell(context, baseline, plan, None)
-    held.enter_context(context.machine.claim([scope.spec(cell)]))
-    return stages.build_cell(context, cell, stages.lock_cell(context, cell, plan, kept))
+        lab.ledger.plan(baseline, scope.selections)
+        with lab.machine.claim([scope.spec(baseline)]):
+            kept = lab.lock(baseline, plan, None)
+    held.enter_context(lab.machine.claim([scope.spec(cell)]))
+    lab.lock(cell, plan, kept)
+    return lab.environment(cell)

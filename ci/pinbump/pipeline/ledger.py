@@ -3,9 +3,10 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from pinbump.model.cells import Cell
 from pinbump.model.results import CellResult, Fault, Installed, JobResult, Run, State
 from pinbump.pipeline.folder import RunFolder, now
 from pinbump.report.progress import Progress
@@ -22,11 +23,17 @@ class Ledger:
         self._folder, self._progress = folder, progress
         self._changing = threading.RLock()
 
-    def open(self, result: CellResult) -> None:
-        """Start a cell's file, so that a run which is killed still shows what it left undone."""
-        self._store(result)
+    def plan(self, cell: Cell, suites: Collection[str]) -> None:
+        """Give the cell a result in which these suites are pending. It is stored at its first change."""
+        jobs = [
+            JobResult(name, State.PENDING if name in suites else State.DESELECTED) for name in self.run.suites
+        ]
+        self.results[cell.id] = CellResult(cell, self.run, tuple(jobs))
 
     def add_notes(self, *notes: str) -> None:
+        for note in notes:
+            if note not in self.run.notes:
+                self._progress.say(note)
         self.run = replace(self.run, notes=tuple(dict.fromkeys((*self.run.notes, *notes))))
         self._folder.write_run(self.run)
 
@@ -37,9 +44,12 @@ class Ledger:
     def pending(self, cell_id: str) -> list[str]:
         return [job.suite for job in self.results[cell_id].jobs if job.state is State.PENDING]
 
-    def set_installed(self, cell_id: str, installed: Installed | None) -> None:
+    def set_installed(self, cell_id: str, installed: Installed | None, more_suites: Collection[str]) -> None:
         with self._changing:
-            self._store(replace(self.results[cell_id], installed=installed))
+            result = self.results[cell_id] = replace(self.results[cell_id], installed=installed)
+            self.record(
+                cell_id, *(JobResult(name, State.PENDING) for name in more_suites if not result.job(name))
+            )
 
     def record(self, cell_id: str, *jobs: JobResult) -> None:
         """Each takes the place of its suite's job. One that was not planned comes first."""
@@ -47,15 +57,17 @@ class Ledger:
             result = self.results[cell_id]
             newer = {job.suite: job for job in jobs}
             planned = [newer.pop(job.suite, job) for job in result.jobs]
-            self._store(replace(result, jobs=(*newer.values(), *planned)))
+            result = replace(result, jobs=(*newer.values(), *planned), run=self.run, updated=now())
+            self.results[cell_id] = result
+            self._folder.write_result(result)
 
     def finish(self, cell_id: str, job: JobResult) -> None:
         self.record(cell_id, job)
         if job.state is not State.DESELECTED and job.suite not in self.run.checks:
             self._folder.write_junit(cell_id, job)
-        square = summary_of(job, is_check=job.suite in self.run.checks)
+        summary = summary_of(job, is_check=job.suite in self.run.checks)
         cost = "reused" if job.reused_from else f"{job.seconds:.0f} s"
-        self._progress.say(f"{cell_id}: {job.suite}: {job_words(square)} ({cost})")
+        self._progress.say(f"{cell_id}: {job.suite}: {job_words(summary)} ({cost})")
 
     def end(self, cell_id: str, state: State, fault: Fault) -> None:
         """Give every job of the cell that has not run this state."""
@@ -73,7 +85,3 @@ class Ledger:
             result = self.results[cell_id]
             seconds = round(result.seconds.get(stage, 0) + time.monotonic() - started, 1)
             self.results[cell_id] = replace(result, seconds=result.seconds | {stage: seconds})
-
-    def _store(self, result: CellResult) -> None:
-        result = self.results[result.cell.id] = replace(result, run=self.run, updated=now())
-        self._folder.write_result(result)

@@ -106,6 +106,8 @@ class LocalMachine:
             self._progress.finished(f"{candidate}: {name}")
 
     def run(self, job: JobSpec, environment: Environment) -> JobResult:
+        if job.packages:
+            environment = self.builder(job.cell).with_packages(environment, job.packages)
         return run_recorded(job, environment, partial(self._run, environment=environment))
 
     def _run(self, job: JobSpec, environment: Environment) -> JobResult:

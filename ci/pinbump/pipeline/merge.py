@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pinbump.locks.lock import LOCK_FILE
 from pinbump.model.results import LEFT_OUT, RESULT_FILE, RUN_FILE, CellResult, JobResult, Run, State
 from pinbump.model.specs import Request
 from pinbump.pipeline.deleted_tests import deleted_tests
+from pinbump.pipeline.fold import fold
 from pinbump.pipeline.folder import RunFolder
-from pinbump.pipeline.joining import join_results
 from pinbump.pipeline.scope import load_scope
 from pinbump.pipeline.shards import without_shard
 from pinbump.sources.runs import stand_in
@@ -27,25 +28,31 @@ class Merged:
     def copy_into(self, folder: RunFolder) -> None:
         """Gather the logs and locks, so that the report's links and repro lines work."""
         folder.write_run(self.run)
-        copied = set()
         for cell_id, sources in self.sources.items():
-            for source in (each for each in sources if each != folder.cell(cell_id)):
-                for file in (*source.glob("logs/*.log"), *source.glob("pylock.toml")):
-                    # A link in a downloaded artifact could lead to any file on this machine.
-                    if file.resolve() == file and file.is_file():
-                        (target := folder.cell(cell_id) / file.relative_to(source)).parent.mkdir(
-                            parents=True, exist_ok=True
-                        )
-                        # The shards of a job have logs of one name.
-                        mode = "ab" if target in copied and file.suffix == ".log" else "wb"
-                        with file.open("rb") as text, target.open(mode) as copy:
-                            shutil.copyfileobj(text, copy)
-                        copied.add(target)
+            target, others = folder.cell(cell_id), [each for each in sources if each != folder.cell(cell_id)]
+            for lock in _files_in(others, LOCK_FILE)[-1:]:
+                target.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(lock, target / LOCK_FILE)
+            logs = _files_in(list(dict.fromkeys(others)), "logs/*.log")
+            for name in {log.name for log in logs}:
+                # The shards of a job have logs of one name, and the report links to one file.
+                (target / "logs").mkdir(parents=True, exist_ok=True)
+                with (target / "logs" / name).open("wb") as whole:
+                    for log in (each for each in logs if each.name == name):
+                        with log.open("rb") as part:
+                            shutil.copyfileobj(part, whole)
         for result in self.results.values():
             folder.write_result(result)
             for job in result.jobs:
                 if job.tests:
                     folder.write_junit(result.cell.id, job)
+
+
+def _files_in(folders: Sequence[Path], pattern: str) -> list[Path]:
+    """Links are left out: one in a downloaded artifact could lead to any file on this machine."""
+    return [
+        file for each in folders for file in each.glob(pattern) if file.resolve() == file and file.is_file()
+    ]
 
 
 def merge(folders: Sequence[Path]) -> Merged:
@@ -80,7 +87,7 @@ def merge(folders: Sequence[Path]) -> Merged:
                 attempt[0].updated,
             )
         )
-    results = {cell_id: join_results([result for result, _ in found]) for cell_id, found in attempts.items()}
+    results = {cell_id: fold([result for result, _ in found]) for cell_id, found in attempts.items()}
     notes = []
     for file, why in unreadable.items():
         # Nobody can tell whether the damaged file was the newest attempt, so it is not passed over.

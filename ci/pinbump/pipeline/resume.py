@@ -10,8 +10,8 @@ from pinbump.model.results import CellResult, JobResult, State
 from pinbump.model.specs import Request, Snapshot, fingerprint
 from pinbump.pipeline.failed import retrying
 from pinbump.pipeline.folder import RESUME_FILE, RunFolder, shown_path
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.scope import Scope, load_scope
-from pinbump.pipeline.stages import RunContext, resolve_wheels
 from pinbump.util import storage
 from pinbump.util.errors import InputError
 from pinbump.wheels.resolve import Plan, Resolved
@@ -27,39 +27,39 @@ class Checkpoint:
     wheels: dict[str, Resolved] = field(default_factory=dict)  # so that `latest` stays what it was
 
     @classmethod
-    def of(cls, request: Request, context: RunContext) -> "Checkpoint":
+    def of(cls, request: Request, lab: Lab) -> "Checkpoint":
         # Resolved, since reports/latest moves on.
         from_run = request.from_run and Path(shown_path(request.from_run.resolve()))
         request = replace(request, matrix=Request.matrix, from_run=from_run)
-        return cls(request, _settings(context.scope), context.code(context.scope.cells[-1]))
+        return cls(request, _settings(lab.scope), lab.code(lab.scope.cells[-1]))
 
     def write(self, folder: RunFolder) -> None:
         storage.write_text(folder.path / RESUME_FILE, storage.to_json(self, compact=True))
 
 
 @contextlib.contextmanager
-def write_checkpoint(context: RunContext, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
+def write_checkpoint(lab: Lab, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
     """Before the run, in case it is killed, and after it, without the files that the run itself changed."""
-    checkpoint.write(context.folder)
+    checkpoint.write(lab.folder)
     yield checkpoint
     with contextlib.suppress(OSError, storage.UnreadableFile):
-        stored = storage.read_json(context.folder.path / RESUME_FILE, Checkpoint)
-        now = context.machine.read_code(context.scope.matrix)
-        is_shared = context.scope.matrix.checkout == "shared"
+        stored = storage.read_json(lab.folder.path / RESUME_FILE, Checkpoint)
+        now = lab.machine.read_code(lab.scope.matrix)
+        is_shared = lab.scope.matrix.checkout == "shared"
         code = stored.code.after_run(now) if is_shared else stored.code.without_logs(now)
-        replace(stored, code=code).write(context.folder)
+        replace(stored, code=code).write(lab.folder)
 
 
-def resolve_resumably(context: RunContext, checkpoint: Checkpoint | None) -> Plan:
+def resolve_resumably(lab: Lab, checkpoint: Checkpoint | None) -> Plan:
     """The wheels that the checkpoint has are kept. The rest are resolved, and added to it."""
-    cells = context.scope.cells
+    cells = lab.scope.cells
     if not checkpoint:
-        return resolve_wheels(context, cells)
+        return lab.resolve(cells)
     is_whole = all(cell.id in checkpoint.wheels for cell in cells)
-    plan = Plan() if is_whole else resolve_wheels(context, cells)
+    plan = Plan() if is_whole else lab.resolve(cells)
     plan.cells.update(checkpoint.wheels)
     wheels = {cell_id: answer for cell_id, answer in plan.cells.items() if isinstance(answer, Resolved)}
-    replace(checkpoint, wheels=wheels).write(context.folder)
+    replace(checkpoint, wheels=wheels).write(lab.folder)
     return plan
 
 
@@ -84,14 +84,14 @@ def reopen(asked: Request, folder: RunFolder) -> tuple[Scope, Checkpoint]:
     return replace(scope, run=replace(scope.run, started=run.started, notes=notes)), checkpoint
 
 
-def check_unchanged(context: RunContext, checkpoint: Checkpoint) -> None:
+def check_unchanged(lab: Lab, checkpoint: Checkpoint) -> None:
     """Results of other code or other settings must not be mixed with new ones."""
-    if _settings(context.scope) != checkpoint.settings:
+    if _settings(lab.scope) != checkpoint.settings:
         changed = "the matrix or pinbump"
     else:
-        changed = checkpoint.code.first_change(context.code(context.scope.cells[-1]))
+        changed = checkpoint.code.first_change(lab.code(lab.scope.cells[-1]))
     if changed:
-        name = shown_path(context.folder.path)
+        name = shown_path(lab.folder.path)
         raise InputError(f"--resume: {changed} has changed since {name} ran. Start a new run.")
 
 

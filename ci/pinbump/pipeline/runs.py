@@ -13,12 +13,12 @@ from pinbump.model.cells import Cell
 from pinbump.model.results import CellResult, Fault, Run, State
 from pinbump.model.specs import Request
 from pinbump.model.triage import Triage
-from pinbump.pipeline import stages
 from pinbump.pipeline.comparing import replay_for_absent_candidates
-from pinbump.pipeline.confirm.news import FailedFast
+from pinbump.pipeline.confirm.early import FailedFast
 from pinbump.pipeline.earlier_runs import LastRun, find_earlier
 from pinbump.pipeline.failed import keep_other_locks
 from pinbump.pipeline.folder import RunFolder, shown_path, today
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.resume import (
     Checkpoint,
     check_unchanged,
@@ -28,7 +28,6 @@ from pinbump.pipeline.resume import (
 )
 from pinbump.pipeline.schedule import Schedule
 from pinbump.pipeline.scope import BaselineRuns
-from pinbump.pipeline.stages import RunContext
 from pinbump.project.layout import reports_folder
 from pinbump.sources.runs import stand_in, triage_run
 from pinbump.triage.history import Earlier, with_history
@@ -45,34 +44,34 @@ class FinishedRun:
     interrupted: bool = False
 
 
-def _run(context: RunContext, checkpoint: Checkpoint | None, earlier: Sequence[Earlier]) -> FinishedRun:
+def _run(lab: Lab, checkpoint: Checkpoint | None, earlier: Sequence[Earlier]) -> FinishedRun:
     """resolve → lock → build → run → confirm → triage → report"""
-    context = replace(context, last_run=LastRun(earlier))
-    scope, interrupted = context.scope, False
+    lab = replace(lab, last_run=LastRun(earlier))
+    scope, interrupted = lab.scope, False
     try:
-        with running(context, scope.cells):
-            plan = resolve_resumably(context, checkpoint)
+        with running(lab, scope.cells):
+            plan = resolve_resumably(lab, checkpoint)
             # Cells that share the checkout take turns. Others go side by side.
             for cells in scope.by_target() if scope.matrix.checkout == "shared" else [scope.cells]:
-                run_cells(context, cells, plan)
+                run_cells(lab, cells, plan)
             drop_old_nightlies(scope.matrix)
     except FailedFast:
-        context.ledger.add_notes(_FAILED_FAST)
+        lab.ledger.add_notes(_FAILED_FAST)
     except KeyboardInterrupt:
         interrupted = True
-    triage = write_report(context.ledger.run, context.ledger.results, context.folder, earlier)
-    return FinishedRun(triage, context.folder, interrupted)
+    triage = write_report(lab.ledger.run, lab.ledger.results, lab.folder, earlier)
+    return FinishedRun(triage, lab.folder, interrupted)
 
 
-def run_cells(context: RunContext, cells: Sequence[Cell], plan: Plan) -> None:
+def run_cells(lab: Lab, cells: Sequence[Cell], plan: Plan) -> None:
     """Take the cells through the stages, which overlap where they can."""
-    schedule = Schedule(context, cells)
+    schedule = Schedule(lab, cells)
     locks = schedule.lock(plan)
     environments = schedule.build(locks)
     early = schedule.try_first(environments)
     jobs = schedule.run(environments, early)
-    reruns = schedule.confirm(environments, early, jobs)
-    with claimed(context, cells):
+    reruns = schedule.confirm(early, jobs)
+    with claimed(lab, cells):
         tasks: list[Task[Any]] = [
             *locks.values(),
             *environments.values(),
@@ -92,85 +91,85 @@ def write_report(
     return triage
 
 
-def run_matrix(
-    context: RunContext, history: Sequence[Path] = (), request: Request | None = None
-) -> FinishedRun:
+def run_matrix(lab: Lab, history: Sequence[Path] = (), request: Request | None = None) -> FinishedRun:
     """Run the selected cells, and write the report whatever happens to them.
 
     Given the request that the scope came from, the run can be resumed.
     """
-    scope, folder = context.scope, context.folder
-    earlier = find_earlier([*history, folder.path, *_reports_above(context)], scope.run.profile)
+    scope, folder = lab.scope, lab.folder
+    earlier = find_earlier([*history, folder.path, *_reports_above(lab)], scope.run.profile)
     with folder.exclusive():
         folder.clear({*folder.stored_cells(), *(cell.id for cell in scope.matrix.cells)})
         if scope.run.retried:
             keep_other_locks(scope, folder)
         if not request:
-            return _run(context, None, earlier)
-        with write_checkpoint(context, Checkpoint.of(request, context)) as checkpoint:
-            return _run(context, checkpoint, earlier)
+            return _run(lab, None, earlier)
+        with write_checkpoint(lab, Checkpoint.of(request, lab)) as checkpoint:
+            return _run(lab, checkpoint, earlier)
 
 
-def resume_matrix(context: RunContext, checkpoint: Checkpoint, history: Sequence[Path] = ()) -> FinishedRun:
+def resume_matrix(lab: Lab, checkpoint: Checkpoint, history: Sequence[Path] = ()) -> FinishedRun:
     """Run what the run in this folder left undone, on the same wheels, and report on all of it.
 
     The caller holds the folder's `exclusive`, since it has read the checkpoint from there.
     """
-    check_unchanged(context, checkpoint)
-    earlier = find_earlier([*history, *_reports_above(context)], context.scope.run.profile)
-    context.ledger.results.update(finished_parts(context.scope, context.folder))
-    context.folder.clear_reports()
-    with write_checkpoint(context, checkpoint):
-        return _run(context, checkpoint, earlier)
+    check_unchanged(lab, checkpoint)
+    earlier = find_earlier([*history, *_reports_above(lab)], lab.scope.run.profile)
+    lab.ledger.results.update(finished_parts(lab.scope, lab.folder))
+    lab.folder.clear_reports()
+    with write_checkpoint(lab, checkpoint):
+        return _run(lab, checkpoint, earlier)
 
 
-def run_cell(context: RunContext, cell: Cell) -> CellResult:
+def run_cell(lab: Lab, cell: Cell) -> CellResult:
     """Run one cell and no other. Its baseline's result and lock are used if the folder has them."""
-    scope, folder = context.scope, context.folder
+    scope, folder = lab.scope, lab.folder
     folder.clear([cell.id])
     baselines = [scope.matrix.cell(cell.baseline)] if cell.baseline else []
     for baseline in baselines:
         stored = folder.read_result(baseline.id)
-        context.ledger.results[baseline.id] = stored or stand_in(baseline, scope.run, State.MISSING)
-    with running(context, [cell]):
-        plan = stages.resolve_wheels(context, [cell, *baselines])
+        lab.ledger.results[baseline.id] = stored or stand_in(baseline, scope.run, State.MISSING)
+    with running(lab, [cell]):
+        plan = lab.resolve([cell, *baselines])
         for baseline in baselines:
-            if context.ledger.pending(cell.id) and not folder.read_lock(baseline.id):
-                with claimed(context, [baseline]):
-                    stages.lock_cell(context, baseline, plan, None)
-        run_cells(context, [cell], plan)
-        replay_for_absent_candidates(context, cell)
-    return context.ledger.results[cell.id]
+            if lab.ledger.pending(cell.id) and not folder.read_lock(baseline.id):
+                with claimed(lab, [baseline]):
+                    lab.lock(baseline, plan, None)
+        run_cells(lab, [cell], plan)
+        replay_for_absent_candidates(lab, cell)
+    return lab.ledger.results[cell.id]
 
 
-def run_with_baseline(context: RunContext, candidate: Cell) -> CellResult:
+def run_with_baseline(lab: Lab, candidate: Cell) -> CellResult:
     """Run a candidate, and of its baseline only what it takes to confirm the candidate's failures.
 
     The rest of the baseline runs on another machine, unless the run is quick. Both cells leave a result.
     """
-    scope = context.scope
+    scope = lab.scope
     if not scope.run.quick:
-        context = replace(context, scope=replace(scope, baseline_runs=BaselineRuns.ONLY_FOR_FAILURES))
+        lab = replace(lab, scope=replace(scope, baseline_runs=BaselineRuns.ONLY_FOR_FAILURES))
     cells = [scope.matrix.cell(candidate.baseline), candidate]
-    context.folder.clear([cell.id for cell in cells])
-    with running(context, cells):
-        run_cells(context, cells, stages.resolve_wheels(context, cells))
-    return context.ledger.results[candidate.id]
+    lab.folder.clear([cell.id for cell in cells])
+    with running(lab, cells):
+        run_cells(lab, cells, lab.resolve(cells))
+    return lab.ledger.results[candidate.id]
 
 
 @contextlib.contextmanager
-def running(context: RunContext, cells: Sequence[Cell]) -> Iterator[None]:
+def running(lab: Lab, cells: Sequence[Cell]) -> Iterator[None]:
     """Every cell has a result on disk from the start, and none is left pending at the end."""
-    ledger = context.ledger
-    context.folder.write_run(ledger.run)
+    ledger = lab.ledger
+    lab.folder.write_run(ledger.run)
     for cell in cells:
-        ledger.open(ledger.results.get(cell.id) or stages.planned_result(context.scope, cell))
-    _warn(context, cells)
+        if cell.id not in ledger.results:
+            ledger.plan(cell, lab.scope.selections)
+        ledger.record(cell.id)
+    _warn(lab, cells)
     state, why = State.CANCELLED, INTERRUPTED
     try:
-        with context.progress.shown():
+        with lab.progress.shown():
             for cell in cells:
-                stages.check_cell(context, cell)
+                lab.check_machine(cell)
             yield
     except FailedFast:
         why = _FAILED_FAST
@@ -183,28 +182,28 @@ def running(context: RunContext, cells: Sequence[Cell]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def claimed(context: RunContext, cells: Sequence[Cell]) -> Iterator[None]:
+def claimed(lab: Lab, cells: Sequence[Cell]) -> Iterator[None]:
     """Keep other runs out of these cells, and of their baselines, in which failures are rerun."""
-    scope = context.scope
+    scope = lab.scope
     ids = {cell.id for cell in cells} | {cell.baseline for cell in cells if cell.baseline}
     specs = [scope.spec(scope.matrix.cell(cell_id)) for cell_id in ids]
     with contextlib.ExitStack() as claims:
         try:
-            claims.enter_context(context.machine.claim(specs))
+            claims.enter_context(lab.machine.claim(specs))
         except OSError as error:
             for cell in cells:
-                context.ledger.end(cell.id, State.SETUP_FAILED, Fault.said(str(error)))
+                lab.end(cell, State.SETUP_FAILED, Fault.said(str(error)))
         yield
 
 
-def _reports_above(context: RunContext) -> list[Path]:
+def _reports_above(lab: Lab) -> list[Path]:
     """A run under reports/ takes its history from the others there."""
-    reports = reports_folder(context.scope.matrix.project.resolve())
-    return [reports] if context.folder.path.parent == reports else []
+    reports = reports_folder(lab.scope.matrix.project.resolve())
+    return [reports] if lab.folder.path.parent == reports else []
 
 
-def _warn(context: RunContext, cells: Sequence[Cell]) -> None:
-    scope = context.scope
+def _warn(lab: Lab, cells: Sequence[Cell]) -> None:
+    scope = lab.scope
     suites = [suite for suite in scope.matrix.suites if suite.name in scope.selections]
     if any(lacks_compiler(suite, scope.matrix.cell_env[cell.id]) for suite in suites for cell in cells):
-        context.progress.say(f"warning: {NO_COMPILER}")
+        lab.progress.say(f"warning: {NO_COMPILER}")

@@ -62,7 +62,7 @@ def support_of(
     rows = {}
     for place, release in enumerate(releases):
         if place in tried:
-            rows[place] = _row(release, tried[place], search.showings[place].result)
+            rows[place] = _row(release, tried[place], search.results[place].result)
         elif release.obstacle:
             rows[place] = VersionRow(
                 str(release.choice.version), release.choice.python, INCONCLUSIVE, release.obstacle
@@ -128,12 +128,12 @@ def _below_the_index(declared: Declared, oldest: Version) -> list[str]:
 
 def _not_counted(search: RangeSearch, tried: Mapping[int, Tried]) -> list[str]:
     broken, flaky, known = set(), set(), set()
-    for place, showing in search.showings.items():
-        if showing.result.installed:
-            excused = showing.judgement.symptoms - tried[place].judgement.symptoms
+    for place, tested in search.results.items():
+        if tested.result.installed:
+            excused = tested.judgement.symptoms - tried[place].judgement.symptoms
             broken |= {symptom.label for symptom in excused if not symptom.in_check}
-        known |= {symptom.label for symptom in known_failures(showing.result)}
-        for job in showing.result.jobs:
+        known |= {symptom.label for symptom in known_failures(tested.result)}
+        for job in tested.result.jobs:
             flaky |= {test.nodeid or test.name for test in job.tests if test.outcome is Outcome.FLAKY}
     notes = []
     reasons = {"failed on every version tried": broken, "passed when rerun": flaky, "`known` accepts": known}

@@ -15,7 +15,7 @@ from pinbump.triage.pairs import pair_of
 
 
 @dataclass(frozen=True)
-class Showing:
+class VersionResult:
     """What one version showed, once its failures were rerun."""
 
     result: CellResult
@@ -58,17 +58,15 @@ def as_flaky(result: CellResult, cases: Collection[Case]) -> CellResult:
     return replace(result, jobs=tuple(jobs))
 
 
-def failing_everywhere(showings: Sequence[Showing]) -> set[Case]:
+def failing_everywhere(results: Sequence[VersionResult]) -> set[Case]:
     """The tests and jobs that failed on each version that could run them, and on two at least."""
-    failed = [showing.judgement.cases for showing in showings]
+    failed = [tested.judgement.cases for tested in results]
     everywhere = set()
     for case in {
-        symptom.case for each in showings for symptom in each.judgement.symptoms if not symptom.in_check
+        symptom.case for each in results for symptom in each.judgement.symptoms if not symptom.in_check
     }:
-        elsewhere = [showing for showing, cases in zip(showings, failed, strict=True) if case not in cases]
-        if len(showings) - len(elsewhere) > 1 and not any(
-            _could_run(case, each.result) for each in elsewhere
-        ):
+        elsewhere = [tested for tested, cases in zip(results, failed, strict=True) if case not in cases]
+        if len(results) - len(elsewhere) > 1 and not any(_could_run(case, each.result) for each in elsewhere):
             everywhere.add(case)
     return everywhere
 
@@ -81,19 +79,19 @@ def _could_run(case: Case, result: CellResult) -> bool:
     return not key or not enclosing(key[0], broken_modules(job.tests))
 
 
-def standing(showings: Sequence[Showing]) -> list[frozenset[Symptom]]:
+def standing(results: Sequence[VersionResult]) -> list[frozenset[Symptom]]:
     """For each version, the failures that count against it."""
-    passed = {case for showing in showings for case in showing.passed}
+    passed = {case for tested in results for case in tested.passed}
     # A suite in which nothing passes anywhere has shown no version to work.
     working_suites = {suite for suite, _ in passed}
-    broken = {(suite, key) for suite, key in failing_everywhere(showings) if key and suite in working_suites}
+    broken = {(suite, key) for suite, key in failing_everywhere(results) if key and suite in working_suites}
 
     def counts(symptom: Symptom) -> bool:
         if symptom.in_check and symptom.test:
             return symptom.case in passed  # much of what a check looks up is absent from every torch
         return symptom.case not in broken
 
-    return [frozenset(filter(counts, showing.judgement.symptoms)) for showing in showings]
+    return [frozenset(filter(counts, tested.judgement.symptoms)) for tested in results]
 
 
 def blind_spot(result: CellResult) -> str:

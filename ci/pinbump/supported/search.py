@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pinbump.bisect.answer import Answer, Tried, answer_of, tried_of
-from pinbump.bisect.repeats import Confirmation, Sample, causes_by_case, confirm
+from pinbump.bisect.repeats import Confirmation, WheelSample, causes_by_case, confirm
 from pinbump.bisect.search import MOST_BREAKS, Seen, neighbours, next_between
 from pinbump.bisect.symptoms import Case, Judgement, Symptom, blurred, passed_cases
 from pinbump.bisect.trials import Trials, Visit
 from pinbump.matrix.axes import exact_version
 from pinbump.supported import failures
-from pinbump.supported.failures import Showing
+from pinbump.supported.failures import VersionResult
 from pinbump.supported.releases import Release
 from pinbump.util.text import count
 from pinbump.wheels.targets import WheelTarget
@@ -23,7 +23,7 @@ class RangeSearch:
 
     def __init__(self, releases: Sequence[Release], trials: Trials, *, every_minor: bool = False) -> None:
         self.releases, self._trials, self._every_minor = releases, trials, every_minor
-        self.showings: dict[int, Showing] = {}
+        self.results: dict[int, VersionResult] = {}
         self._testable = [place for place, release in enumerate(releases) if not release.obstacle]
         self._varying: set[Case] = set()
 
@@ -35,22 +35,22 @@ class RangeSearch:
         )
         while (place := self._next_place()) is not None:
             with self._trials.visit(self.releases[place].choice) as visit:
-                self.showings[place] = self._examine(visit)
-            self._trials.progress.say(f"Step {len(self.showings)}: tested torch {visit.cell.pin.torch}")
+                self.results[place] = self._examine(visit)
+            self._trials.progress.say(f"Step {len(self.results)}: tested torch {visit.cell.pin.torch}")
         self._trials.record.discard()
 
     def judgements(self) -> dict[int, Judgement]:
         """A later release can change an earlier one's, by passing a test that seemed to fail everywhere."""
         judgements = {}
-        never_built = not any(showing.result.installed for showing in self.showings.values())
+        never_built = not any(tested.result.installed for tested in self.results.values())
         for place, symptoms in self._standing().items():
-            showing = self.showings[place]
+            tested = self.results[place]
             if never_built:
-                judgements[place] = Judgement(skipped=showing.judgement.reason)
+                judgements[place] = Judgement(skipped=tested.judgement.reason)
             elif symptoms:
                 judgements[place] = Judgement(symptoms)
             else:
-                why = showing.judgement.skipped or showing.doubt or failures.blind_spot(showing.result)
+                why = tested.judgement.skipped or tested.doubt or failures.blind_spot(tested.result)
                 judgements[place] = Judgement(skipped=why)
         return judgements
 
@@ -59,7 +59,7 @@ class RangeSearch:
         for place, judgement in sorted(self.judgements().items()):
             choice = self.releases[place].choice
             resumed = self._trials.was_recalled(choice)
-            tried[place] = tried_of(choice, self.showings[place].result, judgement, resumed=resumed)
+            tried[place] = tried_of(choice, self.results[place].result, judgement, resumed=resumed)
         return tried
 
     def as_bisection(self) -> Answer:
@@ -68,12 +68,11 @@ class RangeSearch:
         breaks = [found for found in answer.breaks if answer.step(found.last_good).outcome == "good"]
         return replace(answer, breaks=tuple(breaks), place=str(WheelTarget.of(self._trials.basis.template)))
 
-    def _examine(self, visit: Visit) -> Showing:
-        basis = self._trials.basis
-        first = Sample(basis.selection, failures.all_failures, basis.matrix.rerun_budget)
-        result = first.add(visit)
-        judgement = first.attempts[0]
-        familiar = {symptom for each in self.showings.values() for symptom in each.judgement.symptoms}
+    def _examine(self, visit: Visit) -> VersionResult:
+        first = WheelSample(visit, self._trials.basis.selection, failures.all_failures)
+        first.fill(1)
+        result, judgement = visit.result, first.judgements[0]
+        familiar = {symptom for each in self.results.values() for symptom in each.judgement.symptoms}
         unfamiliar = frozenset(
             each for each in judgement.symptoms if not blurred([each], self._varying) <= familiar
         )
@@ -83,18 +82,18 @@ class RangeSearch:
             # One test for each cause is enough, if those fail every time.
             ordered = sorted(unfamiliar, key=lambda each: each.label)
             one_each = frozenset({(each.suite, each.cause): each for each in ordered}.values())
-            confirmed = confirm(visit, first, one_each, result)
+            confirmed = confirm(first, one_each, result)
             if confirmed.unsteady and one_each != unfamiliar:
-                confirmed = confirm(visit, first, unfamiliar, result)
+                confirmed = confirm(first, unfamiliar, result)
             self._varying |= confirmed.varying
             unsteady = {symptom.case for symptom in confirmed.unsteady}
-            doubt = _doubt(visit, confirmed, first.attempts[0])
+            doubt = _doubt(confirmed, judgement)
             result = failures.as_flaky(result, unsteady)
         steady = blurred([each for each in judgement.symptoms if each.case not in unsteady], self._varying)
-        return Showing(result, replace(judgement, symptoms=steady), passed_cases(result), doubt)
+        return VersionResult(result, replace(judgement, symptoms=steady), passed_cases(result), doubt)
 
     def _standing(self) -> dict[int, frozenset[Symptom]]:
-        return dict(zip(self.showings, failures.standing(list(self.showings.values())), strict=True))
+        return dict(zip(self.results, failures.standing(list(self.results.values())), strict=True))
 
     def _seen(self) -> dict[int, frozenset[Symptom] | None]:
         seen: dict[int, frozenset[Symptom] | None] = {}
@@ -102,13 +101,13 @@ class RangeSearch:
             if release.obstacle:
                 seen[place] = None
         for place, symptoms in self._standing().items():
-            is_unknown = self.showings[place].judgement.skipped and not symptoms
+            is_unknown = self.results[place].judgement.skipped and not symptoms
             seen[place] = None if is_unknown else symptoms
         return seen
 
     def _next_place(self) -> int | None:
         for place in self._wanted():
-            if place is not None and place not in self.showings:
+            if place is not None and place not in self.results:
                 return place
         return None
 
@@ -123,7 +122,7 @@ class RangeSearch:
                     break
         if self._every_minor:
             yield from self._newest_of_each_minor()
-        yield from self._hopes(seen)
+        yield from self._releases_that_may_pass(seen)
         changes = [(low, high) for low, high, old, new in neighbours(seen) if bool(old) != bool(new)]
         yield next_between(seen, changes)
 
@@ -134,16 +133,16 @@ class RangeSearch:
             newest[version.major, version.minor] = place
         return list(newest.values())
 
-    def _hopes(self, seen: Seen) -> Iterator[int | None]:
+    def _releases_that_may_pass(self, seen: Seen) -> Iterator[int | None]:
         """Where something may pass that has failed on every release so far."""
         judged = [place for place, symptoms in seen.items() if symptoms is not None]
-        everywhere = failures.failing_everywhere([self.showings[place] for place in judged])
+        everywhere = failures.failing_everywhere([self.results[place] for place in judged])
         if everywhere and len(judged) == 2:
             yield self._place_of_baseline(min(judged), max(judged))
             yield next_between(seen, [(min(judged), max(judged))])
         if all(seen[place] for place in judged):
             yield _between_causes(seen)
-        causes = {place: causes_by_case(self.showings[place].judgement.symptoms) for place in judged}
+        causes = {place: causes_by_case(self.results[place].judgement.symptoms) for place in judged}
         for case in sorted(everywhere - self._varying, key=str)[:MOST_BREAKS]:
             yield _between_causes({place: causes.get(place, {}).get(case) for place in seen})
 
@@ -162,15 +161,16 @@ def _between_causes(seen: Seen) -> int | None:
     return next_between(seen, pairs) if len(pairs) <= MOST_BREAKS else None
 
 
-def _doubt(visit: Visit, confirmed: Confirmation, first: Judgement) -> str:
+def _doubt(confirmed: Confirmation, first: Judgement) -> str:
     """A failure that never recurs is flaky, unless it is a crash. Any other may be torch's doing."""
     sample = confirmed.sample
-    while confirmed.unsteady:
-        recurred = {case for attempt in sample.attempts if attempt is not first for case in attempt.cases}
+
+    def doubt() -> str:
+        recurred = {case for each in sample.judgements if each is not first for case in each.cases}
         for symptom in sorted(confirmed.unsteady, key=lambda each: each.label):
             if symptom.failure.crash or recurred & {symptom.case, (symptom.suite, None)}:
                 return f"{symptom.label} fails only sometimes: {symptom.headline}"
-        if not sample.may_be_luck:
-            break
-        sample.add(visit)
-    return ""
+        return ""
+
+    sample.until(lambda: not confirmed.unsteady or doubt() or sample.rules_out_luck)
+    return doubt()

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Room:
+class Resources:
     """What a task takes up while it runs."""
 
     cores: int = 0
@@ -24,7 +24,7 @@ class Room:
 class Task(Generic[T]):
     work: Callable[[], T]
     after: Sequence["Task[Any]"] = ()
-    room: Callable[[], Room] = Room  # asked once the tasks before it are done
+    needs: Callable[[], Resources] = Resources  # asked once the tasks before it are done
     future: "Future[T] | None" = field(default=None, init=False)
 
     @property
@@ -40,40 +40,40 @@ class Task(Generic[T]):
 def run_tasks(tasks: Iterable[Task[Any]], cores: int) -> None:
     """Earlier tasks go first. The first exception stops all of them, and is raised."""
     waiting = list(tasks)
-    rooms: dict[Task[Any], Room] = {}
-    running: dict[Future[Any], Room] = {}
+    needs_of: dict[Task[Any], Resources] = {}
+    running: dict[Future[Any], Resources] = {}
     with process.threads(len(waiting) + 1) as pool:
         while waiting or running:
             for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
                 future.result()
                 del running[future]
-            free = cores - sum(room.cores for room in running.values())
+            free = cores - sum(needs.cores for needs in running.values())
             for task in list(waiting):
                 if not all(each.done and each.future not in running for each in task.after):
                     continue
-                if task not in rooms:
-                    rooms[task] = task.room()
-                room = rooms[task]
-                if any(room.alone_with & other.alone_with for other in running.values()):
+                if task not in needs_of:
+                    needs_of[task] = task.needs()
+                needs = needs_of[task]
+                if any(needs.alone_with & other.alone_with for other in running.values()):
                     continue
-                if room.cores and min(room.cores, cores) > free:
+                if needs.cores and min(needs.cores, cores) > free:
                     free = 0  # later tasks must not keep taking the cores that it waits for
                     continue
-                free -= room.cores
+                free -= needs.cores
                 waiting.remove(task)
                 task.future = pool.submit(task.work)
-                running[task.future] = room
+                running[task.future] = needs
 
 
-class Crowd:
+class Overlaps:
     """Tells each of several threads what else ran while it did."""
 
     def __init__(self) -> None:
-        self._present: dict[object, tuple[str, set[str]]] = {}
+        self._present: dict[object, tuple[Hashable, set[Hashable]]] = {}
         self._changing = threading.Lock()
 
     @contextlib.contextmanager
-    def joined(self, kind: str) -> Iterator[set[str]]:
+    def during(self, kind: Hashable) -> Iterator[set[Hashable]]:
         """Gives the kinds of the others, as a set that grows until the block ends."""
         token = object()
         with self._changing:

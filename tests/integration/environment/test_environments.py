@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,9 @@ from packaging.pylock import Pylock
 
 from pinbump.environment.places import cell_folder
 from pinbump.matrix.load import load_matrix
+from pinbump.model.specs import Request
+from pinbump.pipeline.lab import Lab
+from pinbump.pipeline.scope import load_scope
 from support.index import Index, cut, stall, status
 from support.project import BASELINE, CANDIDATE, script
 from support.wheels import PY, sdist, source_tree, torch, wheel
@@ -459,3 +463,16 @@ def test_a_python_other_than_the_running_one_is_found_on_the_path(project, monke
     done = project.run()
     assert done.status == 0, done
     assert " python find " in done.log(), done
+
+
+def test_a_job_can_have_other_packages_than_its_cell(project):
+    project.serve_releases()
+    project.index.add("pypi", *(wheel("lib", version, code=f"V = {version}") for version in ("1", "2")))
+    project.matrix(install=["lib"], suites={"smoke": script("import lib; assert lib.V == 2")})
+    lab = Lab.open(load_scope(Request()), project.root / "out")
+    cell = lab.scope.cells[0]
+    lab.ledger.plan(cell, ["smoke"])
+    lab.lock(cell, lab.resolve([cell]), None)
+    job = lab.job(cell, "smoke")
+    attempts = [lab.run(replace(job, packages=packages)) for packages in (("lib==1",), ())]
+    assert [attempt.tests[0].passed for attempt in attempts] == [False, True]

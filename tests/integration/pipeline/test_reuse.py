@@ -11,8 +11,8 @@ from pinbump.locks.lock import Lock
 from pinbump.model.results import JobResult, State
 from pinbump.model.specs import Request
 from pinbump.pipeline import reuse
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.scope import load_scope
-from pinbump.pipeline.stages import RunContext
 from support.project import BASELINE, script
 from support.wheels import wheel
 
@@ -70,7 +70,7 @@ def test_every_part_of_the_key(project, monkeypatch, tmp_path, change):
     project.commit()
 
     def job_in_a_new_run(keyword=""):
-        context = RunContext.open(load_scope(Request(keyword=keyword)), tmp_path / "out")
+        context = Lab.open(load_scope(Request(keyword=keyword)), tmp_path / "out")
         job = context.job(context.scope.matrix.cell(BASELINE), "smoke")
         environment = Environment(job.cell.cell, tmp_path / "cell", project.root, Lock(()), job.cell.env)
         return context.machine, job, environment

@@ -77,7 +77,7 @@ def verdict(project, tmp_path, monkeypatch):
         given = deliveries.Deliveries(
             RunFolder(tmp_path / "plan"), scope.run, uploads, {}, 1, tmp_path / "jobs"
         )
-        merged = gather(given, layout, RunFolder(tmp_path / "joined"))
+        merged = gather(given, layout)
         return triage_run(merged.run, merged.results, date.today()).verdict
 
     return verdict_of

@@ -59,10 +59,8 @@ def test_the_matrix_sets_the_budget(machine):
     assert fake.count("test_twice") == [6, 6]
 
 
-def test_with_no_time_left_a_failure_is_still_tried_alone_and_in_context(machine, monkeypatch):
-    clock = iter(range(0, 10**9, 1000))
-    monkeypatch.setattr("pinbump.pipeline.confirm.reruns.monotonic", lambda: next(clock))
-    fake = machine({"test_a": fails_on([1])})
+def test_with_no_time_left_a_failure_is_still_tried_alone_and_in_context(machine):
+    fake = machine({"test_a": fails_on([1])}, seconds=1000)
     assert only(fake.triage()).attempts == "failed 1 of 3; baseline 0 of 3"
 
 

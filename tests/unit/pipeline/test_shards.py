@@ -8,7 +8,8 @@ from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.settings import Suite
 from pinbump.model.specs import JobSpec, Selection, Shard
-from pinbump.pipeline.shards import is_for_another_shard, join_shards
+from pinbump.pipeline.fold import fold_jobs
+from pinbump.pipeline.shards import is_for_another_shard
 
 BROKEN_MODULE = TestResult("", "test_b", Outcome.FAILED, (Failure("collection failure"),))
 
@@ -22,7 +23,7 @@ def part(index, total=3, *, state=State.COMPLETED, split="same", **more):
 
 def test_all_the_parts_make_a_whole_job():
     parts = [part(3, not_run=(("a", "x"),)), part(2, state=State.DESELECTED), part(1, not_run=(("a", "y"),))]
-    (whole,) = join_shards(parts)
+    whole = fold_jobs(parts, "candidate")
     assert whole.state is State.COMPLETED
     assert [test.name for test in whole.tests] == ["test_1", "test_b", "test_3"]
     assert whole.not_run == (("a", "y"), ("a", "x"))
@@ -42,33 +43,35 @@ def test_all_the_parts_make_a_whole_job():
     ],
 )
 def test_parts_that_may_not_hold_each_test_once_have_not_completed(parts, why):
-    (whole,) = join_shards(parts)
+    whole = fold_jobs(parts, "candidate")
     assert whole.state not in (State.COMPLETED, State.DESELECTED)
     assert why in whole.fault.failure.message
 
 
 def test_a_repeated_shard_does_not_hide_a_failure():
     failed = TestResult("a", "test_1", Outcome.FAILED, (Failure("boom"),))
-    (whole,) = join_shards([replace(part(1, 1), tests=(failed,)), part(1, 1)])
+    whole = fold_jobs([replace(part(1, 1), tests=(failed,)), part(1, 1)], "candidate")
     assert failed in whole.tests
 
 
 def test_a_crash_of_the_projects_own_outranks_other_trouble():
     crash = Fault.said("crashed", in_project=True)
-    (whole,) = join_shards([part(1, state=State.CANCELLED), part(2, state=State.CRASHED, fault=crash)])
+    whole = fold_jobs(
+        [part(1, state=State.CANCELLED), part(2, state=State.CRASHED, fault=crash)], "candidate"
+    )
     assert whole.fault == crash
 
 
 def test_one_part_that_proves_something_is_enough():
     eager = part(1, 2, proves_nothing="nothing compiled")
-    assert not join_shards([eager, part(2, 2)])[0].proves_nothing
-    assert join_shards([eager, replace(part(2, 2), tests=(BROKEN_MODULE,))])[0].proves_nothing
+    assert not fold_jobs([eager, part(2, 2)], "candidate").proves_nothing
+    assert fold_jobs([eager, replace(part(2, 2), tests=(BROKEN_MODULE,))], "candidate").proves_nothing
 
 
-def test_jobs_that_are_no_shards_pass_through():
+def test_shards_take_the_place_of_an_earlier_whole_job():
     plain = JobResult("unit", State.SETUP_FAILED)
-    assert join_shards([plain]) == [plain]
-    assert [job.state for job in join_shards([plain, part(1, 1)])] == [State.SETUP_FAILED, State.COMPLETED]
+    assert fold_jobs([plain], "candidate") == plain
+    assert fold_jobs([plain, part(1, 1)], "candidate").state is State.COMPLETED
 
 
 @pytest.mark.parametrize("kind", ["command", "check", "imports"])

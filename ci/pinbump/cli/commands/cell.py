@@ -5,9 +5,9 @@ from argparse import Namespace
 from pinbump.cli.commands.common import request_of
 from pinbump.model.results import State
 from pinbump.pipeline.folder import RunFolder, shown_path
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.runs import run_cell
 from pinbump.pipeline.scope import load_scope
-from pinbump.pipeline.stages import RunContext
 from pinbump.report.words import job_words
 from pinbump.triage.driver import summary_of
 from pinbump.util.errors import Exit
@@ -18,12 +18,12 @@ def main(args: Namespace) -> Exit:
     scope = load_scope(request_of(args))
     cell = scope.cell_named(args.cell_id)
     out = args.out or RunFolder.fresh(scope.matrix.project, for_report=False).path
-    context = RunContext.open(scope, out)
-    result = run_cell(context, cell)
+    lab = Lab.open(scope, out)
+    result = run_cell(lab, cell)
     squares = [summary_of(job, is_check=job.suite in scope.run.checks) for job in result.jobs]
     for square in squares:
         print(f"{square.suite}: {job_words(square)}")
-    print(f"Results: {shown_path(context.folder.cell(result.cell.id))}")
+    print(f"Results: {shown_path(lab.folder.cell(result.cell.id))}")
     selected = [square for square in squares if square.state is not State.DESELECTED]
     if any(square.failed for square in selected):
         return Exit.REGRESSION

@@ -12,9 +12,9 @@ from pinbump.matrix.load import load_matrix
 from pinbump.matrix.moved import with_versions
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import Request, Selection
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.runs import run_matrix
 from pinbump.pipeline.scope import Scope, scope_of
-from pinbump.pipeline.stages import RunContext
 from pinbump.project.checkout import where_tests_run
 from pinbump.util.errors import Exit
 
@@ -33,7 +33,7 @@ def main(args: Namespace) -> Exit:
         if request.version or request.baseline:
             matrix = with_versions(matrix, request.version, request.baseline)
 
-    outcome = run_matrix(RunContext.open(_checks_alone(matrix, request), args.out))
+    outcome = run_matrix(Lab.open(_checks_alone(matrix, request), args.out))
     status = conclude(outcome.triage, outcome.folder)
     if outcome.interrupted:
         print("Interrupted.", file=sys.stderr)

@@ -28,10 +28,10 @@ from pinbump.model.specs import Request
 from pinbump.model.triage import Triage
 from pinbump.pipeline.earlier_runs import find_earlier
 from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, now, shown_path
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.merge import Merged, with_deleted_tests
 from pinbump.pipeline.runs import run_matrix, write_report
 from pinbump.pipeline.scope import Scope, load_scope
-from pinbump.pipeline.stages import RunContext
 from pinbump.report.markdown import render_markdown
 from pinbump.report.terminal import show_triage
 from pinbump.util import storage
@@ -85,19 +85,19 @@ def _cell(args: Namespace) -> int:
     layout = storage.read_json(args.plan / JOBS_FILE, Layout)
     job = layout.job(args.job_id)
     with runner.shielded():
-        context = run_planned(job, layout, args.plan, args.out)
-    lock, folder = context.scope.locks[job.cell], os.environ.get("UV_CACHE_DIR")
-    may_save = args.cache_bytes and context.ledger.results[job.cell].installed
+        lab = run_planned(job, layout, args.plan, args.out)
+    lock, folder = lab.scope.locks[job.cell], os.environ.get("UV_CACHE_DIR")
+    may_save = args.cache_bytes and lab.ledger.results[job.cell].installed
     if may_save and lock and folder and cache.trim(Path(folder), lock, args.cache_bytes):
         runner.set_outputs(cache="save")
-    return Exit.INCONCLUSIVE if is_worth_a_rerun(context, job) else Exit.PASS
+    return Exit.INCONCLUSIVE if is_worth_a_rerun(lab, job) else Exit.PASS
 
 
 def _run(args: Namespace) -> int:
     with runner.shielded():
         scope = _scope(args, require_all=False)
         prepare_runner(scope.cells)
-        outcome = run_matrix(RunContext.open(scope, args.out))
+        outcome = run_matrix(Lab.open(scope, args.out))
     status = _show(outcome.triage, Path(), scope.run.matrix_file)
     return Exit.INTERRUPTED if outcome.interrupted else status
 
@@ -140,7 +140,7 @@ def _gather(args: Namespace, scratch: Path) -> Merged:
         executions = {}
     uploads = newest_uploads(args.downloads, args.prefix)
     deliveries = Deliveries(plan, planned, uploads, executions, run.attempt, scratch / "jobs")
-    merged = gather(deliveries, layout, RunFolder(scratch))
+    merged = gather(deliveries, layout)
     return with_deleted_tests(merged, plan, args.checkout)
 
 

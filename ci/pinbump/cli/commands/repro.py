@@ -16,9 +16,9 @@ from pinbump.model.results import State
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.specs import JobSpec, Selection
 from pinbump.pipeline.entering import entered, run_in_view, scope_for_cell
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.runs import run_matrix
 from pinbump.pipeline.scope import Scope
-from pinbump.pipeline.stages import RunContext
 from pinbump.report.terminal import inert, show_triage
 from pinbump.report.words import job_words
 from pinbump.triage.driver import summary_of
@@ -50,7 +50,7 @@ def main(args: Namespace) -> Exit:
         raise InputError(f"`{args.suite}` does not run pytest, so it takes no options after `--`.")
     if runner.is_check:
         return _check_again(scope, cell)
-    with entered(scope, cell) as (context, environment):
+    with entered(scope, cell) as (lab, environment):
         if not environment:
             return Exit.INCONCLUSIVE
         job = replace(planned, selection=Selection(nodeids=tuple(args.tests) or None))
@@ -60,7 +60,7 @@ def main(args: Namespace) -> Exit:
             ending = run_in_view(job, environment, args.passed_on)
             status, words = Exit.REGRESSION if ending else Exit.PASS, f"exit status {ending}"
         else:
-            status, words = _run_as_in_a_run(context, job, environment)
+            status, words = _run_as_in_a_run(lab, job)
     print(f"{cell.id}: {words}\nThe cell's interpreter: {environment.python}")
     return status
 
@@ -72,10 +72,10 @@ def _run_pytest(job: JobSpec, environment: Environment, options: Sequence[str]) 
     return _ENDINGS.get(status, (Exit.REGRESSION, f"crashed with exit status {status}"))
 
 
-def _run_as_in_a_run(context: RunContext, job: JobSpec, environment: Environment) -> tuple[Exit, str]:
+def _run_as_in_a_run(lab: Lab, job: JobSpec) -> tuple[Exit, str]:
     """A command's exit status is not all that counts: its JUnit files may hold failures."""
-    with _printing(context.folder.log(job.cell.cell.id, job.suite.name)):
-        result = context.machine.run(job, environment)
+    with _printing(lab.folder.log(job.cell.cell.id, job.suite.name)):
+        result = lab.run(job)
     square = summary_of(result)
     if square.failed:
         return Exit.REGRESSION, job_words(square)
@@ -112,7 +112,7 @@ def _check_again(scope: Scope, cell: Cell) -> Exit:
     others = tuple(each.id for each in scope.matrix.cells if each.id not in (cell.id, cell.baseline))
     scope = replace(scope, run=replace(scope.run, deselected_cells=others))
     with tempfile.TemporaryDirectory(prefix="pinbump-") as scratch:
-        outcome = run_matrix(RunContext.open(scope, Path(scratch)))
+        outcome = run_matrix(Lab.open(scope, Path(scratch)))
     print(file=sys.stderr)
     show_triage(outcome.triage)
     return Exit.INTERRUPTED if outcome.interrupted else outcome.triage.verdict.status

@@ -12,11 +12,11 @@ from pinbump.model.results import RUN_FILE
 from pinbump.model.specs import Request
 from pinbump.pipeline.failed import failed_scope
 from pinbump.pipeline.folder import RunFolder, shown_path, today
+from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.local_machine import reader_for
 from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
 from pinbump.pipeline.scope import Scope, load_scope
-from pinbump.pipeline.stages import RunContext
 from pinbump.project.layout import reports_folder
 from pinbump.util.errors import Exit, InputError
 from pinbump.util.outputs import LATEST
@@ -29,19 +29,19 @@ def main(args: Namespace) -> Exit:
         raise InputError("--from and --failed use that run's torches. Leave VERSION and --baseline out.")
     if args.failed is not None:
         request = replace(request, from_run=_to_retry(args))
-        outcome = run_matrix(RunContext.open(failed_scope(request), args.out), args.history, request)
+        outcome = run_matrix(Lab.open(failed_scope(request), args.out), args.history, request)
     elif args.resume is None:
         if has_no_matrix(request) and not request.from_run:
             request = _with_starter(request)
         scope = load_scope(request)
         if not request.matrix_text and (request.version or request.baseline):
             _check_wheels_exist(scope)
-        outcome = run_matrix(RunContext.open(scope, args.out), args.history, request)
+        outcome = run_matrix(Lab.open(scope, args.out), args.history, request)
     else:
         folder = RunFolder(_to_resume(args).resolve())
         with folder.exclusive():
             scope, checkpoint = reopen(request, folder)
-            outcome = resume_matrix(RunContext.open(scope, folder.path), checkpoint, args.history)
+            outcome = resume_matrix(Lab.open(scope, folder.path), checkpoint, args.history)
     status = conclude(outcome.triage, outcome.folder)
     if not outcome.interrupted:
         return status

@@ -3,20 +3,18 @@
 import platform
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Protocol
 
 from pinbump.causes import cause_of
 from pinbump.environment.audit import site_folders
 from pinbump.environment.built import Environment
 from pinbump.explain.explainer import Explainer
 from pinbump.model.cells import Cell
-from pinbump.model.explanation import Comparison, TorchBuild
+from pinbump.model.explanation import Comparison, Explanation, TorchBuild
 from pinbump.model.outcomes import Failure, TestResult
 from pinbump.model.results import Installed, JobResult
-from pinbump.pipeline.stages import RunContext
+from pinbump.pipeline.lab import Lab
 from pinbump.triage.explanations import failure_digest
 
 Blamed = Sequence[tuple[TestResult, Sequence[Failure]]]
@@ -27,42 +25,26 @@ _explainer = lru_cache(maxsize=4)(Explainer)
 _one_at_a_time = threading.Lock()
 
 
-class LazyCell(Protocol):
-    """A cell whose environment is built when it is first asked for."""
-
-    @property
-    def cell(self) -> Cell: ...
-
-    def environment(self) -> Environment | None: ...
-
-
-def explain_job(
-    context: RunContext, job: JobResult, blamed: Blamed, candidate: LazyCell, baseline: LazyCell
-) -> JobResult:
-    """The job with an explanation of each cause among `blamed`, and of its own fault."""
-    old, new = (context.ledger.results[side.cell.id].installed for side in (baseline, candidate))
-    if not old or not new:
-        return job
-    samples = _one_per_cause(job, blamed, new.torch)
-    if not samples:
-        return job
-    before, now = baseline.environment(), candidate.environment()
+def explain_job(lab: Lab, cell: Cell, job: JobResult, blamed: Blamed) -> dict[str, Explanation]:
+    """An explanation of each cause among `blamed`, and of the job's own fault."""
+    baseline = lab.scope.matrix.cell(cell.baseline)
+    old, new = (lab.ledger.results[each.id].installed for each in (baseline, cell))
+    if not old or not new or not (samples := _one_per_cause(job, blamed, new.torch)):
+        return {}
+    before, now = lab.environment(baseline), lab.environment(cell)
     if not before or not now:
-        return job
-    cell = candidate.cell
-    sides = Comparison(
-        _build(baseline.cell, old), _build(cell, new), cell.id, cell.accelerator, _platform(cell)
-    )
-    roots = (now.workdir, context.scope.spec(cell).project)
+        return {}
+    sides = Comparison(_build(baseline, old), _build(cell, new), cell.id, cell.accelerator, _platform(cell))
+    roots = (now.workdir, lab.scope.spec(cell).project)
     explanations = {}
     with _one_at_a_time:
         explainer = _explainer(_site(before), _site(now), roots, sides)
         for failure, nodeid in samples:
-            if job.suite in context.scope.matrix.builtin_suites:
+            if job.suite in lab.scope.matrix.builtin_suites:
                 explanations[failure_digest(failure)] = explainer.explain_builtin(failure, nodeid)
             else:
                 explanations[failure_digest(failure)] = explainer.explain(failure)
-    return replace(job, explanations=explanations)
+    return explanations
 
 
 def _one_per_cause(job: JobResult, blamed: Blamed, torch: str) -> list[tuple[Failure, str]]:

@@ -3,14 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from time import monotonic
 
-from pinbump.evidence.durations import slow_suspects
 from pinbump.model.outcomes import FailureKind, TestKey
-from pinbump.model.results import Pair, Rerun
+from pinbump.model.results import Pair
 from pinbump.model.settings import RerunBudget
 from pinbump.model.triage import Category
-from pinbump.pipeline.confirm.repeating import Repeater, context_of
+from pinbump.pipeline.sampling import PairSample, context_of
 from pinbump.triage.attempts import Evidence
 from pinbump.triage.chance import LEAST_TO_EXCUSE, is_decided, looks_steady
 from pinbump.triage.classify import classify
@@ -18,7 +16,6 @@ from pinbump.triage.edits import failing_as_before
 from pinbump.triage.findings import Finding
 
 MOST_RERUNS = 1000  # tests of one job, over all causes
-_MOST_TIMED = 3
 _OVERHEAD_SECONDS = 0.005  # of a test, beyond its own time
 _SHARE_FOR_CONTEXT = 0.5  # of the time budget
 
@@ -27,29 +24,32 @@ CauseKeys = tuple[str, ...]
 
 @dataclass
 class RerunRounds:
-    """The reruns of one job. `pair` gains them as they are made."""
+    """The reruns of one job's failures, which are added to `sample`."""
 
-    pair: Pair
-    repeater: Repeater
-    per_cause: int
-    budget: RerunBudget
+    sample: PairSample
     on_decided: Callable[[Finding], None] = lambda finding: None
     _rounds: Counter[TestKey] = field(default_factory=Counter)
 
-    def run(self) -> tuple[Rerun, ...]:
+    @property
+    def pair(self) -> Pair:
+        return self.sample.pair
+
+    @property
+    def budget(self) -> RerunBudget:
+        return self.sample.lab.scope.matrix.rerun_budget
+
+    def run(self) -> None:
         causes = self._doubtful_by_cause()
         chosen = {cause: self._first_of(findings) for cause, findings in causes.items()}
         rerun_already = {test.key for rerun in self.pair.candidate.reruns for test in rerun.tests}
         suspects = [key for keys in chosen.values() for key in keys][:MOST_RERUNS]
-        self._repeat(
-            [key for key in (*suspects, *self._timed()) if key not in rerun_already], in_context=False
-        )
-        deadline = monotonic() + self.budget.time
+        self._repeat([key for key in suspects if key not in rerun_already], in_context=False)
+        self.sample.restart_clock()
         while chosen:
             now = self._findings_of({key for keys in chosen.values() for key in keys})
             alone: list[TestKey] = []
             in_context: list[TestKey] = []
-            has_time = monotonic() < deadline
+            has_time = self.sample.has_time
             for cause, keys in list(chosen.items()):
                 findings = [now[key] for key in keys if key in now]
                 if len(keys) < len(causes[cause]) and not all(map(_is_steady, findings)):
@@ -66,7 +66,6 @@ class RerunRounds:
                         self.on_decided(finding)
             self._repeat(alone, in_context=False)
             self._repeat(in_context, in_context=True)
-        return self.pair.candidate.reruns
 
     def _doubtful_by_cause(self) -> dict[CauseKeys, list[Finding]]:
         by_cause: dict[CauseKeys, list[Finding]] = {}
@@ -90,23 +89,20 @@ class RerunRounds:
     def _first_of(self, findings: list[Finding]) -> list[TestKey]:
         # Each rerun of a hang costs the whole time limit.
         hangs = any(failure.kind is FailureKind.TIMEOUT for failure in findings[0].failures)
-        return [finding.test.key for finding in findings[: 1 if hangs else self.per_cause]]
-
-    def _timed(self) -> list[TestKey]:
-        if not self.repeater.has_baseline or self.pair.candidate.crowded != self.pair.baseline.crowded:
-            return []
-        return [test.key for test in slow_suspects(self.pair) if test.nodeid][:_MOST_TIMED]
+        return [
+            finding.test.key for finding in findings[: 1 if hangs else self.sample.lab.scope.matrix.reruns]
+        ]
 
     def _undecided(self, findings: Sequence[Finding], has_time: bool) -> list[Finding]:
         undecided = []
-        has_spokesman = False
+        has_steady_test = False
         for finding in findings:
             attempts = finding.evidence[0].on_candidate
             rounds = self._rounds[finding.test.key]
             # One test of a cause is enough to show that the cause is steady.
-            spoken_for = has_spokesman and _is_steady(finding) and attempts.together.total > 1
-            has_spokesman |= _is_steady(finding)
-            if spoken_for or self._is_settled(finding) or rounds >= attempts.together.total:
+            cause_is_confirmed = has_steady_test and _is_steady(finding) and attempts.together.total > 1
+            has_steady_test |= _is_steady(finding)
+            if cause_is_confirmed or self._is_settled(finding) or rounds >= attempts.together.total:
                 continue  # the last means that a rerun gave no result for it
             # Whatever the budget, a test that passed alone is tried once in context.
             is_owed = attempts.in_context.total == 1 and self._needs_context(finding)
@@ -132,11 +128,7 @@ class RerunRounds:
     def _repeat(self, keys: Sequence[TestKey], *, in_context: bool) -> None:
         if keys:
             self._rounds.update(keys)
-            reruns = (
-                *self.pair.candidate.reruns,
-                *self.repeater.repeat(self.pair, keys, in_context=in_context),
-            )
-            self.pair = replace(self.pair, candidate=replace(self.pair.candidate, reruns=reruns))
+            self.sample.repeat(keys, in_context=in_context)
 
     def _findings_of(self, keys: Collection[TestKey]) -> dict[TestKey, Finding]:
         """Only these are classified again, since a job may have thousands of other failures."""

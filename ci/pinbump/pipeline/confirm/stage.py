@@ -3,103 +3,108 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pinbump.evidence.durations import slow_suspects
+from pinbump.evidence import KINDS
+from pinbump.evidence.kind import Repeat
+from pinbump.model.cells import Cell
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import JobResult, Pair, Rerun, State
 from pinbump.model.triage import Category
 from pinbump.pipeline.comparing import with_values
 from pinbump.pipeline.confirm import rechecks
+from pinbump.pipeline.confirm.early import Announcer
 from pinbump.pipeline.confirm.explaining import explain_job
-from pinbump.pipeline.confirm.news import News
-from pinbump.pipeline.confirm.repeating import Repeater, results_for
 from pinbump.pipeline.confirm.reruns import RerunRounds
 from pinbump.pipeline.deleted_tests import deleted_tests
-from pinbump.pipeline.stages import RunContext
+from pinbump.pipeline.lab import Lab
+from pinbump.pipeline.sampling import PairSample, only_of
 from pinbump.triage.classify import classify
-from pinbump.triage.pairs import pair_of
 
 
-def has_doubts(context: RunContext, cell_id: str, suite: str) -> bool:
+def has_doubts(lab: Lab, cell: Cell, suite: str) -> bool:
     """Whether confirming this job may run tests."""
-    results = context.ledger.results
-    job = context.ledger.job(cell_id, suite)
-    if not job or not job.unconfirmed or suite in context.scope.run.checks:
+    job = lab.ledger.job(cell.id, suite)
+    if not job or not job.unconfirmed or suite in lab.scope.run.checks:
         return False
-    pair = pair_of(results[cell_id], results[results[cell_id].cell.baseline], suite)
-    if context.scope.repeat > 1 or {pair.candidate.state, pair.baseline.state} != {State.COMPLETED}:
+    pair = PairSample(lab, cell, suite).pair
+    if lab.scope.repeat > 1 or {pair.candidate.state, pair.baseline.state} != {State.COMPLETED}:
         return True
-    if pair.baseline.reused_from and (
-        context.scope.run.policy.blocking_observations or rechecks.unpassed(pair)
-    ):
+    unpassed = rechecks.unpassed(pair)
+    if pair.baseline.reused_from and (lab.scope.run.policy.blocking_observations or unpassed):
         return True
-    return bool(
-        rechecks.unpassed(pair) - rechecks.skipped_on_both(pair) or classify(pair) or slow_suspects(pair)
-    )
+    return bool(unpassed - rechecks.skipped_on_both(pair) or classify(pair) or _wanted_by_evidence(pair))
 
 
-def confirm_job(repeater: Repeater, suite: str, early: Sequence[Rerun] = ()) -> None:
+def confirm_job(lab: Lab, cell: Cell, suite: str, early: Sequence[Rerun] = ()) -> None:
     """`early` holds the attempts that were made before the job, of tests that failed in the last run."""
-    candidate, baseline = repeater.candidate, repeater.baseline
-    context = candidate.context
-    ledger, scope = context.ledger, context.scope
-    job = ledger.job(candidate.cell.id, suite)
+    job = lab.ledger.job(cell.id, suite)
     if not job or not job.unconfirmed:
         return
-    news = News(context)
-    if suite in scope.run.checks:  # it gives the same answer every time, and has no traceback
-        ledger.record(candidate.cell.id, replace(job, unconfirmed=False))
-        news.conclude(repeater.pair(suite))
-        return
-    with ledger.timed(candidate.cell.id, "reruns"):
-        pair = _with_attempts(repeater, _rechecked(repeater, suite), early)
-        reruns = pair.candidate.reruns
-        if scope.matrix.reruns:
-            budget = scope.matrix.rerun_budget
-            reruns = RerunRounds(pair, repeater, scope.matrix.reruns, budget, news.tell).run()
-    job = replace(pair.candidate, reruns=reruns, unconfirmed=False)
-    job = with_values(context, job, candidate.cell, candidate.environment, baseline.environment)
-    ledger.record(candidate.cell.id, job)
-    pair = replace(pair, candidate=job)
-    new = [each for each in classify(pair) if each.category.section is Category.NEW]
-    explained = explain_job(context, job, [(each.test, each.failures) for each in new], candidate, baseline)
-    if explained is not job:
-        ledger.record(candidate.cell.id, explained)
-    news.conclude(pair)
+    sample, announcer = PairSample(lab, cell, suite), Announcer(lab)
+    if not sample.pair.is_check:  # which gives the same answer every time, and has no traceback
+        with lab.ledger.timed(cell.id, "reruns"):
+            _rerun(sample, early, announcer)
+        job = with_values(lab, sample.pair.candidate, cell)
+    pair = replace(sample.pair, candidate=replace(job, unconfirmed=False))
+    lab.ledger.record(cell.id, pair.candidate)  # before it is explained, which an interrupt may cut short
+    if not pair.is_check:
+        new = [(each.test, each.failures) for each in classify(pair) if each.category.section is Category.NEW]
+        if explanations := explain_job(lab, cell, pair.candidate, new):
+            lab.ledger.record(cell.id, replace(pair.candidate, explanations=explanations))
+    announcer.conclude(pair)
 
 
-def _rechecked(repeater: Repeater, suite: str) -> Pair:
-    """The pair, once each result that was reused, cut short or met side by side has been checked."""
-    candidate, baseline = repeater.candidate, repeater.baseline
-    context = candidate.context
-    rechecks.check_quick_baseline(repeater, suite)
-    rechecks.check_reused_baseline(repeater, suite)
-    rechecks.check_crowded_jobs(repeater, suite)
-    pair = repeater.pair(suite)
-    old_code, new_code = (context.scope.spec(side.cell).project for side in (baseline, candidate))
-    if old_code == new_code:
-        return pair
-    job = replace(pair.candidate, deleted=deleted_tests(pair.baseline, pair.candidate, old_code, new_code))
-    context.ledger.record(candidate.cell.id, job)
-    return replace(pair, candidate=job)
+def _rerun(sample: PairSample, early: Sequence[Rerun], announcer: Announcer) -> None:
+    rechecks.recheck(sample)
+    pair, scope = sample.pair, sample.lab.scope
+    old_code, new_code = (scope.spec(cell).project for cell in (sample.baseline, sample.candidate))
+    if old_code != new_code:
+        deleted = deleted_tests(pair.baseline, pair.candidate, old_code, new_code)
+        sample.pair = replace(pair, candidate=replace(pair.candidate, deleted=deleted))
+    sample.keep(only_of(early, rechecks.with_outcome(pair.candidate, Outcome.FAILED)))
+    _repeat_whole(sample, scope.repeat - 1, Repeat())
+    if scope.matrix.reruns:
+        RerunRounds(sample, announcer.tell).run()
+        _repeat_for_evidence(sample)
 
 
-def _with_attempts(repeater: Repeater, pair: Pair, early: Sequence[Rerun]) -> Pair:
-    """Add the attempts that --repeat asks for, and the early ones of tests that have failed again."""
-    job = pair.candidate
-    failing = {test.key for test in job.tests if test.outcome is Outcome.FAILED}
-    reruns = rechecks.only_of(early, failing)
-    repeats = []
-    for _ in range(repeater.candidate.context.scope.repeat - 1):
-        again = repeater.candidate.rerun(job.suite, None)
-        repeats.append(Rerun(False, True, results_for(job.tests, pair.torch, again, pair.torch)))
-        job = _with_worse_ending(job, again)
-        if repeater.has_baseline:
-            again = repeater.baseline.rerun(job.suite, None)
-            repeats.append(Rerun(True, True, results_for(job.tests, pair.torch, again, pair.baseline_torch)))
-    # Of the many attempts that passed, only those of a test that also failed say anything.
-    failing |= {test.key for each in repeats for test in each.tests if test.outcome is Outcome.FAILED}
-    reruns += rechecks.only_of(repeats, failing)
-    return replace(pair, candidate=replace(job, reruns=(*job.reruns, *reruns)))
+def _wanted_by_evidence(pair: Pair) -> Repeat | None:
+    wanted = [repeat for kind in KINDS.values() if (repeat := kind.to_repeat(pair))]
+    if not wanted:
+        return None
+    return Repeat(frozenset().union(*(each.tests for each in wanted)), any(each.whole for each in wanted))
+
+
+def _repeat_for_evidence(sample: PairSample) -> None:
+    """Go on for as long as a kind of evidence cannot tell a change from noise."""
+    sample.restart_clock()
+    asked_before = None
+    while len(sample.sides) > 1 and not sample.is_spent and (wanted := _wanted_by_evidence(sample.pair)):
+        results = sum(len(rerun.tests) + bool(rerun.seconds) for rerun in sample.pair.candidate.reruns)
+        if asked_before == (wanted, results):
+            return  # the last attempt gave no result
+        asked_before = (wanted, results)
+        if wanted.whole:
+            _repeat_whole(sample, 1, wanted)
+        else:
+            sample.repeat(wanted.tests)
+
+
+def _repeat_whole(sample: PairSample, times: int, wanted: Repeat) -> None:
+    job, repeats = sample.pair.candidate, []
+    for _ in range(times):
+        for cell in sample.sides:
+            again = sample.attempt(cell, None)
+            rerun = sample.as_rerun(cell, again, job.tests, in_context=True)
+            if again.state is State.COMPLETED:
+                rerun = replace(rerun, seconds=again.seconds, evidence=again.evidence)
+            repeats.append(rerun)
+            if cell is sample.candidate:
+                job = _with_worse_ending(job, again)
+    # Of the many attempts that passed, only those of a test that also failed, or was asked for, say anything.
+    kept = {test.key for each in repeats for test in each.tests if test.outcome is Outcome.FAILED}
+    kept |= wanted.tests | rechecks.with_outcome(job, Outcome.FAILED)
+    sample.pair = replace(sample.pair, candidate=job)
+    sample.keep([replace(each, tests=tuple(t for t in each.tests if t.key in kept)) for each in repeats])
 
 
 def _with_worse_ending(job: JobResult, again: JobResult) -> JobResult:
