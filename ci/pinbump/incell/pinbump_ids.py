@@ -1,5 +1,7 @@
 """When two test ids name the same test, and which shard a test is in. Cells and the host both use this."""
 
+from __future__ import annotations
+
 import hashlib
 import heapq
 import re

@@ -4,6 +4,8 @@ Each process appends to a file of its own, which jobs/journal.py reads. What is 
 is imported by name, where a mock cannot replace it.
 """
 
+from __future__ import annotations
+
 import contextlib
 import importlib.util
 import os

@@ -4,11 +4,13 @@ Its orders come in a JSON file, which jobs/invocation.py writes. It sets pytest'
 since a project may have turned off the plugin that an option on the command line would belong to.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import warnings
 from collections.abc import Generator
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +45,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
         parser.addini("cache_dir", "pinbump sets it")
 
 
-@cache
+@lru_cache(maxsize=None)
 def _read_orders(path: str) -> dict[str, Any]:
     return dict(json.loads(Path(path).read_bytes()))
 

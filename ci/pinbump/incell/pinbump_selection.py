@@ -1,5 +1,7 @@
 """Runs inside a cell, and chooses which of the tests that pytest finds are run, and in what order."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections import Counter
@@ -43,7 +45,7 @@ class Selector:
 
     def _is_needless(self, path: Path) -> bool:
         root = self._config.rootpath
-        if (self._named is None and not self._broken) or path == root or not path.is_relative_to(root):
+        if (self._named is None and not self._broken) or root not in path.parents:
             return False
         name = path.relative_to(root).as_posix()
         if name in self._broken:

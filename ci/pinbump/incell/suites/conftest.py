@@ -1,5 +1,7 @@
 """Chooses the tests for this cell. It imports no torch, so that xdist's controller starts quickly."""
 
+from __future__ import annotations
+
 import gc
 import sys
 from pathlib import Path

@@ -1,5 +1,7 @@
 """Arithmetic whose last bits have moved between releases."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

@@ -1,5 +1,7 @@
 """Backends edit the default decomposition table: they add rules of their own and keep operators whole."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import pytest

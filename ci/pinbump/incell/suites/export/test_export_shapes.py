@@ -1,5 +1,7 @@
 """The symbolic-shape API, used as a backend uses it to plan memory."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import pytest

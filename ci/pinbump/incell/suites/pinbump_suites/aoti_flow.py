@@ -1,5 +1,7 @@
 """Compiles an example with AOTInductor, loads it, and checks the shims that it needs."""
 
+from __future__ import annotations
+
 import contextlib
 import zipfile
 from collections.abc import Iterator

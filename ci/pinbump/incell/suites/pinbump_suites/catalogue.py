@@ -1,5 +1,7 @@
 """Turns built-in models, and the user's own, into the parameters of a test."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,7 +35,7 @@ def _user_parameters() -> list[Any]:
         except user_models.ModelFileError:
             continue  # test_model_file_loads reports it, once
         for function in functions:
-            name = f"user_{function.removeprefix(user_models.PREFIX)}"
+            name = f"user_{function[len(user_models.PREFIX) :]}"
             parameters.append(pytest.param(functools.partial(_user_example, path, function), id=name))
     return parameters
 

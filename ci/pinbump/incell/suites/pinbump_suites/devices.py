@@ -1,5 +1,7 @@
 """Checks that torch can use the accelerator that the cell names."""
 
+from __future__ import annotations
+
 import re
 from typing import Any
 

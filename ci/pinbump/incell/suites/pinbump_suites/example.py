@@ -1,15 +1,16 @@
 """A model with the inputs to run it on: what every suite takes from the catalogue."""
 
+from __future__ import annotations
+
 import copy
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Callable, Tuple
 
 import torch
 
 from pinbump_suites.imports import load
 
-Inputs = tuple[Any, ...]
+Inputs = Tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Example:
     def eager(self) -> list[Any]:
         return self.run(copy.deepcopy(self.module))
 
-    def to(self, *, device: str | None = None, dtype: torch.dtype | None = None) -> "Example":
+    def to(self, *, device: str | None = None, dtype: torch.dtype | None = None) -> Example:
         def convert(tensor: torch.Tensor) -> torch.Tensor:
             return tensor.to(device=device, dtype=dtype if tensor.is_floating_point() else None)
 

@@ -1,5 +1,7 @@
 """Exports an example, and reads and runs the result."""
 
+from __future__ import annotations
+
 import copy
 import inspect
 from typing import Any

@@ -1,5 +1,7 @@
 """Imports that happen inside a test, and fail the same way every time."""
 
+from __future__ import annotations
+
 import importlib
 from collections.abc import Callable
 from types import TracebackType

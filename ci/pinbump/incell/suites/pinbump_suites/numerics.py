@@ -1,5 +1,7 @@
 """Compares outputs with eager PyTorch, and measures how far off they are."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
@@ -39,11 +41,11 @@ def paired(actual: Any, expected: Any) -> list[tuple[torch.Tensor, torch.Tensor]
         raise AssertionError("the model returns no numbers to compare")
     if len(got) != len(wanted):
         raise AssertionError(f"got {len(got)} outputs where eager gives {len(wanted)}")
-    return list(zip(got, wanted, strict=True))
+    return list(zip(got, wanted))
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [torch.as_tensor(leaf) for leaf in leaves(tree) if isinstance(leaf, torch.Tensor | int | float)]
+    return [torch.as_tensor(leaf) for leaf in leaves(tree) if isinstance(leaf, (torch.Tensor, int, float))]
 
 
 def relative_error(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> float:

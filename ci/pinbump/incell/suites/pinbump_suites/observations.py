@@ -1,6 +1,6 @@
 """The type of the `observe` fixture."""
 
-from collections.abc import Callable
+from typing import Callable
 
 # A list is compared as a set, a string or an integer exactly, and a float by its order of magnitude.
-Observe = Callable[[str, list[str] | str | int | float], None]
+Observe = Callable[[str, "list[str] | str | int | float"], None]

@@ -1,5 +1,7 @@
 """What the runner tells the suites, through the environment."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 

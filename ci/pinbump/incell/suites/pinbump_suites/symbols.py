@@ -1,5 +1,7 @@
 """Reads which `aoti_torch_*` functions a compiled model needs, and which a runtime provides."""
 
+from __future__ import annotations
+
 import re
 import shutil
 import subprocess

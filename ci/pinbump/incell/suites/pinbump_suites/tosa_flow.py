@@ -1,5 +1,7 @@
 """Quantizes and lowers an example with ExecuTorch's Arm backend, and runs it on the TOSA reference model."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

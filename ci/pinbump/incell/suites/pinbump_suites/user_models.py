@@ -1,5 +1,7 @@
 """Finds and loads the `model_*` functions of the files that matrix.yaml lists under `models`."""
 
+from __future__ import annotations
+
 import ast
 import functools
 import importlib.machinery
@@ -43,7 +45,7 @@ def import_file(path: Path) -> Any:
     return remembering_failure(str(path), lambda: _execute(path))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _execute(path: Path) -> ModuleType:
     # Strict export imports a model's module by name, so it needs one that nothing else has.
     name = f"pinbump_user_{path.stem.replace('.', '_')}"

@@ -3,6 +3,8 @@
 Backends rewrite the edges between operators, so these break where each operator alone still works.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import torch

@@ -1,5 +1,7 @@
 """Models whose sizes or branches are not known when they are exported."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import torch

@@ -31,7 +31,7 @@ def input_mutation() -> Example:
     return on_random_inputs(double_first_row, (2, 4))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _custom_operators() -> Any:
     """Registered on first use, so that a change in torch.library fails only the tests that need it."""
 
