@@ -67,6 +67,8 @@ def downloads_of(package: Package) -> list[Download]:
 
 
 def filename_of(file: Download) -> str:
+    if not isinstance(file, PackageArchive) and file.name:
+        return file.name
     return unquote(urlsplit(file.url or "").path or file.path or "").rpartition("/")[2]
 
 

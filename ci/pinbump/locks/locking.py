@@ -223,6 +223,8 @@ def held_package(wheel: Wheel, sha256: str, index: str, project: Path) -> Packag
         package = replace(package, index=without_credentials(index), sdist=sdist)
     elif wheel.channel:
         file = PackageWheel(url=wheel.url, hashes=hashes)
+        if not locks.filename_of(file).endswith(".whl"):
+            file = replace(file, name=f"{wheel.name.replace('-', '_')}-{wheel.version}-{wheel.tags}.whl")
         package = replace(package, index=without_credentials(index), wheels=[file])
     else:
         path = relative_path(path_of(wheel.url), project)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import tomli
-from packaging.pylock import Package
+from packaging.pylock import Package, PackageArchive
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -36,7 +36,9 @@ def _torch_in_builds(uv: Uv, held: Iterable[Package], checkout: Checkout, scratc
     options: list[str | Path] = []
     for package in held:
         file = locks.downloads_of(package)[0]
-        if locks.notes_of(package).channel == "pypi" and not uv.sources.searched:
+        is_pypis = locks.notes_of(package).channel == "pypi" and not uv.sources.searched
+        # uv takes an address only if that ends in the file's name.
+        if is_pypis or (not isinstance(file, PackageArchive) and file.name):
             lines.append(f"{package.name}=={package.version}")
         else:
             url = uv.reader.access.with_credentials(file.url or checkout.locate(file.path or "").as_uri())

@@ -75,13 +75,14 @@ def _public(version: Version) -> Version:
 
 
 def is_wheel_url(url: str) -> bool:
-    return urlsplit(url).path.endswith(".whl")
+    """Of a link's address. On a JSON page that need not end in the file's name."""
+    return not urlsplit(url).path.endswith((".tar.gz", ".zip"))
 
 
 def link_to(href: str, page: str, attributes: Mapping[str, object]) -> Link | None:
     """The wheel or sdist behind an anchor, or None for anything else."""
     path, _, fragment = href.partition("#")
-    filename = unquote(path.partition("?")[0].rpartition("/")[2])
+    filename = str(attributes.get("filename") or unquote(path.partition("?")[0].rpartition("/")[2]))
     wheel = _WHEEL_NAME.fullmatch(filename)
     found = wheel or _SDIST_NAME.fullmatch(filename)
     version = _version(found[2]) if found else None
@@ -133,7 +134,7 @@ def _json_anchors(body: bytes, name: str) -> Iterator[_Anchor]:
 
     document = {"name": name, "meta": {"api-version": "1.0"}, **json.loads(body)}
     for file in ProjectPage.from_json_data(document).packages:
-        attributes = {"data-requires-python": file.requires_python or ""}
+        attributes = {"filename": file.filename, "data-requires-python": file.requires_python or ""}
         if file.has_metadata:
             attributes["data-core-metadata"] = f"sha256={(file.metadata_digests or {}).get('sha256', '')}"
         if file.is_yanked:

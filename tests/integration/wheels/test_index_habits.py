@@ -1,5 +1,6 @@
 """The real index's untidy habits: ROCm's packages, old wheels, cut pages, old nightlies."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -246,3 +247,18 @@ def test_rocm_is_built_from_its_sdist_and_installed_with_its_extras(project, mon
     assert packages["six"] == "1.0"
     assert packages["filelock"] == "2.0"
     assert "rocm-sdk-devel" not in packages
+
+
+def test_a_json_page_whose_addresses_do_not_end_in_the_files_name(project, index):
+    files = []
+    for number, file in enumerate((torch("2.11.0+cpu"), torch("2.12.0+cpu"))):
+        index.files[f"/whl/blobs/{number}"] = file.data
+        files.append(
+            {"filename": file.filename, "url": f"/whl/blobs/{number}", "hashes": {"sha256": file.sha256}}
+        )
+    page = json.dumps({"meta": {"api-version": "1.0"}, "name": "torch", "files": files}).encode()
+    kind = "application/vnd.pypi.simple.v1+json"
+    index.faults["/cpu/torch/$"] = lambda handler: handler.reply(200, page, Content_Type=kind)
+    project.matrix()
+    done = project.run()
+    assert done.status == 0, done
