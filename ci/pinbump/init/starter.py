@@ -78,9 +78,11 @@ def matrix_to_write(project: Path, *, for_github: bool = False) -> Starter:
         return replace(starter, notes=(*starter.notes, printable(note)))
 
 
-def matrix_to_run(project: Path, wanted: str, baseline: str, *, only_checks: bool = False) -> Starter:
+def matrix_to_run(
+    project: Path, wanted: str, baseline: str, *, only_checks: bool = False, for_command: bool = False
+) -> Starter:
     """On PyPI's wheels: that is the one index whose mirror is known without a matrix."""
-    writer = _Writer(StarterFiles(project.resolve()), scan(project), _reader(project))
+    writer = _Writer(StarterFiles(project.resolve()), scan(project), _reader(project), for_command)
     try:
         return writer.for_now(wanted or LATEST, baseline, only_checks)
     except Outage as outage:
@@ -96,6 +98,7 @@ class _Writer:
     files: StarterFiles
     survey: Survey
     reader: IndexReader | None
+    for_command: bool = False  # it runs in place of the tests, and may import any of the project's files
 
     def __post_init__(self) -> None:
         self._notes: list[str] = []
@@ -205,7 +208,7 @@ class _Writer:
         if install.setup:
             lines += ["setup: # builds the project against each torch"]
             lines += [f"  - {_yaml(step)}" for step in install.setup]
-        if not suites:
+        if not suites and not self.for_command:
             self._notes.append("No tests were found. Add yours, or a command, under `suites` in matrix.yaml.")
         return [*lines, *_suite_lines(suites, _builtin_suites(files))]
 
@@ -255,7 +258,7 @@ class _Writer:
         if not install.lock:
             tested = python_files_in(files, [path for paths in suites.values() for path in paths])
             own = [name for name in files.python_files if not ASIDE.search(name)]
-            imported = files.imported(tested or own)
+            imported = files.imported(tested if tested and not self.for_command else [*tested, *own])
             missing = on_pypi(self.reader, undeclared(files, lines, imported, str(pytest_settings(files))))
             install.install += missing
             if missing:

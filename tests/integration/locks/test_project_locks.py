@@ -9,7 +9,7 @@ from pinbump.locks.lock import downloads_of
 from pinbump.model.results import SetupFailed
 from support.locking import lock_cells, run_uv, write_pyproject
 from support.project import BASELINE, CANDIDATE, script
-from support.wheels import sdist, source_tree, torch, wheel
+from support.wheels import BACKEND, sdist, source_tree, torch, wheel
 
 OLD_NEEDS = ["sympy>=1.13", "triton==3.6", "nvidia-cudnn-cu12==9.1"]
 NEW_NEEDS = ["sympy>=1.14", "triton==3.7", "nvidia-cudnn-cu13==9.2"]
@@ -391,3 +391,21 @@ def test_pdm_lock_is_held_with_its_groups_and_its_source(project, index, private
     assert candidate.entry("near").directory.editable
     assert not candidate.versions.keys() & {"docs", "colorama"}
     assert not baseline.remarks
+
+
+def test_a_poetry_project_with_no_build_backend_gets_poetrys(project, index):
+    project.serve_releases()
+    index.add("pypi", wheel("poetry-core", "2", files={"poetry/core/masonry/api.py": BACKEND}))
+    project.write({"pyproject.toml": '[tool.poetry]\nname = "app"', "poetry.lock": "[metadata]"})
+    project.write({"src/app/__init__.py": "", "build.py": "NAME = 'app'"})
+    assert lock_cells(project, locked="poetry.lock", only_baseline=True)[0].entry("app").directory.editable
+    assert "build-system" not in (project.root / "pyproject.toml").read_text()
+
+
+def test_a_project_is_installed_on_a_python_that_it_does_not_allow_yet(project, index, locked_then):
+    project.write(source_tree("app", build="METADATA.append('Requires-Python: <3.9')"))
+    own = '[project]\nname = "app"\nversion = "1.0"\nrequires-python = "<3.9"\n'
+    project.write({"pyproject.toml": own + (project.root / "pyproject.toml").read_text()})
+    project.matrix(install="-e .")
+    done = project.pinbump("cell", BASELINE, "--out", "out")
+    assert done.status == 0, done
