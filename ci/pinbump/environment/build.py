@@ -1,6 +1,7 @@
 """Building a cell's environment, or reusing it while its lock is unchanged."""
 
 import contextlib
+import os
 import shutil
 import tempfile
 import threading
@@ -11,7 +12,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from pinbump.environment.audit import Audit, metadata_folders
-from pinbump.environment.built import Environment, python_of
+from pinbump.environment.built import Environment, python_of, telling_variables
 from pinbump.environment.installing import NIGHTLY_CACHE, Installer
 from pinbump.environment.places import cell_folder, copies_folder, is_too_deep
 from pinbump.environment.probe import probe_unless_unchanged
@@ -38,6 +39,7 @@ from pinbump.project.checkout import Checkout
 from pinbump.project.snapshot import ProjectFiles
 from pinbump.util import storage
 from pinbump.util.bytecode import bytecode_folder, forget_all_if_disk_is_full, forget_packages
+from pinbump.util.platforms import find_compiler
 from pinbump.util.process import Log
 from pinbump.util.text import megabytes
 from pinbump.wheels.family import Family, Lacking, Wheel
@@ -88,6 +90,8 @@ class Builder:
         with self._working() as scratch:
             now = self._state_for(lock)
             reason = reason_to_rebuild(self._state(), now)
+            if self.spec.builds_afresh and self._builds_from_source(lock):
+                reason = reason or "--fresh was given"
             if reason:
                 self.say(f"installing ({reason})", "")
                 self.log.write(f"# building the environment: {reason}")
@@ -100,7 +104,10 @@ class Builder:
             )
             steps = Steps(self.spec.setup, environment, self._uv(), scratch, self.say)
             inputs = self.files.build_inputs(self.spec)
-            if reason or not self.checkout.is_built_for(inputs) or self._builds_in_place(lock):
+            if any(entry.directory for entry in lock.rest):
+                inputs = fingerprint(inputs, self._surroundings())
+            is_built = self.checkout.is_built_for(inputs) and not self.spec.builds_afresh
+            if reason or not is_built or self._builds_in_place(lock):
                 with self.checkout.building(inputs):
                     self._build_project(lock, now, steps, scratch, is_empty=bool(reason))
             elif self.spec.setup:
@@ -213,6 +220,21 @@ class Builder:
         except storage.UnreadableFile:
             return None
 
+    def _builds_from_source(self, lock: Lock) -> bool:
+        """Beyond installing a local project that needs no compiler, which is cheap to do again."""
+        return self.checkout.compiles or not all(is_prebuilt(each) or each.directory for each in lock.rest)
+
+    def _surroundings(self) -> str:
+        """What a build can read beside the project: variables, the compiler, and files that a step names."""
+        variables = os.environ | self._env
+        named = [self.spec.project / word for step in self.spec.setup for word in step.command]
+        files = [
+            path for path in named if os.path.isfile(path) and self.checkout.locate(path) == path.resolve()
+        ]
+        files += filter(None, [find_compiler(variables)])
+        stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+        return fingerprint(telling_variables(variables), stamps)
+
     def _state_for(self, lock: Lock) -> EnvironmentState:
         python = Path(find_python(self.cell.python)).resolve()
         commands = [step.command for step in self.spec.setup]
@@ -226,6 +248,7 @@ class Builder:
             settings=fingerprint(
                 env, commands, [copy.path for copy in self.checkout.copies], self._link_mode(lock)
             ),
+            surroundings=self._surroundings() if self.checkout.compiles else "",
             contents=self._contents() if python_of(self._venv).exists() else "",
         )
 
@@ -254,6 +277,7 @@ class Builder:
         installer = self._installer(scratch, link_mode)
         with _INSTALLING:
             installer.install(lock)
+        installer.add_uv()
         if "pip" not in lock.versions:
             installer.add_pip()
 

@@ -23,12 +23,19 @@ IN_CELL = Path(__file__).parent.parent / "incell"
 # These differ from one shell or CI job to the next, and say nothing of what is tested.
 _INCIDENTAL = re.compile(
     r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|INVOCATION_ID|JOURNAL_STREAM|XDG_SESSION_ID|PINBUMP_MOUNTS"
-    r"|(SSH|TMUX|TERM|NOX|GITHUB|RUNNER|ACTIONS)(_.*)?"
+    r"|VIRTUAL_ENV(_PROMPT)?|PS1|GPG_TTY|STY|SECURITYSESSIONID|SESSION_MANAGER|DBUS_SESSION_BUS_ADDRESS"
+    r"|(SSH|TMUX|TERM|ITERM|GNOME_TERMINAL|KITTY|KONSOLE|WEZTERM|WT|VSCODE|NOX|GITHUB|RUNNER|ACTIONS)(_.*)?"
 )
 
 
 def telling_variables(variables: Mapping[str, str]) -> list[tuple[str, str]]:
-    return sorted(each for each in variables.items() if not _INCIDENTAL.fullmatch(each[0]))
+    path = os.pathsep.join(_without_venvs(variables.get("PATH", "")))
+    return sorted(each for each in {**variables, "PATH": path}.items() if not _INCIDENTAL.fullmatch(each[0]))
+
+
+def _without_venvs(path: str) -> list[str]:
+    """A program of the user's own venv, such as `coverage`, would run on their torch."""
+    return [folder for folder in path.split(os.pathsep) if not os.path.isfile(f"{folder}/../pyvenv.cfg")]
 
 
 def python_of(venv: Path) -> Path:
@@ -59,6 +66,11 @@ class Environment:
     def compiled(self) -> Path:
         """What jobs may share of compiled code. It goes with the environment."""
         return self.folder / "compiled"
+
+    @property
+    def home(self) -> Path:
+        """The home folder of the `setup` steps, which each job's goes on from."""
+        return self.folder / "home"
 
     @property
     def has_pip(self) -> bool:
@@ -105,7 +117,7 @@ class Environment:
         env |= {**self.cell_env, **(more or {}), **self.mounts}
         if self.checkout and self.workdir != self.checkout.project:
             env = self._aimed_at_the_copy(env, self.checkout)
-        env["PATH"] = os.pathsep.join([str(self.python.parent), env.get("PATH", os.defpath)])
+        env["PATH"] = os.pathsep.join([str(self.python.parent), *_without_venvs(env.get("PATH", os.defpath))])
         env["PYTHONPATH"] = os.pathsep.join(
             filter(None, [env.get("PYTHONPATH"), *map(str, self.ahead), str(IN_CELL)])
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.pylock import Package
+from uv import find_uv_bin
 
 from pinbump.locks import lock as locks
 from pinbump.locks.lock import Lock
@@ -57,6 +58,12 @@ class Installer:
         settings = self.uv.config_file(self.scratch, [entry.name for entry in lock.held])
         command = self._command("--target", folder, "--config-file", settings, self._linking, *requirements)
         self.uv.run(f"installing {', '.join(requirements)}", command)
+
+    def add_uv(self) -> None:
+        """For scripts, since the venv that has the user's may not be on a cell's PATH."""
+        uv = Path(find_uv_bin())
+        if not os.path.lexists(link := self.python.with_name(uv.name)):
+            storage.link(link, uv)
 
     def add_pip(self) -> None:
         """So that a script's `pip` is not the user's. It comes with the cell's Python, and needs no index."""

@@ -16,13 +16,14 @@ from uv import find_uv_bin
 
 from pinbump.causes import last_error
 from pinbump.environment.built import IN_CELL, Environment
+from pinbump.environment.home import make_home
 from pinbump.environment.probe import probe
 from pinbump.locks.resolver import build_options
 from pinbump.locks.uv import Uv
 from pinbump.locks.uv_errors import is_the_machines
 from pinbump.model.results import SetupFailed
 from pinbump.model.settings import SetupStep
-from pinbump.util import process, secrets
+from pinbump.util import process, secrets, storage
 from pinbump.util.crashes import crash_of
 from pinbump.util.decoding import decode
 from pinbump.util.text import one_line
@@ -60,7 +61,10 @@ class Steps:
             return
         self._exports.write_bytes(b"")
         self._exports.chmod(0o600)  # later runs need its values, which may be secret
-        installing = self._installer_settings()
+        storage.remove(self.environment.home)
+        home = make_home(self.environment.home)
+        installing = {name: value for name, value in home.items() if name not in self.environment.cell_env}
+        installing |= self._installer_settings()
         for number, step in enumerate(self.steps, 1):
             try:
                 self._run(step, f"setup {number}/{len(self.steps)}", installing)

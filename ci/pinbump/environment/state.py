@@ -20,6 +20,7 @@ class EnvironmentState:
     torch: str
     settings: str
     contents: str
+    surroundings: str = ""
 
 
 def packages_in(venv: Path) -> str:
@@ -53,6 +54,7 @@ def reason_to_rebuild(before: EnvironmentState | None, now: EnvironmentState) ->
         f"{', '.join(changed[:5])} changed": bool(changed),
         "the interpreter has changed": before.python != now.python,
         "the cell's settings have changed": before.settings != now.settings,
+        "a variable, the compiler or a step's script has changed": before.surroundings != now.surroundings,
         "something in it was installed, removed or edited": before.contents != now.contents,
     }
     return next((reason for reason, holds in reasons.items() if holds), "")

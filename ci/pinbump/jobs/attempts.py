@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.environment.built import Environment
+from pinbump.environment.home import make_home
 from pinbump.environment.protection import protected
 from pinbump.environment.state import torch_stamp
 from pinbump.model.results import SetupFailed
@@ -66,6 +67,8 @@ def _own_folders(job: JobSpec, environment: Environment) -> Iterator[Environment
             "TRITON_CACHE_DIR": str(folder / "triton"),
             "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
         }
+        if job.suite.run_by.is_users:
+            variables |= make_home(folder / "home", environment.home)
         yield replace(environment, cell_env={**variables, **environment.cell_env})
     finally:
         storage.remove(folder)

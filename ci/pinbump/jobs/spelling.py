@@ -38,6 +38,8 @@ class Spelling:
             folders[environment.workdir] = "."
         if Path(start.variables.get("TMPDIR", "")).is_absolute():
             folders[Path(start.variables["TMPDIR"])] = "/tmp"
+        if (home := start.variables.get("HOME")) and home != os.environ.get("HOME"):
+            in_text[home] = folders[Path(home)] = "~"
         in_names = {}
         for folder, short in folders.items():
             for long in (str(folder), str(folder.resolve())):

@@ -9,6 +9,8 @@ from pinbump.model.cells import Cell
 from pinbump.model.settings import InstallStep, Locked, SetupStep, Suite
 from pinbump.util.storage import short_hash
 
+_LOGS = (".txt", ".out", ".log")
+
 
 def fingerprint(*values: object) -> str:
     """Decides reuse, resuming and what a bisection remembers.
@@ -50,26 +52,26 @@ class Snapshot:
     files: dict[str, list[int]] = field(default_factory=dict)  # by their paths from the project's folder
 
     def first_change(self, now: "Snapshot") -> str:
-        """A file that differs. A run leaves files behind, so of the new ones only Python counts."""
-        changed = [name for name, stamp in self.files.items() if now.files.get(name) != stamp]
-        added = [name for name in now.files.keys() - self.files.keys() if name.endswith(".py")]
-        return min([*changed, *added], default="")
+        """A file that was changed, removed or added. One with an empty stamp may change."""
+        changed = [name for name, stamp in self.files.items() if stamp and now.files.get(name) != stamp]
+        added = now.files.keys() - self.files.keys()
+        # The shell makes the file for this command's own output just before it starts.
+        changed += [name for name in added if now.files[name][0] or not name.endswith(_LOGS)]
+        return min(changed, default="")
 
-    def after_run(self, now: "Snapshot") -> "Snapshot":
-        """What changed during the run is its own output or a log of it, and may go on changing."""
-        steady = {}
-        for name, stamp in now.files.items():
-            if self.files.get(name) == stamp or name.endswith(".py"):
-                steady[name] = stamp
-        return Snapshot(steady)
+    def after_run(self, now: "Snapshot", *, is_shared: bool) -> "Snapshot":
+        """Let the run's own output go on changing.
 
-    def without_logs(self, now: "Snapshot") -> "Snapshot":
-        """With tests in a copy, what changed is either a log of the run or an edit that no cell saw."""
-        kept = {}
-        for name, stamp in self.files.items():
-            if now.files.get(name) == stamp or not name.endswith((".txt", ".out")):
-                kept[name] = stamp
-        return Snapshot(kept)
+        In a shared checkout that is whatever changed, but for code. Otherwise it is only a log of the run.
+        """
+        files = dict(self.files)
+        for name in now.files.keys() | self.files.keys() if is_shared else self.files:
+            is_output = not name.endswith(".py") if is_shared else name.endswith(_LOGS)
+            if is_output and now.files.get(name) != files.get(name):
+                files[name] = []
+            elif is_shared and name in now.files:
+                files[name] = now.files[name]
+        return Snapshot(files)
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ class CellSpec:
     setup: tuple[SetupStep, ...] = ()
     locked: Locked = field(default_factory=Locked)
     share: tuple[str, ...] = ()
+    builds_afresh: bool = field(default=False, repr=False)  # --fresh
     # The user's own checkout, where `project` is a copy of it with a bump's edits or an earlier commit.
     guarded: tuple[Path, ...] = field(default=(), repr=False)
 

@@ -46,7 +46,7 @@ def write_checkpoint(lab: Lab, checkpoint: Checkpoint) -> Iterator[Checkpoint]:
         stored = storage.read_json(lab.folder.path / RESUME_FILE, Checkpoint)
         now = lab.machine.read_code(lab.scope.matrix)
         is_shared = lab.scope.matrix.checkout == "shared"
-        code = stored.code.after_run(now) if is_shared else stored.code.without_logs(now)
+        code = stored.code.after_run(now, is_shared=is_shared)
         replace(stored, code=code).write(lab.folder)
 
 

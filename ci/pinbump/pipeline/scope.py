@@ -40,7 +40,8 @@ class Scope:
     run: Run
     selections: dict[str, Selection]  # for each suite that is to run
     base: Base | None = None
-    fresh: bool = False
+    fresh: bool = False  # no baseline's result is reused
+    builds_afresh: bool = False
     # With --from, each cell's lock, and nothing is resolved.
     locks: dict[str, Lock | None] = field(default_factory=dict)
     baseline_runs: BaselineRuns = BaselineRuns.EVERYTHING
@@ -80,6 +81,7 @@ class Scope:
             setup=matrix.setup,
             locked=matrix.locked,
             share=matrix.share,
+            builds_afresh=self.builds_afresh,
             guarded=(self.matrix.project.resolve(),) if matrix.project != self.matrix.project else (),
         )
 
@@ -184,7 +186,7 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
     if request.shard:
         run, selections = in_shard(run, selections, Shard(*request.shard), request.balance_by)
     fresh = request.fresh or bool(request.from_run) or request.repeat > 1
-    scope = Scope(matrix, run, selections, base, fresh, fail_fast=request.fail_fast)
+    scope = Scope(matrix, run, selections, base, fresh, request.fresh, fail_fast=request.fail_fast)
     return _with_depth(scope, request)
 
 

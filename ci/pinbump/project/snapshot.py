@@ -110,7 +110,11 @@ class ProjectFiles:
                 continue
             if original.tracked or not INCIDENTAL.search(name):
                 # The digest of data leaves out its logs, and its size does not.
-                stamp = original.stamp[2:] if original.kind is Kind.DATA else original.stamp
+                stamp = (
+                    (min(original.stamp[0], 1), *original.stamp[2:])
+                    if original.kind is Kind.DATA
+                    else original.stamp
+                )
                 shown = name.removeprefix(inside) if name.startswith(inside) else way_up + name
                 shown = shown.encode(errors="backslashreplace").decode()  # JSON holds only Unicode names
                 stamps[shown] = list(stamp) or [int(original.key[:12], 16)]
