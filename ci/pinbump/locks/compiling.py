@@ -3,19 +3,21 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import tomli_w
 from packaging.utils import canonicalize_name
 
 from pinbump.formats.declared import ProjectPart, as_requirement, requirement_name
-from pinbump.locks.sources import Sources
+from pinbump.locks.sources import Sources, Table
 from pinbump.locks.uv import Uv
 from pinbump.model.companions import comes_with_torch
+from pinbump.util import storage
 from pinbump.util.process import Finished
 from pinbump.util.pyproject import PYPROJECT, read_toml
-from pinbump.util.storage import short_hash
+from pinbump.wheels.http import Outage
+from pinbump.wheels.index_reader import in_parallel
 from pinbump.wheels.targets import WheelTarget
 
 
@@ -44,14 +46,43 @@ class Compiler:
     python_options: Sequence[str | Path]
     held: Collection[str] = ()  # the torch family, of which the project's settings say nothing
     own_needs: Sequence[str] = ()  # what pinbump and torch require, whatever the project does
+    asked_only_pypi: bool = False  # in the latest resolution, but for the packages that have an index
     _of_any_age: set[str] = field(default_factory=set)
 
     def compile(self, request: ResolverInput, output: Path, options: Sequence[str | Path] = ()) -> Finished:
         """uv keeps the versions that it finds in `output`, wherever the requirements allow."""
-        preferred = output.read_bytes() if output.exists() else b""
+        sources = self.uv.sources
+        sources.search_indexes_of([*request.overrides, *sources.names_under("override-dependencies")])
+        resolve = partial(
+            self._resolve, request, output, output.read_bytes() if output.exists() else b"", options
+        )
+        finished, every = resolve(), sources.indexes
+        self.asked_only_pypi = not sources.searched
+        copies = (
+            self._only_copies(sources.pooled, _names_in(output)) if finished.ok and sources.asks_pypi else []
+        )
+        if not copies:
+            return finished
+        # Asked first, an index of copies holds packages at its own few versions. pip would not let it.
+        answer = output.read_bytes()
+        try:
+            sources.indexes = [index for index in every if index not in copies]
+            again = resolve()
+            if again.ok and self._only_copies(copies, _names_in(output)) == copies:
+                self.asked_only_pypi = not sources.searched
+                return again
+        finally:
+            sources.indexes = every
+        output.write_bytes(answer)
+        return finished
+
+    def _resolve(
+        self, request: ResolverInput, output: Path, preferred: bytes, options: Sequence[str | Path]
+    ) -> Finished:
         sources = self.uv.sources
         unpinned = {*request.excluded, *sources.chosen_by_uv}
-        sources.search_indexes_of([*request.overrides, *sources.names_under("override-dependencies")])
+        if sources.asks_pypi and not sources.searched:
+            unpinned.update(name for name, url in sources.assigned.items() if sources.is_pypi(url))
         lines = [*request.lines, *request.brought, *(line for part in request.parts for line in part.lines())]
         needed = self.target.needed(filter(None, map(as_requirement, lines)))
         used = {requirement_name(each.name) for each in needed if not each.url}
@@ -86,18 +117,32 @@ class Compiler:
             } | names & self._own_packages
         return before != (len(sources.assigned), len(self._of_any_age))
 
+    def _only_copies(self, indexes: Sequence[Table], names: Collection[str]) -> list[Table]:
+        """Those of the indexes that have nothing of their own among these packages, nor for a build."""
+        names = [*names, *self.uv.sources.for_builds]
+        return [index for index in indexes if False not in in_parallel(partial(self._is_copy, index), names)]
+
     def _is_copied_from_pypi(self, name: str) -> bool:
-        """Whether the first index that has this package has one of PyPI's files, and so the same project."""
+        answers = (self._is_copy(index, name) for index in self.uv.sources.searched)
+        return next((answer for answer in answers if answer is not None), False)
+
+    def _is_copy(self, index: Table, name: str) -> bool | None:
+        """Whether the index has one of PyPI's files, and so the same project. None if it has no file."""
         reader = self.uv.reader
-        for index in self.uv.sources.searched:
+        try:
             listed = reader.files_at(index["url"], name, is_flat=index.get("format") == "flat")
-            if listed:
-                page = reader.page("pypi", "", name)
-                on_pypi = {link.sha256 for link in (*page.links, *page.sdists)}
-                return bool(page.links or page.sdists) and (
-                    (listed[-1].sha256 or reader.sha256(listed[-1].url)) in on_pypi
-                )
-        return False
+        except Outage:  # as where only uv can log in, through a keyring
+            return False
+        if not listed:
+            return None
+        sha256 = listed[-1].sha256 or reader.sha256(listed[-1].url)
+        seen = storage.cache_folder() / "on-pypi" / storage.short_hash(f"{reader.access.pypi} {sha256}")
+        if not seen.exists():
+            page = reader.page("pypi", "", name)
+            if sha256 not in {link.sha256 for link in (*page.links, *page.sdists)}:
+                return False
+            storage.write_text(seen, "")
+        return True
 
     @cached_property
     def _own_packages(self) -> set[str]:
@@ -140,7 +185,7 @@ class Compiler:
         indexes = {}
         for name in names:
             url = sources.assigned[name]
-            label = f"index-{short_hash(url)}"
+            label = f"index-{storage.short_hash(url)}"
             indexes[name] = sources.indexed_by_uv.get(name) or sources.index_at(url) | {"name": label}
         distinct = {index["name"]: index | {"explicit": True, "default": False} for index in indexes.values()}
         settings = {

@@ -213,7 +213,9 @@ class Resolver:
             return entry
         if entry.name in sources.assigned:
             index = sources.assigned[entry.name]
-        elif not sources.indexes or self._is_on_pypi(entry):
+        elif (self.compiler.asked_only_pypi and entry.name not in sources.chosen_by_uv) or self._is_on_pypi(
+            entry
+        ):
             index = self.uv.reader.access.pypi
         return replace(entry, index=index and without_credentials(index))
 

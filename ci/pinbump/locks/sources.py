@@ -66,6 +66,8 @@ class Sources:
     local: set[str] = field(default_factory=set)  # those that it finds in a folder
     indexed_by_uv: dict[str, Table] = field(default_factory=dict)  # those that it gives an index, as written
     chosen_by_uv: set[str] = field(default_factory=set)  # those whose source only uv can work out
+    for_builds: set[str] = field(default_factory=set)  # the build requirements of the local projects
+    _asked_in_turn: set[str] = field(default_factory=set)  # uv's own indexes, by URL
     _replaces_pypi: bool = False
     _names_pypi: bool = False
 
@@ -104,6 +106,11 @@ class Sources:
         """The indexes other than PyPI that are asked for any package."""
         return [index for index in self.indexes if not index.get("explicit")]
 
+    @property
+    def pooled(self) -> list[Table]:
+        """Those that the project's own tool does not ask before PyPI, but together with it."""
+        return [index for index in self.searched if index["url"] not in self._asked_in_turn]
+
     def is_pypi(self, index: str) -> bool:
         return _plain(index) in ("", _plain(self.access.pypi), public_pypi())
 
@@ -111,7 +118,7 @@ class Sources:
         mirror = without_credentials(self.access.pytorch).partition("://")[2]
         return mirror in text or bool(re.search(r"://download[\w-]*\.pytorch\.org/", text))
 
-    def add_index(self, index: Table) -> None:
+    def add_index(self, index: Table, *, is_uvs: bool = False) -> None:
         """Given one of uv's [[index]]. With `default`, it takes PyPI's place."""
         index = dict(index)
         is_default = index.pop("default", False)
@@ -119,6 +126,7 @@ class Sources:
             self._names_pypi |= not index.get("explicit")
         elif not self.is_torchs(index["url"]):
             self._replaces_pypi |= is_default
+            self._asked_in_turn.update([index["url"]] if is_uvs or is_default else [])
             index.pop("name", None)  # its login is in its address by now, and two tools may share a name
             if index not in self.indexes:
                 self.indexes.append(index)
@@ -136,6 +144,7 @@ class Sources:
     def put_first(self, index: str, family: Collection[str]) -> None:
         """Have these packages of torch's come from this index, whatever the project says of them."""
         self.indexes.insert(0, {"url": index})
+        self._asked_in_turn.add(index)
         self.settled.update(family)
         self.assigned = {name: url for name, url in self.assigned.items() if name not in family}
         dates = table_at(self.settings, "exclude-newer-package")
@@ -146,6 +155,7 @@ class Sources:
         for name in map(_name_of, requirements):
             if not self.is_pypi(self.assigned.get(name, "")):
                 index = self.index_at(self.assigned[name]) | {"explicit": False}
+                self._asked_in_turn.add(str(index["url"]))
                 self.indexes = [index, *(other for other in self.indexes if other != index)]
 
     def index_at(self, url: str) -> Table:
@@ -240,6 +250,7 @@ class _SourceReader:
         extra = table_at(self.sources.settings, "extra-build-dependencies").values()
         for requirements in (*map(build_requirements, folders), *extra):
             self.sources.search_indexes_of(requirements)
+            self.sources.for_builds.update(filter(None, map(_name_of, requirements)))
 
     def _merge(self, table: Table) -> None:
         """As uv does: lists are joined, and otherwise the setting that was read first wins."""
@@ -278,7 +289,9 @@ class _SourceReader:
         for variable in ("UV_INDEX", "UV_EXTRA_INDEX_URL"):
             for word in self.env.get(variable, "").split():
                 name, url = found.groups() if (found := re.fullmatch(r"([\w.-]+)=(.+)", word)) else ("", word)
-                self.sources.add_index({"url": self._address(url, Path(), *self._login("UV_INDEX", name))})
+                self.sources.add_index(
+                    {"url": self._address(url, Path(), *self._login("UV_INDEX", name))}, is_uvs=True
+                )
         for url in filter(None, self.env.get("UV_FIND_LINKS", "").split(",")):
             self.sources.add_index({"url": self._address(url, Path()), "format": "flat"})
 
@@ -296,7 +309,7 @@ class _SourceReader:
             for index in indexes:
                 url = self._address(index["url"], Path(), *self._login("UV_INDEX", index.get("name", "")))
                 if not (is_users and index.get("default")):
-                    self.sources.add_index(index | {"url": url})
+                    self.sources.add_index(index | {"url": url}, is_uvs=True)
 
     def _uv_project(self, folder: Path) -> None:
         own = table_at(read_pyproject(folder, ignore_errors=True), "tool", "uv")

@@ -70,6 +70,8 @@ class IndexReader:
     def files_at(self, index: str, name: str, *, is_flat: bool) -> list[Link]:
         """A package's files on any other index. A flat one lists all its packages in one place."""
         url = without_credentials(index if is_flat else f"{index.rstrip('/')}/{name}/")
+        if url.startswith("file:") and path_of(url).is_dir():
+            url = f"{url.rstrip('/')}/"  # its files' names start from there
         page = self._once((url, name), lambda: self._fetch_page(url, name))
         return [*page.sdists, *page.links]
 

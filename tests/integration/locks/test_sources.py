@@ -183,3 +183,11 @@ def test_a_bump_resolves_the_projects_own_package_and_not_its_namesake(project, 
     assert done.status == 3, done
     assert "picky cannot be installed with torch 2.12.0" in done.stderr
     assert not index.asked("picky-9")
+
+
+def test_an_index_of_nothing_but_copies_changes_no_version(project, namesake, index, private):
+    private.add("pypi", wheel("six", "1"))
+    index.add("pypi", wheel("six", "2"), wheel("lib", "1"), wheel("lib", "2", ["six>=2"]))
+    project.write({"wanted.txt": namesake("--extra-index-url URL\nlib")})
+    [baseline] = lock_cells(project, install="-r wanted.txt", only_baseline=True)
+    assert {"lib": "2", "six": "2"}.items() <= baseline.versions.items()
