@@ -10,7 +10,7 @@ from pinbump.bisect.symptoms import Selections
 from pinbump.evidence.calls import SCRIPTS, script_file, with_scripts
 from pinbump.matrix.axes import exact_version, normal_version
 from pinbump.matrix.load import load_matrix
-from pinbump.model.cells import Cell
+from pinbump.model.cells import PYTHON_ALONE, Cell
 from pinbump.model.settings import COMPANIONS_JOB, Locked, Matrix, Policy, Suite
 from pinbump.model.specs import Request, Selection
 from pinbump.model.triage import Category, Triage, Verdict
@@ -137,6 +137,7 @@ def _from_report(request: Request) -> Question:
     matrix = load_matrix(path, request.profile or run.profile, text=run.matrix_text)
     chosen = select_cells(replace(matrix, cells=run.cells), request.cells)
     cells = [cell for cell in run.cells if cell.id in chosen and not cell.pin.wheel]
+    cells = [cell for cell in cells if cell.pin.label != PYTHON_ALONE]
     failing = {}
     if list(request.suites) != [SCRIPTS] or any(suite.name == SCRIPTS for suite in matrix.suites):
         suites = _whole_suites(matrix, request)
@@ -150,7 +151,8 @@ def _from_report(request: Request) -> Question:
     bad = _runnable(list(failing or differing))
     baseline = next(cell for cell in run.cells if cell.id == bad.baseline)
     alike = [cell for cell in matrix.cells if cell.target == bad.target] or matrix.cells
-    basis = Basis(matrix, baseline, matrix.cell_env[alike[0].id], failing.get(bad, {}))
+    template = replace(baseline, python=bad.python)  # so that only torch differs between the steps
+    basis = Basis(matrix, template, matrix.cell_env[alike[0].id], failing.get(bad, {}))
     if not failing:
         basis = _with_torch_alone(basis, differing[bad])
     return Question(basis, _reported_end(folder, baseline), _reported_end(folder, bad), from_report=True)

@@ -13,6 +13,7 @@ from pinbump.bump.mirrors import Mirrors, through_mirror
 from pinbump.bump.resolving import uv_words
 from pinbump.formats.locks import format_of
 from pinbump.formats.locks.uv import UvLock
+from pinbump.locks.sources import Sources
 from pinbump.model.settings import Indexes
 from pinbump.pins import Survey
 from pinbump.pins.mentions import agree
@@ -69,8 +70,11 @@ class LockTools:
         if not program:
             raise ToolUnusable(f"{update.tool} is not installed")
         self._check_mirror(update)
+        sources = Sources.read(self.access, folder, (), folder, os.environ)
         with Mirrors(self.access).written_into(self._files_with_indexes(folder), lock):
-            env |= self._default_index(update)
+            for name, url in self._default_index(update).items():
+                if sources.asks_pypi or not sources.is_pypi(url):  # or it would replace the project's own
+                    env[name] = url
             for _, *arguments in update.commands:
                 command = [program, *(through_mirror(word, self.access.pytorch) for word in arguments)]
                 finished = self._run(command, folder, env, undo=update.undoes_pyproject)

@@ -21,6 +21,8 @@ from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
 TEST_NAMES = ("test", "tests", "testing", "dev")
 ASIDE = re.compile(r"(^|/|requirements[-_.])(docs?|examples?|tutorials?|demos?|benchmarks?)(/|\.txt$)")
 _IMPORT = re.compile(r"(?m)^([ \t]*)(?:from +([\w.]+) +import +(\([^)]*|.*)|import +([\w., ]+))")
+# Parts of torch that need a package which torch does not require.
+_NEEDED_BY_TORCH = {"\nfrom torch.utils.tensorboard": "tensorboard", ".numpy()": "numpy"}
 _REQUIREMENT_FILES = (
     *("requirements.txt", "requirements/requirements.txt", "requirements/base.txt"),
     *(f"requirements{joint}{kind}.txt" for kind in TEST_NAMES for joint in "-_./"),
@@ -121,14 +123,15 @@ class StarterFiles:
 
     def _imports_of(self, name: str) -> list[tuple[bool, str]]:
         if name not in self._imports:
-            found = []
-            for indent, source, taken, plain in _IMPORT.findall(self.text(name)):
+            found, text = [], self.text(name)
+            for indent, source, taken, plain in _IMPORT.findall(text):
                 if source.startswith("."):
                     levels = len(source) - len(source.lstrip("."))
                     source = ".".join(filter(None, [*name.split("/")[:-levels], source.lstrip(".")]))
                 dotted = [f"{source}.{word}".lstrip(".") for word in re.findall(r"\w+", taken)] or [source]
                 dotted += [each.split()[0] for each in plain.split(",") if each.strip()]
                 found += [(bool(indent), each) for each in dotted if each]
+            found += [(False, module) for use, module in _NEEDED_BY_TORCH.items() if use in text]
             self._imports[name] = found
         return self._imports[name]
 

@@ -342,10 +342,9 @@ class _SourceReader:
                 source.get("url", ""), folder, *self._login("POETRY_HTTP_BASIC", name)
             )
             priority = source.get("priority", "secondary" if source.get("secondary") else "primary")
-            # Before Poetry 2, PyPI was asked beside a source that gave no priority.
-            is_primary = priority in ("primary", "default") and (
-                "priority" in source or source.get("default")
-            )
+            # Before Poetry 2, PyPI was asked beside a source that gave no priority. A lock shows what for.
+            is_stated = "priority" in source or source.get("default") or not (folder / "poetry.lock").exists()
+            is_primary = priority in ("primary", "default") and is_stated
             self.sources.add_index(
                 {"url": named[name], "explicit": priority == "explicit", "default": bool(is_primary)}
             )

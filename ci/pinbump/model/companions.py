@@ -26,7 +26,7 @@ BOUND_TO_TORCH = tuple(each.name for each in KNOWN_COMPANIONS if each.is_bound)
 # PyPI's torch brings these for its device, each torch its own set. Two sets would overwrite each other.
 _DEVICE_PACKAGE = re.compile(
     r"(pytorch-)?triton(-rocm|-xpu)?|cuda-(toolkit|bindings|pathfinder)|rocm(-sdk-.+)?"
-    r"|nvidia-(cublas|cuda-(cupti|nvrtc|runtime)|cudnn|cufft|cufile|curand|cusolver|cusparse|cusparselt"
+    r"|nvidia-(cublas|cuda-(cccl|cupti|nvrtc|runtime)|cudnn|cufft|cufile|curand|cusolver|cusparse|cusparselt"
     r"|nccl|nvjitlink|nvshmem|nvtx)(-cu\d+)?"
 )
 

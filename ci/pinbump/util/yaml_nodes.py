@@ -130,7 +130,9 @@ def read_document(path: Path) -> Node:
         with path.open("rb") as file:
             data = file.read(SIZE_LIMIT + 1)
     except FileNotFoundError:
-        raise InputError(f"{path}: no such file. Write one, or name another with --matrix.") from None
+        raise InputError(
+            f"{path}: no such file. `pinbump init` writes one, and --matrix names another."
+        ) from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     return parse_document(data, str(path))
