@@ -10,7 +10,16 @@ from pinbump.evidence.kind import Conclusions, EvidenceKind
 from pinbump.model.blocks import Block, Detail, Heading, Line, Paragraph, Plot, Quoted, Verbatim, bullets
 from pinbump.model.results import Pair
 from pinbump.model.triage import Difference, Triage
-from pinbump.model.values import EVIDENCE, NotCompared, Recorded, Replayed, TorchChange, as_json, records_of
+from pinbump.model.values import (
+    EVIDENCE,
+    UNFINISHED,
+    NotCompared,
+    Recorded,
+    Replayed,
+    TorchChange,
+    as_json,
+    records_of,
+)
 from pinbump.util import storage
 from pinbump.util.text import count
 
@@ -62,6 +71,8 @@ class Calls(EvidenceKind):
         doubts = []
         if recordings and not any(each.called_torch for each in recordings) and not reasons:
             doubts.append("nothing that passed made a call into torch")
+        if any(UNFINISHED in _why_not_compared(pair) for pair in pairs if pair.candidate.tests):
+            doubts.append(UNFINISHED)
         outcomes: Counter[str] = Counter()
         for replayed in replays:
             outcomes.update(replayed.outcomes)
@@ -162,7 +173,7 @@ def _why_not_compared(pair: Pair) -> list[str]:
     records = records_of(NotCompared, pair.candidate, pair.baseline)
     reasons = [each.reason for each in records if each.cell in ("", pair.cell)]
     if not reasons and records_of(Recorded, pair.baseline):
-        return ["the recorded calls were not replayed on the candidate"]
+        return [UNFINISHED]
     return reasons
 
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pinbump.github.deliveries import Deliveries
 from pinbump.github.layout import GitHubJob, Layout
 from pinbump.model.cells import Cell
-from pinbump.model.results import CellResult, JobResult, State
+from pinbump.model.results import CellResult, JobResult, State, joined_evidence
 from pinbump.model.specs import Shard
 from pinbump.pipeline.fold import fold
 from pinbump.pipeline.merge import Merged
+from pinbump.triage.pairs import job_of
 
 
 def gather(deliveries: Deliveries, layout: Layout) -> Merged:
@@ -66,7 +67,13 @@ def _overlaid(first: CellResult, copies: Sequence[CellResult]) -> CellResult:
     for copy in copies:
         suites = _completed(first) & _completed(copy)
         if suites:
-            layers.append(replace(first, jobs=tuple(job for job in copy.jobs if job.suite in suites)))
+            # A copy may take the place of the first's job, which alone has recorded and replayed.
+            jobs = [
+                replace(job, evidence=joined_evidence((job_of(first, job.suite), job)))
+                for job in copy.jobs
+                if job.suite in suites
+            ]
+            layers.append(replace(first, jobs=tuple(jobs)))
     return replace(fold(layers), seconds=first.seconds)
 
 

@@ -9,6 +9,7 @@ from pinbump.model.results import JobResult
 from pinbump.util import storage
 
 EVIDENCE = "calls"  # the key in JobResult.evidence
+UNFINISHED = "the recorded calls were not replayed to their end"
 
 
 @dataclass(frozen=True)

@@ -346,8 +346,8 @@ def any_known() -> bool:
 
 
 def is_in(data: bytes) -> bool:
-    """Whether a binary file, which cannot be masked, holds a secret."""
-    return any(value.encode(errors="replace") in data for value in tuple(_known.values))
+    """Whether a binary file, which cannot be masked, holds a secret. A short one would be there by chance."""
+    return any(value.encode(errors="replace") in data for value in tuple(_known.values) if len(value) >= 8)
 
 
 def whole_part(text: str) -> int:

@@ -82,7 +82,7 @@ def run_recorded(job: JobSpec, environment: Environment, run: RunJob) -> JobResu
 
 def _remove_secrets(folder: Path) -> None:
     """Tensors cannot be masked. A file of them that holds a secret goes, and its calls are not replayed."""
-    for file in folder.iterdir():
+    for file in folder.iterdir() if secrets.any_known() else ():
         if not secrets.is_in(file.read_bytes()):
             continue
         if file.suffix == ".jsonl":

@@ -14,7 +14,7 @@ from pinbump.checks.lookups import Unanswered
 from pinbump.environment.built import Environment, telling_variables
 from pinbump.model.outcomes import Place
 from pinbump.model.specs import JobSpec, fingerprint
-from pinbump.model.values import NotCompared, Recorded, Replayed, TorchChange
+from pinbump.model.values import UNFINISHED, NotCompared, Recorded, Replayed, TorchChange
 from pinbump.pins.files import project_files
 from pinbump.util import process, storage
 from pinbump.values import reach
@@ -46,7 +46,7 @@ def replay(wanted: Replay, log: process.Log) -> Replayed | NotCompared:
         log.write(f"# not recorded: {fault}")
     outcomes = _outcomes(wanted, folder, log) if calls else {}
     if outcomes is None or not folder.is_dir():
-        return NotCompared("the replay did not finish, and its log says why", cell)
+        return NotCompared(UNFINISHED, cell)
     for name, line in ((each["call"]["name"], outcomes[each["digest"]]) for each in calls):
         if line["outcome"] not in ("equal", "rounding", "different"):
             log.write(f"# {name}: {line['outcome'].replace('_', ' ')} {line.get('why', '')}")
@@ -73,6 +73,7 @@ def _outcomes(wanted: Replay, folder: Path, log: process.Log) -> dict[str, Line]
     journal = folder / f"{key}.replayed"
     journal.touch()
     deadline = time.monotonic() + suite.job_timeout
+    # Only torch's own computing runs here, so nothing needs to be protected from it.
     with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as scratch:
 
         def variables(environment: Environment) -> dict[str, str]:

@@ -1,0 +1,167 @@
+"""The recorder and the replay on a real torch, against the same torch with a patch."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from pinbump.environment.built import IN_CELL
+
+PROGRAM = """\
+import inspect, multiprocessing, pickle, subprocess, sys, threading, torch
+from torch import nn
+import torch.nn.functional as F
+
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Dropout(0.5))
+optimizer = torch.optim.AdamW(model.parameters())
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)
+for _ in range(3):
+    model(torch.randn(3, 4)).square().sum().backward()
+    optimizer.step(), scheduler.step()
+encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
+with torch.no_grad():  # only the fast path gives zeros for padding
+    print(encoder(torch.randn(2, 2, 4), src_key_padding_mask=torch.tensor([[0, 1], [0, 0]]).bool()))
+x = torch.randn(3, 4)
+F.softmax(x), torch.tensor(x)  # each warns, and names this line
+print(torch.compile(lambda x: x.sinh() + 1, backend="eager", fullgraph=True)(x))
+print(torch.export.export(model.eval(), (x,)).module()(x))
+print(torch.jit.script(model)(x), torch.jit.trace(model, x).graph, torch.vmap(torch.sin)(x))
+print(len(pickle.dumps((model, scheduler))), inspect.signature(scheduler.step))
+print(torch.distributions.Normal(x, 1.0).log_prob(x))
+for step in range(300, -1, -1):
+    torch.full((3,), float(step)).sign()  # only the last call has a zero
+torch.topk(torch.ones(4), 2), torch.linalg.svd(x), torch.erf(x), torch.tan(x)
+torch.rand(64), torch.randperm(9)
+torch.cumsum(x, 0), torch.cos(x.bfloat16()), torch.cos(x), torch.expm1(torch.rand(50) + 1234.5 / 1e4)
+thread = threading.Thread(target=lambda: torch.atan(x))
+thread.start(), thread.join()
+child = multiprocessing.get_context("fork").Process(target=lambda: torch.asinh(x))
+child.start(), child.join()
+subprocess.run([sys.executable, "-I", "-c", "import torch; torch.cosh(torch.ones(1))"], capture_output=True)
+print(torch.rand(1))
+"""
+PATCH = """\
+import os, random, torch
+
+def patch(name, change, owner=torch):
+    real = getattr(owner, name)
+    setattr(owner, name, lambda *args, **kwargs: change(real(*args, **kwargs), *args))
+
+patch("sign", lambda out, x: out + (x == 0), torch.Tensor)
+patch("topk", lambda out, *_: (out[0], 3 - out[1]))
+patch("svd", lambda out, x: (-out[0], out[1], -out[2]), torch.linalg)
+patch("erf", lambda out, x: os.abort())
+patch("tan", lambda out, x: out + random.random())
+patch("rand", lambda out, *_: out * 0.9 if out.numel() > 1 else out)
+patch("randperm", lambda out, *_: out.flip(0))
+patch("cumsum", lambda out, *_: out.double())
+patch("cos", lambda out, x: out * (1 + torch.finfo(out.dtype).eps))
+patch("layer_norm", lambda out, *_: out * (1 + 4e-6))
+patch("expm1", lambda out, x: out * 1.001)
+for name in ("atan", "asinh", "cosh"):
+    patch(name, lambda out, x: out + 1)
+"""
+
+
+@pytest.fixture(scope="module")
+def recorded(silent, tmp_path_factory):
+    """The program's output without the recorder and with it, its calls, and their outcomes."""
+    project, folder = silent[0], tmp_path_factory.mktemp("recorder")
+    python = project.python("2.11.0")
+    (folder / "program.py").write_text(PROGRAM)
+    (folder / "patch").mkdir()
+    (folder / "patch/sitecustomize.py").write_text(PATCH)
+    (folder / "calls").mkdir()
+    plain = os.environ | {
+        "PYTHONPYCACHEPREFIX": str(project.cache / "bytecode"),
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
+    hook = {"PINBUMP_CALLS": folder / "calls", "PINBUMP_CALLS_CODE": IN_CELL, "PINBUMP_CALLS_PROJECT": folder}
+    ran = [
+        subprocess.run(
+            [python, "program.py"], cwd=folder, env=env, capture_output=True, text=True, check=True
+        )
+        for env in (plain, plain | hook)
+    ]
+    calls = [
+        json.loads(line) for file in folder.glob("calls/*.jsonl") for line in file.read_text().splitlines()
+    ]
+    calls = [line for line in calls if "call" in line]
+    for name in ("torch.load", "torch.os.system", "torch.from_file"):
+        call = {
+            "name": name,
+            "args": [f"touch {folder}/ran"],
+            "kwargs": {},
+            "inputs": [],
+            "context": {"grad": 1},
+        }
+        calls.append({"call": call, "offsets": [], "digest": name})
+        with (folder / "calls/edited.jsonl").open("a") as file:
+            print(json.dumps(calls[-1]), file=file)
+    patched = plain | {"PYTHONPATH": f"{folder / 'patch'}{os.pathsep}{IN_CELL}"}
+    orders = {"recording": f"{folder}/calls", "journal": f"{folder}/journal", "python": str(python)}
+    (folder / "orders").write_text(json.dumps(orders | {"variables": patched}))
+    command = [python, "-m", "pinbump_calls.compare", folder / "orders"]
+    subprocess.run(command, env=plain | {"PYTHONPATH": IN_CELL}, check=True)
+    (folder / "orders").unlink()
+    lines = [json.loads(line) for line in (folder / "journal").read_text().splitlines()]
+    by_digest = {line["digest"]: line for line in lines if "digest" in line}
+    outcomes = {}
+    for line in calls:
+        name = f"{line['call']['name']}.{line['call'].get('method', '')}".rstrip(".")
+        outcomes.setdefault(name, []).append(by_digest[line["digest"]])
+    return ran, outcomes
+
+
+def test_the_recorder_changes_no_output_and_no_warning(recorded):
+    plain, watched = recorded[0]
+    assert "program.py:16: UserWarning" in plain.stderr
+    assert (watched.stdout, watched.stderr) == (plain.stdout, plain.stderr)
+
+
+@pytest.mark.parametrize(
+    ("name", "outcomes"),
+    [
+        ("torch.optim.AdamW.step", {"equal"}),
+        ("torch.optim.lr_scheduler.StepLR.step", {"equal"}),
+        ("torch.distributions.Normal.log_prob", {"equal"}),
+        ("torch.nn.Linear", {"equal"}),
+        ("torch.compile", {"equal"}),
+        ("torch.export.export", {"equal"}),
+        ("torch.topk", {"not_unique"}),
+        ("torch.linalg.svd", {"not_unique"}),
+        ("torch.erf", {"crashed"}),
+        ("torch.tan", {"unsteady"}),
+        ("torch.cos", {"rounding"}),
+        ("torch.load", {"not_replayed"}),
+        ("torch.os.system", {"not_replayed"}),
+        ("torch.from_file", {"not_replayed"}),
+    ],
+)
+def test_what_blames_nobody(recorded, name, outcomes):
+    assert {each["outcome"] for each in recorded[1][name]} == outcomes
+
+
+def changes(recorded):
+    return [each for lines in recorded[1].values() for line in lines for each in line.get("changes", ())]
+
+
+def test_each_patch_is_one_change_of_its_kind(recorded):
+    assert {(each["operation"], each["kind"], each["blocks"]) for each in changes(recorded)} == {
+        *(
+            (f"torch.{name}", "value", True)
+            for name in ("sign", "layer_norm", "expm1", "atan", "asinh", "cosh")
+        ),
+        ("torch.cumsum", "type", True),
+        ("torch.rand", "random", True),
+        ("torch.randperm", "random", False),
+    }
+
+
+def test_a_script_holds_made_up_values(recorded):
+    (script,) = [
+        each["script"] for each in changes(recorded) if each["call"] == "torch.expm1" and "script" in each
+    ]
+    assert "x0 = torch.tensor([1.0])" in script
