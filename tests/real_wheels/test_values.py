@@ -31,3 +31,15 @@ def test_a_script_tells_the_torches_apart(silent):
     (script,) = [each["script"] for each in triage["differences"] if each["kind"] == "gradient"]
     ran = [subprocess.run([project.python(each), "-B", "-c", script]) for each in ("2.11.0", "2.16.0")]
     assert [each.returncode for each in ran] == [0, 1]
+
+
+def test_a_script_with_no_matrix_shows_the_same(silent):
+    project = silent[0]
+    (project.folder / "matrix.yaml").unlink()
+    (project.folder / "train.py").write_text(
+        "import torch, model\n"
+        "model.Gated()(torch.randn(2, 5, 16)).sum().backward()\n"
+        "model.darken(torch.arange(6, dtype=torch.uint8))\n"
+    )
+    status, triage = project.run("2.16.0", "--baseline", "2.11.0", "--", "python", "train.py")
+    assert (status, changes(triage)) == (1, CHANGES)

@@ -84,11 +84,13 @@ class FailedOnBaseline(Failed):
 
 
 def _is_same(old: Result, new: Result) -> bool:
-    return old.types == new.types and all(
-        torch.equal(each, new.tensors[key]) or not _gap(each, new.tensors[key]).any()
-        for key, each in old.tensors.items()
-        if not each.is_floating_point() or each.element_size() > 1 or _gap(each, new.tensors[key]).any()
-    )
+    def is_same(first: Any, second: Any) -> bool:
+        with contextlib.suppress(RuntimeError):  # which a dtype of 8 bits may lack
+            if torch.equal(first, second):
+                return True
+        return not _gap(first, second).any()
+
+    return old.types == new.types and all(is_same(x, new.tensors[key]) for key, x in old.tensors.items())
 
 
 def _wide(values: Any) -> Any:
