@@ -1,8 +1,9 @@
-"""What pinbump adds to each test, and how even its shards are.
+"""What pinbump adds to each test, to a ready cell and for unused data, and how even its shards are.
 
-Run: python benchmarks/overhead.py [tests|shards]
+Run: python benchmarks/overhead.py [tests|shards|data|ready]
 
-Both use stand-in wheels from a loopback index, so the figures are pinbump's own and not torch's.
+`ready` uses the torch of PyPI. The others use stand-in wheels from a loopback index, so their figures
+are pinbump's own and not torch's.
 """
 
 import json
@@ -22,6 +23,7 @@ from support.project import BASELINE, CANDIDATE, Project
 
 FILES, TESTS_PER_FILE = 200, 100
 RUNS = 5
+DATA_FILES = 100_000
 SHARDS, UNEVEN_TESTS, UNEVEN_SECONDS = 8, 400, 40
 
 
@@ -34,18 +36,18 @@ class Cost(NamedTuple):
         return f"{self.wall:6.2f} s, {self.cpu:6.2f} CPU s, {self.megabytes:4.0f} MB"
 
 
-def measure(project: Project, *command: str | Path) -> Cost:
+def measure(project: Project, *command: str | Path, expected: int = 0) -> Cost:
     started = time.monotonic()
     output = project.root.with_name("output.txt")
     with output.open("wb") as file:
         child = subprocess.Popen(command, cwd=project.root, stdout=file, stderr=file)
     _, status, usage = os.wait4(child.pid, 0)
-    assert os.waitstatus_to_exitcode(status) == 0, (command, output.read_text("utf-8")[-3000:])
+    assert os.waitstatus_to_exitcode(status) == expected, (command, output.read_text("utf-8")[-3000:])
     return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def pinbump(project: Project, *arguments: str) -> Cost:
-    return measure(project, sys.executable, "-m", "pinbump", *arguments)
+def pinbump(project: Project, *arguments: str, expected: int = 0) -> Cost:
+    return measure(project, sys.executable, "-m", "pinbump", *arguments, expected=expected)
 
 
 def empty_tests(project: Project) -> None:
@@ -68,7 +70,7 @@ def empty_tests(project: Project) -> None:
             rows[name].append(contender())
     print(f"{FILES * TESTS_PER_FILE:,} empty tests, the best of {RUNS} runs")
     for name, costs in rows.items():
-        print(f"  {name:<18} {Cost(*map(min, zip(*costs, strict=True)))}")
+        print(f"  {name:<18} {best(costs)}")
     one, cell, two, run = (min(cost.cpu for cost in costs) for costs in rows.values())
     print(f"  CPU beyond bare pytest: {cell / one - 1:.0%} in a cell, {run / two - 1:.0%} in a run")
 
@@ -94,8 +96,41 @@ def uneven_shards(project: Project) -> None:
         print(f"  {name:<14} {max(loads) * SHARDS / UNEVEN_SECONDS - 1:.1%}")
 
 
+def best(costs: list[Cost]) -> Cost:
+    return Cost(*map(min, zip(*costs, strict=True)))
+
+
+def unused_data(project: Project) -> None:
+    project.write({"tests/test_a.py": "import torch\ndef test_a(): assert '2.11' in torch.__version__\n"})
+    project.commit()
+    project.write({".git/info/exclude": "data/"})
+    kept, data = project.root.with_name("data"), project.root / "data"
+    for number in range(DATA_FILES):
+        (folder := kept / str(number // 1000)).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.jpg").write_bytes(b"x")
+    without, with_data = [], []
+    for _ in range(RUNS):
+        without.append(pinbump(project, "run", "--fresh", "--out", "../out", expected=1))
+        kept.rename(data)
+        with_data.append(pinbump(project, "run", "--fresh", "--out", "../out", expected=1))
+        data.rename(kept)
+    before, after = best(without), best(with_data)
+    print(f"A run with one regression, the best of {RUNS}\n  alone     {before}\n  with data {after}")
+    print(f"  {DATA_FILES:,} unused files add {after.wall / before.wall - 1:.0%}")
+
+
+def ready_cell(project: Project) -> None:
+    del os.environ["UV_CACHE_DIR"]
+    suites = {"start": {"command": ["python", "-c", "import torch"]}}
+    pins = [{"channel": "pypi", "torch": version} for version in ("2.11.0", "2.16.0")]
+    project.matrix(baseline=pins[0], candidates=pins[1:], suites=suites, indexes={})
+    cell = BASELINE.replace("release", "pypi")
+    costs = [pinbump(project, "shell", cell, "--", "python", "-c", "import torch") for _ in range(RUNS + 1)]
+    print(f"Importing torch in a ready cell, the best of {RUNS}\n  {best(costs[1:])}")
+
+
 def main() -> None:
-    benchmarks = {"tests": empty_tests, "shards": uneven_shards}
+    benchmarks = {"tests": empty_tests, "shards": uneven_shards, "data": unused_data, "ready": ready_cell}
     for name in sys.argv[1:] or benchmarks:
         with tempfile.TemporaryDirectory() as folder, Index() as index:
             os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
