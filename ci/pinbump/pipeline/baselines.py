@@ -25,7 +25,7 @@ MAX_AGE = timedelta(days=7)
 def run_baseline(lab: Lab, job: JobSpec, candidates: Sequence[JobResult] | None) -> None:
     """`candidates` are their results for this job, when it is to run only what they did not pass."""
     cell = job.cell.cell
-    if kept := _reusable(lab, job):
+    if kept := reusable(lab, job):
         lab.folder.write_log(cell.id, kept.suite, f"# not run: its result is reused from {kept.reused_from}")
         lab.ledger.finish(cell.id, kept)
     elif candidates and _passed_whole(job, candidates):
@@ -39,7 +39,7 @@ def run_baseline(lab: Lab, job: JobSpec, candidates: Sequence[JobResult] | None)
         keep_for_reuse(lab, job, lab.run_and_record(job))
 
 
-def _reusable(lab: Lab, job: JobSpec) -> JobResult | None:
+def reusable(lab: Lab, job: JobSpec) -> JobResult | None:
     environment = lab.environment(job.cell.cell)
     if lab.scope.fresh or not environment or not (kept := _cached(lab, job, environment).read()):
         return None

@@ -43,6 +43,10 @@ def run_attached(
     sys.stdout.flush()
     started, variables = under_mounts(command, env)
     try:
+        # Under mounts, a missing program would only show as an exit status.
+        program = os.fspath(command[0])
+        if not shutil.which(cwd / program if os.sep in program else program, path=env.get("PATH")):
+            raise InputError(f"cannot start {program}: there is no such program.")
         child = subprocess.Popen(started, cwd=cwd, env=variables, stdout=sink, stderr=sink)
     except OSError as error:
         raise InputError(f"cannot start {command[0]}: {error.strerror}.") from None

@@ -10,7 +10,7 @@ from pinbump.environment.built import Environment
 from pinbump.locks.lock import Lock
 from pinbump.model.results import JobResult, State
 from pinbump.model.specs import Request
-from pinbump.pipeline import reuse
+from pinbump.pipeline import baselines
 from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.scope import load_scope
 from support.project import BASELINE, script
@@ -56,7 +56,7 @@ CHANGES = {
     "the compiler": lambda project, patch: os.utime(os.environ["CXX"], (1, 1)),
     "the machine": lambda project, patch: patch.setattr("os.cpu_count", lambda: 999),
     "pinbump": lambda project, patch: patch.setattr("pinbump.model.specs.__version__", "99"),
-    "its age": lambda project, patch: patch.setattr("pinbump.pipeline.reuse.MAX_AGE", timedelta(0)),
+    "its age": lambda project, patch: patch.setattr("pinbump.pipeline.baselines.MAX_AGE", timedelta(0)),
 }
 
 
@@ -70,12 +70,13 @@ def test_every_part_of_the_key(project, monkeypatch, tmp_path, change):
     project.commit()
 
     def job_in_a_new_run(keyword=""):
-        context = Lab.open(load_scope(Request(keyword=keyword)), tmp_path / "out")
-        job = context.job(context.scope.matrix.cell(BASELINE), "smoke")
+        lab = Lab.open(load_scope(Request(keyword=keyword)), tmp_path / "out")
+        job = lab.job(lab.scope.matrix.cell(BASELINE), "smoke")
         environment = Environment(job.cell.cell, tmp_path / "cell", project.root, Lock(()), job.cell.env)
-        return context.machine, job, environment
+        monkeypatch.setattr(Lab, "environment", lambda lab, cell: environment)
+        return lab, job
 
-    reuse.keep(*job_in_a_new_run(), JobResult("smoke", State.COMPLETED))
+    baselines.keep_for_reuse(*job_in_a_new_run(), JobResult("smoke", State.COMPLETED))
     CHANGES[change](project, monkeypatch)
-    assert bool(reuse.recall(*job_in_a_new_run())) is (change in ("nothing", "an incidental variable"))
-    assert not reuse.recall(*job_in_a_new_run("narrower"))
+    assert bool(baselines.reusable(*job_in_a_new_run())) is (change in ("nothing", "an incidental variable"))
+    assert not baselines.reusable(*job_in_a_new_run("narrower"))
