@@ -3,9 +3,7 @@
 import os
 
 if "PINBUMP_CALLS" in os.environ:
-    from pinbump_calls import startup
-
-    startup.start()
+    import pinbump_start  # noqa: F401
 if "PLANTED" in os.environ:
     import planted
 

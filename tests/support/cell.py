@@ -8,6 +8,7 @@ import pytest
 
 from pinbump.environment.audit import site_folders
 from pinbump.environment.built import Environment
+from pinbump.environment.start_hook import install_start_hook
 from pinbump.evidence.collecting import run_with_evidence
 from pinbump.jobs.invocation import Listeners
 from pinbump.jobs.runners import run_job
@@ -33,6 +34,7 @@ class HandMadeCell:
         venv.create(self.environment.venv, symlinks=True)
         (site,) = site_folders(self.environment.venv)
         (site / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
+        install_start_hook(self.environment.venv)
         (site / "torch.py").write_text("")
         self.write({"pytest.ini": "[pytest]"})
 

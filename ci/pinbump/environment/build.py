@@ -18,7 +18,7 @@ from pinbump.environment.places import cell_folder, copies_folder, is_too_deep
 from pinbump.environment.probe import probe_unless_unchanged
 from pinbump.environment.protection import private_link_mode, protected, uses_overlays
 from pinbump.environment.setup_steps import Steps
-from pinbump.environment.start_hook import install_start_hook
+from pinbump.environment.start_hook import START_HOOK, install_start_hook
 from pinbump.environment.state import (
     STATE_FILE,
     EnvironmentState,
@@ -246,7 +246,7 @@ class Builder:
             packages=lock.digests(),
             torch=sha256_of(lock.entry("torch")),
             settings=fingerprint(
-                env, commands, [copy.path for copy in self.checkout.copies], self._link_mode(lock)
+                START_HOOK, env, commands, [copy.path for copy in self.checkout.copies], self._link_mode(lock)
             ),
             surroundings=self._surroundings() if self.checkout.compiles else "",
             contents=self._contents() if python_of(self._venv).exists() else "",

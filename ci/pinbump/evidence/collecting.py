@@ -34,4 +34,4 @@ def run_with_evidence(
             clean = Spelling.of(environment, job.cell.project, start).text
             if records := tuple(kind.read(Collected(job, environment, result, folder, clean))):
                 evidence[kind.name] = records
-    return replace(result, evidence=evidence)
+    return replace(result, evidence=evidence, printed="")

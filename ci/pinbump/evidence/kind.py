@@ -1,9 +1,11 @@
 """What a kind of evidence does, in the order in which it is asked: collect, read, compare, sum up, show."""
 
+import ast
+import contextlib
 import hashlib
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,6 +38,13 @@ class Collected:
     result: JobResult
     folder: Path  # it is removed once it has been read
     clean: Callable[[str], str]  # takes secrets and this machine's paths out of a text that is to be stored
+
+    def notes(self) -> Iterator[Any]:
+        """What the job's processes wrote into the folder with `pinbump_start.note`."""
+        for file in sorted(self.folder.iterdir()):
+            for line in file.read_text("ascii", "replace").splitlines():
+                with contextlib.suppress(SyntaxError, ValueError):  # a kill or a full disk cut the line
+                    yield ast.literal_eval(line)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """A suite that is a command, with or without JUnit files of its own."""
 
+import tempfile
+import time
+from collections.abc import Callable
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -17,8 +20,6 @@ from pinbump.model.twins import join_files
 from pinbump.util import process
 from pinbump.util.crashes import crash_of
 
-COMMAND_CLASS = "command"
-
 
 def failure_of(finished: process.Finished, timeout: float) -> Failure | None:
     if finished.timed_out:
@@ -34,23 +35,34 @@ def single_test(key: TestKey, failure: Failure | None) -> TestResult:
     return TestResult(*key, Outcome.FAILED, (failure,)) if failure else TestResult(*key, Outcome.PASSED)
 
 
-def run_command(job: JobSpec, environment: Environment, log: process.Log, listeners: Listeners) -> JobResult:
+def run_command(
+    job: JobSpec,
+    environment: Environment,
+    log: process.Log,
+    listeners: Listeners,
+    read_failure: Callable[[process.Finished, float], Failure | None] = failure_of,
+) -> JobResult:
     suite = job.suite
-    start, words = invocation_of(job, environment, environment.workdir), words_of(suite.arguments)
-    if other := other_torch_of_command(start, words, environment, log):
-        return JobResult(suite.name, State.SETUP_FAILED, fault=Fault.said(other))
-    # A file that this command does not write, such as the last cell's, must not be read as its result.
-    before = _stamps(start.cwd, suite.junit)
     timeout = min(suite.timeout, suite.job_timeout)
-    finished = process.run(start.command, cwd=start.cwd, env=start.variables, log=log, timeout=timeout)
-    failure, state = failure_of(finished, timeout), State.COMPLETED
+    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as scratch:
+        start, words = invocation_of(job, environment, Path(scratch)), words_of(suite.arguments)
+        if other := other_torch_of_command(start, words, environment, log):
+            return JobResult(suite.name, State.SETUP_FAILED, fault=Fault.said(other))
+        # A file that this command does not write, such as the last cell's, must not be read as its result.
+        before = _stamps(start.cwd, suite.junit)
+        logged, started = log.path.stat().st_size, time.monotonic()
+        finished = process.run(start.command, cwd=start.cwd, env=start.variables, log=log, timeout=timeout)
+        seconds = round(time.monotonic() - started, 3)
+    failure, state = read_failure(finished, timeout), State.COMPLETED
     if finished.timed_out:
         state = State.TIMED_OUT
     elif failure and failure.crash:
         state = State.CRASHED
     if not suite.junit:
         fault = Fault(failure) if failure and state is not State.COMPLETED else None
-        return JobResult(suite.name, state, (single_test((COMMAND_CLASS, suite.name), failure),), fault)
+        test = replace(single_test((suite.kind, suite.name), failure), seconds=seconds)
+        printed = log.mask_again(logged).partition("\n")[2]  # its first line is the command
+        return JobResult(suite.name, state, (test,), fault, printed=printed)
     written = [path for path, stamp in _stamps(start.cwd, suite.junit).items() if before.get(path) != stamp]
     spelling = Spelling.of(environment, job.cell.project, start)
     tests, unreadable = _read(written, start.cwd, spelling)

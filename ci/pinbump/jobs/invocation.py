@@ -15,6 +15,7 @@ from pinbump.util.platforms import usable_cores
 
 BUILTIN = IN_CELL / "suites"
 _MOST_AUTO_WORKERS = 8
+_START = {"PINBUMP_START": str(IN_CELL)}  # see environment/start_hook.py
 
 ShortPaths = list[tuple[str, str]]  # each long form with its short one, the longest first
 
@@ -51,15 +52,25 @@ def invocation_of(job: JobSpec, environment: Environment, scratch: Path) -> Invo
     suite = job.suite
     if suite.kind == "builtin":
         return _builtin(job, environment, scratch)
-    variables = environment.variables(suite.env | job.variables)
+    variables = environment.variables(_START | _seeds(job, scratch) | suite.env | job.variables)
     if not suite.run_by.selects_tests:
-        program = shutil.which(suite.arguments[0], path=variables["PATH"]) or suite.arguments[0]
-        return Invocation((program, *suite.arguments[1:]), environment.workdir, variables)
+        first, *rest = suite.arguments
+        if suite.run_by.script:
+            first, rest = "python", [str(IN_CELL / suite.run_by.script), first]
+        program = shutil.which(first, path=variables["PATH"]) or first
+        return Invocation((program, *rest), environment.workdir, variables)
     start: tuple[str, ...] = (str(environment.python), "-m", "pytest")
     # `python -m` puts the checkout on the path, where it would hide a project installed as a wheel.
     if environment.holds_a_built_folder():
         start = (str(environment.python.with_name("pytest")),)
     return Invocation((*start, *suite.arguments), environment.workdir, _threads(job) | variables)
+
+
+def _seeds(job: JobSpec, scratch: Path) -> dict[str, str]:
+    """Unbuffered, a command's output and its errors arrive in the order in which it wrote them."""
+    if not job.suite.is_one_test:
+        return {}
+    return {"PINBUMP_SEED": str(job.seed), "PINBUMP_SEED_FOLDER": str(scratch), "PYTHONUNBUFFERED": "1"}
 
 
 def _threads(job: JobSpec) -> dict[str, str]:
@@ -71,7 +82,7 @@ def _threads(job: JobSpec) -> dict[str, str]:
 
 
 def _builtin(job: JobSpec, environment: Environment, scratch: Path) -> Invocation:
-    settings = {
+    settings = _START | {
         "PINBUMP_TIER": job.builtin.tier,
         "PINBUMP_MODELS": os.pathsep.join(str(environment.workdir / path) for path in job.builtin.models),
         "PINBUMP_SHIMS": os.pathsep.join(str(environment.workdir / path) for path in job.builtin.shims),

@@ -76,11 +76,7 @@ INCLUDE = Table(*PIN.keys.values(), *EXCLUDE.keys.values())
 
 SUITE = Table(
     Key("builtin", Form(Node.boolean, {"const": True}), "This suite is export, aoti or tosa"),
-    *(
-        Key(kind, suites.WORDS if runner.selects_tests else suites.COMMAND, runner.key)
-        for kind, runner in RUNNERS.items()
-        if runner.is_users
-    ),
+    *(Key(kind, suites.form_of(runner), runner.key) for kind, runner in RUNNERS.items() if runner.is_users),
     Key("junit", suites.JUNIT_PATH, "The file or glob that the command writes"),
     Key("timeout", SECONDS, "For one test, or for the whole command"),
     Key("job_timeout", SECONDS, "For the whole suite"),

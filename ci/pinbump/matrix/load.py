@@ -213,6 +213,8 @@ def _check_paths(top: Fields, matrix: Matrix) -> None:
 
 
 def _first_path(suite: Suite) -> str:
+    if suite.run_by.script:
+        return suite.arguments[0]
     takes_path = (
         suite.kind == "pytest"
         and not suite.arguments[0].startswith("-")

@@ -16,7 +16,7 @@ from pinbump.matrix.forms import (
     named_schema,
 )
 from pinbump.matrix.install_steps import split_words
-from pinbump.model.runners import RUNNERS
+from pinbump.model.runners import RUNNERS, Runner
 from pinbump.model.settings import BUILTIN_SUITES, COMPANIONS_JOB, Suite
 from pinbump.util.text import suggest
 from pinbump.util.yaml_nodes import Node
@@ -148,6 +148,13 @@ def _read_words(node: Node) -> tuple[str, ...]:
     if not words or not words[0]:
         raise node.error(f"{node.name} is empty. Say what to run.")
     return tuple(words)
+
+
+def form_of(runner: Runner) -> Form:
+    """How a suite says what this runner is to run."""
+    if runner.script:
+        return Form(lambda node: (node.text(),), TEXT.schema)
+    return WORDS if runner.selects_tests else COMMAND
 
 
 WORDS = Form(_read_words, list_schema(WORD.schema))

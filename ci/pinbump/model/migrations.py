@@ -28,7 +28,7 @@ def result_from_format_2(result: Json) -> None:
     """Format 2 had a field for deprecations, and none for other evidence."""
     for job in result["jobs"]:
         if messages := job.pop("deprecations", None):
-            job["evidence"] = {"deprecations": messages}
+            job["evidence"] = {"warnings": [{"text": text, "is_deprecation": True} for text in messages]}
 
 
 def _keyword_of(run: Json) -> str:

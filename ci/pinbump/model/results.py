@@ -93,6 +93,8 @@ class JobResult:
     evidence: dict[str, tuple[Record, ...]] = field(default_factory=dict)  # by the name of its kind
     deleted: tuple[tuple[str, str], ...] = ()  # tests of the merge base that the change removed
     seconds: float = 0.0
+    # All that a suite of one test printed, until the evidence has been read.
+    printed: str = field(default="", repr=False, compare=False, metadata={"exclude": True})
     exit_status: int = 0  # of a command that writes JUnit
     junit_files: int = 0
     reused_from: str = ""  # when it really ran, if that was in an earlier run

@@ -13,6 +13,7 @@ class Runner:
     is_check: bool = False  # it gives the same answer every time, and most of what it looks up may be absent
     timeout: float = 600  # by default, for one test
     needs: tuple[str, ...] = ()  # packages in the cell, beside pytest
+    script: str = ""  # of incell/. The suite names one file of the project's, which this script runs
 
     @property
     def is_users(self) -> bool:
@@ -28,6 +29,13 @@ RUNNERS = {
         "pinbump.jobs.command_job:run_command",
         key="A program and its arguments, run with no shell",
         timeout=3600,
+    ),
+    "notebook": Runner(
+        "pinbump.jobs.notebook_job:run_notebook",
+        key="A Jupyter notebook, executed from top to bottom",
+        timeout=3600,
+        needs=("nbclient", "ipykernel"),
+        script="pinbump_notebook.py",
     ),
     "builtin": Runner("pinbump.jobs.pytest_job:run_pytest", selects_tests=True),
     "imports": Runner("pinbump.jobs.imports_job:run_imports", runs_tests=False),

@@ -64,6 +64,11 @@ class Suite:
     def run_by(self) -> Runner:
         return RUNNERS[self.kind]
 
+    @property
+    def is_one_test(self) -> bool:
+        """Whether it is a program of the project's that gives only its exit status and its output."""
+        return self.run_by.is_users and not self.run_by.selects_tests and not self.junit
+
 
 COMPANIONS_SUITE = Suite(COMPANIONS_JOB, "imports")
 

@@ -149,6 +149,7 @@ class JobSpec:
     plugins: tuple[str, ...] = ()  # modules of incell/ that pytest loads
     packages: tuple[str, ...] = ()  # exact requirements, which this job gets in place of the cell's
     records_calls: bool = False  # into torch, to be replayed on the candidates. A rerun never does
+    seed: int = 0  # for a suite that is one test. Each rerun of a failure has another, alike on both sides
     cores: int = field(default=1, repr=False)  # its share of the machine, for `workers: auto`
     is_rerun: bool = field(default=False, repr=False)
 

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from pinbump.causes import causes_of
 from pinbump.environment.audit import site_folders
-from pinbump.environment.built import IN_CELL, Environment
+from pinbump.environment.built import Environment
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
 from pinbump.model.results import LEFT_OUT, JobResult, State
 from pinbump.model.specs import JobSpec
@@ -63,7 +63,6 @@ def run_recorded(job: JobSpec, environment: Environment, run: RunJob) -> JobResu
     folder.mkdir(parents=True)
     variables = {
         "PINBUMP_CALLS": str(folder),
-        "PINBUMP_CALLS_CODE": str(IN_CELL),
         "PINBUMP_CALLS_PROJECT": str(environment.workdir),
     }
     result = _as_without_recorder(run(replace(job, variables=job.variables | variables)), job, run)

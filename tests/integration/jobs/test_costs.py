@@ -12,7 +12,7 @@ def test_a_warning_is_reported_without_importing_its_module_twice(project, index
     project.write({"../imports": ""})
     project.write({"test_a.py": "import lib, warnings\ndef test_a(): warnings.warn(lib.Gone('soon'))"})
     done = project.pinbump("cell", CANDIDATE, "--out", "out")
-    assert done.result()["jobs"][0]["evidence"] == {"deprecations": ["Gone: soon"]}
+    assert [each["text"] for each in done.result()["jobs"][0]["evidence"]["warnings"]] == ["Gone: soon"]
     assert (project.root.parent / "imports").read_text() == "once "
 
 

@@ -39,7 +39,7 @@ def test_subtests_with_odd_parameters_pass_and_keep_their_labels(cell, workers):
         "test_property",
         "test_warning",
     ]
-    assert job.evidence == {"deprecations": ("Local: soon",)}
+    assert [each["text"] for each in job.evidence["warnings"]] == ["Local: soon"]
     assert tests["test_passes"].passed_subtests == 2
     assert tests["test_fails"].passed_subtests == 1
     label = "(lr=0.0375, device='cuda:0')"

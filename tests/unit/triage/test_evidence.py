@@ -100,7 +100,7 @@ def test_deprecations_that_format_2_stored_are_kept(tmp_path):
     stored["jobs"][0]["deprecations"] = ["FutureWarning: soon"]
     (tmp_path / "result.json").write_text(json.dumps(stored))
     result = storage.read_json(tmp_path / "result.json", CellResult)
-    assert result.jobs[0].evidence == {"deprecations": ("FutureWarning: soon",)}
+    assert result.jobs[0].evidence == {"warnings": ({"text": "FutureWarning: soon", "is_deprecation": True},)}
 
 
 def test_a_large_file_is_found_by_its_digest(tmp_path, monkeypatch):

@@ -24,10 +24,10 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, Callable
 
 import torch
+from pinbump_start import after_import, place_of
 from torch import _C
 
 from pinbump_calls import calls, names, sampling
-from pinbump_calls.startup import after_import
 
 _MOST_SIGNATURES = 8  # kept for one call in the source; so many more may be kept for unusual values
 _MOST_UNUSUAL = 12
@@ -265,7 +265,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _place(self, frame: FrameType | None) -> tuple[str, int, str] | None:
         if not frame:
             return None
-        file, line = frame.f_code.co_filename, frame.f_lineno
+        file, line = place_of(frame.f_code.co_filename, frame.f_lineno)
         name = self._in_project(file)
         # A notebook's cell has no file, so its line is found again by its text.
         return name, line, linecache.getline(file, line).strip() if name == "<notebook>" else ""
