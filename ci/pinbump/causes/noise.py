@@ -85,7 +85,7 @@ _SET = re.compile(rf"\{{({_MEMBER}(?:, {_MEMBER})+)\}}")
 def without_noise(text: str, torch_version: str = "") -> tuple[str, tuple[Figure, ...]]:
     """One line, in which each kind of noise is a placeholder such as <n>, and the figures taken out of it."""
     text = without_torch_version(without_places(text), torch_version)
-    text = with_rules(_RULES, text)
+    text = without_incidentals(text)
     figures = figures_in(text)
     text = _renumbered(_COUNTED, without_measurements(text))
     if _SYMBOLIC.search(text):
@@ -95,6 +95,11 @@ def without_noise(text: str, torch_version: str = "") -> tuple[str, tuple[Figure
     # Every thread or rank that met the fault prints the same line.
     runs = groupby(text.split("\n"))
     return squeezed(" ".join(line if "<n>" in line else " ".join(run) for line, run in runs)), figures
+
+
+def without_incidentals(text: str) -> str:
+    """Without timestamps, addresses, process ids and generated names. Its measurements stay."""
+    return with_rules(_RULES, text)
 
 
 def _renumbered(pattern: re.Pattern[str], text: str) -> str:

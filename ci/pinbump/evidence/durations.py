@@ -1,47 +1,122 @@
-"""Tests that have become much slower. Their times are stored with their own results."""
+"""Tests and whole suites that have become much slower. Their times are stored with their own results."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from pinbump.evidence.kind import EvidenceKind, Repeat
+from pinbump.evidence.kind import Conclusions, EvidenceKind, Repeat
+from pinbump.evidence.repeats import Readings, Steadiness, steadiness_of_growth
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
-from pinbump.model.results import Pair
+from pinbump.model.results import Pair, Rerun
 from pinbump.model.triage import Difference
+from pinbump.util.text import count
 
-SLOWER_FACTOR = 3
-SLOWER_SECONDS = 2
-_MOST_TIMED = 3
+# What is worth telling. Whether it is real is for the repeats to say.
+_MUCH_SLOWER = 2
+_LEAST_SECONDS, _LEAST_SECONDS_WITH_IMPORTS = 0.5, 1.0
+_MOST_TESTS = 5  # of one job, repeated each for its own sake
+_SECONDS_FOR_A_SUITE = 30  # of its tests, in one repeat on the candidate
+
+
+@dataclass(frozen=True)
+class _Suspect:
+    """One test, or those that speak for their suite, with the seconds that they took in the first runs."""
+
+    tests: Sequence[TestResult]
+    before: float
+    is_suite: bool = False
+
+    @property
+    def now(self) -> float:
+        return sum(test.seconds for test in self.tests)
+
+    @property
+    def has_imports(self) -> bool:
+        return any(test.cold or not test.nodeid for test in self.tests)
+
+    def is_much_slower(self, before: float, now: float, *, own_time: float | None = None) -> bool:
+        least = _LEAST_SECONDS_WITH_IMPORTS if self.has_imports else _LEAST_SECONDS
+        return now - before >= max(least, (before if own_time is None else own_time) * (_MUCH_SLOWER - 1))
+
+    def readings(self, pair: Pair) -> Readings[float]:
+        keys = {test.key for test in self.tests}
+
+        def total(rerun: Rerun) -> float | None:
+            own = [test.seconds for test in rerun.tests if test.key in keys and test.passed]
+            return sum(own) if len(own) == len(keys) else None
+
+        return Readings.of(pair, total)
+
+    def steadiness(self, pair: Pair) -> Steadiness:
+        # On its own a test may pay for imports that another paid for, which must not water its ratio down.
+        keys = {test.key for test in self.tests if not test.cold}
+        has_paid = any(
+            test.cold and test.key in keys for each in pair.candidate.reruns for test in each.tests
+        )
+        own_time = self.before if has_paid else None
+        return steadiness_of_growth(
+            self.readings(pair), lambda before, now: self.is_much_slower(before, now, own_time=own_time)
+        )
 
 
 class Durations(EvidenceKind):
     name = "durations"
+    heading = "Time and memory"
+    counted_as = "much slower"
 
     def to_repeat(self, pair: Pair) -> Repeat | None:
-        timed = {test.key for rerun in pair.candidate.reruns if not rerun.in_context for test in rerun.tests}
-        keys = frozenset([test.key for test in slow_suspects(pair) if test.nodeid][:_MOST_TIMED]) - timed
-        return Repeat(keys) if keys and pair.candidate.crowded == pair.baseline.crowded else None
+        undecided = [each for each in _suspects(pair) if each.steadiness(pair) is Steadiness.UNDECIDED]
+        tests = [test for each in undecided for test in each.tests]
+        if not tests:
+            return None
+        return Repeat(frozenset(test.key for test in tests), whole=not all(test.nodeid for test in tests))
 
     def compare(self, pair: Pair) -> Iterator[Difference]:
-        # One timing proves nothing on a busy machine, so a rerun on both sides must agree.
-        times: dict[tuple[bool, TestKey], float] = {}
-        for rerun in pair.candidate.reruns:
-            if not rerun.in_context:
-                times |= {(rerun.on_baseline, test.key): test.seconds for test in rerun.tests if test.passed}
-        for test in slow_suspects(pair) if times else ():
-            before, now = times.get((True, test.key)), times.get((False, test.key))
-            if before is not None and now is not None and _is_slower(before, now):
-                yield Difference("duration", f"{before:.1f} s → {now:.1f} s", tests=(test.label,))
+        of_suite = 0.0  # how many times as long the whole suite takes
+        for suspect in _suspects(pair) if pair.candidate.reruns else ():
+            readings, steadiness = suspect.readings(pair), suspect.steadiness(pair)
+            if steadiness is Steadiness.NOISE or not readings.repeats:
+                continue
+            before, now = statistics.median(readings.before), statistics.median(readings.now)
+            change = f"{before:.1f} s → {now:.1f} s{readings.caveat(steadiness)}"
+            if suspect.is_suite:
+                of_suite = now / max(before, 1e-3)
+                tests = count(len(suspect.tests), "test")
+                yield Difference("duration", f"the suite {pair.candidate.suite}, timed on {tests}: {change}")
+            elif now > before * of_suite * _MUCH_SLOWER:
+                yield Difference("duration", change, tests=(suspect.tests[0].label,))
+
+    def conclude(self, pairs: Sequence[Pair], differences: Sequence[Difference]) -> Conclusions:
+        notes = []
+        for pair in (pair for pair in pairs if pair.torch):  # others' results come from unknown machines
+            if any(not suspect.readings(pair).repeats for suspect in _suspects(pair)):
+                notes.append(f"{pair.job} looked much slower, but was not repeated beside its baseline")
+        return Conclusions(notes)
 
 
-def slow_suspects(pair: Pair) -> list[TestResult]:
-    """The tests that slowed down by much more than the job as a whole, the worst first."""
+def _suspects(pair: Pair) -> list[_Suspect]:
+    """What the first runs show to be much slower: the suite, and then single tests, the worst first."""
     before = {test.key: test.seconds for test in pair.baseline.tests if test.outcome is Outcome.PASSED}
-    both = [t for t in pair.candidate.tests if t.outcome is Outcome.PASSED and t.key in before and not t.cold]
-    ratios = [test.seconds / before[test.key] for test in both if before[test.key] > 0.05]
-    drift = max(1, statistics.median(ratios)) if len(ratios) >= 5 else 1
-    slower = [test for test in both if _is_slower(before[test.key] * drift, test.seconds)]
-    return sorted(slower, key=lambda test: before[test.key] - test.seconds)
+    both = [test for test in pair.candidate.tests if test.outcome is Outcome.PASSED and test.key in before]
+    slower = [test for test in both if test.seconds - before[test.key] >= _LEAST_SECONDS]
+    slower.sort(key=lambda test: before[test.key] - test.seconds)
+    found = [_Suspect([test], before[test.key]) for test in slower]
+    found = [each for each in found if each.is_much_slower(each.before, each.now)][:_MOST_TESTS]
+    return [*_suite(both, before), *found]
 
 
-def _is_slower(before: float, now: float) -> bool:
-    return now > before * SLOWER_FACTOR and now > before + SLOWER_SECONDS
+def _suite(tests: list[TestResult], before: dict[TestKey, float]) -> list[_Suspect]:
+    """Nothing if one test accounts for most of it. A long suite is timed on the tests that lost most."""
+    whole = _Suspect(tests, sum(before[test.key] for test in tests), is_suite=True)
+    if not whole.is_much_slower(whole.before, whole.now):
+        return []
+    worst_first = sorted(tests, key=lambda test: before[test.key] - test.seconds)
+    if worst_first[0].seconds - before[worst_first[0].key] >= (whole.now - whole.before) / 2:
+        return []
+    chosen: list[TestResult] = []
+    spent = 0.0
+    for test in worst_first:
+        if len(chosen) < 2 or spent + test.seconds <= _SECONDS_FOR_A_SUITE:
+            chosen.append(test)
+            spent += test.seconds
+    return [_Suspect(chosen, sum(before[test.key] for test in chosen), is_suite=True)]

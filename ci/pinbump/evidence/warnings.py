@@ -30,7 +30,8 @@ class Warnings(EvidenceKind):
         return Additions({"PINBUMP_WARNINGS": str(folder)}) if is_wanted else None
 
     def read(self, collected: Collected) -> list[Record]:
-        environment, records = collected.environment, {}
+        environment = collected.environment
+        records: dict[str, Record] = {}
         owners = Owners(site_folders(environment.venv)[0], (environment.workdir, collected.job.cell.project))
         for text, is_deprecation, test, stack in collected.notes():
             frames = [Frame(file.replace("\\", "/"), line) for file, line in stack]

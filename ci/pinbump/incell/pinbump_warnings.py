@@ -24,7 +24,7 @@ class _Watcher:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._seen: dict[str, set[object]] = {}
-        # Python drops these warnings before anyone sees them. Now they get as far as `show`, which drops them.
+        # Python drops these warnings before anyone sees them. Now it is `show` that drops them.
         self._stand_ins = []
         filters: Any = warnings.filters
         for place, entry in enumerate(filters):

@@ -11,6 +11,7 @@ from pinbump.formats.declared import requirement_name
 from pinbump.matrix import install_steps as steps
 from pinbump.matrix import keys
 from pinbump.matrix.checks import beside
+from pinbump.matrix.command import notebook_problem
 from pinbump.matrix.expansion import CELL_KEYS, Expansion, expand
 from pinbump.matrix.forms import Fields
 from pinbump.matrix.locked import check_locked
@@ -210,6 +211,8 @@ def _check_paths(top: Fields, matrix: Matrix) -> None:
             raise node.error(
                 f"`{one_line(path)}` does not exist. Paths start at the folder of the matrix file."
             )
+        if path.endswith(".ipynb") and (problem := notebook_problem(matrix.project / path)):
+            raise node.error(f"`{one_line(path)}` {problem}.")
 
 
 def _first_path(suite: Suite) -> str:

@@ -1,5 +1,6 @@
 """What a run plans and what each cell reports back. These values are stored as JSON."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
@@ -16,6 +17,7 @@ from pinbump.util import secrets
 from pinbump.util.crashes import Crash
 
 RUN_FILE, RESULT_FILE = "run.json", "result.json"
+_ON_USERS_MODEL = re.compile(r"[\[-]user_|^test_model_file_loads")
 
 Record = Any  # one small JSON value that a kind of evidence keeps of a job
 
@@ -151,6 +153,9 @@ class Run:
     notes: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()  # those of `suites` that are checks
     retried: tuple[RetriedJob, ...] = ()  # with --failed, what had not passed
+    builtin: tuple[str, ...] = ()  # those of `suites` that are pinbump's own
+    command: tuple[str, ...] = ()  # what ran in place of the matrix's suites, with its secrets masked
+    lacks_tests: bool = False  # tests were asked for, and the project has none
 
     def __post_init__(self) -> None:
         baselines = {cell.id for cell in self.cells if cell.role == "baseline"}
@@ -158,6 +163,11 @@ class Run:
             raise ValueError("a candidate's baseline is not among the cells")
         for suite in self.suites:
             check_name(suite)
+
+    @property
+    def source(self) -> str:
+        """Runs share a history only if they have this in common."""
+        return " ".join(("run", *self.command))
 
 
 @dataclass(frozen=True)
@@ -201,7 +211,12 @@ class Pair:
     baseline_torch: str = ""
     traits: dict[str, str] = field(default_factory=dict)  # what can set this cell apart from others
     is_check: bool = False
+    is_builtin: bool = False
     retried: RetriedJob | None = None  # with --failed, what had not passed in this job
+
+    def is_on_builtin_models(self, test: TestResult) -> bool:
+        """A built-in suite also runs the project's `models`, whose tests are named for that."""
+        return self.is_builtin and not _ON_USERS_MODEL.search(test.name)
 
 
 def crash_failure(crash: Crash, text: str, detail: str = "") -> Failure:

@@ -41,6 +41,7 @@ class Request:
     fail_fast: bool = False
     version: str = ""  # the one candidate
     baseline: str = ""
+    command: tuple[str, ...] = ()  # the one suite, with its secrets masked
     matrix_text: str = ""  # where there is no file, what `init` would write
     notes: Sequence[str] = ()  # for the report, on the choices in that text
 

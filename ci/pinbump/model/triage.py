@@ -134,6 +134,7 @@ class Group(Explanation):
     difference: str = ""  # for a changed cause, the words that differ from the baseline's
     known_entry: str = ""  # for a changed cause, the lines of matrix.yaml that would accept it
     may_explain: int = 0  # for a library that does not link, the failures in its package
+    on_builtin_models: bool = False  # none of its tests runs the project's code
     blocks: bool = False  # though its section does not, as the matrix can make flaky tests do
 
     @property
@@ -194,6 +195,7 @@ class Difference:
     blocks: bool = False
     known: str = ""  # the link of the entry that excuses it; it then no longer blocks
     places: tuple[Place, ...] = ()  # in the project's source
+    on_builtin_models: bool = False
     evidence: str = "observations"  # the name of its kind
     data: dict[str, Any] = field(default_factory=dict)  # JSON that only its kind understands
 
@@ -244,6 +246,7 @@ class Triage:
     observations: tuple[Difference, ...] = ()  # of every kind of evidence
     checks: tuple[str, ...] = ()  # those of `suites` that are checks
     judged: int = 0  # how many tests judged the bump, over all candidates
+    judged_on_builtin_models: int = 0
     unexamined: tuple[Unexamined, ...] = ()
     known: tuple[KnownUse, ...] = ()
     notes: tuple[str, ...] = ()

@@ -97,7 +97,7 @@ def run_matrix(lab: Lab, history: Sequence[Path] = (), request: Request | None =
     Given the request that the scope came from, the run can be resumed.
     """
     scope, folder = lab.scope, lab.folder
-    earlier = find_earlier([*history, folder.path, *_reports_above(lab)], scope.run.profile)
+    earlier = find_earlier([*history, folder.path, *_reports_above(lab)], scope.run.profile, scope.run.source)
     with folder.exclusive():
         folder.clear({*folder.stored_cells(), *(cell.id for cell in scope.matrix.cells)})
         if scope.run.retried:
@@ -114,7 +114,7 @@ def resume_matrix(lab: Lab, checkpoint: Checkpoint, history: Sequence[Path] = ()
     The caller holds the folder's `exclusive`, since it has read the checkpoint from there.
     """
     check_unchanged(lab, checkpoint)
-    earlier = find_earlier([*history, *_reports_above(lab)], lab.scope.run.profile)
+    earlier = find_earlier([*history, *_reports_above(lab)], lab.scope.run.profile, lab.scope.run.source)
     lab.ledger.results.update(finished_parts(lab.scope, lab.folder))
     lab.folder.clear_reports()
     with write_checkpoint(lab, checkpoint):

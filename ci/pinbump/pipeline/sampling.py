@@ -37,7 +37,7 @@ class Sample:
 
     def until(self, is_decided: Callable[[], object]) -> None:
         while not is_decided() and not self.is_spent:
-            self.add(self.jobs)
+            self.add([replace(job, seed=len(self.attempts)) for job in self.jobs])
 
     def fill(self, total: int) -> None:
         self.until(lambda: len(self.attempts) >= total)
@@ -81,12 +81,12 @@ class PairSample(Sample):
         self.pair = self._recorded_pair()
         return result
 
-    def attempt(self, cell: Cell, nodeids: Sequence[str] | None) -> JobResult:
+    def attempt(self, cell: Cell, nodeids: Sequence[str] | None, seed: int = 0) -> JobResult:
         """These tests on their own, or the whole job."""
         job = self.lab.job(cell, self.suite)
         if not job:
             return JobResult(self.suite, State.SETUP_FAILED)
-        return self.add([job.rerun_of(None if nodeids is None else tuple(nodeids))])[0]
+        return self.add([replace(job, seed=seed).rerun_of(None if nodeids is None else tuple(nodeids))])[0]
 
     def repeat(self, keys: Collection[TestKey], *, in_context: bool = False) -> None:
         """One more attempt at these tests, and on the baseline at those of them that ran there."""
@@ -111,7 +111,11 @@ class PairSample(Sample):
                 nodeids = dict.fromkeys(test.nodeid for test in (*before, *tests.values()))
                 asked.append((job.rerun_of(tuple(nodeids), in_context=in_context), list(tests.values())))
             elif job:
-                asked.append((job.rerun_of(None), list(tests.values())))
+                # With the first attempt's seed, a failure that needs bad luck would look steady.
+                earlier = [
+                    each for each in self.pair.candidate.reruns if each.on_baseline == (cell is self.baseline)
+                ]
+                asked.append((replace(job, seed=len(earlier) + 1).rerun_of(None), list(tests.values())))
         results = self.add([job for job, _ in asked])
         reruns = []
         for (job, wanted), result in zip(asked, results, strict=True):

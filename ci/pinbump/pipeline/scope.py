@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pinbump.jobs.runners import packages_for
 from pinbump.locks.lock import Lock
+from pinbump.matrix.command import suite_of, with_command
 from pinbump.matrix.load import load_matrix
 from pinbump.matrix.locked import steps_of
 from pinbump.matrix.moved import with_python_alone, with_versions
@@ -125,6 +126,9 @@ def load_scope(request: Request) -> Scope:
     earlier_run = earlier.read_run() if earlier else None
     if earlier_run and not request.matrix.exists():
         request = replace(request, matrix_text=earlier_run.matrix_text)
+    if earlier_run and earlier_run.command and not request.command:
+        is_wanted = not request.suites or suite_of(earlier_run.command).name in request.suites
+        request = replace(request, command=earlier_run.command if is_wanted else ())
     profile = request.profile or (earlier_run.profile if earlier_run else "")
     matrix = load_matrix(request.matrix, profile, text=request.matrix_text)
     if (request.version or request.baseline) and not request.matrix_text:
@@ -154,7 +158,13 @@ def load_scope(request: Request) -> Scope:
 
 def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scope:
     checks = tuple(check.name for check in matrix.checks)
-    names = (*checks, *(suite.name for suite in matrix.suites))
+    suites, notes = matrix.suites, []
+    if request.command:
+        suites, matrix = (suite_of(request.command),), with_command(matrix, request.command)
+        base = base and replace(base, matrix=with_command(base.matrix, request.command))
+        notes.append(f"The one suite was: {shlex.join(request.command)}")
+    notes += (*request.notes, *_on_pythons(matrix), *(base.notes if base else ()), *where_tests_run(matrix))
+    names = (*checks, *(suite.name for suite in suites))
     for name in request.suites:
         if name not in names:
             raise InputError(f"{request.matrix} has no suite `{name}`. {suggest(name, names)}")
@@ -177,7 +187,10 @@ def scope_of(matrix: Matrix, request: Request, base: Base | None = None) -> Scop
         matrix_file=shown_path(matrix.path),
         matrix_text=request.matrix_text,
         profile=matrix.profile,
-        notes=(*request.notes, *_on_pythons(matrix), *(base.notes if base else ()), *where_tests_run(matrix)),
+        notes=tuple(notes),
+        builtin=tuple(suite.name for suite in suites if suite.kind == "builtin"),
+        command=request.command,
+        lacks_tests=not suites and not request.suites,
     )
     unnamed = [name for name in names if not request.keyword or name not in checks]
     selections = dict.fromkeys(request.suites or unnamed, Selection(request.keyword))

@@ -142,6 +142,8 @@ def _differences(heading: str, differences: Sequence[Difference], detail: Detail
             line += [" at ", *quoted_list([str(place) for place in each.places], detail.items)]
         if each.tests:
             line += [" for ", *quoted_list(each.tests, min(3, detail.items))]
+        if each.on_builtin_models:
+            line += [f"; {words.BUILTIN_MODELS}"]
         if each.known:
             line += ["; known: ", Quoted(each.known)]
         if blocks := list(words.kind_of(each).show_difference(each, detail)):

@@ -22,6 +22,7 @@ from pinbump.model.triage import (
 from pinbump.util.text import count
 
 BUG_REPORTS = "bug-reports"
+BUILTIN_MODELS = "on pinbump's own models, not the project's code"
 UNEXAMINED = "Tests that could not judge the bump"
 KNOWN_ENTRY = "To accept this change, add to matrix.yaml"
 _ADVISORIES = {
@@ -122,6 +123,7 @@ def lost_words(problem: Problem) -> str:
 
 def group_facts(triage: Triage, group: Group) -> list[str]:
     facts = [f"{size_words(triage, [group])} in {count(len(group.cells), 'cell')}"]
+    facts += [BUILTIN_MODELS] if group.on_builtin_models else []
     facts += [f"only on {group.only_on}"] if group.only_on else []
     facts += [f"first seen {group.first_seen[:10]}"] if group.first_seen else []
     return facts + ([f"last passed on torch {group.last_passed}"] if group.last_passed else [])

@@ -83,6 +83,8 @@ class RunSource(Source):
         is_explained = any(each.subject is Subject.JOB and each.effect is not Verdict.PASS for each in found)
         if run.retried:
             findings += about_the_edit(pairs, found)
+        elif run.lacks_tests:
+            findings.append(about_run("the project has no tests, so it needs a command to run"))
         elif (
             not any(pair.candidate.tests for pair in suites)
             and not is_explained
@@ -117,6 +119,7 @@ class RunSource(Source):
         return replace(
             triage,
             notes=(*dict.fromkeys(self._notes()), *triage.notes),
+            source=run.source,
             checks=run.checks,
             started=run.started,
             profile=run.profile,

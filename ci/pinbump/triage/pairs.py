@@ -30,7 +30,7 @@ def pair_of(candidate: CellResult, baseline: CellResult, suite: str) -> Pair:
             pair = replace(pair, retried=retried)
     if suite in candidate.run.checks:
         return replace(pair, is_check=True)
-    return with_twins(pair)
+    return with_twins(replace(pair, is_builtin=suite in candidate.run.builtin))
 
 
 def job_of(result: CellResult, suite: str) -> JobResult:

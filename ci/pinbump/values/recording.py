@@ -3,6 +3,7 @@
 import contextlib
 import json
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -89,6 +90,19 @@ def _remove_secrets(folder: Path) -> None:
             storage.write_text(file, "".join(masked))
         else:
             file.unlink()
+
+
+def _less_the_recorders_time(result: JobResult, lines: list[dict[str, Any]]) -> JobResult:
+    """Or a slow baseline would hide a slow candidate. Where no test has an id, each bears its share."""
+    costs: dict[str, float] = defaultdict(float)
+    for nodeid, seconds in (cost for line in lines for cost in line.get("costs", ())):
+        costs[nodeid] += seconds
+    share = sum(costs.values()) / (sum(test.seconds for test in result.tests) or 1)
+    tests = []
+    for test in result.tests:
+        cost = costs[test.nodeid] if test.nodeid else test.seconds * share
+        tests.append(replace(test, seconds=round(max(test.seconds - cost, test.seconds / 20), 3)))
+    return replace(result, tests=tuple(tests))
 
 
 def _as_without_recorder(recorded: JobResult, job: JobSpec, run: RunJob) -> JobResult:

@@ -31,6 +31,7 @@ _ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, text/html;q=0.9", "Ca
 _RAW = {"Accept-Encoding": "identity"}
 _BLOCK = 1 << 18
 _PAGE_TRIES = 2
+_SMALL_WHEEL = 30 << 20
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -140,13 +141,26 @@ class IndexReader:
             kind = "a wheel" if is_wheel else "an sdist"
             raise Outage(url, f"wrong bytes: the file is not {kind}") from error
 
-    def _open_archive(self, url: str) -> IO[bytes]:
+    def provided_by(self, url: str) -> set[str] | None:
+        """The programs and top-level modules of a wheel. None if only a large download could tell."""
+        try:
+            with self._open_archive(url, _SMALL_WHEEL) as file, zipfile.ZipFile(file) as archive:
+                names = archive.namelist()
+                listed = [archive.read(name) for name in names if name.endswith("-info/entry_points.txt")]
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, Outage):
+            return None
+        programs = re.findall(r"(?m)^\s*([^\s=]+)\s*=", b"".join(listed).decode(errors="replace"))
+        programs += [name.rpartition("/")[2] for name in names if ".data/scripts/" in name]
+        modules = [re.split(r"[/.]", re.sub(r"^[^/]+\.data/\w+lib/", "", name))[0] for name in names]
+        return {*programs, *modules}
+
+    def _open_archive(self, url: str, limit: float = float("inf")) -> IO[bytes]:
         """A file for reading a few parts of. It is downloaded only from a server without ranges."""
         if url.startswith("file:"):
             return path_of(url).open("rb")
         with contextlib.ExitStack() as stack:
             file = stack.enter_context(tempfile.TemporaryFile())
-            reply = _present(self.http.download(url, file, _RAW | {"Range": "bytes=0-0"}))
+            reply = _present(self.http.download(url, file, _RAW | {"Range": "bytes=0-0"}, limit))
             size = reply.headers.get("Content-Range", "").rpartition("/")[2]
             if reply.status == 206 and size.isdigit():
                 return io.BufferedReader(_RemoteFile(self.http, url, int(size)), _BLOCK)

@@ -79,7 +79,7 @@ def test_both_take_a_file_that_uses_every_form(tmp_path):
     ("table", "model", "used_otherwise"),
     [
         (keys.PROFILE, Matrix, {*CELL_KEYS, "known", "blocking"}),
-        (keys.SUITE, Suite, {"builtin", "pytest", "command"}),
+        (keys.SUITE, Suite, {"builtin", "pytest", "command", "notebook"}),
     ],
 )
 def test_every_key_has_a_field_to_go_to(table, model, used_otherwise):

@@ -231,6 +231,6 @@ def test_a_slower_test_is_reported_only_if_a_rerun_agrees():
         return tuple(replace(passing(name), seconds=value) for name, value in seconds.items())
 
     reruns = (Rerun(True, False, timed(slow=1, hiccup=1)), Rerun(False, False, timed(slow=8, hiccup=1.2)))
-    candidate = JobResult("unit", State.COMPLETED, timed(slow=9, hiccup=9, tiny=0.9), reruns=reruns)
+    candidate = JobResult("unit", State.COMPLETED, timed(slow=9, hiccup=9, tiny=0.9), reruns=reruns * 3)
     triage = matrix_triage((timed(slow=1, hiccup=1, tiny=0.01), candidate))
     assert [(each.change, each.tests) for each in triage.observations] == [("1.0 s → 8.0 s", ("c::slow",))]

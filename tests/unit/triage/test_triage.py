@@ -194,7 +194,7 @@ def test_a_secret_in_the_name_of_another_tools_test_is_not_listed():
 
 def test_observations_inform_unless_they_are_named_as_blocking():
     before = {"shims": ("a", "b"), "error": 1e-7, "steady": 1e-7, "parts": 1, "gone": "x"}
-    now = {"shims": ("b", "c"), "error": 1e-5, "steady": 3e-7, "parts": 2}
+    now = {"shims": ("b", "c"), "error": 1e-5, "steady": 1.00000001e-7, "parts": 2}
     sides = tuple([replace(passing("t"), observations=each)] for each in (before, now))
     triage = matrix_triage(sides)
     changes = {

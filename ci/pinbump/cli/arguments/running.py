@@ -28,6 +28,7 @@ def add_commands(add: options.AddCommand) -> None:
         options.verdict_options,
     )
     _versions(run)
+    run.usage = "%(prog)s [options] [VERSION] [-- COMMAND, or a NOTEBOOK.ipynb, to run as the one suite]"
     run.add_argument("--shard", type=_shard, metavar="I/N", help="run part I of N; `report` joins the parts")
     run.add_argument("--fresh", action="store_true", help="run the baseline even if nothing has changed")
     options.quick_option(run)

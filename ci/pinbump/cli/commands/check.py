@@ -45,5 +45,5 @@ def _checks_alone(matrix: Matrix, request: Request) -> Scope:
     """The matrix keeps its suites, so that the cells are those of `pinbump run`, and are not built twice."""
     scope = scope_of(replace(matrix, checks=matrix.checks or beside(check_suites(), matrix.suites)), request)
     kept = [note for note in scope.run.notes if note not in where_tests_run(matrix)]
-    run = replace(scope.run, suites=scope.run.checks, notes=tuple(kept))
+    run = replace(scope.run, suites=scope.run.checks, notes=tuple(kept), lacks_tests=False)
     return replace(scope, run=run, selections=dict.fromkeys(run.checks, Selection()))

@@ -18,7 +18,7 @@ def request_of(args: Namespace) -> Request:
         **{
             field.name: getattr(args, field.name)
             for field in dataclasses.fields(Request)
-            if field.name in args
+            if field.name in args and field.name != "command"  # which names pinbump's own
         }
     )
 

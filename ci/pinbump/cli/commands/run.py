@@ -7,17 +7,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.cli.commands.common import conclude, has_no_matrix, request_of, with_versions_checked
+from pinbump.init.scripts import suggested_commands
 from pinbump.init.starter import matrix_to_run
+from pinbump.matrix.command import from_the_project
 from pinbump.model.results import RUN_FILE
 from pinbump.model.specs import Request
 from pinbump.pipeline.failed import failed_scope
 from pinbump.pipeline.folder import RunFolder, shown_path, today
 from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.local_machine import reader_for
+from pinbump.pipeline.programs import check_command
 from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
 from pinbump.pipeline.scope import Scope, load_scope
 from pinbump.project.layout import reports_folder
+from pinbump.util import secrets
 from pinbump.util.errors import Exit, InputError
 from pinbump.util.outputs import LATEST
 from pinbump.wheels.resolve import Unavailable, resolve
@@ -25,6 +29,11 @@ from pinbump.wheels.resolve import Unavailable, resolve
 
 def main(args: Namespace) -> Exit:
     request = replace(with_versions_checked(request_of(args)), balance_by=args.history if args.shard else ())
+    if args.passed_on:
+        if request.keyword or request.shard:
+            raise InputError("a command runs whole, so -k and --shard have nothing to pick. Leave them out.")
+        words = from_the_project(args.passed_on, request.matrix.parent)
+        request = replace(request, command=tuple(map(secrets.mask_name, words)))
     if (request.version or request.baseline) and (request.from_run or args.failed is not None):
         raise InputError("--from and --failed use that run's torches. Leave VERSION and --baseline out.")
     if args.failed is not None:
@@ -36,6 +45,11 @@ def main(args: Namespace) -> Exit:
         scope = load_scope(request)
         if not request.matrix_text and (request.version or request.baseline):
             _check_wheels_exist(scope)
+        if scope.run.command:
+            check_command(scope)
+        if scope.run.lacks_tests:
+            notes = (*_suggestions(scope, request), *scope.run.notes)
+            scope = replace(scope, run=replace(scope.run, notes=tuple(dict.fromkeys(notes))))
         outcome = run_matrix(Lab.open(scope, args.out), args.history, request)
     else:
         folder = RunFolder(_to_resume(args).resolve())
@@ -52,7 +66,7 @@ def main(args: Namespace) -> Exit:
 
 
 def _with_starter(request: Request) -> Request:
-    starter = matrix_to_run(Path(), request.version, request.baseline)
+    starter = matrix_to_run(Path(), request.version, request.baseline, for_command=bool(request.command))
     if starter.moves_nothing(request):
         raise InputError(
             f"the project is on torch {starter.old} already, so there is nothing to compare it with. "
@@ -60,6 +74,14 @@ def _with_starter(request: Request) -> Request:
         )
     print("No matrix.yaml: running what `pinbump init` would write, on PyPI's wheels", file=sys.stderr)
     return replace(request, matrix_text=starter.text, notes=starter.notes)
+
+
+def _suggestions(scope: Scope, request: Request) -> list[str]:
+    words = ["pinbump", "run", *filter(None, [request.version])]
+    words += ["--baseline", request.baseline] if request.baseline else []
+    words += ["--matrix", str(request.matrix)] if request.matrix != Request.matrix else []
+    commands = suggested_commands(scope.matrix.project) or ["python YOUR_SCRIPT.py"]
+    return [f"To judge the bump by a command, try: {shlex.join(words)} -- {each}" for each in commands]
 
 
 def _check_wheels_exist(scope: Scope) -> None:

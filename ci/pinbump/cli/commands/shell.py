@@ -35,7 +35,9 @@ def main(args: Namespace) -> int:
             print(f"A shell in {cell.id}. Other runs wait for this cell until you exit.", file=sys.stderr)
             if environment.workdir != scope.spec(cell).project.resolve():
                 print("This folder is the cell's copy of the project: edits here are lost.", file=sys.stderr)
-        job = JobSpec(scope.spec(cell), Suite("shell", "command", command, env=variables))
+        job = JobSpec(
+            scope.spec(cell), Suite("shell", "command", command, env={"PINBUMP_SEED": "", **variables})
+        )
         status = run_in_view(job, environment, is_masked=False)
     return status if status >= 0 else _SIGNALLED - status
 

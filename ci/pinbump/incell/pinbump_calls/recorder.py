@@ -17,6 +17,7 @@ import os
 import re
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from time import perf_counter
@@ -24,6 +25,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, Callable
 
 import torch
+from pinbump_memory import meter
 from pinbump_start import after_import, place_of
 from torch import _C
 
@@ -35,6 +37,7 @@ _ALWAYS_EXAMINED = 4
 # Past these seconds and this share of the process's time, calls are examined ever more rarely.
 _FREE_SECONDS, _SHARE_OF_TIME = 0.3, 0.02
 _MORE_FOR_EDGES = 4
+_SECONDS_TO_DISPATCH = 4e-6  # what a mode adds to a call outside `__torch_function__`
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _OURS = str(Path(__file__).parent) + os.sep
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
@@ -102,8 +105,10 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if isinstance(inspect.unwrap(each), FunctionType)
         }
         self._open()
+        self._costs[None] = perf_counter() - self._started
 
     def _open(self) -> None:
+        self._costs: dict[Any, float] = defaultdict(float)  # the seconds that recording took, by test
         self._store, self._busy = sampling.Store(self._folder), threading.Lock()
 
     def start(self) -> None:
@@ -120,6 +125,10 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _finish(self) -> None:
         self._leave()
         with contextlib.suppress(Exception):
+            costs = [
+                (os.fsdecode(test or "").rpartition(" (")[0], cost) for test, cost in self._costs.items()
+            ]
+            self._store.note(costs=costs)
             files = [inspect.getattr_static(each, "__file__", None) for each in list(sys.modules.values())]
             self._store.note(
                 imported=sorted({self._in_project(each) for each in files if isinstance(each, str)})
@@ -128,7 +137,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     # Seeing calls
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        call, kwargs = _call, kwargs or {}
+        call, kwargs, started = _call, kwargs or {}, perf_counter()
         try:
             frame: Any = sys._getframe(1)
             if frame.f_code is _HANDLE:  # a function in Python has passed itself on
@@ -146,6 +155,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         except Exception:
             pass  # a fault of the recorder is not the project's
         frame = None
+        self._costs[_ENVIRONMENT.get(_TEST_VARIABLE)] += perf_counter() - started + _SECONDS_TO_DISPATCH
         return call(function, args, kwargs)
 
     def _site(self, frame: FrameType) -> _Site:
@@ -211,6 +221,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if not self._busy.acquire(blocking=False):
             return True
         started = perf_counter()
+        meter.pause()
         try:
             place = f"{caller.f_code.co_filename}:{caller.f_lineno}", self._place(origin)
             if is_new_visit:
@@ -230,6 +241,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             # Where a method fails so, the operations inside it are kept in its place.
             sample.is_unstorable = len(sample.edges) <= 1 and bool(method or name.startswith("torch.export"))
         finally:
+            meter.resume()
             self._spent += perf_counter() - started
             self._busy.release()
         return not sample.is_unstorable

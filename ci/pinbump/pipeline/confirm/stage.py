@@ -61,7 +61,7 @@ def _rerun(sample: PairSample, early: Sequence[Rerun], announcer: Announcer) -> 
         deleted = deleted_tests(pair.baseline, pair.candidate, old_code, new_code)
         sample.pair = replace(pair, candidate=replace(pair.candidate, deleted=deleted))
     sample.keep(only_of(early, rechecks.with_outcome(pair.candidate, Outcome.FAILED)))
-    _repeat_whole(sample, scope.repeat - 1, Repeat())
+    _repeat_whole(sample, range(1, scope.repeat), Repeat())
     if scope.matrix.reruns:
         RerunRounds(sample, announcer.tell).run()
         _repeat_for_evidence(sample)
@@ -84,18 +84,18 @@ def _repeat_for_evidence(sample: PairSample) -> None:
             return  # the last attempt gave no result
         asked_before = (wanted, results)
         if wanted.whole:
-            _repeat_whole(sample, 1, wanted)
+            _repeat_whole(sample, [0], wanted)  # the first attempt's seed, so that it does the same work
         else:
             sample.repeat(wanted.tests)
 
 
-def _repeat_whole(sample: PairSample, times: int, wanted: Repeat) -> None:
+def _repeat_whole(sample: PairSample, seeds: Sequence[int], wanted: Repeat) -> None:
     job, repeats = sample.pair.candidate, []
-    for _ in range(times):
+    for seed in seeds:
         for cell in sample.sides:
-            again = sample.attempt(cell, None)
+            again = sample.attempt(cell, None, seed)
             rerun = sample.as_rerun(cell, again, job.tests, in_context=True)
-            if again.state is State.COMPLETED:
+            if again.state is State.COMPLETED and not seed:
                 rerun = replace(rerun, seconds=again.seconds, evidence=again.evidence)
             repeats.append(rerun)
             if cell is sample.candidate:

@@ -1,0 +1,92 @@
+"""A job whose largest process needs much more memory, or much more of a GPU's."""
+
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from pinbump.evidence.kind import Additions, Collected, Conclusions, EvidenceKind, Repeat
+from pinbump.evidence.repeats import Readings, Steadiness, steadiness_of_growth
+from pinbump.model.results import Pair, Record, State
+from pinbump.model.specs import JobSpec
+from pinbump.model.triage import Difference
+from pinbump.util.text import megabytes
+
+# What is worth telling. Whether it is real is for the repeats to say.
+_MUCH_MORE, _LEAST_BYTES = 1.5, 100e6
+_WORDS = {"host": "", "device": " of the GPU's"}
+
+
+class Memory(EvidenceKind):
+    name = "memory"
+    heading = "Time and memory"
+    counted_as = "needing much more memory"
+
+    def collect(self, job: JobSpec, folder: Path) -> Additions | None:
+        if not job.suite.run_by.runs_tests:
+            return None
+        return Additions({"PINBUMP_MEMORY": str(folder)}, plugins=("pinbump_memory",))
+
+    def read(self, collected: Collected) -> Iterator[Record]:
+        if not (processes := list(collected.notes())):
+            return
+        largest = max(processes, key=lambda each: each["own"])
+        # A child that is no Python, or that was forked, leaves no note of its own.
+        noted = max(each["peak"] for each in processes) * 1.05
+        silent = [each["children"] for each in processes if each["children"] > noted]
+        yield {
+            "host": max([largest["own"], *silent]),
+            "device": max(each["device"] for each in processes),
+            "test": "" if silent else collected.clean(largest["test"]),
+        }
+
+    def to_repeat(self, pair: Pair) -> Repeat | None:
+        states = (steadiness_of_growth(readings, _is_much_more) for _, readings in self._suspects(pair))
+        return Repeat(whole=True) if Steadiness.UNDECIDED in states else None
+
+    def compare(self, pair: Pair) -> Iterator[Difference]:
+        for where, readings in self._suspects(pair):
+            steadiness = steadiness_of_growth(readings, _is_much_more)
+            if readings.repeats and steadiness is not Steadiness.NOISE:
+                before, now = (megabytes(statistics.median(side)) for side in (readings.before, readings.now))
+                change = f"{before} → {now}{_WORDS[where]}{readings.caveat(steadiness)}"
+                test = self._test(pair) if where == "host" else ""
+                yield Difference(
+                    "memory", f"the suite {pair.candidate.suite}: {change}", tests=(test,) if test else ()
+                )
+
+    def conclude(self, pairs: Sequence[Pair], differences: Sequence[Difference]) -> Conclusions:
+        jobs = [pair.job for pair in pairs if any(not each.repeats for _, each in self._suspects(pair))]
+        return Conclusions(
+            [
+                f"{job} seemed to need much more memory, but was not repeated beside its baseline"
+                for job in jobs
+            ]
+        )
+
+    def _suspects(self, pair: Pair) -> Iterator[tuple[str, Readings[float]]]:
+        jobs = (pair.baseline, pair.candidate)
+        if any(job.state is not State.COMPLETED or job.not_run for job in jobs):
+            return
+        for where in _WORDS:
+            before, now = (self._peak(job.evidence, where) for job in jobs)
+            if before and now and _is_much_more(before, now) and self._did_the_same(pair):
+                yield where, self._readings(pair, where)
+
+    def _readings(self, pair: Pair, where: str) -> Readings[float]:
+        return Readings.of(pair, lambda rerun: self._peak(rerun.evidence, where))
+
+    def _peak(self, evidence: Mapping[str, Sequence[Record]], where: str) -> float | None:
+        return max((record[where] for record in evidence.get(self.name, ())), default=None)
+
+    def _test(self, pair: Pair) -> str:
+        return str(max(pair.candidate.evidence[self.name], key=lambda record: record["host"])["test"])
+
+    def _did_the_same(self, pair: Pair) -> bool:
+        """A test that stops early on the baseline, or that is not there, takes less of everything."""
+        passed = {test.key for test in pair.baseline.tests if test.passed}
+        hungry = [test for test in pair.candidate.tests if test.nodeid == self._test(pair)]
+        return bool(passed) and (not hungry or any(test.key in passed for test in hungry))
+
+
+def _is_much_more(before: float, now: float) -> bool:
+    return now >= before * _MUCH_MORE and now - before >= _LEAST_BYTES
