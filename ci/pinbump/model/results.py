@@ -17,7 +17,6 @@ from pinbump.util import secrets
 from pinbump.util.crashes import Crash
 
 RUN_FILE, RESULT_FILE = "run.json", "result.json"
-_ON_USERS_MODEL = re.compile(r"[\[-]user_|^test_model_file_loads")
 
 Record = Any  # one small JSON value that a kind of evidence keeps of a job
 
@@ -215,8 +214,12 @@ class Pair:
     retried: RetriedJob | None = None  # with --failed, what had not passed in this job
 
     def is_on_builtin_models(self, test: TestResult) -> bool:
-        """A built-in suite also runs the project's `models`, whose tests are named for that."""
-        return self.is_builtin and not _ON_USERS_MODEL.search(test.name)
+        return self.is_builtin and not is_on_users_model(test.name)
+
+
+def is_on_users_model(test: str) -> bool:
+    """A built-in suite also runs the project's `models`, whose tests are named for that."""
+    return bool(re.search(r"[\[-]user_|test_model_file_loads", test))
 
 
 def crash_failure(crash: Crash, text: str, detail: str = "") -> Failure:

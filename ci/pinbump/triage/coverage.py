@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
 from pinbump.model.results import Pair
@@ -87,6 +87,17 @@ def coverage_of(pairs: Sequence[Pair], findings: Sequence[Finding]) -> tuple[int
         cells, named = tuple(sorted(members.cells)), tuple(sorted(members.labels)[:_NAMED])
         unexamined.append(Unexamined(reason, remedy, members.count, cells, named))
     return judged, tuple(unexamined)
+
+
+def judged_on_builtin_models(pairs: Sequence[Pair], findings: Sequence[Finding]) -> int:
+    """How many of the tests that judged the bump ran none of the project's code."""
+    judged = 0
+    for pair in (each for each in pairs if each.is_builtin):
+        tests = tuple(filter(pair.is_on_builtin_models, pair.candidate.tests))
+        own = [each for each in findings if each.subject is Subject.TEST and each.pair is pair]
+        found = {each.test.key: each for each in own if pair.is_on_builtin_models(each.test)}
+        judged += _count_judging(replace(pair, candidate=replace(pair.candidate, tests=tests)), found)
+    return judged
 
 
 def _count_judging(pair: Pair, findings: Mapping[TestKey, Finding]) -> int:

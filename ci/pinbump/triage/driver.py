@@ -11,7 +11,7 @@ from pinbump.model.outcomes import Outcome
 from pinbump.model.results import LEFT_OUT, JobResult, Pair, State
 from pinbump.model.settings import Policy
 from pinbump.model.triage import Category, JobSummary, Problem, Row, Triage, Verdict, worst
-from pinbump.triage.coverage import coverage_of
+from pinbump.triage.coverage import coverage_of, judged_on_builtin_models
 from pinbump.triage.explanations import with_leads
 from pinbump.triage.findings import Finding, Subject, about_run
 from pinbump.triage.grouping import merged_differences, problems_of, tests_and_causes
@@ -94,6 +94,7 @@ def triage_source(source: Source, today: date) -> Triage:
         observations=differences,
         evidence=evidence,
         judged=judged,
+        judged_on_builtin_models=judged_on_builtin_models(pairs, findings),
         unexamined=unexamined,
         known=judge.excuses.uses(),
         notes=tuple(dict.fromkeys(notes)),
@@ -160,4 +161,8 @@ def _reach(triage: Triage) -> str:
     others = sum(group.count for group in triage.unexamined)
     if not triage.judged and not others:
         return "No test was run."
-    return f"{count(triage.judged, 'test')} judged the bump, and {others:,} could not."
+    sentence = f"{count(triage.judged, 'test')} judged the bump, and {others:,} could not."
+    if not (builtin := triage.judged_on_builtin_models):
+        return sentence
+    which = "All" if builtin == triage.judged else f"{builtin:,}"
+    return f"{sentence} {which} of those that did ran pinbump's own models, not the project's code."

@@ -35,6 +35,7 @@ def merged_differences(findings: Sequence[Finding]) -> tuple[Difference, ...]:
             cells=tuple(sorted({cell for each in group for cell in each.cells})),
             tests=tuple(sorted({test for each in group for test in each.tests})),
             places=tuple(sorted({place for each in group for place in each.places})),
+            on_builtin_models=all(each.on_builtin_models for each in group),
         )
         for group in alike.values()
     ]
@@ -106,6 +107,7 @@ def _group(
         only_on=_only_on(pairs, all_pairs),
         repro="" if section.meaning.resolved else repro(sample),
         known=sample.known,
+        on_builtin_models=all(each.pair.is_on_builtin_models(each.test) for each in findings),
         blocks=sample.blocks,
     )
     if changed:

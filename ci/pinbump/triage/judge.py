@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pinbump.evidence import KINDS
-from pinbump.model.results import LEFT_OUT, JobResult, Pair, State
+from pinbump.model.results import LEFT_OUT, JobResult, Pair, State, is_on_users_model
 from pinbump.model.settings import Policy
 from pinbump.model.triage import Category, Difference, Verdict
 from pinbump.triage.classify import classify
@@ -22,7 +22,10 @@ def differences(pair: Pair, blocking: Sequence[str]) -> Iterator[Difference]:
     for kind in KINDS.values():
         for found in kind.compare(pair):
             blocks = found.blocks or any(matches(pattern, found.name) for pattern in blocking)
-            yield replace(found, evidence=kind.name, cells=(pair.cell,), blocks=blocks)
+            is_ours = pair.is_builtin and not found.places and not any(map(is_on_users_model, found.tests))
+            yield replace(
+                found, evidence=kind.name, cells=(pair.cell,), blocks=blocks, on_builtin_models=is_ours
+            )
 
 
 def describe_ending(job: JobResult) -> str:

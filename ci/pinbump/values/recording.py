@@ -66,11 +66,12 @@ def run_recorded(job: JobSpec, environment: Environment, run: RunJob) -> JobResu
         "PINBUMP_CALLS": str(folder),
         "PINBUMP_CALLS_PROJECT": str(environment.workdir),
     }
-    result = _as_without_recorder(run(replace(job, variables=job.variables | variables)), job, run)
+    result = run(replace(job, variables=job.variables | variables))
     _remove_secrets(folder)
+    lines = list(lines_in(*folder.glob("*.jsonl")))
+    result = _as_without_recorder(_less_the_recorders_time(result, lines), job, run)
     if result.state in LEFT_OUT:
         return result
-    lines = list(lines_in(*folder.glob("*.jsonl")))
     if any("failed_to_start" in line for line in lines):
         return with_record(
             result, NotCompared("the recorder of calls could not start on the baseline's torch")

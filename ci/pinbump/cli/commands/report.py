@@ -20,7 +20,9 @@ def main(args: Namespace) -> Exit:
     if args.require_all:
         merged = replace(merged, run=replace(merged.run, require_all=True, deselected_cells=()))
     earlier = find_earlier(
-        [*args.history, *([] if args.out else [reports_folder(Path())])], merged.run.profile, merged.run.source
+        [*args.history, *([] if args.out else [reports_folder(Path())])],
+        merged.run.profile,
+        merged.run.source,
     )
     folder = RunFolder.at(args.out) if args.out else RunFolder.fresh(Path.cwd())
     merged.copy_into(folder)
