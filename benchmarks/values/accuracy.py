@@ -63,14 +63,11 @@ class Bench:
             changes[change["id"]] = changes.get(change["id"], {}) | change
         return Counter(line["outcome"] for line in lines if "outcome" in line), changes
 
-    def confirms(self, change, python, **variables):
+    def confirms(self, change, python):
         if "script" not in change:
             return False
-        sides = ((self.old, self.variables), (python, self.variables | variables))
-        ran = [
-            subprocess.run([each, "-c", change["script"]], env=env, capture_output=True)
-            for each, env in sides
-        ]
+        commands = ([each, "-c", change["script"]] for each in (self.old, python))
+        ran = [subprocess.run(command, env=self.variables, capture_output=True) for command in commands]
         return [each.returncode for each in ran] == [0, 1] and b" gives " in ran[1].stdout
 
     def record(self, name, arguments):
@@ -105,9 +102,8 @@ class Bench:
             )
             if tests := [test for each, test in rows if each == fault and test not in failing]:
                 _, changes = self.replay(name, self.old, PLANTED=fault)
-                confirmed = any(self.confirms(each, self.old, PLANTED=fault) for each in changes.values())
-                caught = self.pytest(name, ["-x", *tests], PLANTED=fault).returncode
-                print(f"{fault} in {name}: shown {list(changes)}; script {confirmed}; tests exit {caught}")
+                status = self.pytest(name, ["-x", *tests], PLANTED=fault).returncode
+                print(f"{fault} in {name}: shown as {list(changes)}; its own tests exit with {status}")
                 return
         print(f"{fault}: no suite calls it")
 

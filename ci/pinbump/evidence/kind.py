@@ -2,9 +2,6 @@
 
 import ast
 import contextlib
-import hashlib
-import shutil
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +12,6 @@ from pinbump.model.outcomes import TestKey
 from pinbump.model.results import JobResult, Pair, Record
 from pinbump.model.specs import JobSpec
 from pinbump.model.triage import Difference, Triage
-from pinbump.util.storage import cache_folder
 
 if TYPE_CHECKING:
     from pinbump.environment.built import Environment
@@ -76,7 +72,7 @@ class EvidenceKind:
         return None
 
     def read(self, collected: Collected) -> Iterable[Record]:
-        """The small JSON values to store with the job's result. For large things see `keep_file`."""
+        """The small JSON values to store with the job's result."""
         return ()
 
     def to_repeat(self, pair: Pair) -> Repeat | None:
@@ -106,23 +102,3 @@ class EvidenceKind:
     def show(self, triage: Triage, detail: Detail) -> Iterable[Block]:
         """The blocks that follow all differences, drawn from this kind's keys in `triage.evidence`."""
         return ()
-
-
-def keep_file(path: Path) -> str:
-    """Move a large file into the cache, and give the digest that names it in a record."""
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    folder = cache_folder() / "evidence"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # A move between disks is a copy, which another run must not see half done.
-    partial = Path(shutil.move(path, folder / f"{uuid.uuid4().hex}.partial"))
-    partial.replace(folder / digest.hexdigest())
-    return digest.hexdigest()
-
-
-def kept_file(digest: str) -> Path | None:
-    """The file that a record names, if this machine's cache still has it."""
-    path = cache_folder() / "evidence" / digest
-    return path if digest.isalnum() and path.is_file() else None

@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 
 from pinbump.evidence import KINDS
-from pinbump.evidence.kind import Conclusions, EvidenceKind, keep_file, kept_file
+from pinbump.evidence.kind import Conclusions, EvidenceKind
 from pinbump.github.annotations import annotations_of
 from pinbump.model.blocks import Heading, Paragraph, Quoted, Verbatim
 from pinbump.model.outcomes import Place
@@ -101,11 +101,3 @@ def test_deprecations_that_format_2_stored_are_kept(tmp_path):
     (tmp_path / "result.json").write_text(json.dumps(stored))
     result = storage.read_json(tmp_path / "result.json", CellResult)
     assert result.jobs[0].evidence == {"warnings": ({"text": "FutureWarning: soon", "is_deprecation": True},)}
-
-
-def test_a_large_file_is_found_by_its_digest(tmp_path, monkeypatch):
-    monkeypatch.setenv("PINBUMP_CACHE_DIR", str(tmp_path / "cache"))
-    (tmp_path / "large").write_bytes(b"tensors")
-    digest = keep_file(tmp_path / "large")
-    assert kept_file(digest).read_bytes() == b"tensors"
-    assert kept_file("0" * 64) is kept_file(f"../evidence/{digest}") is None

@@ -22,6 +22,7 @@ VALUE, GRADIENT, TYPE, RANDOM = KINDS = "value", "gradient", "type", "random"
 _EPSILONS = {torch.float16: 8, torch.bfloat16: 8, torch.float64: 1e6}
 _EPSILONS_OF_OTHERS = 64
 _TIMES_THE_NOISE = 16
+_LAST_DIGITS = 16
 _MASK = 9e3
 _FEWEST_SEEDS = 20
 _KOLMOGOROV_SMIRNOV = 2.9  # a chance of 1e-7 for each statistic
@@ -63,6 +64,8 @@ def judge(call: Call, other: OtherTorch, distributions: bool = True) -> Judgemen
         with contextlib.suppress(Failed):
             if not _compare(call, other, *_on_both(call, other, unique=True), unique=True).is_difference:
                 return Judgement(NOT_UNIQUE)
+    if found.kind == GRADIENT and replay.is_random(old) and _draws_otherwise(call, other, old):
+        found = replace(found, kind=RANDOM)
     if found.kind == RANDOM and distributions:
         return _changed_distribution(call, other, old) or found
     return found
@@ -196,9 +199,12 @@ class _Doubts:
         allowed = tolerance * scale
         wide: list[Any] = [each.tensors.get(key) for each in self._in_float64 or ()]
         if wide and all(each is not None and each.shape == old.shape for each in wide):
-            # A changed formula shows in float64 too, however small the change is.
+            # A changed formula shows in float64 too, and rounding does not.
             wide_gap = _gap(*wide)
             changed = parted & (wide_gap >= gap / 2) & (wide_gap > _tolerance(torch.float64) * scale)
+            if old.dtype in (torch.float32, torch.complex64) and not replay.is_training(self._call):
+                # A better constant or polynomial moves only the last digits. A step is meant to be small.
+                changed &= (gap > _LAST_DIGITS * epsilon * _size(old)) | (gap > _wide(old).abs() / 1000)
             if changed.any() and _epsilon(wide[0].dtype) < epsilon:
                 changed &= wide_gap > _TIMES_THE_NOISE * self._noise(key, wide[0], changed, wide=True)
                 if changed.any():
@@ -238,6 +244,16 @@ def _nudged(call: Call, sign: int) -> Call:
             values = values.clone().copy_(torch.where(stays, values, moved))
         inputs.append(each.with_values(values))
     return replace(call, inputs=inputs)
+
+
+def _draws_otherwise(call: Call, other: OtherTorch, result: Result) -> bool:
+    """Other draws can give the same output by chance, as among ties, but not under many seeds."""
+    old, new = _on_both(call, other, seeds=_FEWEST_SEEDS)
+    tolerance = max(_tolerance(each.dtype) for each in result.tensors.values()) / 8
+    pairs = (
+        (each, new.tensors.get(key, each)) for key, each in old.tensors.items() if key.endswith(".std()")
+    )
+    return any(a.shape == b.shape and _largest(a - b) > tolerance * _largest(a) for a, b in pairs)
 
 
 def _changed_distribution(call: Call, other: OtherTorch, result: Result) -> Judgement | None:

@@ -99,11 +99,10 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._visits: set[Any] = set()
         self._started, self._spent = perf_counter(), 0.0
         self._names = names.names()
-        self._functions = {
-            id(inspect.unwrap(each).__code__): name
-            for each, name in self._names.items()
-            if isinstance(inspect.unwrap(each), FunctionType)
-        }
+        self._functions: dict[int, list[Any]] = {}  # by the address of their code
+        for each in self._names:
+            if isinstance(inspect.unwrap(each), FunctionType):
+                self._functions.setdefault(id(inspect.unwrap(each).__code__), []).append(each)
         self._open()
         self._costs[None] = perf_counter() - self._started
 
@@ -184,8 +183,11 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _called_in(self, frame: FrameType) -> tuple[str, str, Any]:
         """The public name that the frame runs, its method if it is a class, and the function or object."""
         code = frame.f_code
-        if name := self._functions.get(id(code)):
-            return name, "", names.look_up(name)
+        for function in self._functions.get(id(code), ()):
+            # Functions that one factory made, as `unique` and `lu`, differ only in their closures.
+            cells = zip(code.co_freevars, inspect.unwrap(function).__closure__ or ())
+            if all(frame.f_locals.get(name) is cell.cell_contents for name, cell in cells):
+                return self._names[function], "", function
         if code.co_varnames[:1] != ("self",) or (code.co_name[0] == "_" and code.co_name[1] != "_"):
             return "", "", None
         thing = frame.f_locals.get("self")
