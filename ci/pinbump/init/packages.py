@@ -29,49 +29,15 @@ _MODULES = {
     "faiss-cpu": "faiss",
     "biopython": "bio",
     "beautifulsoup4": "bs4",
-    "ipython": "ipython",
 }
 # An import of one of these can only mean PyPI's package.
-WELL_KNOWN = (
-    *_MODULES,
-    *(each.name for each in KNOWN_COMPANIONS),
-    *[
-        "accelerate",
-        "datasets",
-        "diffusers",
-        "einops",
-        "h5py",
-        "huggingface-hub",
-        "hypothesis",
-        "imageio",
-        "lightning",
-        "matplotlib",
-    ],
-    *[
-        "networkx",
-        "numpy",
-        "omegaconf",
-        "pandas",
-        "parameterized",
-        "psutil",
-        "pytorch-lightning",
-        "regex",
-        "requests",
-        "safetensors",
-    ],
-    *[
-        "scipy",
-        "seaborn",
-        "six",
-        "tensorboard",
-        "tiktoken",
-        "timm",
-        "torchmetrics",
-        "tqdm",
-        "transformers",
-        "expecttest",
-    ],
-)
+_SAME_NAME = """
+    accelerate cython datasets diffusers einops expecttest h5py huggingface-hub hypothesis imageio ipykernel
+    ipython jupyter jupyterlab lightning matplotlib networkx numba numpy omegaconf pandas parameterized psutil
+    pytorch-lightning regex requests safetensors scipy seaborn six sympy tensorboard tiktoken timm
+    torchmetrics tqdm transformers wandb
+"""
+WELL_KNOWN = (*_MODULES, *(each.name for each in KNOWN_COMPANIONS), *_SAME_NAME.split())
 # What an option or a setting of pytest shows to be needed.
 _PLUGINS = {
     "pytest-cov": r"--cov\b",

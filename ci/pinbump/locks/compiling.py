@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import compress
 from pathlib import Path
 
 import tomli_w
@@ -105,16 +106,18 @@ class Compiler:
             return False
         before = (len(sources.assigned), len(self._of_any_age))
         lacking = re.findall(r"([\w.-]+)\s+was\s+not\s+found\s+in\s+the\s+(?:package|provided)", failure.tail)
-        for name in names - sources.assigned.keys():
-            is_ours = name in lacking and not sources.asks_pypi and name in self._own_packages
-            if is_ours or (sources.asks_pypi and self._is_copied_from_pypi(name)):
-                sources.assign(name, "")
-                used.add(name)
+        if sources.asks_pypi:
+            # uv reports one conflict at a time, so the direct requirements are looked at too.
+            suspects = sorted((names | used) - sources.assigned.keys() - {*self.held})
+            from_pypi = list(compress(suspects, in_parallel(self._is_copied_from_pypi, suspects)))
+        else:
+            from_pypi = [name for name in {*lacking} - sources.assigned.keys() if name in self._own_packages]
+        for name in from_pypi:
+            sources.assign(name, "")
+            used.add(name)
         # The project's `exclude-newer` is from before the new torch.
         if "exclude-newer" in sources.settings:
-            self._of_any_age |= {
-                name for name in names if comes_with_torch(name)
-            } | names & self._own_packages
+            self._of_any_age.update(filter(comes_with_torch, names), names & self._own_packages)
         return before != (len(sources.assigned), len(self._of_any_age))
 
     def _only_copies(self, indexes: Sequence[Table], names: Collection[str]) -> list[Table]:
