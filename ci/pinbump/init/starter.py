@@ -128,7 +128,7 @@ class _Writer:
         chosen = chooser.choose(wanted, baseline)
         old, new = chooser.versions_of(chosen)
         chosen = replace(
-            chosen, old=_from_pypi(chosen.old), new=_from_pypi(replace(chosen.new, torch=str(new)))
+            chosen, old=_from_pypi(chosen.old), new=_from_pypi(replace(chosen.new, torch=str(new or wanted)))
         )
         if only_checks:
             return replace(self._for_checks(chosen, old, new), old=old, new=new)
@@ -144,7 +144,7 @@ class _Writer:
             "# Is it safe to move this project's PyTorch pin? `pinbump run` answers.",
             f"baseline: {{{', '.join(keys)}}}{remark}",
             "candidates:",
-            f"  - {{channel: {new.channel}, torch: {new.torch}}}",
+            f"  - {{channel: {new.channel}, torch: {_word(new.torch)}}}",
         ]
         if new.channel != "nightly":
             lines.append("  # - {channel: nightly, torch: latest}")
@@ -281,6 +281,10 @@ class _Writer:
             if is_pinned and name != project_name(self.files.root):
                 names.append(name)
         return names
+
+
+def _word(version: str) -> str:
+    return version if version == LATEST else _yaml(version)
 
 
 def _from_pypi(side: Side) -> Side:

@@ -4,8 +4,8 @@ import pytest
 from packaging.tags import sys_tags
 
 from pinbump.locks.uv import installed_python
-from support.locking import lock_cells
-from support.wheels import PY, PYTHON, torch, wheel
+from support.locking import lock_cells, run_uv
+from support.wheels import PY, PYTHON, source_tree, torch, wheel
 
 TEST = "import torch\ndef test_old():\n    torch.old()\ndef test_fine(): ..."
 
@@ -88,3 +88,28 @@ def test_python_moves_too_and_a_third_cell_tells_the_causes_apart(project, index
     baseline, candidate, _ = lock_cells(project)
     assert (baseline.versions["fast"], candidate.versions["fast"]) == ("1", "2")
     assert any("must move with Python" in remark for remark in candidate.remarks)
+
+
+def test_a_locked_workspace_runs_each_members_tests_on_the_locked_versions(project, index):
+    index.add("pypi", wheel("six", "1"))
+    project.write({"pyproject.toml": '[tool.uv.workspace]\nmembers = ["libs/*"]'})
+    for name in ("one", "two"):
+        files = source_tree(name)
+        files["pyproject.toml"] += f"""
+            [project]
+            name = "{name}"
+            version = "1.0"
+            requires-python = ">=3.10"
+            dependencies = ["torch==2.11.0"]
+            [dependency-groups]
+            test = ["six"]
+        """
+        files["tests/test_a.py"] = (
+            f"import six, {name}_built\ndef test_{name}(): assert six.__version__ == '1'"
+        )
+        project.write({f"libs/{name}/{file}": text for file, text in files.items()})
+    run_uv(project, "lock")
+    index.add("pypi", wheel("six", "2"))
+    done = project.run("-k", "test_")
+    assert (done.status, done.categories) == (0, {}), done
+    assert "2 tests judged" in done.stdout
