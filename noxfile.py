@@ -4,6 +4,7 @@
 #   "dependency-groups>=1.3",
 #   "filelock>=3.16",
 #   "jinja2>=3.1",
+#   "libcst>=1.8",
 #   "markupsafe>=2",
 #   "nox>=2025.10.16",
 #   "packaging>=26.4",
