@@ -1,6 +1,7 @@
 """The abi check: whether each library that links to torch would load with this cell's torch."""
 
 import contextlib
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,6 +20,7 @@ from pinbump.util.text import count
 from pinbump.util.walk import is_generated, walk
 
 _SYSTEM_LIBRARY = re.compile(r"(lib(c|m|dl|rt|util|pthread|gcc_s|gomp|stdc\+\+|python[\d.]+)\.so|ld-linux)")
+_GLOBAL_LIBRARY = "libtorch_global_deps.so"
 _MOST_SYMBOLS = 30
 
 
@@ -68,12 +70,17 @@ def built_in(root: Path) -> Iterator[Library]:
 
 
 class Linker:
-    """Looks for symbols as the loader does: in torch, which is loaded first, and in what a library names."""
+    """Looks for symbols as the loader does.
+
+    It searches the libraries that one names, and those that they name in turn. Of torch's others,
+    only the few that it loads as global are seen.
+    """
 
     def __init__(self, libraries: Sequence[Library], torch: Package) -> None:
-        self._torch = torch
+        self._torch, self._libraries = torch, libraries
         self._torchs = [library.path for library in libraries if library.package is torch]
         self.torch_names = {path.name for path in self._torchs if not _SYSTEM_LIBRARY.match(path.name)}
+        self._needed_by = functools.cache(binaries.libraries_needed_by)
         self._by_name: dict[str, list[Path]] = defaultdict(list)
         for library in libraries:
             self._by_name[library.path.name].append(library.path)
@@ -84,7 +91,9 @@ class Linker:
         A library may well lack a CUDA driver in both cells, and that must not hide a symbol of torch.
         """
         named, absent = self._closure(needs.libraries)
-        missing = self._unresolved(set(needs.symbols), [*self._torchs, *named])
+        missing = self._unresolved(set(needs.symbols), named)
+        if missing:
+            missing = self._unresolved(set(missing), self._also_in_scope(library, needs))
         advisory = None if library.package else advisory_of(library.name)
         of_torch = [*filter(binaries.is_torch_library, absent), *filter(binaries.is_torch_symbol, missing)]
         first = self._result(library, library.name, of_torch, advisory)
@@ -93,6 +102,17 @@ class Linker:
         # The machine that the project runs on may have an absent library, and the symbols in it.
         advisory = Advisory.LIKELY if absent else advisory
         return [first, self._result(library, f"{library.name} (other names)", absent or missing, advisory)]
+
+    def _also_in_scope(self, library: Library, needs: Needs) -> list[Path]:
+        """torch's global libraries, and all that comes with a library of the package that loads this one."""
+        if not any(map(binaries.is_torch_library, needs.libraries)):
+            return self._torchs  # only a program that has linked torch can load it
+        names = [_GLOBAL_LIBRARY]
+        for other in self._libraries:
+            with contextlib.suppress(UnreadableLibrary):
+                if other.package is library.package and library.path.name in self._needed_by(other.path):
+                    names.append(other.path.name)
+        return self._closure(tuple(names))[0]
 
     def _unresolved(self, symbols: set[str], providers: list[Path]) -> list[str]:
         missing = symbols - binaries.provided_by_system(symbols)
@@ -109,9 +129,8 @@ class Linker:
         for name in names:  # the list grows
             for path in self._by_name.get(name, ()):
                 paths.append(path)
-                if path not in self._torchs:
-                    with contextlib.suppress(UnreadableLibrary):
-                        names += [each for each in binaries.libraries_needed_by(path) if each not in names]
+                with contextlib.suppress(UnreadableLibrary):
+                    names += [each for each in self._needed_by(path) if each not in names]
         absent = [name for name in needed if name not in self._by_name and not _SYSTEM_LIBRARY.match(name)]
         return paths, absent
 

@@ -3,22 +3,45 @@
 A result's key comes from the source alone. It is thus the same in every cell, whatever that cell's torch has.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from packaging.version import Version
+
+from pinbump.checks.changes import Change, changes_named
+from pinbump.checks.conditions import Conditions, Truth, all_hold, questions_of
+from pinbump.checks.guards import Term
+from pinbump.checks.links import Condition, Links
 from pinbump.checks.lookups import Lookup, Questions
+from pinbump.checks.scopes import root_of
 from pinbump.checks.sources import PROJECT, SourceFile, heading
-from pinbump.checks.walker import ASSIGNMENT, Use
+from pinbump.checks.walker import ASSIGNMENT, IMPORT
 from pinbump.model.outcomes import Advisory, Outcome, Place, TestResult
 from pinbump.model.results import own_failure
 from pinbump.util.text import one_line
 
-_TENSOR = "torch:Tensor"
-# Every method that is not a Tensor's is stored, since only the baseline can tell which once were.
-_MOST_LIKELY_PLACES = 10
+_TENSOR = "torch:Tensor()"
+_ANY_CALL = "(*_, **_)"
 _BUILTIN_METHODS = {name for kind in (str, bytes, list, dict, set) for name in dir(kind)}
+_EFFECTS = {"breaks": None, "differs": Advisory.DIFFERS, "deprecated": Advisory.DEPRECATED}
+_PRIVATE_NAME = re.compile(r"\btorch\w*(?:\.\w+)*\._[A-Za-z][\w.]*\w")
+_LONGEST_ADVICE = 600
+
+
+class _Site(NamedTuple):
+    """Uses that get the same verdict."""
+
+    owner: str
+    advisory: Advisory | None
+    name: str
+    form: str
+    survives_absence: bool
+    survives_refusal: bool
+    conditions: tuple[int, ...]  # places in Usage._terms
+    literals: str
 
 
 class _Subject(NamedTuple):
@@ -33,113 +56,277 @@ class _Subject(NamedTuple):
 class _Evidence:
     error: str = ""
     sure: bool = True
-    places: set[Place] = field(default_factory=set)  # of the uses that fail
+    advice: str = ""
+    fallback_advice: str = ""
+    defaults: dict[str, str] = field(default_factory=dict)
+    places: set[tuple[str, int]] = field(default_factory=set)  # of the uses that fail
+    calls: set[tuple[str, int]] = field(default_factory=set)  # of those that leave out `defaults`
 
 
 def dotted(name: str) -> str:
-    return name.replace(":", ".").removesuffix(".")
+    """A name as a reader would write it. An instance's attribute goes by its class."""
+    return re.sub(r"(\b[A-Z]\w*)\(\)", r"\1", name.replace(":", ".").removesuffix("."))
 
 
 class Usage:
-    """What a cell's source asks of torch."""
+    """What a cell's source asks of torch, and of the packages that build on it."""
 
-    def __init__(self, files: Sequence[SourceFile]) -> None:
-        self._files = files
-        self._own = [file for file in files if file.owner == PROJECT]
-        self._methods = self._tensor_methods()
-        self._flags: dict[str, dict[str, list[str]]] = defaultdict(dict)  # by owner
+    def __init__(
+        self, files: Sequence[SourceFile], roots: Collection[str], dependencies: Collection[str] = ()
+    ):
+        """`dependencies` are the top-level modules of the installed packages that use torch."""
+        self._roots = roots
+        self._links = Links(files, roots)
+        self._terms: list[Term] = []
+        self._term_places: dict[tuple[int, int], int | None] = {}
+        self._sites: dict[_Site, list[tuple[str, int]]] = defaultdict(list)
+        self._guesses: dict[_Site, list[tuple[str, int]]] = defaultdict(list)
+        own = [file for file in files if file.owner == PROJECT]
         for file in files:
-            self._flags[file.owner].update(file.scan.flags)
-        self._supplied = set()  # names that the project sets where torch lacks them
-        for file in self._own:
-            for use in file.scan.uses:
-                if use.form == ASSIGNMENT and use.name in use.instead_of:
-                    self._supplied.add(dotted(use.name))
+            uses = list(self._links.torch_uses(file))
+            if file.owner == PROJECT:
+                imports = self._links.outside_imports(file)
+                uses += [(use, ()) for use in imports if root_of(use.name) in dependencies]
+            for (name, form, line, _, absence, refusal, places, literals), others in uses:
+                tests = (
+                    self._tests([*others, *((file, place) for place in places)]) if others or places else ()
+                )
+                form = "" if form == IMPORT else form
+                site = _Site(file.owner, file.advisory, name, form, absence, refusal, tests, literals)
+                self._sites[site].append((file.path, line))
+        # A method that neither the project nor Python defines could be a Tensor's.
+        defined = _BUILTIN_METHODS.union(*(file.scan.defined for file in own))
+        for file in own:
+            for method, line, places in file.scan.methods:
+                if method not in defined:
+                    tests = self._tests((file, place) for place in places) if places else ()
+                    site = _Site(PROJECT, None, f"{_TENSOR}.{method}", _ANY_CALL, False, False, tests, "")
+                    self._guesses[site].append((file.path, line))
 
-    def _tensor_methods(self) -> dict[str, set[Place]]:
-        """The calls that could be a Tensor's methods: neither the project nor Python defines such a name."""
-        others = _BUILTIN_METHODS.union(*(file.scan.defined for file in self._own))
-        methods: dict[str, set[Place]] = defaultdict(set)
-        for file in self._own:
-            for method, lines in file.scan.methods.items():
-                if method not in others:
-                    methods[f"{_TENSOR}.{method}"].update(Place(file.path, line) for line in lines)
-        return methods
+    @property
+    def own_names(self) -> set[str]:
+        return {
+            site.name for site in self._sites if site.owner == PROJECT and self._links.is_torchs(site.name)
+        }
+
+    def _tests(self, conditions: Iterable[Condition]) -> tuple[int, ...]:
+        """Those of the conditions that test torch."""
+        tests = []
+        for file, place in conditions:
+            if (id(file), place) not in self._term_places:
+                term = self._links.condition(file, place)
+                self._term_places[id(file), place] = None
+                if any(questions_of(term, self._roots)):
+                    self._term_places[id(file), place] = len(self._terms)
+                    self._terms.append(term)
+            tests.append(self._term_places[id(file), place])
+        return tuple(each for each in tests if each is not None)
 
     def questions(self) -> Questions:
+        """The dependencies come last, since importing one may patch torch."""
         forms: dict[str, set[str]] = defaultdict(set)
-        tested = set(self._methods)
-        for file in self._files:
-            tested.update(*file.scan.flags.values())
-            for use in file.scan.uses:
-                forms[use.name].add(use.form)
-                tested.update(use.needs, use.instead_of)
-        return {name: sorted(forms[name]) for name in sorted({*forms, *tested})}
+        for site in (*self._sites, *self._guesses):
+            forms[site.name].add(site.form)
+        for term in self._terms:
+            for name, form in questions_of(term, self._roots):
+                forms[name].add(form)
+        names = sorted(forms, key=lambda name: (not self._links.is_torchs(name), name))
+        return {name: sorted(forms[name]) for name in names}
 
-    def judge(self, lookups: Mapping[str, Lookup]) -> list[TestResult]:
-        subjects: dict[_Subject, _Evidence] = defaultdict(_Evidence)
-        for file in self._files:
-            for use in file.scan.uses:
-                for subject, error in self._verdicts(use, file, lookups):
-                    evidence = subjects[subject]
-                    if error:
-                        evidence.error, evidence.sure = error, lookups[use.name].sure
-                        evidence.places.add(Place(file.path, use.line))
-        results = []
-        for (owner, advisory, label), evidence in subjects.items():
-            kind = advisory if advisory or evidence.sure else Advisory.LIKELY
-            results.append(
-                _result(heading(owner, advisory), label, evidence.error, sorted(evidence.places), kind)
-            )
-        for name, places in self._methods.items():
-            first = sorted(places)[:_MOST_LIKELY_PLACES]
-            results.append(_result("methods", dotted(name), lookups[name].error, first, Advisory.LIKELY))
-        return results
+    def judge(self, lookups: Mapping[str, Lookup], torch: Version, *, is_baseline: bool) -> list[TestResult]:
+        conditions = Conditions(lookups)
+        truths = [conditions.truth(term) for term in self._terms]
 
-    def _verdicts(
-        self, use: Use, file: SourceFile, lookups: Mapping[str, Lookup]
-    ) -> Iterator[tuple[_Subject, str]]:
-        """What this use is evidence of, each with its error or an empty string."""
-        name, lookup = dotted(use.name), lookups[use.name]
-        if lookup.error and use.form.startswith("("):
-            return  # a missing name is reported once, and not again for each way of calling it
-        flags = self._flags[file.owner]
-        tested = [flags[flag] for flag in use.asks if flag in flags]
-        is_guarded = use.guarded or name in self._supplied or not all(tested)
-        if is_guarded and file.advisory:
+        def truth_of(site: _Site) -> Truth:
+            return all_hold([truths[place] for place in site.conditions])
+
+        # The project may set a name where torch lacks it.
+        supplied = {
+            dotted(site.name)
+            for site in self._sites
+            if site.owner == PROJECT and site.form == ASSIGNMENT and site.conditions
+            if lookups[site.name].assignable and truth_of(site) is not Truth.FAILS
+        }
+        judge = _Judge(torch, supplied)
+        for site, places in self._sites.items():
+            if not lookups[site.name].is_unknown:
+                judge.use(site, lookups[site.name], truth_of(site), places)
+        typed = {
+            (site.name.rpartition(".")[2], place)
+            for site, places in self._sites.items()
+            if "()" in site.name and not lookups[site.name].is_unknown
+            for place in places
+        }
+        for site, places in self._guesses.items():
+            method = site.name.rpartition(".")[2]
+            # Most are no Tensor's methods, and only the baseline can tell which once were.
+            if not (is_baseline and lookups[site.name].error):
+                untyped = [place for place in places if (method, place) not in typed]
+                judge.guess(site, lookups[site.name], truth_of(site), untyped)
+        return [_result(*each, is_baseline=is_baseline) for each in judge.subjects.items()]
+
+
+class _Judge:
+    """Gathers what each use is evidence of. A subject with no error has passed."""
+
+    def __init__(self, torch: Version, supplied: Collection[str]) -> None:
+        self.subjects: dict[_Subject, _Evidence] = defaultdict(_Evidence)
+        self._torch, self._supplied = torch, supplied
+
+    def use(self, site: _Site, lookup: Lookup, truth: Truth, lines: list[tuple[str, int]]) -> None:
+        name = dotted(site.name)
+        rows = _rows_for(site, lookup)
+        is_set = name in self._supplied or (site.form == ASSIGNMENT and lookup.assignable)
+        # A missing name is reported once, and not again for each way of calling it.
+        label = name + ASSIGNMENT if site.form == ASSIGNMENT else name
+        verdicts = [(label, site.survives_absence, "" if is_set else lookup.error)]
+        if site.form.startswith("(") and (not lookup.error or truth is Truth.FAILS):
+            verdicts.append((name + site.form, site.survives_refusal, _refusal(site, lookup)))
+        for label, survives, error in verdicts:
+            plain, guarded = (_Subject(site.owner, kind, label) for kind in (site.advisory, Advisory.GUARDED))
+            is_guarded = survives or truth is Truth.OPAQUE
+            if error and truth is not Truth.FAILS:
+                if not (is_guarded and site.advisory):
+                    self._fail(guarded if is_guarded else plain, error, lookup, rows, lines)
+                continue
+            # A line that this torch steps round has passed. An operator may be the project's own, though.
+            if error and name.startswith("torch.ops.") and not name.startswith("torch.ops.aten."):
+                continue
+            for subject in (plain, guarded) if site.conditions or survives else (plain,):
+                evidence = self.subjects[subject]
+                if lookup.deprecated and not evidence.error:
+                    evidence.advice = _public(lookup.deprecated, name)
+        if site.owner == PROJECT and not any(error for *_, error in verdicts):
+            is_reached = truth in (Truth.HOLDS, Truth.FREE)
+            self._what_still_works(site, lookup, rows, lines if is_reached else [])
+
+    def _what_still_works(
+        self, site: _Site, lookup: Lookup, rows: list[Change], lines: list[tuple[str, int]]
+    ) -> None:
+        name = dotted(site.name)
+        self._list_changes(site, rows, lines)
+        if any(row.effect == "deprecated" for row in rows):
             return
-        error = _error_of(use, lookup)
-        if not error or _is_reached(use, tested, lookups):
-            yield (
-                _Subject(file.owner, Advisory.GUARDED if is_guarded else file.advisory, name + use.form),
-                error,
+        warnings = {name: lookup.deprecated}
+        for keyword in re.findall(r"(\w+)=_", site.form):
+            if keyword in lookup.deprecated_keywords:
+                warnings[name + site.form] = lookup.deprecated_keywords[keyword]
+            warnings.setdefault(name + site.form, "")
+        for label, warning in warnings.items():
+            evidence = self.subjects[_Subject(PROJECT, Advisory.DEPRECATED, label)]
+            if warning and lines and not site.survives_absence:
+                what = (lookup.canonical or name) if label == name else label
+                evidence.error = (
+                    f"{what} is deprecated: {one_line(_public(warning, name) or 'torch says so', 200)}"
+                )
+                evidence.advice = rows[0].advice_with_link if rows else _public(warning, name)
+                evidence.fallback_advice = _no_replacement(self._torch)
+                evidence.places.update(lines)
+        defaults = lookup.defaults.get(site.form, {})
+        if defaults and lines:
+            evidence = self.subjects[_Subject(PROJECT, site.advisory, name + site.form)]
+            listed = {keyword for row in rows for keyword in row.omitted}
+            evidence.defaults = {
+                keyword: value for keyword, value in defaults.items() if keyword not in listed
+            }
+            evidence.calls.update(lines)
+
+    def _list_changes(self, site: _Site, rows: list[Change], lines: list[tuple[str, int]]) -> None:
+        for row in rows:
+            if row.effect == "removed":
+                continue
+            evidence = self.subjects[_Subject(PROJECT, _EFFECTS[row.effect] or site.advisory, row.id)]
+            if lines and row.is_in(self._torch):
+                evidence.error, evidence.advice = (
+                    f"From torch {row.release}, {row.summary}",
+                    row.advice_with_link,
+                )
+                evidence.places.update(lines)
+                # A nightly of that very release may be from before the change.
+                is_early = (
+                    self._torch.is_devrelease and self._torch.release[:2] == Version(row.release).release
+                )
+                evidence.sure = not is_early and not site.survives_refusal
+
+    def guess(self, site: _Site, lookup: Lookup, truth: Truth, lines: list[tuple[str, int]]) -> None:
+        """Judge a method of an object of unknown type as if that were a Tensor."""
+        subject, error = _Subject("methods", None, dotted(site.name)), lookup.error or _refusal(site, lookup)
+        rows = list(changes_named(subject.label))
+        lines = lines if truth in (Truth.HOLDS, Truth.FREE) else []
+        if error and lines:
+            self._fail(subject, error, lookup, rows, lines)
+        self.subjects[subject].sure = False
+        if not error:
+            self._list_changes(
+                site, [row for row in rows if row.effect == "differs" and not row.given], lines
             )
-        if file.owner == PROJECT and not (use.form or lookup.error or is_guarded):
-            warning = lookup.deprecated and f"{name} is deprecated: {one_line(lookup.deprecated, 200)}"
-            yield _Subject(PROJECT, Advisory.DEPRECATED, name), warning
+
+    def _fail(
+        self, subject: _Subject, error: str, lookup: Lookup, rows: list[Change], lines: list[tuple[str, int]]
+    ) -> None:
+        evidence = self.subjects[subject]
+        removals = [row.advice_with_link for row in rows if row.effect == "removed"]
+        evidence.advice = removals[0] if removals else _public(lookup.remedy, subject.label)
+        evidence.error, evidence.sure = error, lookup.sure
+        evidence.places.update(lines)
+        if lookup.elsewhere and not evidence.advice:
+            evidence.error += f"; this torch has {lookup.elsewhere}"
+            evidence.fallback_advice = f"See whether {lookup.elsewhere} does the same."
+        elif lookup.signature and not lookup.error:
+            evidence.fallback_advice = f"It now takes {one_line(lookup.signature, _LONGEST_ADVICE)}."
+        elif not subject.label.startswith("torch."):
+            package = subject.label.partition(".")[0]
+            evidence.fallback_advice = f"Use what a release of {package} for torch {self._torch} offers."
+        else:
+            evidence.fallback_advice = _no_replacement(self._torch)
 
 
-def _error_of(use: Use, lookup: Lookup) -> str:
-    if use.form in lookup.refusals:
-        return f"the call {dotted(use.name)}{use.form} is refused: {lookup.refusals[use.form]}"
-    if use.form == ASSIGNMENT and lookup.assignable:
+def _rows_for(site: _Site, lookup: Lookup) -> list[Change]:
+    rows = changes_named(dotted(site.name)) or changes_named(lookup.canonical)
+    return [row for row in rows if row.fits_call(site.form, site.literals)]
+
+
+def _refusal(site: _Site, lookup: Lookup) -> str:
+    if site.form not in lookup.refusals:
         return ""
-    return f"{lookup.error}; this torch has {lookup.elsewhere}" if lookup.elsewhere else lookup.error
+    name = lookup.canonical or dotted(site.name)
+    if lookup.is_stub:
+        return f"{name} was removed: it does nothing but raise an error"
+    return f"the call {name}{site.form} is refused: {lookup.refusals[site.form]}"
 
 
-def _is_reached(use: Use, tested_by_flags: list[list[str]], lookups: Mapping[str, Lookup]) -> bool:
-    def lacks(names: Sequence[str]) -> bool:
-        return any(lookups[name].error for name in names)
-
-    if lacks(use.needs) or any(map(lacks, tested_by_flags)):
-        return False
-    return not use.instead_of or lacks(use.instead_of)
+def _public(message: str, subject: str) -> str:
+    """torch's own words, less each sentence that points to a private name."""
+    sentences = re.split(r"(?<=\.)\s+", " ".join(message.split()))
+    kept = [each for each in sentences if all(map(subject.startswith, _PRIVATE_NAME.findall(each)))]
+    return one_line(" ".join(kept), _LONGEST_ADVICE)
 
 
-def _result(
-    classname: str, name: str, error: str, places: list[Place], advisory: Advisory | None
-) -> TestResult:
-    if not error:
-        return TestResult(classname, name, Outcome.PASSED)
-    failures = (own_failure(error),)
-    return TestResult(classname, name, Outcome.FAILED, failures, places=tuple(places), advisory=advisory)
+def _no_replacement(torch: Version) -> str:
+    return (
+        f"torch {torch} names no public replacement. Keep a copy of the old code in the project, "
+        "or look for the name at https://github.com/pytorch/pytorch/releases"
+    )
+
+
+def _places(lines: Iterable[tuple[str, int]]) -> tuple[Place, ...]:
+    return tuple(Place(*each) for each in sorted(lines))
+
+
+def _result(subject: _Subject, evidence: _Evidence, *, is_baseline: bool) -> TestResult:
+    """Only a candidate's results become findings, so only they keep their places."""
+    key = heading(subject.owner, subject.advisory), subject.label
+    if not evidence.error:
+        calls = _places(evidence.calls) if evidence.defaults and not is_baseline else ()
+        return TestResult(
+            *key, Outcome.PASSED, places=calls, advice=evidence.advice, defaults=evidence.defaults
+        )
+    return TestResult(
+        *key,
+        Outcome.FAILED,
+        (own_failure(evidence.error),),
+        places=() if is_baseline else _places(evidence.places),
+        advisory=subject.advisory or (None if evidence.sure else Advisory.LIKELY),
+        advice="" if is_baseline else evidence.advice,
+        fallback_advice="" if is_baseline else evidence.fallback_advice,
+    )

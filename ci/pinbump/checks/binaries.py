@@ -16,9 +16,11 @@ from elftools.elf.hash import GNUHashSection
 from elftools.elf.sections import SymbolTableSection
 
 _TORCH_LIBRARY = re.compile(r"lib(torch(_(cpu|cuda|hip|xpu|python)\w*)?|c10(_\w+)?|caffe2\w*|shm)\.so")
-# A function, variable, vtable or type in one of torch's namespaces, or a function of its C interfaces.
+# A function, variable, vtable or type in one of torch's namespaces, a function of its C interfaces,
+# or a member of the caster that pybind11 has for one of its types.
 _TORCH_SYMBOL = (
-    r"_Z(?:T[VIST]|G[VR]Z?|T[HW]|Z)?NK?[RO]?(?:2at|3c10|4c10d|5torch|6caffe2)\d|aoti_torch_|THP[A-Z]"
+    r"_Z(?:T[VIST]|G[VR]Z?|T[HW]|Z)?NK?[RO]?(?:2at|3c10|4c10d|5torch|6caffe2)\d|(?:aoti_)?torch_[a-z]"
+    r"|THP[A-Z]|_ZNK?8pybind116detail11type_casterI\w{0,40}?N(?:2at|3c10|5torch)\d"
 )
 _TORCH_SYMBOL_IN_TABLE = re.compile(rf"\0(?:{_TORCH_SYMBOL})".encode())
 _PYTHONS_SYMBOL = re.compile(r"_?Py[A-Z_]")

@@ -3,8 +3,7 @@
 import ast
 import functools
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 IMPORT_ERROR, ATTRIBUTE_ERROR, CALL_ERROR = "ImportError", "AttributeError", "TypeError"
 _EVERY_ERROR = frozenset({IMPORT_ERROR, ATTRIBUTE_ERROR, CALL_ERROR})
@@ -22,68 +21,33 @@ _VERSION_FLAG = re.compile(
 )
 
 
+# An expression as JSON: a list that starts with its kind, or None if its value cannot be known.
+# scopes.py makes terms, and conditions.py lists their kinds and works them out.
+Term = Any
+OPAQUE: Term = ["opaque"]  # it depends on torch's version in a way that cannot be worked out
+TYPE_CHECKING: Term = ["opaque", "only a type checker comes here"]
+
+
 class Guard(NamedTuple):
-    """The conditions around a line. The names are of torch's objects, as in `Use.name`."""
+    """What surrounds a line."""
 
-    opaque: bool = False  # a test that pinbump does not evaluate, such as one of torch's version
-    needs: tuple[str, ...] = ()  # the line runs only if all of these exist
-    instead_of: tuple[str, ...] = ()  # it runs only if one of these is missing
-    asks: tuple[
-        str, ...
-    ] = ()  # imported names that it depends on, which may be another file's tests of torch
+    conditions: tuple[int, ...] = ()  # it runs only if these hold; each is a place in Scan.conditions
     caught: frozenset[str] = frozenset()
-
-    @property
-    def tests_torch(self) -> bool:
-        return self.opaque or bool(self.needs or self.instead_of)
 
     def plus(self, other: "Guard") -> "Guard":
         if other == UNGUARDED:
             return self
         if self == UNGUARDED:
             return other
-        return Guard(
-            self.opaque or other.opaque,
-            tuple(dict.fromkeys(self.needs + other.needs)),
-            tuple(dict.fromkeys(self.instead_of + other.instead_of)),
-            tuple(dict.fromkeys(self.asks + other.asks)),
-            self.caught | other.caught,
-        )
+        return Guard(tuple(dict.fromkeys(self.conditions + other.conditions)), self.caught | other.caught)
 
 
 UNGUARDED = Guard()
-OPAQUE = Guard(opaque=True)
+NEVER_FAILS = Guard(caught=_EVERY_ERROR)
 
 
-class Branches(NamedTuple):
-    """What a condition says of the code that runs when it is true, and when it is false."""
-
-    if_true: Guard = UNGUARDED
-    if_false: Guard = UNGUARDED
-
-    def negated(self) -> "Branches":
-        return Branches(self.if_false, self.if_true)
-
-
-NO_TEST = Branches()
-OPAQUE_TEST = Branches(OPAQUE, OPAQUE)
-
-
-def presence_test(names: tuple[str, ...]) -> Branches:
-    return Branches(Guard(needs=names), Guard(instead_of=names))
-
-
-def all_of(parts: Iterable[Branches]) -> Branches:
-    """`a and b`. Its being false does not say which part was, so no part can be evaluated there."""
-    if_true, if_false = UNGUARDED, UNGUARDED
-    for part in parts:
-        if_true = if_true.plus(part.if_true)
-        if_false = if_false.plus(OPAQUE if part.if_false.tests_torch else part.if_false)
-    return Branches(if_true, if_false)
-
-
-def any_of(parts: Iterable[Branches]) -> Branches:
-    return all_of(part.negated() for part in parts).negated()
+def negated(term: Term) -> Term:
+    return None if not term or term == TYPE_CHECKING else ["not", term]
 
 
 def last_name(node: ast.AST) -> str:
@@ -99,18 +63,22 @@ def text_of(node: ast.AST) -> str:
     return ""
 
 
-def names_torch_version(node: ast.AST) -> bool:
-    """Whether this is a flag or a helper, defined anywhere, that tells torch's version."""
-    if isinstance(node, ast.Call):
-        asks = last_name(node.func).lower()
-        about_torch = any(text_of(argument).startswith("torch") for argument in node.args)
-        return about_torch and any(word in asks for word in ("version", "distribution", "requirement"))
-    return _is_version_flag(last_name(node))
-
-
 @functools.cache
-def _is_version_flag(name: str) -> bool:
+def is_version_flag(name: str) -> bool:
+    """Whether a variable or function whose definition is out of sight is named as a test of torch."""
     return bool(_VERSION_FLAG.search(name))
+
+
+def mentions_version(term: Term) -> bool:
+    if not isinstance(term, list) or not term:
+        return False
+    if term[0] == "name":
+        last = re.split(r"[:.]", term[1])[-1]
+        return is_version_flag(last) or ("__version__" in term[1] and term[1].startswith("torch"))
+    is_query = term[0] == "call" and re.search(r"(?i)version|distribution|requirement", str(term[1]))
+    if is_query and any(each[0] == "constant" and str(each[1]).startswith("torch") for each in term[2]):
+        return True
+    return term[0] == "opaque" or any(map(mentions_version, term))
 
 
 def caught_by_handler(handler: ast.ExceptHandler) -> frozenset[str]:

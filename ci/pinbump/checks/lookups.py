@@ -4,7 +4,7 @@ import json
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinbump.checks.packages import installed_stamps
 from pinbump.environment.built import IN_CELL, Environment
@@ -29,8 +29,25 @@ class Lookup:
     raised: str = ""  # and why it does not
     assignable: bool = False
     elsewhere: str = ""
+    is_unknown: bool = False  # it is an attribute of a value whose type the cell cannot tell
+    canonical: str = ""  # for an attribute of a value, its name from that value's class
     deprecated: str = ""
+    deprecated_keywords: dict[str, str] = field(default_factory=dict)
+    is_stub: bool = False  # it does nothing but raise an error
+    remedy: str = ""  # what that error says
+    signature: str = ""  # where a call is refused
+    parameters: list[str] | None = None
+    defaults: dict[str, dict[str, str]] = field(default_factory=dict)  # those that each call relies on
+    version: str = ""  # the value of a `__version__`
+    compares_as_version: bool = False
     refusals: dict[str, str] = field(default_factory=dict)  # why, for each call that does not bind
+
+
+class OwnCode(NamedTuple):
+    """What a cell must not import."""
+
+    folders: list[Path]
+    modules: list[str]  # of the project's own packages, where they are installed
 
 
 class Unanswered(Exception):
@@ -41,12 +58,14 @@ class Unanswered(Exception):
 
 
 def look_up(
-    questions: Questions, environment: Environment, sources: list[Path], log: process.Log
+    questions: Questions, environment: Environment, project: OwnCode, log: process.Log
 ) -> dict[str, Lookup]:
     """The last answers are kept whole, since one import can change what another name resolves to."""
     code = [file.read_bytes() for file in sorted(IN_CELL.glob("pinbump_api*.py"))]
     installed = installed_stamps(environment.venv)
-    key = fingerprint(questions, code, installed, environment.cell.role, environment.cell_env)
+    key = fingerprint(
+        questions, project.modules, code, installed, environment.cell.role, environment.cell_env
+    )
     cached = storage.Cached(environment.compiled / "checks" / "lookups.json", key, dict[str, Lookup])
     if (answers := cached.read()) is not None:
         log.write("# this torch has answered for the same names before")
@@ -55,7 +74,7 @@ def look_up(
     answered: dict[str, dict[str, Any]] = {}
     for crashes in range(_MOST_CRASHES):
         rest = {name: forms for name, forms in questions.items() if name not in answered}
-        answered_now, failure = _run_resolver(rest, environment, sources, log)
+        answered_now, failure = _run_resolver(rest, environment, project, log)
         answered |= answered_now or {}
         unanswered = [name for name in rest if name not in answered]
         if answered_now is None or (unanswered and (not failure or failure.kind in _NOT_TORCHS_FAULT)):
@@ -70,11 +89,12 @@ def look_up(
 
 
 def _run_resolver(
-    questions: Questions, environment: Environment, sources: list[Path], log: process.Log
+    questions: Questions, environment: Environment, project: OwnCode, log: process.Log
 ) -> tuple[dict[str, dict[str, Any]] | None, Failure | None]:
     """The answers are None if torch itself did not import."""
     request = {
-        "project": [str(folder) for folder in (*sources, environment.workdir)],
+        "project": [str(folder) for folder in (*project.folders, environment.workdir)],
+        "installed_project": project.modules,
         "suggest": environment.cell.role == "candidate",
         "names": questions,
     }

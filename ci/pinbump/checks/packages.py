@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,25 @@ class Package:
     version: str
     site: Path
     files: tuple[str, ...]  # from `site`
+
+    def _metadata(self, name: str) -> str:
+        paths = [self.site / file for file in self.files if file.endswith(f".dist-info/{name}")]
+        return min(paths, key=lambda path: len(path.parts)).read_text("utf-8", "replace") if paths else ""
+
+    @property
+    def is_from_a_folder(self) -> bool:
+        return '"dir_info"' in self._metadata("direct_url.json")
+
+    @property
+    def requires(self) -> set[str]:
+        """The names of the packages that it needs without any extra."""
+        lines = re.findall(r"(?m)^Requires-Dist: *([\w.-]+)(.*)", self._metadata("METADATA"))
+        return {canonicalize_name(name) for name, rest in lines if "extra" not in rest}
+
+    @property
+    def importable(self) -> set[str]:
+        """Its top-level modules and packages, with the namespaces that it adds to."""
+        return {file.partition("/")[0].removesuffix(".py") for file in self.files if file.endswith(".py")}
 
     @property
     def modules(self) -> list[str]:

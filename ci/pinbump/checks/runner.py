@@ -5,22 +5,25 @@ A cell knows only its own torch. Triage lists what passed on the baseline and fa
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import Version
+
 from pinbump.checks import abi
 from pinbump.checks.api import Usage
-from pinbump.checks.headers import CPP_SUFFIXES, judge_headers
-from pinbump.checks.lookups import Unanswered, look_up
-from pinbump.checks.packages import installed_packages, installed_stamps
-from pinbump.checks.sources import PROJECT, SourceFile, SourceSet
+from pinbump.checks.headers import BUILD_SUFFIXES, CPP_SUFFIXES, judge_headers
+from pinbump.checks.lookups import OwnCode, Unanswered, look_up
+from pinbump.checks.packages import Package, installed_packages, installed_stamps
+from pinbump.checks.sources import PROJECT, SOURCE_SUFFIXES, SourceFile, SourceSet, scans_of
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.jobs.imports_job import companions_of
 from pinbump.jobs.invocation import Listeners
-from pinbump.model.outcomes import TestResult
-from pinbump.model.results import Fault, JobResult, State
+from pinbump.model.outcomes import UNREAD, Outcome, TestResult
+from pinbump.model.results import Fault, JobResult, State, own_failure
 from pinbump.model.specs import JobSpec, fingerprint
 from pinbump.pins.files import project_files
 from pinbump.util import process, storage
@@ -51,7 +54,7 @@ class _Check:
         self._job, self._environment, self._log = job, environment, log
         self._name, self._ignore = job.suite.name, job.suite.ignore
         self._is_abi = job.suite.arguments == ("abi",)
-        suffixes = CPP_SUFFIXES if self._is_abi else (".py",)
+        suffixes = CPP_SUFFIXES + BUILD_SUFFIXES if self._is_abi else SOURCE_SUFFIXES
         self._files: dict[Path, list[str]] = {}
         # With --base, a use that the change adds must be tried on the baseline too, or it has no twin.
         for folder in filter(None, (job.cell.project, job.change)):
@@ -75,7 +78,7 @@ class _Check:
     def _fingerprint(self, built: Iterable[Path]) -> str:
         paths = [
             *map(str, built),
-            *map(str, Path(__file__).parent.glob("*.py")),
+            *map(str, Path(__file__).parent.glob("*.*")),
             *map(str, IN_CELL.glob("*.py")),
         ]
         for folder, files in self._files.items():
@@ -90,41 +93,51 @@ class _Check:
         )
 
     def _is_ignored(self, label: str) -> bool:
-        name = label.partition("(")[0].partition(" ")[0]  # without a call's arguments
+        name = label.replace("().", ".").partition("(")[0].partition(" ")[0]  # without a call's arguments
         return any(matches(glob, name) or matches(f"{glob}.*", name) for glob in self._ignore)
 
     def _api(self) -> list[TestResult]:
-        files = self._scan()
-        own = [file for file in files if file.owner == PROJECT]
-        self._pass_over("cannot parse", {file.path: file.scan.error for file in own if file.scan.error})
-        own_names = {use.name for file in own for use in file.scan.uses}
-        if not own_names:
-            self._notes.append(f"{self._name} found no use of torch in the project's source")
-        usage = Usage(files)
-        questions = usage.questions()
-        if not questions:
-            return []
-        lookups = look_up(questions, self._environment, list(self._files), self._log)
-        # On a candidate these are findings.
-        if self._environment.cell.role == "baseline":
-            closed = {
-                lookups[name].module: lookups[name].raised for name in own_names if lookups[name].module
-            }
-            self._pass_over("cannot look inside", dict(sorted(closed.items())))
-        return usage.judge(lookups)
-
-    def _scan(self) -> list[SourceFile]:
         packages = installed_packages(self._environment.venv)
         roots = {"torch", "torchgen", *packages["torch"].modules}
         for companion in companions_of(self._environment):
             roots.update(packages[companion].main_modules)
-        sources = SourceSet(sorted(roots))
-        for folder, files in self._files.items():
-            sources.add_project(folder, files)
+        sources = SourceSet(sorted(roots), self._newer_parser())
+        for folder, paths in self._files.items():
+            sources.add_project(folder, paths)
         sources.add_dependencies([each for each in packages.values() if each.name != "torch"], self._ignore)
-        # By the folder's name, which a merge base's checkout and a bump's copy keep.
-        project = storage.short_hash(self._job.cell.project.resolve().name)
-        return list(sources.scan(storage.cache_folder() / "scans" / project / "api.json", self._log))
+        files = list(sources.scan(scans_of(self._job.cell.project, "api"), self._log))
+        unread = self._unread([file for file in files if file.owner == PROJECT and file.scan.error])
+
+        own_modules = {module for each in sources.installed_project for module in each.importable} - roots
+        usage = Usage(files, roots, _built_on_torch(packages, files) - own_modules)
+        own_names = usage.own_names
+        if not own_names:
+            self._notes.append(f"{self._name} found no use of torch in the project's source")
+        questions = usage.questions()
+        if not questions:
+            return unread
+        project = OwnCode(list(self._files), sorted(own_modules))
+        lookups = look_up(questions, self._environment, project, self._log)
+        is_baseline = self._environment.cell.role == "baseline"
+        if is_baseline:  # on a candidate these are findings
+            closed = {
+                lookups[name].module: lookups[name].raised for name in own_names if lookups[name].module
+            }
+            self._pass_over("cannot look inside", dict(sorted(closed.items())))
+        return unread + usage.judge(lookups, Version(packages["torch"].version), is_baseline=is_baseline)
+
+    def _newer_parser(self) -> list[str]:
+        """The command that parses a file with the cell's Python, if that knows syntax which ours does not."""
+        numbers = tuple(map(int, re.findall(r"\d+", self._environment.cell.python)[:2]))
+        command = [str(self._environment.python), "-I", "-S", str(IN_CELL / "pinbump_api_syntax.py")]
+        return command if numbers > sys.version_info[:2] else []
+
+    def _unread(self, files: list[SourceFile]) -> list[TestResult]:
+        """A result for each file that may use torch. The others get a note."""
+        harmless = {file.path: file.scan.error for file in files if not file.scan.hides_torch}
+        self._pass_over("cannot parse", harmless)
+        errors = {file.path: file.scan.error for file in files if file.scan.hides_torch}
+        return [TestResult(UNREAD, path, Outcome.FAILED, (own_failure(why),)) for path, why in errors.items()]
 
     def _abi(self, built: list[abi.Library]) -> list[TestResult]:
         packages = installed_packages(self._environment.venv)
@@ -147,3 +160,12 @@ class _Check:
             described[_NAMED_IN_A_NOTE:] = [f"and {count(unnamed, 'other')} that its log names"]
         if described:
             self._notes.append(f"{self._name} {verb} {', '.join(described)}")
+
+
+def _built_on_torch(packages: Mapping[str, Package], files: Iterable[SourceFile]) -> set[str]:
+    """The top-level modules of the packages that use torch, or that need such a package."""
+    found = {file.owner for file in files if file.scan.uses} - {PROJECT}
+    needs = {name: package.requires for name, package in packages.items() if name != "torch"}
+    while more := {name for name in needs.keys() - found if needs[name] & {"torch", *found}}:
+        found |= more
+    return {module for name in found for module in packages[name].importable}

@@ -1,21 +1,38 @@
-"""Which of torch's objects an expression stands for, and what a condition tests."""
+"""Which object an expression stands for, and what a condition tests."""
 
 import ast
 import builtins
+import sys
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pinbump.checks import guards
-from pinbump.checks.guards import NO_TEST, OPAQUE_TEST, UNGUARDED, Branches, Guard, last_name, text_of
+from pinbump.checks.guards import (
+    OPAQUE,
+    TYPE_CHECKING,
+    UNGUARDED,
+    Guard,
+    Term,
+    is_version_flag,
+    last_name,
+    mentions_version,
+    negated,
+    text_of,
+)
 
+PRESENT: Term = ["constant", "present"]  # the value of an optional name that exists
 _MOST_MEANINGS = 4  # of one variable that is set in several branches
-_ENDS = (ast.Name, ast.Constant)
-_TELLING = (ast.Name, ast.Attribute, ast.Call)
-_INTROSPECTION = ("hasattr", "dir", "vars", "signature", "getfullargspec", "overloads")
+_MOST_CALLS = 3  # in one name
+_MOST_ITEMS = 8
+_LONGEST_TERM = 4000
+_LISTS_ATTRIBUTES = ("dir", "vars", "__dict__", "__all__", "overloads")
 
 
 class Alias(NamedTuple):
-    """One of torch's objects, as `module:attribute.attribute`, and the guard under which it was bound."""
+    """An object, as `module:attribute.attribute`, and the guard under which it was bound.
+
+    `()` stands for what a call gives, as in `torch:Tensor().names`. The module is as the file wrote it,
+    so it may be relative, and is empty for the file's own definitions.
+    """
 
     name: str
     guard: Guard = UNGUARDED
@@ -24,48 +41,89 @@ class Alias(NamedTuple):
         joint = "" if self.name.endswith(":") else "."
         return Alias(f"{self.name}{joint}{attributes}", self.guard)
 
+    def called(self) -> "Alias":
+        return Alias(f"{self.name}()", self.guard)
+
+
+def root_of(name: str) -> str:
+    return name.partition(":")[0].partition(".")[0]
+
+
+class Module:
+    """What all the scopes of one file share."""
+
+    def __init__(self, roots: Collection[str]) -> None:
+        self.roots = roots
+        self.starred: list[Alias] = []
+        self.conditions: list[Term] = []
+
+    def guard_of(self, condition: Term) -> Guard:
+        if not condition:
+            return UNGUARDED
+        self.conditions.append(condition)
+        return Guard((len(self.conditions) - 1,))
+
 
 class Namespace:
-    """The variables of a module, class or function. One that is not torch's has no aliases."""
+    """The variables of a module, class or function."""
 
-    def __init__(
-        self, roots: Collection[str], outer: "Namespace | None" = None, *, is_class: bool = False
-    ) -> None:
-        self.roots = roots
+    def __init__(self, module: Module, outer: "Namespace | None" = None, *, is_class: bool = False) -> None:
+        self.module = module
         self.is_class = is_class
         self.outer = outer
         self.aliases: dict[str, tuple[Alias, ...]] = {}
-        self.flags: dict[str, Branches] = {}
-        self.starred: list[Alias] = outer.starred if outer else []
-        self.imported: dict[str, str] = outer.imported if outer else {}  # not from torch: each one's own name
+        self.values: dict[str, Term] = {}
         self.shared: set[str] = set()  # declared global or nonlocal
-        self.open_branches = 0
+        self.branches: list[Term] = []  # the condition of each branch that is open
+        self._rebound: list[dict[str, tuple[Alias, ...]]] = []  # for each, what variables meant before it
 
     def seen_from_functions(self) -> "Namespace":
         """A method does not see its class's variables."""
         return self.outer.seen_from_functions() if self.is_class and self.outer else self
 
-    def bind(self, variable: str, aliases: tuple[Alias, ...] = ()) -> None:
+    def open_branch(self, condition: Term) -> None:
+        self.branches.append(condition)
+        self._rebound.append({})
+
+    def close_branch(self) -> None:
+        """A variable that may hold values of several types has no known type."""
+        self.branches.pop()
+        for variable, earlier in self._rebound.pop().items():
+            kept = (each for each in self.aliases[variable] if "()" not in each.name or each in earlier)
+            self.aliases[variable] = tuple(kept)
+
+    def bind(self, variable: str, aliases: tuple[Alias, ...] = (), value: Term = None) -> None:
         if variable in self.shared and self.outer:
-            earlier = self.outer.lookup(variable)
-            self.outer.aliases[variable] = _joined(earlier, aliases)
-        elif self.open_branches:
-            self.aliases[variable] = _joined(self.aliases.get(variable, ()), aliases)
-        else:
-            self.aliases[variable] = aliases
+            self.outer.aliases[variable] = _joined(self.outer.lookup(variable), aliases)
+            self.outer.values[variable] = _unknown([value, self.outer.values.get(variable)])
+            return
+        if self.branches:
+            earlier = self.aliases.get(variable, ())
+            self._rebound[-1].setdefault(variable, earlier)
+            aliases = _joined(earlier, aliases)
+            # On any other path a variable that is first bound here has no value, or is bound later.
+            if variable in self.aliases and (value or self.values.get(variable)):
+                value = ["if", ["and", *self.branches], value, self.values.get(variable)]
+        if value and value[0] != "name" and len(str(value)) > _LONGEST_TERM:
+            value = _unknown([value])
+        self.aliases[variable], self.values[variable] = aliases, value
+
+    def _holder_of(self, variable: str) -> "Namespace | None":
+        namespace: Namespace | None = self
+        while namespace and variable not in namespace.aliases:
+            namespace = namespace.outer
+        return namespace
 
     def lookup(self, variable: str) -> tuple[Alias, ...]:
-        namespace: Namespace | None = self
-        while namespace:
-            if variable in namespace.aliases:
-                return namespace.aliases[variable]
-            namespace = namespace.outer
-        if not self.starred or hasattr(builtins, variable):
+        holder = self._holder_of(variable)
+        if holder:
+            return holder.aliases[variable]
+        if not self.module.starred or hasattr(builtins, variable):
             return ()
-        return tuple(module.child(variable) for module in self.starred)
+        return tuple(module.child(variable) for module in self.module.starred)
 
-    def is_torchs(self, dotted: str) -> bool:
-        return dotted.partition(".")[0] in self.roots
+    def is_torchs(self, name: str) -> bool:
+        return root_of(name) in self.module.roots
 
     def meanings(self, node: ast.AST) -> tuple[Alias, ...]:
         if isinstance(node, ast.Name):
@@ -73,13 +131,29 @@ class Namespace:
         if isinstance(node, ast.Attribute):
             owners = self.meanings(node.value)
             return owners and tuple([alias.child(node.attr) for alias in owners])
-        if isinstance(node, ast.Call) and node.args:
-            return self._looked_up_by_name(node)
+        if not isinstance(node, ast.Call):
+            return ()
+        return self.looked_up_by_name(node) or tuple(
+            [each.called() for each in self.meanings(node.func) if each.name.count("()") < _MOST_CALLS]
+        )
+
+    def instances(self, annotation: ast.AST | None) -> tuple[Alias, ...]:
+        """What a variable with this annotation holds. Of a union, only one with None is known."""
+        match annotation:
+            case ast.Name() | ast.Attribute():
+                return tuple(alias.called() for alias in self.meanings(annotation))
+            case ast.Constant(str(text)) if all(part.isidentifier() for part in text.split(".")):
+                variable, _, rest = text.partition(".")
+                return tuple((each.child(rest) if rest else each).called() for each in self.lookup(variable))
+            case ast.BinOp(kind, ast.BitOr(), ast.Constant(None)) | ast.BinOp(ast.Constant(None), _, kind):
+                return self.instances(kind)
+            case ast.Subscript(generic, kind) if last_name(generic) == "Optional":
+                return self.instances(kind)
         return ()
 
-    def _looked_up_by_name(self, call: ast.Call) -> tuple[Alias, ...]:
+    def looked_up_by_name(self, call: ast.Call) -> tuple[Alias, ...]:
         function = last_name(call.func)
-        if function in ("import_module", "importorskip") and self.is_torchs(text_of(call.args[0])):
+        if function in ("import_module", "importorskip") and call.args and text_of(call.args[0]):
             found = [Alias(f"{text_of(call.args[0])}:")]
             optional = function == "importorskip"
         elif function == "getattr" and len(call.args) > 1 and text_of(call.args[1]).isidentifier():
@@ -87,86 +161,148 @@ class Namespace:
             optional = len(call.args) > 2
         else:
             return ()
-        if optional:
-            return tuple(Alias(name, guard.plus(Guard(needs=(name,)))) for name, guard in found)
-        return tuple(found)
+        return tuple(map(self.if_present, found) if optional else found)
 
-    def branches(self, test: ast.AST) -> Branches:
-        if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-            return self.branches(test.operand).negated()
-        if isinstance(test, ast.BoolOp):
-            combine = guards.all_of if isinstance(test.op, ast.And) else guards.any_of
-            return combine(self.branches(value) for value in test.values)
-        if isinstance(test, ast.Compare) and _is_none(test.comparators[0]):
-            inner = self.branches(test.left)
-            return inner if isinstance(test.ops[0], ast.IsNot | ast.NotEq) else inner.negated()
-        if last_name(test) == "TYPE_CHECKING":
-            return Branches(if_true=guards.OPAQUE)
-        if isinstance(test, ast.Name) and self._flag(test.id) != NO_TEST:
-            return self._flag(test.id)
-        tested = self._tested_for(test)
-        if tested:
-            return guards.presence_test(tested)
-        asks = []
-        for node in _names_and_calls(test):
-            if self._depends_on_torch(node):
-                return OPAQUE_TEST
-            if isinstance(node, ast.Name) and node.id in self.imported:
-                asks.append(self.imported[node.id])
-            elif isinstance(node, ast.Attribute) and last_name(node.value) in self.imported:
-                asks.append(node.attr)
-        if not asks:
-            return NO_TEST
-        return Branches(Guard(asks=tuple(asks)), Guard(asks=tuple(asks)))
+    def if_present(self, alias: Alias) -> Alias:
+        return Alias(alias.name, alias.guard.plus(self.module.guard_of(["works", [alias.name, ""]])))
 
-    def _flag(self, variable: str) -> Branches:
-        if variable in self.aliases or not self.outer:
-            return self.flags.get(variable, NO_TEST)
-        return self.outer._flag(variable)
-
-    def _tested_for(self, test: ast.AST) -> tuple[str, ...]:
-        """The names whose presence makes this expression true."""
-        if isinstance(test, ast.Call) and test.args:
-            function, last = last_name(test.func), text_of(test.args[-1])
-            if function == "hasattr" and last.isidentifier():
-                return tuple(alias.child(last).name for alias in self.meanings(test.args[0]))
-            if function == "find_spec" and self.is_torchs(last):
-                return (f"{last}:",)
-        return tuple(name for name, guard in self.meanings(test) if name in guard.needs)
-
-    def _depends_on_torch(self, node: ast.AST) -> bool:
-        """Whether this part of a condition differs from one version of torch to the next."""
-        if guards.names_torch_version(node):
-            return True
+    def term(self, node: ast.AST | None) -> Term:
+        """The expression in a form that can be worked out for a cell, with none of it run."""
         if isinstance(node, ast.Name):
-            from_version = any(alias.name.endswith("__version__") for alias in self.lookup(node.id))
-            return from_version or self._flag(node.id).if_true.tests_torch
-        if isinstance(node, ast.Attribute) and node.attr in ("__version__", "__dict__"):
-            return bool(self.meanings(node.value))
-        if not isinstance(node, ast.Call):
-            return False
-        function = last_name(node.func)
-        if function in _INTROSPECTION or (function == "getattr" and len(node.args) > 2):
-            return any(self.meanings(part) for part in (node.func, *node.args[:1]))
-        return False
+            return self._variable(node.id)
+        match node:
+            case ast.Constant(value) if isinstance(value, int | float | str | None):
+                return ["constant", value]
+            case ast.Attribute(owner, attribute):
+                return _attribute(self.term(owner), attribute)
+            case ast.Call():
+                return self._call(node)
+            case ast.Compare(left, [ast.In() | ast.NotIn() as sign], [right]) if self._listed(left, right):
+                return (
+                    self._listed(left, right)
+                    if isinstance(sign, ast.In)
+                    else negated(self._listed(left, right))
+                )
+            case ast.Compare(left, signs, rights):
+                pairs = zip(signs, [left, *rights], rights, strict=False)
+                parts = [self._operation(type(sign).__name__, *sides) for sign, *sides in pairs]
+                return parts[0] if len(parts) == 1 else _logic("and", parts)
+            case ast.UnaryOp(ast.Not(), operand):
+                return negated(self.term(operand))
+            case ast.BoolOp(sign, values):
+                return _logic(type(sign).__name__.lower(), [self.term(value) for value in values])
+            case ast.IfExp():
+                return _logic("if", [self.term(part) for part in (node.test, node.body, node.orelse)])
+            case ast.UnaryOp(sign, operand):
+                return self._operation(type(sign).__name__, operand)
+            case ast.BinOp(left, sign, right):
+                return self._operation(type(sign).__name__, left, right)
+            case ast.Subscript(owner, index):
+                return self._operation("Subscript", owner, index)
+            case ast.Slice():
+                parts = [node.lower, node.upper, node.step]
+                return self._operation("Slice", *(part or ast.Constant(None) for part in parts))
+            case ast.Tuple(items) | ast.List(items) | ast.JoinedStr(items) if len(items) <= _MOST_ITEMS:
+                return self._operation(type(node).__name__, *items)
+            case ast.FormattedValue(value, -1, None) | ast.NamedExpr(_, value):
+                return self.term(value)
+            case ast.ListComp(item, [loop]) | ast.GeneratorExp(item, [loop]):
+                return self._comprehension(item, loop)
+        return None
+
+    def _variable(self, variable: str) -> Term:
+        holder = self._holder_of(variable)
+        value = holder and holder.values.get(variable)
+        if variable == "TYPE_CHECKING":
+            return TYPE_CHECKING
+        if not value and is_version_flag(variable):
+            return OPAQUE
+        if holder:
+            return value
+        if hasattr(builtins, variable):
+            return ["name", f"builtins:{variable}"]
+        return ["name", f":{variable}"] if self.module.starred else None
+
+    def _operation(self, kind: str, *operands: ast.AST) -> Term:
+        terms = [self.term(operand) for operand in operands]
+        return ["operation", kind, *terms] if all(terms) else _unknown(terms)
+
+    def _comprehension(self, item: ast.expr, loop: ast.comprehension) -> Term:
+        items, variable = self.term(loop.iter), last_name(loop.target)
+        if not items or loop.ifs or not variable:
+            return _unknown([items])
+        inner = Namespace(self.module, self)
+        inner.bind(variable, value=["parameter", variable])
+        return ["each", items, variable, inner.term(item)]
+
+    def _call(self, call: ast.Call) -> Term:
+        function = last_name(call.func)
+        last = text_of(call.args[-1]) if call.args else ""
+        if function == "hasattr" and last.isidentifier():
+            return self._has(call.args[0], last)
+        if function == "find_spec" and self.is_torchs(last):
+            return ["works", [f"{last}:", ""]]
+        if function == "getattr" and len(call.args) > 1 and text_of(call.args[1]).isidentifier():
+            attribute = text_of(call.args[1])
+            if len(call.args) == 2 or attribute == "__version__":
+                return _attribute(self.term(call.args[0]), attribute)
+            has = self._has(call.args[0], attribute)
+            return has and ["if", has, PRESENT, self.term(call.args[2])]
+        if function in ("hasattr", "getattr") and call.args:
+            return (
+                OPAQUE if any(self._is_torch_module(each) for each in self.meanings(call.args[0])) else None
+            )
+        called, arguments = self.term(call.func), [self.term(argument) for argument in call.args]
+        keywords = [
+            [keyword.arg and f"{keyword.arg}=", self.term(keyword.value)] for keyword in call.keywords
+        ]
+        if called and all(arguments) and all(name and value for name, value in keywords):
+            return ["call", called, arguments, keywords]
+        return _unknown([called, *arguments, *(value for _, value in keywords)])
+
+    def _is_torch_module(self, alias: Alias) -> bool:
+        return self.is_torchs(alias.name) and "()" not in alias.name
+
+    def _has(self, owner: ast.expr, attribute: str) -> Term:
+        names = [[alias.child(attribute).name, ""] for alias in self.meanings(owner)]
+        return ["works", *names] if names else None
+
+    def _listed(self, item: ast.expr, collection: ast.expr) -> Term:
+        """The test that `"x" in dir(torch)` and its like make."""
+        if not text_of(item).isidentifier():
+            return None
+        match collection:
+            case (
+                ast.Call(ast.Name(how), [owner])
+                | ast.Call(ast.Attribute(owner, how))
+                | ast.Attribute(owner, how)
+            ):
+                return self._has(owner, text_of(item)) if how in _LISTS_ATTRIBUTES else None
+        return None
 
 
-def _names_and_calls(expression: ast.AST) -> list[ast.AST]:
-    """ast.walk would take three times as long."""
-    nodes: list[Any] = [expression]
-    for node in nodes:  # the list grows
-        if isinstance(node, list):
-            nodes += node
-        elif isinstance(node, ast.Attribute):
-            nodes.append(node.value)
-        elif isinstance(node, ast.AST) and not isinstance(node, _ENDS):
-            nodes += [getattr(node, field) for field in node._fields]
-    return [node for node in nodes if isinstance(node, _TELLING)]
+def is_standard(name: str) -> bool:
+    return root_of(name) in sys.stdlib_module_names
 
 
-def _is_none(node: ast.AST) -> bool:
-    return isinstance(node, ast.Constant) and node.value is None
+def _attribute(owner: Term, attribute: str) -> Term:
+    if attribute == "TYPE_CHECKING":
+        return TYPE_CHECKING
+    if not owner and is_version_flag(attribute):
+        return OPAQUE
+    if owner and owner[0] == "name":
+        return ["name", Alias(owner[1]).child(attribute).name]
+    return owner and ["attribute", owner, attribute]
+
+
+def _logic(kind: str, parts: list[Term]) -> Term:
+    return [kind, *parts] if any(part and part[0] != "constant" for part in parts) else None
+
+
+def _unknown(parts: list[Term]) -> Term:
+    return OPAQUE if any(map(mentions_version, parts)) else None
 
 
 def _joined(earlier: tuple[Alias, ...], later: tuple[Alias, ...]) -> tuple[Alias, ...]:
-    return tuple(dict.fromkeys(earlier + later))[-_MOST_MEANINGS:]
+    kept = tuple(alias for alias in earlier if "()" not in alias.name)
+    return tuple(dict.fromkeys(kept + later))[-_MOST_MEANINGS:]

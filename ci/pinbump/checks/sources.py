@@ -13,9 +13,13 @@ from typing import Any, NamedTuple
 
 import filelock
 
+from pinbump.checks.changes import keywords_with_values
+from pinbump.checks.checkpoints import CHECKPOINT_SUFFIXES, names_in_checkpoint
 from pinbump.checks.lookups import Unanswered
 from pinbump.checks.packages import Package
-from pinbump.checks.scan import Scan, digest_of, imports_any
+from pinbump.checks.scan import Scan, Wanted, digest_of, imports_any, key_of
+from pinbump.checks.scopes import root_of
+from pinbump.checks.walker import Use
 from pinbump.jobs.command_job import failure_of
 from pinbump.model.outcomes import Advisory
 from pinbump.model.specs import fingerprint
@@ -24,6 +28,7 @@ from pinbump.util import process, storage
 from pinbump.util.platforms import usable_cores
 
 PROJECT = "project"
+SOURCE_SUFFIXES = (".py", ".ipynb", *CHECKPOINT_SUFFIXES)
 _HERE = Path(__file__).parent
 _SHOWCASE = re.compile(r"(^|/)(docs?|examples?|tutorials?|demos?|samples)/")
 _TESTS = re.compile(r"(^|/)(tests?/|test_[^/]*$)")
@@ -37,6 +42,7 @@ class SourceFile(NamedTuple):
     owner: str  # PROJECT, or an installed package
     advisory: Advisory | None
     scan: Scan
+    folder: Path = Path()  # that its path starts from
 
 
 def advisory_of(path: str) -> Advisory | None:
@@ -52,60 +58,79 @@ def heading(owner: str, advisory: Advisory | None) -> str:
 class SourceSet:
     """Add the projects, then the dependencies, and then scan them all."""
 
-    def __init__(self, roots: Sequence[str]) -> None:
-        self._roots = roots
-        self._paths: dict[str, Path] = {}  # by digest
-        self._own: list[tuple[str, str]] = []  # each file with its digest
+    def __init__(self, roots: Sequence[str], parser: Sequence[str] = ()) -> None:
+        """The arguments are as in Wanted."""
+        self.installed_project: list[Package] = []  # the packages that hold the project's own files
+        self._wanted = Wanted(roots, keywords_with_values(), parser)
+        self._files: dict[str, tuple[Path, bool]] = {}  # by key: a file, and whether it is the project's
+        self._own: list[tuple[Path, str, str]] = []  # each file's folder, path and key
         self._installed: list[tuple[Package, list[tuple[str, str]]]] = []
-        self._unreadable: list[SourceFile] = []
+        self._ready: list[SourceFile] = []  # those that need no scan
 
     def add_project(self, folder: Path, files: Sequence[str]) -> None:
         for file in files:
             if not os.path.isfile(folder / file):
                 continue
             try:
+                if file.endswith(CHECKPOINT_SUFFIXES):
+                    names = names_in_checkpoint(folder / file)
+                    uses = [Use(name, "", 1) for name in names if root_of(name) in self._wanted.roots]
+                    self._ready.append(SourceFile(file, PROJECT, advisory_of(file), Scan.of(uses), folder))
+                    continue
                 digest = digest_of((folder / file).read_bytes())
-            except OSError as error:
-                self._unreadable.append(SourceFile(file, PROJECT, None, Scan.failed(str(error.strerror))))
+            except (OSError, ValueError) as error:
+                failed = Scan.of(
+                    error=str(getattr(error, "strerror", error)), hides_torch=file.endswith(".py")
+                )
+                self._ready.append(SourceFile(file, PROJECT, None, failed, folder))
                 continue
-            self._own.append((file, digest))
-            self._paths[digest] = folder / file
+            self._own.append((folder, file, digest))
+            self._files[digest] = folder / file, True
 
     def add_dependencies(self, packages: Sequence[Package], ignore: tuple[str, ...]) -> None:
         """A file that is also the project's is left out."""
-        own = set(self._paths)
+        own = set(self._files)
         for package in packages:
-            files = []
+            files, copies = [], 0
             for file, source in package.python_files():
-                if not imports_any(source, self._roots) or _TESTS.search(file) or covers(ignore, file):
+                if not imports_any(source, self._wanted.roots) or _TESTS.search(file) or covers(ignore, file):
                     continue
-                digest = digest_of(source)
-                if digest not in own:
-                    files.append((file, digest))
-                    self._paths[digest] = package.site / file
+                if digest_of(source) in own:
+                    copies += 1
+                else:
+                    files.append((file, key_of(digest_of(source), False)))
+                    self._files[files[-1][1]] = package.site / file, False
             self._installed.append((package, files))
+            if copies > len(files) or package.is_from_a_folder:
+                self.installed_project.append(package)
 
     def scan(self, cache: Path, log: process.Log) -> Iterator[SourceFile]:
-        scans = _recall_or_scan(self._paths, self._roots, cache, log)
-        changed = Scan.failed("it changed while it was read")
-        yield from self._unreadable
-        for file, digest in self._own:
-            yield SourceFile(file, PROJECT, advisory_of(file), scans.get(digest, changed))
+        scans = _recall_or_scan(self._files, self._wanted, cache, log)
+        changed = Scan.of(error="it changed while it was read", hides_torch=True)
+        yield from self._ready
+        for folder, file, key in self._own:
+            yield SourceFile(file, PROJECT, advisory_of(file), scans.get(key, changed), folder)
         for package, files in self._installed:
             its_own = set(package.modules)
-            for file, digest in files:
-                scan = scans.get(digest, changed)
+            for file, key in files:
+                scan = scans.get(key, changed)
                 # A companion's uses of itself say nothing of torch.
-                uses = [use for use in scan.uses if use.root not in its_own]
-                yield SourceFile(file, package.name, Advisory.DEPENDENCIES, scan._replace(uses=uses))
+                scan = scan._replace(uses=[use for use in scan.uses if root_of(use.name) not in its_own])
+                yield SourceFile(file, package.name, Advisory.DEPENDENCIES, scan, package.site)
+
+
+def scans_of(project: Path, name: str) -> Path:
+    """Where a project's scans are kept: by its folder's name, which its checkouts and copies keep."""
+    return storage.cache_folder() / "scans" / storage.short_hash(project.resolve().name) / f"{name}.json"
 
 
 def _recall_or_scan(
-    paths: Mapping[str, Path], roots: Sequence[str], cache: Path, log: process.Log
+    paths: Mapping[str, tuple[Path, bool]], wanted: Wanted, cache: Path, log: process.Log
 ) -> dict[str, Scan]:
     """One cell at a time, so that the second finds what the first has scanned."""
     code = [file.read_bytes() for file in sorted(_HERE.glob("*.py"))]
-    cached = storage.Cached(cache, fingerprint(roots, code, sys.version_info[:2]), dict[str, Any])
+    key = fingerprint(wanted.roots, wanted.keywords, code, sys.version_info[:2])
+    cached = storage.Cached(cache, key, dict[str, Any])
     cache.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(cache.with_suffix(".lock")):
         try:
@@ -113,13 +138,17 @@ def _recall_or_scan(
             scans = {digest: Scan.from_json(stored[digest]) for digest in paths if digest in stored}
         except (ValueError, KeyError, TypeError):
             stored, scans = {}, {}
-        unscanned = [str(path.absolute()) for digest, path in paths.items() if digest not in scans]
+        if wanted.parser:  # another cell's Python may have been too old for these
+            scans = {digest: scan for digest, scan in scans.items() if not scan.error}
+        unscanned = [
+            (str(path.absolute()), own) for digest, (path, own) in paths.items() if digest not in scans
+        ]
         if not unscanned:
             return scans
         workers = min(usable_cores(), _MOST_WORKERS, 1 + len(unscanned) // _FILES_PER_WORKER)
         shares = [unscanned[first::workers] for first in range(workers)]
         with ThreadPoolExecutor(workers) as pool:
-            for scanned in pool.map(partial(_run_worker, roots=roots, log=log), shares):
+            for scanned in pool.map(partial(_run_worker, wanted=wanted, log=log), shares):
                 scans |= scanned
         # The other cells hold some other files, so there is room for as many again.
         others = [(digest, fields) for digest, fields in stored.items() if digest not in scans]
@@ -127,11 +156,11 @@ def _recall_or_scan(
         return scans
 
 
-def _run_worker(paths: list[str], roots: Sequence[str], log: process.Log) -> dict[str, Scan]:
+def _run_worker(files: list[tuple[str, bool]], wanted: Wanted, log: process.Log) -> dict[str, Scan]:
     variables = os.environ | {"PYTHONPATH": str(_HERE.parents[1])}
     with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as folder:
         request, scans = Path(folder, "request.json"), Path(folder, "scans.json")
-        request.write_text(json.dumps({"paths": paths, "roots": roots}), "utf-8")
+        request.write_text(json.dumps({"files": files, "wanted": wanted}), "utf-8")
         command: list[str | Path] = [sys.executable, "-m", "pinbump.checks.scan", request, scans]
         finished = process.run(command, cwd=Path(folder), env=variables, log=log, timeout=_TIME_LIMIT)
         failure = failure_of(finished, _TIME_LIMIT)

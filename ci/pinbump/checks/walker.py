@@ -5,25 +5,22 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from pinbump.checks import guards
-from pinbump.checks.guards import ATTRIBUTE_ERROR, UNGUARDED, Guard, last_name
-from pinbump.checks.scopes import Alias, Namespace
+from pinbump.checks.guards import ATTRIBUTE_ERROR, CALL_ERROR, UNGUARDED, Guard, Term, negated
+from pinbump.checks.scopes import Alias, Module, Namespace, is_standard
 
-ASSIGNMENT = " = _"
+ASSIGNMENT, IMPORT = " = _", "import"
 _LEAVES = (ast.Constant, ast.expr_context, ast.operator, ast.cmpop, ast.unaryop, str, int, type(None))
 
 
 class Use(NamedTuple):
-    name: str  # `module:attribute.attribute`
-    form: str  # empty, ASSIGNMENT, or a call's arguments, as in `(_, *_, dim=_, **_)`
-    line: int
-    guarded: bool
-    needs: tuple[str, ...]  # as in Guard
-    instead_of: tuple[str, ...]
-    asks: tuple[str, ...]
-
-    @property
-    def root(self) -> str:
-        return self.name.partition(":")[0].partition(".")[0]
+    name: str  # as in Alias
+    form: str  # empty, IMPORT, ASSIGNMENT, or a call's arguments, as in `(_, *_, dim=_, **_)`
+    line: int  # where the name ends
+    column: int = 0
+    survives_absence: bool = False  # the error is caught if the name is missing
+    survives_refusal: bool = False  # or if the call is refused
+    conditions: tuple[int, ...] = ()  # as in Guard
+    literals: str = ""  # the call's arguments that the table of changes asks about, as in `mode='fast'`
 
 
 class GuardWalker:
@@ -31,7 +28,8 @@ class GuardWalker:
 
     def __init__(self, roots: Collection[str]) -> None:
         self.uses: list[Use] = []
-        self._names = Namespace(roots)
+        self.module = Module(roots)
+        self._names = Namespace(self.module)
         self._guard = UNGUARDED
         self._visitors: dict[type, Callable[[Any], None]] = {}
 
@@ -46,7 +44,7 @@ class GuardWalker:
     def _children(self, node: ast.AST) -> None:
         visitors = self._visitors
         for field in node._fields:
-            child = getattr(node, field)
+            child = getattr(node, field, None)
             visitors.get(type(child), self._visit)(child)
 
     def _on_list(self, nodes: Iterable[Any]) -> None:
@@ -60,64 +58,86 @@ class GuardWalker:
         self._on_list(nodes)
         self._guard = outer
 
-    def _branch(self, nodes: Iterable[ast.AST], guard: Guard) -> None:
-        self._names.open_branches += 1
-        self._block(nodes, guard)
-        self._names.open_branches -= 1
+    def _branch(self, nodes: Collection[ast.AST], condition: Term, guard: Guard | None = None) -> None:
+        if nodes:
+            self._names.open_branch(condition)
+            self._block(nodes, guard or self.module.guard_of(condition))
+            self._names.close_branch()
 
-    def _use(self, alias: Alias, line: int, error: str = ATTRIBUTE_ERROR, form: str = "") -> None:
-        guard = self._guard.plus(alias.guard)
-        guarded = guard.opaque or error in guard.caught
-        self.uses.append(Use(alias.name, form, line, guarded, guard.needs, guard.instead_of, guard.asks))
+    def _from_here_on(self, condition: Term) -> None:
+        """The condition holds to the end of the enclosing block."""
+        self._guard = self._guard.plus(self.module.guard_of(condition))
+
+    def _use(
+        self, alias: Alias, node: Any, form: str = "", error: str = ATTRIBUTE_ERROR, literals: str = ""
+    ) -> None:
+        if not is_standard(alias.name):
+            conditions, caught = self._guard.plus(alias.guard)
+            place = node.end_lineno, node.end_col_offset
+            self.uses.append(
+                Use(alias.name, form, *place, error in caught, CALL_ERROR in caught, conditions, literals)
+            )
 
     def _on_If(self, node: ast.If) -> None:
         self._visit(node.test)
-        if_true, if_false = self._names.branches(node.test)
-        self._branch(node.body, if_true)
-        self._branch(node.orelse, if_false)
-        if if_true.tests_torch or if_false.tests_torch:
-            self._note_flags(node.body, guards.Branches(if_true, if_false))
-        # These last to the end of the enclosing block.
+        test = self._names.term(node.test)
+        self._narrowed_branch(node, test)
+        self._branch(node.orelse, negated(test))
         if guards.leaves_quietly(node.body):
-            self._guard = self._guard.plus(if_false)
+            self._from_here_on(negated(test))
         elif guards.leaves_quietly(node.orelse):
-            self._guard = self._guard.plus(if_true)
+            self._from_here_on(test)
+
+    def _narrowed_branch(self, node: ast.If, test: Term) -> None:
+        """Under `if isinstance(x, Kind)`, x is of that kind."""
+        aliases = self._names.aliases
+        match node.test:
+            case ast.Call(ast.Name("isinstance"), [ast.Name(variable), kind]) | ast.BoolOp(
+                ast.And(), [ast.Call(ast.Name("isinstance"), [ast.Name(variable), kind]), *_]
+            ) if variable in aliases:
+                earlier, narrowed = aliases[variable], self._names.instances(kind)
+                aliases[variable] = narrowed
+                self._branch(node.body, test)
+                if aliases[variable] is narrowed:
+                    aliases[variable] = earlier
+                elif aliases[variable] != earlier:
+                    aliases[variable] = ()
+            case _:
+                self._branch(node.body, test)
 
     def _on_IfExp(self, node: ast.IfExp) -> None:
         self._visit(node.test)
-        if_true, if_false = self._names.branches(node.test)
-        self._block([node.body], if_true)
-        self._block([node.orelse], if_false)
+        test = self._names.term(node.test)
+        self._block([node.body], self.module.guard_of(test))
+        self._block([node.orelse], self.module.guard_of(negated(test)))
 
     def _on_BoolOp(self, node: ast.BoolOp) -> None:
-        guard = UNGUARDED
+        outer = self._guard
         for value in node.values[:-1]:
-            self._block([value], guard)
-            if_true, if_false = self._names.branches(value)
-            guard = guard.plus(if_true if isinstance(node.op, ast.And) else if_false)
-        self._block(node.values[-1:], guard)
+            self._visit(value)
+            test = self._names.term(value)
+            self._from_here_on(test if isinstance(node.op, ast.And) else negated(test))
+        self._visit(node.values[-1])
+        self._guard = outer
 
     def _on_Try(self, node: ast.Try) -> None:
         caught = frozenset().union(*map(guards.caught_by_handler, node.handlers))
         first = len(self.uses)
-        self._branch(node.body, Guard(caught=caught))
-        tried = tuple(dict.fromkeys(use.name for use in self.uses[first:]))
-        outcome = guards.presence_test(tried if caught else ())
+        works: Term = ["works"]  # it is filled in once the body has been read
+        self._branch(node.body, works, Guard(caught=caught))
+        tried = [use for use in self.uses[first:] if use.form == IMPORT or self._names.is_torchs(use.name)]
+        works += map(list, dict.fromkeys((use.name, use.form) for use in tried if caught))
+        test = works if len(works) > 1 else None
         for handler in node.handlers:
-            self._branch(handler.body, outcome.if_false)
-        self._branch(node.orelse, outcome.if_true)
+            if handler.name:
+                self._names.aliases[handler.name], self._names.values[handler.name] = (), None
+            self._branch(handler.body, negated(test))
+        self._branch(node.orelse, test)
         self._block(node.finalbody)
-        self._note_flags(node.body + node.orelse, outcome)
         if any(guards.leaves_quietly(handler.body) for handler in node.handlers):
-            self._guard = self._guard.plus(outcome.if_true)
+            self._from_here_on(test)
 
     _on_TryStar = _on_Try
-
-    def _note_flags(self, block: list[ast.stmt], test: guards.Branches) -> None:
-        """`HAS_X = True` in a guarded block makes HAS_X stand for that guard."""
-        for statement in block:
-            if isinstance(statement, ast.Assign) and getattr(statement.value, "value", None) is True:
-                self._names.flags[last_name(statement.targets[0])] = test
 
     def _on_With(self, node: ast.With) -> None:
         self._on_list(node.items)
@@ -127,18 +147,35 @@ class GuardWalker:
     def _on_For(self, node: ast.For) -> None:
         self._visit(node.iter)
         self._visit(node.target)
-        self._branch(node.body, UNGUARDED)
-        self._branch(node.orelse, UNGUARDED)
+        self._branch(node.body, None)
+        self._branch(node.orelse, None)
+
+    _on_AsyncFor = _on_For
+
+    def _on_While(self, node: ast.While) -> None:
+        self._visit(node.test)
+        self._branch(node.body + node.orelse, None)
+
+    def _on_match_case(self, node: ast.match_case) -> None:
+        names, hidden = self._names, {}
+        for part in ast.walk(node.pattern):
+            if captured := getattr(part, "name", None) or getattr(part, "rest", None):
+                hidden[captured] = names.lookup(captured)
+                names.aliases[captured], names.values[captured] = (), None
+        self._branch([node.pattern, *filter(None, [node.guard]), *node.body], None)
+        if not names.outer:  # in a function the variable is local throughout
+            names.aliases.update(hidden)
 
     def _on_ListComp(self, node: ast.ListComp) -> None:
-        outer = self._names
-        self._names = Namespace(outer.roots, outer)
-        guard = UNGUARDED
+        outer = self._names, self._guard
+        self._names = Namespace(self.module, self._names)
         for loop in node.generators:
-            self._on_list([loop.iter, loop.target, *loop.ifs])
-            guard = guard.plus(guards.all_of(map(self._names.branches, loop.ifs)).if_true)
-        self._block([getattr(node, field) for field in node._fields if field != "generators"], guard)
-        self._names = outer
+            self._on_list([loop.iter, loop.target])
+            for test in loop.ifs:
+                self._visit(test)
+                self._from_here_on(self._names.term(test))
+        self._on_list([getattr(node, field) for field in node._fields if field != "generators"])
+        self._names, self._guard = outer
 
     _on_SetComp = _on_DictComp = _on_GeneratorExp = _on_ListComp
 

@@ -1,8 +1,11 @@
 """Runs inside a cell, and looks up names in its torch. It calls none of them.
 
-It reads {"project": [folder], "suggest": bool, "names": {name: [form]}} and writes a line for each name.
-A name is `module:attribute.attribute`. A form is empty, an assignment, or the arguments of a call.
+It reads the request that checks/lookups.py writes, and writes a line for each name.
+A name is `module:attribute.attribute`, where `()` stands for what a call would give. A form is empty,
+an assignment, "signature", or the arguments of a call.
 """
+
+from __future__ import annotations
 
 import gc
 import importlib
@@ -12,12 +15,12 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Iterator
 
 import pinbump_api_calls as calls
+import pinbump_api_values as values
 from pinbump_api_moves import Moves
 
 
@@ -32,26 +35,30 @@ class Unresolved(Exception):
 class KeepProjectOut:
     """torch imports some packages if they are installed, and the project may be one of them."""
 
-    def __init__(self, folders: list[str]) -> None:
+    def __init__(self, folders: list[str], modules: list[str]) -> None:
+        self.modules = modules  # the project's own, where it is installed
         self.folders = [Path(folder).resolve() for folder in folders]
         self.allowed = [Path(folder).resolve() for folder in (sys.prefix, sys.base_prefix)]
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if path is not None:
             return None
+        if name in self.modules:
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         for finder in sys.meta_path:
             spec = (
                 finder.find_spec(name, None) if finder is not self and hasattr(finder, "find_spec") else None
             )
             if spec:
-                if spec.has_location and self._is_projects(Path(str(spec.origin)).resolve()):
+                places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
+                if any(self._is_projects(Path(str(place)).resolve()) for place in places):
                     raise ModuleNotFoundError(f"No module named {name!r}", name=name)
                 return spec
         return None
 
     def _is_projects(self, file: Path) -> bool:
-        inside = any(map(file.is_relative_to, self.folders))
-        return inside and not any(map(file.is_relative_to, self.allowed))
+        above = {file, *file.parents}
+        return not above.isdisjoint(self.folders) and above.isdisjoint(self.allowed)
 
 
 class NameFinder:
@@ -80,31 +87,48 @@ class NameFinder:
         for attribute in filter(None, attributes.split(".")):
             try:
                 found = getattr(found, attribute)
-            except AttributeError:
-                if not isinstance(found, ModuleType) or "__path__" not in vars(found):
-                    raise Unresolved(f"{path}.{attribute} does not exist", found=path) from None
+            except AttributeError as error:
+                said = str(error) if re.search(r"(?i)\b(use|instead|removed|moved)\b", str(error)) else ""
+                if said or not isinstance(found, ModuleType) or "__path__" not in vars(found):
+                    raise Unresolved(f"{path}.{attribute} does not exist", found=path, remedy=said) from None
                 # Some other file of the project may have imported this submodule.
                 found = self.module(f"{found.__name__}.{attribute}")
             except Exception as error:  # from a property, or a module's __getattr__
-                raise Unresolved(f"{path}.{attribute} raises {_in_words(error)}") from None
+                why = f"{path}.{attribute} raises {_in_words(error)}"
+                raise Unresolved(why, remedy=str(error)) from None
             path = f"{path}.{attribute}"
         return found
 
     def answer(self, name: str, forms: list[str]) -> dict[str, Any]:
+        if "()" in name:
+            return self._of_a_value(name, forms)
         dotted = name.replace(":", ".").rstrip(".")
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             try:
                 target = self.find(name)
             except Unresolved as error:
-                return error.fields | {"assignable": self._is_assignable(name)}
+                return {**error.fields, "assignable": self._is_assignable(name)}
             finally:
                 self._remember(dotted, caught)
+        if name.endswith("__version__"):
+            return {"version": str(target), "compares_as_version": type(target).__name__ == "TorchVersion"}
+        answer = calls.examine(target, forms)
         warned = [text for prefix, text in self._warned.items() if f"{dotted}.".startswith(f"{prefix}.")]
-        return {
-            "deprecated": warned[0] if warned else calls.deprecation_of(target),
-            "refusals": calls.refusals(target, [form for form in forms if form.startswith("(")]),
-        }
+        notice = _deprecated_option(dotted) or (warned[0] if warned else "")
+        return {**answer, "deprecated": notice} if notice else answer
+
+    def _of_a_value(self, name: str, forms: list[str]) -> dict[str, Any]:
+        start, _, rest = name.partition("()")
+        try:
+            self.answer(start, [])  # so that a warning which is given only once is not lost
+            member = values.follow(self.find(start), rest)
+        except Exception:  # the type cannot be told, or what is missing is reported under its own name
+            return {"is_unknown": True}
+        if member.target is values.MISSING:
+            error = f"{member.name} does not exist"
+            return {"error": error, "canonical": member.name, "assignable": True, "sure": member.is_sure}
+        return {**calls.examine(member.target, forms, is_method=member.is_method), "canonical": member.name}
 
     def _remember(self, dotted: str, caught: list[warnings.WarningMessage]) -> None:
         """An import brings others' warnings too. Each belongs to the last part of the name that it says."""
@@ -125,8 +149,18 @@ class NameFinder:
             owner = self.find(f"{module}:{attributes.rpartition('.')[0]}")
         except Exception:
             return False
-        is_config = any(kind.__name__ == "ConfigModule" for kind in inspect.getmro(type(owner)))
-        return hasattr(owner, "__dict__") and not is_config
+        kinds = {kind.__name__ for kind in inspect.getmro(type(owner))}
+        return hasattr(owner, "__dict__") and kinds.isdisjoint({"ConfigModule", "SubConfigProxy"})
+
+
+def _deprecated_option(dotted: str) -> str:
+    """What torch says of an option of its configuration. It warns only once, and maybe to torch itself."""
+    module, found, option = dotted.partition(".config.")
+    entries = getattr(sys.modules.get(f"{module}.config"), "__dict__", {}).get("_config") if found else None
+    entry = entries.get(option) if isinstance(entries, dict) else None
+    if not getattr(entry, "deprecated", False):
+        return ""
+    return f"{dotted} is deprecated and {getattr(entry, 'deprecation_message', '') or 'will be removed'}"
 
 
 def _import_failure(name: str, error: BaseException) -> Unresolved:
@@ -151,7 +185,7 @@ def answer_all(names: dict[str, list[str]], *, suggest: bool) -> Iterator[tuple[
     for name, forms in names.items():
         answer = finder.answer(name, forms)
         yield name, answer
-        if "error" in answer:
+        if "error" in answer and "()" not in name:
             missing.append(name)
     for name in missing:
         answer = finder.answer(name, names[name])
@@ -164,7 +198,7 @@ def main(questions_file: str, answers_file: str) -> None:
     gc.disable()  # importing torch makes a million objects that stay
     questions = json.loads(Path(questions_file).read_bytes())
     sys.argv[1:] = []  # torch's test helpers parse it
-    sys.meta_path.insert(0, KeepProjectOut(questions["project"]))
+    sys.meta_path.insert(0, KeepProjectOut(questions["project"], questions["installed_project"]))
     importlib.import_module("torch")
     with Path(answers_file).open("a", encoding="utf-8", buffering=1) as answers:
         for pair in answer_all(questions["names"], suggest=questions["suggest"]):

@@ -1,4 +1,6 @@
-"""Runs inside a cell, and finds where else torch has a name that is missing from its old place."""
+"""Runs inside a cell, and finds a public home for a name that is missing from its old place."""
+
+from __future__ import annotations
 
 import itertools
 import re
@@ -22,17 +24,21 @@ class Moves:
         if root not in self._homes:
             self._homes[root] = _homes_in(root)
         for part in name.split(".")[found.count(".") + 1 :][:2]:
-            homes = [home for home in self._homes[root].get(part, ()) if home != found]
+            homes = [
+                home
+                for home in self._homes[root].get(part, ())
+                if home != found and "._" not in f"{home}.{part}"
+            ]
             if not homes:
                 continue
-            best = min(homes, key=lambda home: (-_shared(home, name), home.count("._"), len(home), home))
+            best = min(homes, key=lambda home: (-_shared(home, name), len(home), home))
             if _shared(best, name) > 1 or len(homes) <= _MOST_NAMESAKES:
                 return f"{best}.{part}"
         return ""
 
 
 def _shared(one: str, other: str) -> int:
-    pairs = zip(one.split("."), other.split("."), strict=False)
+    pairs = zip(one.split("."), other.split("."))
     return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 

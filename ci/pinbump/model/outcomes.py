@@ -7,6 +7,7 @@ from enum import Enum
 OBSERVATION_PREFIX = "observe:"
 OUTPUT_TYPE = "output"  # the type of a failure whose text is merely what the test printed
 RUNNER_TYPE = "pinbump"  # of a failure in pinbump's own words, whose message is the whole cause
+UNREAD = "unread"  # the classname of a check's result for a file that names torch and cannot be read
 
 Observed = str | int | float | tuple[str, ...]
 TestKey = tuple[str, str]
@@ -50,6 +51,7 @@ class Advisory(str, Enum):
     DEPRECATED = "deprecated"
     LIKELY = "likely"
     GUARDED = "guarded"
+    DIFFERS = "differs"
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -96,6 +98,9 @@ class TestResult:
     advisory: Advisory | None = None
     explains: tuple[str, ...] = ()  # a library that does not link may explain failures in these packages
     passed_subtests: int = 0
+    advice: str = ""  # what to write instead. On a baseline it is torch's own notice of deprecation
+    fallback_advice: str = ""  # for when neither side has any
+    defaults: dict[str, str] = field(default_factory=dict)  # those that a call of torch relies on
     case_place: CasePlace | None = field(default=None, compare=False)
 
     @property

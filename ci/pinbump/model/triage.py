@@ -133,6 +133,7 @@ class Group(Explanation):
     last_passed: str = ""
     difference: str = ""  # for a changed cause, the words that differ from the baseline's
     known_entry: str = ""  # for a changed cause, the lines of matrix.yaml that would accept it
+    advice: str = ""  # for a check's finding, what to write instead
     may_explain: int = 0  # for a library that does not link, the failures in its package
     on_builtin_models: bool = False  # none of its tests runs the project's code
     blocks: bool = False  # though its section does not, as the matrix can make flaky tests do

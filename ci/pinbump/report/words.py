@@ -30,6 +30,7 @@ _ADVISORIES = {
     Advisory.DEPENDENCIES: "in the dependency {package}",
     Advisory.DEPRECATED: "deprecated, and still works",
     Advisory.LIKELY: "likely, but not certain",
+    Advisory.DIFFERS: "still runs, and may behave differently",
     Advisory.GUARDED: "the code guards against this",
 }
 
@@ -79,14 +80,16 @@ def moment(timestamp: str) -> str:
 
 
 def is_of_check(triage: Triage, group: Group) -> bool:
-    return all(suite in triage.checks for suite in group.suites) and bool(group.suites)
+    """Whether a check found this cause. Tests that failed by it may stand with it."""
+    return any(suite in triage.checks for suite in group.suites)
 
 
 def size_words(triage: Triage, groups: Iterable[Group]) -> str:
     """Count the groups' tests, and apart from them the findings of checks."""
     sizes = {"test": 0, "finding": 0}
     for group in groups:
-        sizes["finding" if is_of_check(triage, group) else "test"] += len(group.tests)
+        for place in group.tests:
+            sizes["finding" if triage.tests[place].suite in triage.checks else "test"] += 1
     return ", ".join(count(size, noun) for noun, size in sizes.items() if size)
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from pinbump.causes import cause_of
 from pinbump.causes.comparison import Series
-from pinbump.model.outcomes import Outcome, TestKey, TestResult
-from pinbump.model.results import Pair, State
+from pinbump.model.outcomes import Advisory, Outcome, TestKey, TestResult
+from pinbump.model.results import Pair, State, own_failure
 from pinbump.model.triage import Category
 from pinbump.triage.attempts import (
     Attempt,
@@ -68,11 +68,36 @@ def _finding(pair: Pair, test: TestResult, category: Category, note: str = "") -
 
 def _of_check(pair: Pair) -> Iterator[Finding]:
     """Find what stopped working. Much of what a check looks up is absent from every torch."""
-    worked = {test.key for test in pair.baseline.tests if test.passed}
+    worked = {test.key: test for test in pair.baseline.tests if test.passed}
     for test in pair.candidate.tests:
-        if test.outcome is Outcome.FAILED and test.key in worked:
+        old = worked.get(test.key)
+        if old and test.passed and test.defaults != old.defaults:
+            test = _with_changed_defaults(old, test)
+        if old and test.outcome is Outcome.FAILED:
+            test = replace(test, advice=test.advice or old.advice or test.fallback_advice)
             category = Category.ADVISORY if test.advisory else Category.NEW
             yield Finding(Subject.TEST, category, pair, test, test.failures)
+
+
+def _with_changed_defaults(old: TestResult, test: TestResult) -> TestResult:
+    """Fail a call that leaves out an argument whose default has changed.
+
+    A default that only became None nearly always stands for the old value.
+    """
+    changed = {
+        keyword: (old.defaults[keyword], value)
+        for keyword, value in test.defaults.items()
+        if value not in ("None", old.defaults.get(keyword, value))
+    }
+    if not changed:
+        return test
+    changes = " and ".join(f"{keyword} from {was} to {now}" for keyword, (was, now) in changed.items())
+    failure = own_failure(f"{test.name.rpartition('(')[0]} has changed the default of {changes}")
+    keywords = ", ".join(f"{keyword}={was}" for keyword, (was, _) in changed.items())
+    advice = f"Pass {keywords} to keep the old default."
+    return replace(
+        test, outcome=Outcome.FAILED, failures=(failure,), advisory=Advisory.DIFFERS, advice=advice
+    )
 
 
 def _absent(pair: Pair, old: TestResult) -> Finding:

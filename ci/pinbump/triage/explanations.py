@@ -52,8 +52,8 @@ def with_leads(triage: Triage) -> Triage:
 
 def _first_place(triage: Triage, group: Group) -> Caller | None:
     """Where the source first uses a name. It is the origin of a check's finding, which has no traceback."""
-    test = triage.tests[group.tests[0]]
-    if not test.places:
+    test = next((triage.tests[at] for at in group.tests if triage.tests[at].places), None)
+    if not test:
         return None
     package = test.classname if test.advisory is Advisory.DEPENDENCIES else ""
     return Caller(test.places[0].file, test.places[0].line, package=package)

@@ -1,10 +1,12 @@
 """From findings to what a report lists: tests, the causes that they share, problems and differences."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import date
 
 from pinbump.causes import cause_of, short_trace
+from pinbump.causes.frames import frames_in
 from pinbump.model.results import Pair, State
 from pinbump.model.triage import Category, Difference, Group, ListedTest, Problem, Verdict
 from pinbump.triage.explanations import explained, is_explained
@@ -15,6 +17,7 @@ from pinbump.util.storage import short_hash
 from pinbump.util.text import one_line
 
 _LONGEST_NAME = 2000
+_NEARBY = 3  # lines, since a traceback may name another line of the same statement
 
 
 def cause_id(finding: Finding) -> str:
@@ -74,14 +77,42 @@ def tests_and_causes(
     findings.sort(key=lambda finding: (finding.pair.job, finding.test.key))
     tests = []
     members: dict[tuple[Category, str, str], dict[int, Finding]] = {}
+    of_checks = [each for each in findings if each.pair.is_check and each.category is Category.NEW]
     for place, finding in enumerate(findings):
-        cause = cause_id(finding)
+        cause = cause_id(_finding_behind(finding, of_checks) or finding)
         members.setdefault((finding.category.section, finding.known, cause), {})[place] = finding
         tests.append(_listed(finding, cause))
     groups = [_group(each, pairs, today, repro) for each in members.values()]
     groups = _with_explained_failures_counted(groups, findings)
     groups.sort(key=lambda group: (group.section.rank, -len(group.tests), group.headline, group.id))
     return tuple(tests), tuple(groups)
+
+
+def _finding_behind(failed: Finding, of_checks: Sequence[Finding]) -> Finding | None:
+    """The check's finding that a test has run into: it fails at one of its places, with an error about it."""
+    if (
+        not of_checks
+        or failed.pair.is_check
+        or len(failed.causes) != 1
+        or failed.category is not Category.NEW
+    ):
+        return None
+    error = set(re.findall(r"\w+", failed.causes[0].key))
+    frames = [frame for frame in frames_in(failed.failures[0].text.splitlines()) if not frame.in_torch]
+    if not frames:
+        return None
+    for found in of_checks:
+        # The name, or else the keyword that is refused.
+        named = re.findall(r"\w+", re.sub(r"\(.*\)| = _", "", found.test.name))[-1:]
+        named += re.findall(r"'(\w+)'", found.failures[0].message)
+        if (found.pair.cell, found.known) == (failed.pair.cell, failed.known) and error.intersection(named):
+            nearest = frames[0]
+            if any(
+                f"/{nearest.path}".endswith(f"/{at.file}") and abs(at.line - nearest.line) <= _NEARBY
+                for at in found.test.places
+            ):
+                return found
+    return None
 
 
 def _group(
@@ -109,6 +140,7 @@ def _group(
         known=sample.known,
         on_builtin_models=all(each.pair.is_on_builtin_models(each.test) for each in findings),
         blocks=sample.blocks,
+        advice=sample.test.advice,
     )
     if changed:
         difference = one_line(sample.evidence[0].difference)
@@ -119,6 +151,7 @@ def _group(
 
 def _sample(findings: list[Finding]) -> Finding:
     """The finding that has most to show, to stand for its group."""
+    findings = [finding for finding in findings if finding.pair.is_check] or findings
     for finding in findings:
         if is_explained(finding.pair.candidate, finding.failures):
             return finding

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pinbump.evidence import KINDS
+from pinbump.model.outcomes import UNREAD
 from pinbump.model.results import LEFT_OUT, JobResult, Pair, State, is_on_users_model
 from pinbump.model.settings import Policy
 from pinbump.model.triage import Category, Difference, Verdict
@@ -14,6 +15,7 @@ from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.known import Excuses
 from pinbump.util.text import matches, one_line
 
+_NAMED_FILES = 5
 _NEVER_STARTED = (State.CANCELLED, State.UNAVAILABLE, State.PENDING, State.AWAITING_APPROVAL)
 
 
@@ -94,7 +96,9 @@ class Judge:
             if job.fault and job.fault.in_project and pair.baseline.state is State.COMPLETED:
                 finding = replace(finding, category=Category.NEW)
             return [finding]
-        if pair.is_check or any(finding.effect is Verdict.REGRESSION for finding in tests):
+        if pair.is_check:
+            return [self.about_job(pair, why) for why in _unread(pair)]
+        if any(finding.effect is Verdict.REGRESSION for finding in tests):
             return []
         if why := _unchecked(pair, tests) or _unexplained_ending(pair):
             return [self.about_job(pair, why)]
@@ -105,6 +109,16 @@ class Judge:
         if why := _proves_nothing(job, tests):
             return [self.about_job(pair, why, all_known)]
         return []
+
+
+def _unread(pair: Pair) -> list[str]:
+    """Say which files of the project a check could not examine."""
+    unread = [test for test in pair.candidate.tests if test.classname == UNREAD]
+    named = ", ".join(f"{test.name} ({test.failures[0].message})" for test in unread[:_NAMED_FILES])
+    if len(unread) > _NAMED_FILES:
+        named += f" and {len(unread) - _NAMED_FILES} more"
+    remedy = "Mend what cannot be parsed, or name it under `checks: {ignore: [...]}` in matrix.yaml"
+    return [f"the uses of torch in {named} cannot be read. {remedy}"] if unread else []
 
 
 def _unchecked(pair: Pair, tests: list[Finding]) -> str:

@@ -13,6 +13,7 @@ from support.wheels import torch, wheel
 OLD = "def gone(): ...\ndef kept(): ...\ndef only_shown(): ..."
 NEW = "def kept(): ..."
 APP = "import torch\nraise SystemExit('the project was run')\ntorch.kept()\ntorch.gone()\ntorch.never_was()\n"
+STABLE = 'extern "C" void torch_moved() %s'
 
 
 def places(done):
@@ -56,6 +57,29 @@ def test_a_run_finds_what_its_tests_do_not_reach(project):
     strict = project.pinbump("check", "2.12", "--out", "out")
     assert strict.status == 1, strict
     assert "nothing has changed" in strict.log("api", CANDIDATE)
+
+
+def test_imports_checkpoints_and_failed_tests_join_in(project):
+    project.serve_releases(OLD, NEW)
+    project.index.add("pypi", wheel("inner", "1.0", code="import torch\nf = torch.only_shown"))
+    project.index.add("pypi", wheel("outer", "1.0", ["inner"], code="import inner"))
+    test = "import torch\ndef test_use():\n    torch.gone()\ndef test_other():\n    torch.kept()\n"
+    project.write({"app.py": "import outer", "test_app.py": test, "broken.py": "import torch\ndef f(:"})
+    (project.root / "model.pt").write_bytes(b"\x80\x02ctorch\ngone\n.")
+    project.matrix(checks=["api"], install=["outer"], suites={"unit": {"pytest": "test_app.py"}}, reruns=0)
+
+    done = project.run()
+    assert done.status == 1, done
+    assert places(done)["project", "outer"] == ["app.py:1"]
+    assert places(done)["project", "torch.gone"] == ["model.pt:1", "test_app.py:3"]
+    [joined] = [cause for cause in done.triage["causes"] if cause["headline"] == "torch.gone does not exist"]
+    assert joined["suites"] == ["api", "unit"]
+    assert "What to write" in done.stdout
+
+    project.write({"app.py": "", "test_app.py": "", "model.pt": ""})
+    unread = project.pinbump("check", "--out", "out")
+    assert unread.triage["verdict"] == "inconclusive", unread
+    assert "broken.py (line 2" in unread.stdout
 
 
 def test_check_needs_no_matrix_and_no_build(project, monkeypatch):
@@ -128,9 +152,13 @@ def test_a_library_that_no_longer_links_leads_the_report(project, tmp_path):
 
     def release(version, code, header):
         files = {"torch/lib/libc10.so": library("libc10.so", code), f"torch/include/c10/{header}": ""}
+        moved = "void torch_moved() {}" if "2.12" in version else ""
+        files["torch/lib/libtorch_cpu.so"] = library("libtorch_cpu.so", f'extern "C" {{ {moved} }}')
         return wheel("torch", version, files=files | {"torch/version.py": "cuda = hip = None"})
 
-    old = release("2.11.0+cpu", "namespace c10 { void f(int) {} void g() {} } void plain() {}", "Old.h")
+    old = release(
+        "2.11.0+cpu", "namespace c10 { void f(int) {} void g() {} } void plain() {}" + STABLE % "{}", "Old.h"
+    )
     calls = (
         "namespace c10 {{ void f(int); void g(); void never(); }} void plain(); void use() {{ {}; }}".format
     )
@@ -138,6 +166,7 @@ def test_a_library_that_no_longer_links_leads_the_report(project, tmp_path):
         "fast/broken.so": library("broken.so", calls("c10::f(1)"), "-lc10"),
         "fast/whole.so": library("whole.so", calls("c10::g()"), "-lc10"),
         "fast/never.so": library("never.so", calls("c10::f(1); c10::never()"), "-lc10"),
+        "fast/moved.so": library("moved.so", STABLE % ";" + "void use() { torch_moved(); }", "-lc10"),
         "fast/mac.dylib": b"\xcf\xfa\xed\xfe",
     }
     project.write({"op.cpp": "#include <c10/Old.h>\n", "pkg/__init__.py": ""})
@@ -154,8 +183,14 @@ def test_a_library_that_no_longer_links_leads_the_report(project, tmp_path):
 
     done = project.run()
     assert done.status == 1, done
-    assert set(done.categories) == {"fast/broken.so", "pkg/_C.so (other names)", "c10/Old.h", "test_kernel"}
-    first = done.triage["causes"][0]
+    assert set(done.categories) == {
+        "fast/broken.so",
+        "fast/moved.so",
+        "pkg/_C.so (other names)",
+        "c10/Old.h",
+        "test_kernel",
+    }
+    first = min(done.triage["causes"][:2], key=lambda cause: cause["headline"])
     assert first["headline"] == "broken.so of fast 1.0 does not link"
     assert "c10::f(int)" in first["trace"]
     assert "Rebuild it against torch 2.12.0" in first["trace"]

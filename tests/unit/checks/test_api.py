@@ -1,16 +1,21 @@
 """What the api check finds in a project's source, between two torches of a few lines."""
 
 import importlib
+import json
 import sys
 import textwrap
 
 import pytest
+from packaging.version import Version
 
-from pinbump.checks.api import Usage
+from pinbump.checks.api import Usage, dotted
+from pinbump.checks.changes import all_changes, changes_named, keywords_with_values
 from pinbump.checks.lookups import Lookup
-from pinbump.checks.scan import scan_source
+from pinbump.checks.scan import Wanted, scan_source
 from pinbump.checks.sources import PROJECT, SourceFile, advisory_of
-from pinbump.model.outcomes import Advisory, Outcome
+from pinbump.model.outcomes import Advisory
+from pinbump.model.results import JobResult, Pair, State
+from pinbump.triage.classify import classify
 from support.project import REPOSITORY
 
 sys.path.append(str(REPOSITORY / "ci/pinbump/incell"))
@@ -20,16 +25,20 @@ TORCH = """
 import types, warnings
 from torch import nn
 __version__ = "2.12.0" if NEW else "2.11.0"
-def zeros(n): ...
 class Tensor:
-    def sum(self): ...
+    def sum(self) -> "Tensor": ...
+def zeros(n) -> Tensor: ...
+def flips(x, fast=NEW, size=None if NEW else 3): ...
 ops = types.SimpleNamespace(aten=types.SimpleNamespace(transpose=types.SimpleNamespace(int=zeros)))
 if NEW:
     def fresh(): ...
     def load(file, *, safe=True): ...
     def needy(x, y): ...
-    def stub(x): raise RuntimeError("it was removed")
+    def stub(x): raise RuntimeError("It was removed. Use torch.zeros. Or use torch._inner.stub.")
     def aging(): warnings.warn("use zeros", FutureWarning)
+    def tuned(x, old=None):
+        if old is not None:
+            warnings.warn("old is deprecated", FutureWarning)
     def __getattr__(name):
         if name == "refused":
             raise RuntimeError("it was removed")
@@ -39,9 +48,13 @@ if NEW:
         raise AttributeError(name)
 else:
     def gone(*args): ...
+    def retired(): warnings.warn("torch.retired is deprecated; write torch.fresh", FutureWarning)
+    def hidden(): ...
+    Tensor.names = ()
     def load(file, mapping=None): ...
     def needy(x): ...
     def aging(): ...
+    def tuned(x, old=None): ...
     def wanderer(): ...
     stub, refused, fading = len, 1, 1
     Tensor.align_to = zeros
@@ -54,12 +67,17 @@ class Module:
         def __init__(self): ...
     else:
         def __init__(self, device=None): ...
+        def share(self): ...
 if not NEW:
     class Old: ...
 """
 MODULES = {
     False: {"legacy.py": "x = 1", "extra.py": "x = 1"},
-    True: {"utils.py": "def wanderer(): ...", "extra.py": "import absent_package"},
+    True: {
+        "utils.py": "def wanderer(): ...",
+        "extra.py": "import absent_package",
+        "_inner.py": "def hidden(): ...",
+    },
 }
 
 
@@ -80,18 +98,24 @@ def findings(tmp_path):
             sys.path.remove(str(folder.parent))
             for name in [name for name in sys.modules if name.partition(".")[0] == "torch"]:
                 del sys.modules[name]
-        return usage.judge({name: Lookup(**answer) for name, answer in answers.items()})
+        lookups = {name: Lookup(**answer) for name, answer in answers.items()}
+        tests = usage.judge(lookups, Version(versions[new]), is_baseline=not new)
+        return JobResult("api", State.COMPLETED, tuple(tests))
 
-    def find(source, others=()):
-        files = []
+    def find(source, others=(), between=("2.11", "2.12")):
+        files, versions[:] = [], between
         for path, text in {"app.py": f"import torch\n{textwrap.dedent(source)}", **dict(others)}.items():
-            scan = scan_source(text.encode(), ["torch"])
+            wanted = Wanted(["torch"], keywords_with_values())
+            scan = scan_source(text.encode(), wanted, is_notebook=path.endswith(".ipynb"))
             assert not scan.error
             files.append(SourceFile(path, PROJECT, advisory_of(path), scan))
-        usage = Usage(files)
-        passed = {test.key for test in judge(usage, False) if test.passed}
-        return [test for test in judge(usage, True) if test.outcome is Outcome.FAILED and test.key in passed]
+        usage = Usage(files, ["torch"])
+        pair = Pair(
+            "new/api", "new", baseline=judge(usage, False), candidate=judge(usage, True), is_check=True
+        )
+        return [finding.test for finding in classify(pair)]
 
+    versions = []
     return find
 
 
@@ -120,6 +144,15 @@ def findings(tmp_path):
         ("class A(torch.nn.Module):\n def __init__(s): super().__init__(device=1)", "argument 'device'"),
         ("functools.partial(torch.load, mapping=1)", "unexpected keyword argument 'mapping'"),
         ("class A:\n field: torch.nn.Old", "torch.nn.Old does not exist"),
+        ("import os, \\\n torch as t\nt.gone", "torch.gone"),
+        ("def f(t: torch.Tensor): t.names", "torch.Tensor.names does not exist"),
+        ("def f(t: 'torch.Tensor'): t.align_to()", "torch.Tensor.align_to does not exist"),
+        ("def f(t: Optional[torch.Tensor]): t.sum().names", "torch.Tensor.names does not exist"),
+        ("t = torch.zeros(1)\nt.names", "torch.Tensor.names does not exist"),
+        ("def f(t):\n if isinstance(t, torch.Tensor): t.names", "torch.Tensor.names does not exist"),
+        ("class A(torch.nn.Module):\n def f(self): self.share()", "torch.nn.Module.share does not exist"),
+        ("class A:\n def f(s): s.t = torch.zeros(1)\n def g(s): s.t.names", "torch.Tensor.names does not"),
+        ("class A(torch.nn.Module): ...\nA(device=1)", "argument 'device'"),
         # These only look like guards.
         ("try: torch.gone()\nexcept ValueError: pass", "torch.gone"),
         ("try: from torch import gone\nexcept ImportError: raise", "torch.gone"),
@@ -154,12 +187,7 @@ def test_a_use_that_breaks_blocks(findings, source, cause):
         "HAS = hasattr(torch, 'gone')\ndef f():\n if HAS: torch.gone()",
         "g = getattr(torch, 'gone', None)\nif g is not None: g()",
         "if not hasattr(torch, 'gone'): torch.gone = print\ntorch.gone()",
-        "if torch.__version__ < '2.12': torch.gone()",
-        "V = tuple(map(int, torch.__version__.split('.')[:2]))\nif V >= (2, 12): pass\nelse: torch.gone()",
-        "major, minor = torch.__version__.split('.')[:2]\nif int(minor) < 12: torch.gone()",
-        "if version('torch') < '2.12': torch.gone()",
         "from utils import TORCH_GE_2_12\nif not TORCH_GE_2_12: torch.gone()",
-        "@pytest.mark.skipif(torch.__version__ >= '2.12')\ndef test(): torch.gone()",
         "@unittest.skip('broken')\nclass A:\n def test(self): torch.gone()",
         "if typing.TYPE_CHECKING: from torch.nn import Old",
     ],
@@ -174,6 +202,19 @@ def test_a_guarded_use_does_not_block(findings, source):
         "torch.never_was()",
         "torch.load(f, never_was=1)",
         "torch.fresh()",
+        "torch.flips(1, fast=False), torch.flips(1, True), torch.flips(**given), torch.tuned(1)",
+        "from torch import nn\ntry: pass\nexcept E as nn: nn.Old",
+        "from torch import nn\nmatch x:\n case [nn]: nn.Old",
+        "def f(x: torch.Tensor):\n x = other(x)\n x.names",
+        "def f(x: torch.Tensor):\n if c: x = other(x)\n x.names",
+        "def f(x):\n if c: x = torch.zeros(1)\n else: x.names",
+        "def f(x: torch.Tensor):\n if isinstance(x, Frame): x.names",
+        "def f(x: torch.Tensor):\n if hasattr(x, 'names'): x.names",
+        "def f(x: torch.Tensor | Frame): x.names",
+        "class A(torch.Tensor):\n def f(self): self.names = 1\n def g(self): self.names",
+        "class A(torch.Tensor):\n def f(self): self.names\nclass B(A):\n names = 1",
+        "import lib\nclass A(lib.Mixin, torch.Tensor):\n def f(self): self.names",
+        "import numpy as np\nnp.linalg.align_to(1)",
         "torch.needy(*args)",
         "partial(torch.needy, 1)",
         "torch.gone = 1",
@@ -227,9 +268,19 @@ def test_every_place_is_given_and_examples_stand_apart(findings):
     [
         ("torch.aging()", Advisory.DEPRECATED, "torch.aging is deprecated: use zeros"),
         ("torch.fading", Advisory.DEPRECATED, "torch.fading is deprecated: fading is deprecated"),
+        (
+            "torch.tuned(1, old=2)",
+            Advisory.DEPRECATED,
+            "torch.tuned(_, old=_) is deprecated: old is deprecated",
+        ),
+        (
+            "torch.flips(1)",
+            Advisory.DIFFERS,
+            "torch.flips has changed the default of fast from False to True",
+        ),
         ("x.sum().align_to('N')", Advisory.LIKELY, "torch.Tensor.align_to does not exist"),
         ("import torch.extra", Advisory.LIKELY, "torch.extra needs absent_package, which is not installed"),
-        ("if torch.__version__ > '2': torch.gone()", Advisory.GUARDED, "torch.gone does not exist"),
+        ("if torch.__version__ > least: torch.gone()", Advisory.GUARDED, "torch.gone does not exist"),
     ],
 )
 def test_a_doubtful_use_is_listed(findings, source, advisory, cause):
@@ -241,4 +292,119 @@ def test_a_doubtful_use_is_listed(findings, source, advisory, cause):
 
 @pytest.mark.parametrize("source", [b"def f(:", b"print 'torch'", b"\0", b"x = '\xff'", b"(" * 5000])
 def test_a_file_that_cannot_be_parsed_says_why(source):
-    assert scan_source(source, ["torch"]).error
+    assert scan_source(source, Wanted(["torch"])).error
+
+
+IS_NEW = [
+    "{torch.__version__ >= '2.12'}",
+    "from packaging import version\n{version.parse(torch.__version__) >= version.parse('2.12')}",
+    "from packaging.version import Version as V\n{V(torch.__version__).release[:2] > (2, 11)}",
+    "V = tuple(map(int, torch.__version__.split('.')[:2]))\n{V >= (2, 12)}",
+    "V = [int(n) for n in torch.__version__.split('+')[0].split('.')]\n{not V < [2, 12]}",
+    "major, minor = torch.__version__.split('.')[:2]\n{int(major) * 100 + int(minor) >= 212}",
+    "from importlib.metadata import version\n{version('torch').startswith('2.12')}",
+    "if torch.__version__ < '2.12': NEW = False\nelse: NEW = True\n{NEW}",
+    "try:\n from torch import fresh\n NEW = True\nexcept ImportError: NEW = False\n{NEW}",
+    "import inspect\n{'safe' in inspect.signature(torch.load).parameters}",
+    "from lib.compat import NEW\n{NEW}",
+    "from lib import compat\n{compat.at_least(2, minor=12)}",
+    "from lib import at_least\n{at_least(2, 12)}",
+]
+LIB = {
+    "src/lib/__init__.py": "from .compat import *",
+    "src/lib/compat.py": """
+import torch, torch.nn as layers
+from packaging.version import parse
+def current(): return torch.__version__.split("+")[0]
+def at_least(major, minor=0):
+    version = parse(current())
+    if version.major > major:
+        return True
+    return version >= parse(f"{major}.{minor}")
+NEW = at_least(2, 12)
+class Base(layers.Module): ...
+""",
+}
+
+
+@pytest.mark.parametrize("test", IS_NEW)
+def test_a_version_test_is_worked_out_for_each_torch(findings, test):
+    start, condition = test[:-1].split("{")
+    assert findings(f"{start}if {condition}: torch.fresh()\nelse: torch.gone()", LIB) == []
+    found = findings(f"{start}if {condition}: torch.gone(), torch.never_was()", LIB)
+    assert {(each.name, each.advisory) for each in found} == {("torch.gone", None), ("torch.never_was", None)}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from lib.compat import layers\nlayers.Old",
+        "import lib\nlib.compat.torch.nn.Old",
+        "from lib import layers as L\nL.Old",
+        "from lib import Base\nclass A(Base):\n def f(self): self.share()",
+        "from lib import Base\ndef f(model: Base): model.share()",
+    ],
+)
+def test_a_name_is_followed_into_other_files(findings, source):
+    [finding] = findings(source, LIB)
+    assert finding.advisory is None
+    assert [place.file for place in finding.places] == ["app.py"]
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [
+        ("torch.stub(1)", "It was removed. Use torch.zeros."),
+        ("torch.retired()", "torch.retired is deprecated; write torch.fresh"),
+        ("torch.load(f, mapping=1)", "It now takes (file, safe)."),
+        ("torch.wanderer", "See whether torch.utils.wanderer does the same."),
+        ("torch.flips(1)", "Pass fast=False to keep the old default."),
+        ("torch.zeros(1).names", "Address dimensions by position"),
+        ("torch.hidden", "torch 2.12 names no public replacement"),
+    ],
+)
+def test_a_finding_says_what_to_write_and_names_nothing_private(findings, source, advice):
+    [finding] = findings(source)
+    assert finding.advice.startswith(advice)
+    assert "._inner" not in finding.advice + finding.failures[0].message
+
+
+def test_a_row_of_the_table_is_listed_only_for_a_bump_that_crosses_it(findings):
+    source = "torch.load(f)\ntorch.load(f, **given)"
+    [finding] = findings(source, between=("2.5.1", "2.7.0"))
+    assert (finding.name, finding.advisory) == ("weights-only", Advisory.DIFFERS)
+    assert list(map(str, finding.places)) == ["app.py:2"]
+    assert findings(source, between=("2.6.0", "2.7.0")) == findings(source, between=("2.4.0", "2.5.1")) == []
+
+
+@pytest.mark.parametrize("row", all_changes(), ids=lambda row: row.id)
+def test_a_row_matches_its_own_proof_and_advises_nothing_private(row):
+    scan = scan_source(f"import torch\n{row.proof}".encode(), Wanted(["torch"], keywords_with_values()))
+    names = [(dotted(use.name).replace("zeros()", "Tensor"), use) for use in scan.uses + scan.indirect]
+    assert any(row in changes_named(name) and row.fits_call(use.form, use.literals) for name, use in names)
+    assert "._" not in row.advice
+
+
+def test_a_notebook_is_read_past_its_magics(findings):
+    cells = [
+        ("markdown", ["torch.gone\n"]),
+        ("code", ["%load_ext autoreload\n", "!pip install \\\n", " torch\n", "import torch as t"]),
+        ("code", ["%%bash\n", "t.gone"]),
+        ("code", ["files = !ls\n", "if files:\n", "    %time t.gone()\n", "t.zeros?"]),
+    ]
+    cells = [{"cell_type": kind, "metadata": {"source": "x"}, "source": lines} for kind, lines in cells]
+    text = json.dumps({"cells": cells}, indent=1)
+    [finding] = findings("", {"a.ipynb": "\ufeff" + text.replace("\n", "\r\n")})
+    [place] = finding.places
+    assert "%time t.gone()" in text.splitlines()[place.line - 1]
+
+
+def test_a_file_in_newer_syntax_is_parsed_by_the_cells_python():
+    script = str(REPOSITORY / "ci/pinbump/incell/pinbump_api_syntax.py")
+    # This stands in for a Python that knows one more statement.
+    newer = "import ast, runpy; parse = ast.parse; ast.parse = lambda source: parse(source[9:])"
+    newer += f"; runpy.run_path({script!r}, run_name='__main__')"
+    source = b"novel x y\nimport torch\ntorch.gone(b'', ...)"
+    assert scan_source(source, Wanted(["torch"])).hides_torch
+    scan = scan_source(source, Wanted(["torch"], parser=[sys.executable, "-c", newer]))
+    assert [(use.name, use.line) for use in scan.uses] == [("torch:", 2), ("torch:gone", 3)]
