@@ -5,18 +5,14 @@ import functools
 import pytest
 
 from pinbump.checks.changes import all_changes
-from support.torches import python_with, run_on
-
-
-def before(release):
-    return f"2.{int(release.partition('.')[2]) - 1}"
+from support.torches import python_with, release_before, run_on
 
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
     @functools.cache
     def on(release):
-        rows = [row for row in all_changes() if release in (row.release, before(row.release))]
+        rows = [row for row in all_changes() if release in (row.release, release_before(row.release))]
         programs = {row.id: f"import torch\n{row.proof}" for row in rows}
         python = python_with(release, tmp_path_factory.getbasetemp())
         strict = [row.id for row in rows if row.effect == "deprecated"]
@@ -27,5 +23,5 @@ def outcomes(tmp_path_factory):
 
 @pytest.mark.parametrize("row", all_changes(), ids=lambda row: row.id)
 def test_a_change_came_with_the_release_that_its_row_names(outcomes, row):
-    assert "error" not in outcomes(before(row.release))[row.id]
+    assert "error" not in outcomes(release_before(row.release))[row.id]
     assert "error" in outcomes(row.release)[row.id]

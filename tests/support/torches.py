@@ -27,12 +27,16 @@ for name, (path, strict) in json.load(sys.stdin).items():
 """
 
 
+def release_before(release):
+    return f"2.{int(release.partition('.')[2]) - 1}"
+
+
 def python_with(release, folder):
     """The Python of an environment with this torch. REAL_TORCHES may name a folder that keeps them."""
     venv = Path(os.environ.get("REAL_TORCHES", folder), release)
     if not venv.exists():
         subprocess.run([find_uv_bin(), "venv", "-p", sys.executable, venv], check=True)
-        install = ["pip", "install", "-p", venv, f"torch=={release}.*", "numpy", "setuptools"]
+        install = ["pip", "install", "-p", venv, f"torch=={release}.*", "numpy<2", "setuptools"]
         subprocess.run([find_uv_bin(), *install], check=True)
     return venv / "bin" / "python"
 

@@ -13,6 +13,7 @@ _CAUGHT_BY = {
     "ModuleNotFoundError": frozenset({IMPORT_ERROR}),
     **{name: frozenset({name}) for name in _EVERY_ERROR},
 }
+_LONGEST_TERM = 4000
 _CATCHING_CONTEXTS = ("suppress", "raises", "assertRaises", "assertRaisesRegex")
 # As in TORCH_VERSION, is_torch_greater_or_equal, _TORCH_GE_2_4, TORCH_1_13 and IS_PT_2.
 _VERSION_FLAG = re.compile(
@@ -48,6 +49,13 @@ NEVER_FAILS = Guard(caught=_EVERY_ERROR)
 
 def negated(term: Term) -> Term:
     return None if not term or term == TYPE_CHECKING else ["not", term]
+
+
+def bounded(term: Term) -> Term:
+    """Give up on a term that has grown too long. Each variable in one is replaced by its whole value."""
+    if len(str(term)) <= _LONGEST_TERM:
+        return term
+    return OPAQUE if mentions_version(term) else None
 
 
 def last_name(node: ast.AST) -> str:

@@ -7,18 +7,17 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pinbump.checks.guards import OPAQUE, Term, mentions_version
+from pinbump.checks.guards import OPAQUE, Term, bounded, mentions_version
 from pinbump.checks.scopes import is_standard, root_of
 from pinbump.checks.sources import PROJECT, SourceFile
 from pinbump.checks.walker import IMPORT, Use
 
 _FIRST_PART = re.compile(r"([^.(]*)((?:\(\))*)\.?(.*)")
 _MOST_STEPS = 12
-_MOST_DEFINITIONS = 200  # that are put into one condition
 Condition = tuple[SourceFile, int]
 
 
-class Meaning(NamedTuple):
+class Referent(NamedTuple):
     name: str  # in torch, or in a module that was not scanned
     conditions: tuple[Condition, ...] = ()  # under which the files on the way bind it
     home: SourceFile | None = None  # if so, the name is that of a value or a class in this file
@@ -35,7 +34,8 @@ class Links:
             if file.path.endswith(".py"):
                 self._add(file)
         self._found: dict[tuple[Path, str, str], tuple[Path, str] | None] = {}
-        self._followed: dict[tuple[object, str], tuple[Meaning, ...]] = {}
+        self._followed: dict[tuple[object, str], tuple[Referent, ...]] = {}
+        self._definitions: dict[tuple[int, str], Term] = {}
         self._set_by_subclasses: dict[tuple[int, str], set[str]] = defaultdict(set)
         for file in files:
             for facts in file.scan.classes.values():
@@ -84,18 +84,18 @@ class Links:
                 if not found or found[0] in self._installed:
                     yield use
 
-    def follow(self, file: SourceFile, name: str) -> tuple[Meaning, ...]:
+    def follow(self, file: SourceFile, name: str) -> tuple[Referent, ...]:
         if self.is_torchs(name):
-            return (Meaning(name),)
+            return (Referent(name),)
         key = (id(file) if name.startswith(":") else (file.folder, posixpath.dirname(file.path)), name)
         if key not in self._followed:
             self._followed[key] = tuple(self._follow(file, name, _MOST_STEPS))
         return self._followed[key]
 
-    def _follow(self, file: SourceFile, name: str, steps: int) -> Iterator[Meaning]:
+    def _follow(self, file: SourceFile, name: str, steps: int) -> Iterator[Referent]:
         module, _, attributes = name.partition(":")
         if self.is_torchs(name) or is_standard(name):
-            yield Meaning(name)
+            yield Referent(name)
         elif steps and not module:
             yield from self._in_file(file, attributes, steps - 1)
         elif steps and (found := self._module(file, module)):
@@ -109,18 +109,18 @@ class Links:
                     bound and bound[-1][0].endswith(f"{variable}:{variable}")
                 ):
                     found_there = list(self._in_file(home, attributes, steps - 1)) if home else []
-                    yield from found_there or ([Meaning(name)] if folder in self._installed else [])
+                    yield from found_there or ([Referent(name)] if folder in self._installed else [])
                     return
                 path, attributes = inner, rest
         elif steps:
-            yield Meaning(name)
+            yield Referent(name)
 
-    def _in_file(self, file: SourceFile, attributes: str, steps: int) -> Iterator[Meaning]:
+    def _in_file(self, file: SourceFile, attributes: str, steps: int) -> Iterator[Referent]:
         scan, (variable, calls, rest) = file.scan, _parts(attributes)
         if variable in scan.classes and rest:
             yield from self._member(file, variable, calls, rest, steps)
         elif variable in scan.classes or variable in scan.values:
-            yield Meaning(attributes, home=file)
+            yield Referent(attributes, home=file)
         if variable in scan.aliases and variable not in scan.classes:
             for name, places in scan.aliases[variable]:
                 conditions = tuple((file, place) for place in places)
@@ -130,11 +130,11 @@ class Links:
             for module in scan.starred:
                 yield from self._follow(file, module + attributes, steps // 2)
 
-    def _member(self, file: SourceFile, kind: str, calls: str, attributes: str, steps: int) -> list[Meaning]:
+    def _member(self, file: SourceFile, kind: str, calls: str, attributes: str, steps: int) -> list[Referent]:
         """What an attribute of one of the project's classes, or of its instance, means."""
         member, member_calls, rest = _parts(attributes)
         bases, members = file.scan.classes[kind]
-        unknown = [Meaning("", home=file)]
+        unknown = [Referent("", home=file)]
         if member in self._set_by_subclasses.get((id(file), kind), ()) and member != "__init__":
             return unknown
         if member in members:
@@ -181,7 +181,6 @@ class Links:
 
     def condition(self, file: SourceFile, place: int) -> Term:
         """The condition, with each name that it takes from a file replaced by that name's definition."""
-        self._budget = _MOST_DEFINITIONS
         return self._expanded(file, file.scan.conditions[place])
 
     def _expanded(self, file: SourceFile, term: Term) -> Term:
@@ -196,17 +195,23 @@ class Links:
                 return [self._expanded(file, part) for part in parts]
         return term
 
+    def _definition(self, file: SourceFile, variable: str) -> Term:
+        key = id(file), variable
+        if key not in self._definitions:
+            self._definitions[key] = None  # for a function that calls itself
+            self._definitions[key] = bounded(self._expanded(file, file.scan.values[variable]))
+        return self._definitions[key]
+
     def _torch_name(self, file: SourceFile, name: str) -> str:
         names = [each.name for each in self.follow(file, name) if not each.home and self.is_torchs(each.name)]
         return names[0] if len(names) == 1 else ""
 
     def _value_of(self, file: SourceFile, name: str) -> Term:
         meanings = self.follow(file, name)
-        self._budget -= 1
         for found, _, home in meanings:
             variable, _, rest = _parts(found)
-            if home and variable in home.scan.values and self._budget > 0:
-                value = self._expanded(home, home.scan.values[variable])
+            if home and variable in home.scan.values:
+                value = self._definition(home, variable)
                 for attribute in filter(None, rest.split(".")):
                     value = value and ["attribute", value, attribute]
                 if value and (mentions_version(value) or not mentions_version(["name", name])):

@@ -33,7 +33,7 @@ _TESTS_TORCH = (
 )
 
 
-class Wanted(NamedTuple):
+class ScanSettings(NamedTuple):
     """What a scan looks for."""
 
     roots: Sequence[str]  # the top-level modules that count as torch
@@ -75,17 +75,19 @@ def digest_of(source: bytes) -> str:
     return hashlib.sha256(source).hexdigest()[:20]
 
 
-def scan_source(source: bytes, wanted: Wanted, *, is_notebook: bool = False, is_own: bool = True) -> Scan:
+def scan_source(
+    source: bytes, settings: ScanSettings, *, is_notebook: bool = False, is_own: bool = True
+) -> Scan:
     """Of a file that is not the project's own, only the direct uses are kept."""
-    finder = UseFinder(wanted.roots, wanted.keywords, any(word in source for word in _TESTS_TORCH))
+    finder = UseFinder(settings.roots, settings.keywords, any(word in source for word in _TESTS_TORCH))
     try:
         if is_notebook:
-            body, error, hides_torch = _parse_notebook(decode(source), wanted)
+            body, error, hides_torch = _parse_notebook(decode(source), settings)
         else:
-            body, error, hides_torch = _parse(source, wanted), "", False
+            body, error, hides_torch = _parse(source, settings), "", False
         finder.read(body)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as fault:
-        return Scan.of(error=_in_words(fault), hides_torch=names_any(decode(source).encode(), wanted.roots))
+        return Scan.of(error=_in_words(fault), hides_torch=names_any(decode(source).encode(), settings.roots))
 
     uses, indirect = [], []
     for use in dict.fromkeys(finder.uses):
@@ -125,13 +127,13 @@ def _is_own_member(name: str, classes: dict[str, ClassFacts]) -> bool:
     return not facts.bases if meaning is None else not meaning or (meaning.endswith("()") and not beyond)
 
 
-def _parse(source: bytes, wanted: Wanted) -> list[ast.stmt]:
+def _parse(source: bytes, settings: ScanSettings) -> list[ast.stmt]:
     try:
         return ast.parse(source).body
     except SyntaxError:
-        if not wanted.parser:
+        if not settings.parser:
             raise
-        parsed = subprocess.run(wanted.parser, input=source, capture_output=True, check=False)
+        parsed = subprocess.run(settings.parser, input=source, capture_output=True, check=False)
         if parsed.returncode:
             raise
     return list(json.loads(parsed.stdout, object_hook=_node).body)
@@ -149,7 +151,7 @@ def _newer_kind(name: str, fields: tuple[str, ...]) -> type:
     return type(name, (ast.AST,), {"_fields": fields})
 
 
-def _parse_notebook(text: str, wanted: Wanted) -> tuple[list[ast.stmt], str, bool]:
+def _parse_notebook(text: str, settings: ScanSettings) -> tuple[list[ast.stmt], str, bool]:
     """All the cells as one module, with the file's line numbers. One that cannot be parsed is left out."""
     body, error, hides_torch = [], "", False
     for cell in code_cells(text):
@@ -157,11 +159,11 @@ def _parse_notebook(text: str, wanted: Wanted) -> tuple[list[ast.stmt], str, boo
             try:
                 statements = ast.parse(cell.source).body
             except SyntaxError:
-                statements = _parse(cell.without_magics().encode(), wanted)
+                statements = _parse(cell.without_magics().encode(), settings)
         except SyntaxError as fault:
             if not hides_torch:
                 error = f"line {cell.lines[min(fault.lineno or 1, len(cell.lines)) - 1]}: {fault.msg}"
-                hides_torch = names_any(cell.source.encode(), wanted.roots)
+                hides_torch = names_any(cell.source.encode(), settings.roots)
             continue
         for node in ast.walk(ast.Module(statements, [])):
             for end in ("lineno", "end_lineno") if hasattr(node, "lineno") else ():
@@ -192,10 +194,10 @@ def main(request_file: str, scans_file: str) -> None:
     gc.disable()  # syntax trees hold no cycles, and searching them for some takes a quarter of the time
     warnings.simplefilter("ignore")  # such as those about the project's escape sequences
     request = json.loads(Path(request_file).read_bytes())
-    wanted, scans = Wanted(*request["wanted"]), {}
+    settings, scans = ScanSettings(*request["settings"]), {}
     for path, is_own in request["files"]:
         source = Path(path).read_bytes()
-        scan = scan_source(source, wanted, is_notebook=path.endswith(".ipynb"), is_own=is_own)
+        scan = scan_source(source, settings, is_notebook=path.endswith(".ipynb"), is_own=is_own)
         scans[key_of(digest_of(source), is_own)] = scan
     Path(scans_file).write_text(json.dumps(scans), "utf-8")
 

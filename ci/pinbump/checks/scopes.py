@@ -12,6 +12,7 @@ from pinbump.checks.guards import (
     UNGUARDED,
     Guard,
     Term,
+    bounded,
     is_version_flag,
     last_name,
     mentions_version,
@@ -23,7 +24,6 @@ PRESENT: Term = ["constant", "present"]  # the value of an optional name that ex
 _MOST_MEANINGS = 4  # of one variable that is set in several branches
 _MOST_CALLS = 3  # in one name
 _MOST_ITEMS = 8
-_LONGEST_TERM = 4000
 _LISTS_ATTRIBUTES = ("dir", "vars", "__dict__", "__all__", "overloads")
 
 
@@ -104,9 +104,7 @@ class Namespace:
             # On any other path a variable that is first bound here has no value, or is bound later.
             if variable in self.aliases and (value or self.values.get(variable)):
                 value = ["if", ["and", *self.branches], value, self.values.get(variable)]
-        if value and value[0] != "name" and len(str(value)) > _LONGEST_TERM:
-            value = _unknown([value])
-        self.aliases[variable], self.values[variable] = aliases, value
+        self.aliases[variable], self.values[variable] = aliases, value and bounded(value)
 
     def _holder_of(self, variable: str) -> "Namespace | None":
         namespace: Namespace | None = self

@@ -17,7 +17,7 @@ from pinbump.checks.changes import keywords_with_values
 from pinbump.checks.checkpoints import CHECKPOINT_SUFFIXES, names_in_checkpoint
 from pinbump.checks.lookups import Unanswered
 from pinbump.checks.packages import Package
-from pinbump.checks.scan import Scan, Wanted, digest_of, imports_any, key_of
+from pinbump.checks.scan import Scan, ScanSettings, digest_of, imports_any, key_of
 from pinbump.checks.scopes import root_of
 from pinbump.checks.walker import Use
 from pinbump.jobs.command_job import failure_of
@@ -59,9 +59,9 @@ class SourceSet:
     """Add the projects, then the dependencies, and then scan them all."""
 
     def __init__(self, roots: Sequence[str], parser: Sequence[str] = ()) -> None:
-        """The arguments are as in Wanted."""
+        """The arguments are as in ScanSettings."""
         self.installed_project: list[Package] = []  # the packages that hold the project's own files
-        self._wanted = Wanted(roots, keywords_with_values(), parser)
+        self._settings = ScanSettings(roots, keywords_with_values(), parser)
         self._files: dict[str, tuple[Path, bool]] = {}  # by key: a file, and whether it is the project's
         self._own: list[tuple[Path, str, str]] = []  # each file's folder, path and key
         self._installed: list[tuple[Package, list[tuple[str, str]]]] = []
@@ -74,7 +74,7 @@ class SourceSet:
             try:
                 if file.endswith(CHECKPOINT_SUFFIXES):
                     names = names_in_checkpoint(folder / file)
-                    uses = [Use(name, "", 1) for name in names if root_of(name) in self._wanted.roots]
+                    uses = [Use(name, "", 1) for name in names if root_of(name) in self._settings.roots]
                     self._ready.append(SourceFile(file, PROJECT, advisory_of(file), Scan.of(uses), folder))
                     continue
                 digest = digest_of((folder / file).read_bytes())
@@ -93,7 +93,11 @@ class SourceSet:
         for package in packages:
             files, copies = [], 0
             for file, source in package.python_files():
-                if not imports_any(source, self._wanted.roots) or _TESTS.search(file) or covers(ignore, file):
+                if (
+                    not imports_any(source, self._settings.roots)
+                    or _TESTS.search(file)
+                    or covers(ignore, file)
+                ):
                     continue
                 if digest_of(source) in own:
                     copies += 1
@@ -105,7 +109,7 @@ class SourceSet:
                 self.installed_project.append(package)
 
     def scan(self, cache: Path, log: process.Log) -> Iterator[SourceFile]:
-        scans = _recall_or_scan(self._files, self._wanted, cache, log)
+        scans = _recall_or_scan(self._files, self._settings, cache, log)
         changed = Scan.of(error="it changed while it was read", hides_torch=True)
         yield from self._ready
         for folder, file, key in self._own:
@@ -125,11 +129,11 @@ def scans_of(project: Path, name: str) -> Path:
 
 
 def _recall_or_scan(
-    paths: Mapping[str, tuple[Path, bool]], wanted: Wanted, cache: Path, log: process.Log
+    paths: Mapping[str, tuple[Path, bool]], settings: ScanSettings, cache: Path, log: process.Log
 ) -> dict[str, Scan]:
     """One cell at a time, so that the second finds what the first has scanned."""
     code = [file.read_bytes() for file in sorted(_HERE.glob("*.py"))]
-    key = fingerprint(wanted.roots, wanted.keywords, code, sys.version_info[:2])
+    key = fingerprint(settings.roots, settings.keywords, code, sys.version_info[:2])
     cached = storage.Cached(cache, key, dict[str, Any])
     cache.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(cache.with_suffix(".lock")):
@@ -138,7 +142,7 @@ def _recall_or_scan(
             scans = {digest: Scan.from_json(stored[digest]) for digest in paths if digest in stored}
         except (ValueError, KeyError, TypeError):
             stored, scans = {}, {}
-        if wanted.parser:  # another cell's Python may have been too old for these
+        if settings.parser:  # another cell's Python may have been too old for these
             scans = {digest: scan for digest, scan in scans.items() if not scan.error}
         unscanned = [
             (str(path.absolute()), own) for digest, (path, own) in paths.items() if digest not in scans
@@ -148,7 +152,7 @@ def _recall_or_scan(
         workers = min(usable_cores(), _MOST_WORKERS, 1 + len(unscanned) // _FILES_PER_WORKER)
         shares = [unscanned[first::workers] for first in range(workers)]
         with ThreadPoolExecutor(workers) as pool:
-            for scanned in pool.map(partial(_run_worker, wanted=wanted, log=log), shares):
+            for scanned in pool.map(partial(_run_worker, settings=settings, log=log), shares):
                 scans |= scanned
         # The other cells hold some other files, so there is room for as many again.
         others = [(digest, fields) for digest, fields in stored.items() if digest not in scans]
@@ -156,11 +160,11 @@ def _recall_or_scan(
         return scans
 
 
-def _run_worker(files: list[tuple[str, bool]], wanted: Wanted, log: process.Log) -> dict[str, Scan]:
+def _run_worker(files: list[tuple[str, bool]], settings: ScanSettings, log: process.Log) -> dict[str, Scan]:
     variables = os.environ | {"PYTHONPATH": str(_HERE.parents[1])}
     with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as folder:
         request, scans = Path(folder, "request.json"), Path(folder, "scans.json")
-        request.write_text(json.dumps({"files": files, "wanted": wanted}), "utf-8")
+        request.write_text(json.dumps({"files": files, "settings": settings}), "utf-8")
         command: list[str | Path] = [sys.executable, "-m", "pinbump.checks.scan", request, scans]
         finished = process.run(command, cwd=Path(folder), env=variables, log=log, timeout=_TIME_LIMIT)
         failure = failure_of(finished, _TIME_LIMIT)

@@ -45,8 +45,10 @@ def follow(called: Any, attributes: str) -> Member:
 
 
 def _member(kind: type, attribute: str) -> Member:
-    name = f"{_public_name(kind)}.{attribute}"
     holders = [each for each in kind.__mro__ if attribute in vars(each)]
+    tensor = getattr(sys.modules["torch"], "Tensor", type(None))
+    is_tensors = issubclass(kind, tensor) and all(each in tensor.__mro__ for each in holders)
+    name = f"{_public_name(tensor if is_tensors else kind)}.{attribute}"
     if holders:
         found = vars(holders[0])[attribute]
         is_method = isinstance(found, (FunctionType, MethodDescriptorType))

@@ -82,6 +82,23 @@ def test_imports_checkpoints_and_failed_tests_join_in(project):
     assert "broken.py (line 2" in unread.stdout
 
 
+def test_diff_shows_the_edits_and_fix_makes_them(project):
+    project.serve_releases("class jit:\n    script = save = print", "class jit: ...")
+    before = "import torch\n\n@torch.jit.script  # fast\ndef f(x): return x\n\ntorch.jit.save(model)\n"
+    project.write({"app.py": before})
+    project.matrix(checks=["api"])
+
+    shown = project.pinbump("check", "--diff")
+    assert shown.stdout.startswith("--- a/app.py\n+++ b/app.py"), shown
+    assert "Regression" not in shown.stdout
+    assert (project.root / "app.py").read_text() == before
+
+    done = project.pinbump("check", "--fix", "--out", "out")
+    assert (project.root / "app.py").read_text() == before.replace("@torch.jit.script  ", "")
+    assert done.status == 1, done
+    assert places(done) == {("project", "torch.jit.save"): ["app.py:6"]}
+
+
 def test_check_needs_no_matrix_and_no_build(project, monkeypatch):
     releases = [torch("2.10.0"), torch("2.11.0", code=OLD), torch("2.12.0", code=NEW), torch("2.13.0rc1")]
     visions = [wheel("torchvision", "0.26.0", ["torch==2.11.0"], "def read_video(): ...")]

@@ -11,7 +11,7 @@ from packaging.version import Version
 from pinbump.checks.api import Usage, dotted
 from pinbump.checks.changes import all_changes, changes_named, keywords_with_values
 from pinbump.checks.lookups import Lookup
-from pinbump.checks.scan import Wanted, scan_source
+from pinbump.checks.scan import ScanSettings, scan_source
 from pinbump.checks.sources import PROJECT, SourceFile, advisory_of
 from pinbump.model.outcomes import Advisory
 from pinbump.model.results import JobResult, Pair, State
@@ -105,7 +105,7 @@ def findings(tmp_path):
     def find(source, others=(), between=("2.11", "2.12")):
         files, versions[:] = [], between
         for path, text in {"app.py": f"import torch\n{textwrap.dedent(source)}", **dict(others)}.items():
-            wanted = Wanted(["torch"], keywords_with_values())
+            wanted = ScanSettings(["torch"], keywords_with_values())
             scan = scan_source(text.encode(), wanted, is_notebook=path.endswith(".ipynb"))
             assert not scan.error
             files.append(SourceFile(path, PROJECT, advisory_of(path), scan))
@@ -292,7 +292,7 @@ def test_a_doubtful_use_is_listed(findings, source, advisory, cause):
 
 @pytest.mark.parametrize("source", [b"def f(:", b"print 'torch'", b"\0", b"x = '\xff'", b"(" * 5000])
 def test_a_file_that_cannot_be_parsed_says_why(source):
-    assert scan_source(source, Wanted(["torch"])).error
+    assert scan_source(source, ScanSettings(["torch"])).error
 
 
 IS_NEW = [
@@ -379,7 +379,7 @@ def test_a_row_of_the_table_is_listed_only_for_a_bump_that_crosses_it(findings):
 
 @pytest.mark.parametrize("row", all_changes(), ids=lambda row: row.id)
 def test_a_row_matches_its_own_proof_and_advises_nothing_private(row):
-    scan = scan_source(f"import torch\n{row.proof}".encode(), Wanted(["torch"], keywords_with_values()))
+    scan = scan_source(f"import torch\n{row.proof}".encode(), ScanSettings(["torch"], keywords_with_values()))
     names = [(dotted(use.name).replace("zeros()", "Tensor"), use) for use in scan.uses + scan.indirect]
     assert any(row in changes_named(name) and row.fits_call(use.form, use.literals) for name, use in names)
     assert "._" not in row.advice
@@ -405,6 +405,6 @@ def test_a_file_in_newer_syntax_is_parsed_by_the_cells_python():
     newer = "import ast, runpy; parse = ast.parse; ast.parse = lambda source: parse(source[9:])"
     newer += f"; runpy.run_path({script!r}, run_name='__main__')"
     source = b"novel x y\nimport torch\ntorch.gone(b'', ...)"
-    assert scan_source(source, Wanted(["torch"])).hides_torch
-    scan = scan_source(source, Wanted(["torch"], parser=[sys.executable, "-c", newer]))
+    assert scan_source(source, ScanSettings(["torch"])).hides_torch
+    scan = scan_source(source, ScanSettings(["torch"], parser=[sys.executable, "-c", newer]))
     assert [(use.name, use.line) for use in scan.uses] == [("torch:", 2), ("torch:gone", 3)]

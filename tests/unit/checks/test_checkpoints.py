@@ -26,5 +26,5 @@ def test_another_kind_of_file_names_nothing_and_a_cut_one_is_an_error(tmp_path):
     (tmp_path / "paths.pth").write_text("/src/torch\n")
     assert names_in_checkpoint(tmp_path / "paths.pth") == []
     (tmp_path / "cut.pkl").write_bytes(pickle.dumps(SAVED)[:-9])
-    with pytest.raises(ValueError, match=r"pickle|bytes"):
+    with pytest.raises(ValueError, match="not enough data"):
         names_in_checkpoint(tmp_path / "cut.pkl")

@@ -50,6 +50,10 @@ def add_commands(add: options.AddCommand) -> None:
     checking = (options.matrix_options, options.cell_options, options.out_option)
     check = add("check", "find what a bump breaks, with no tests and no matrix.yaml", *checking)
     _versions(check)
+    check.add_argument(
+        "--fix", action="store_true", help="make the edits that keep behaviour, and check again"
+    )
+    check.add_argument("--diff", action="store_true", help="show those edits")
 
     cell = add("cell", "build and run one cell, with no verdict", *running)
     cell.add_argument("cell_id", metavar="CELL")

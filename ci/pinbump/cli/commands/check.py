@@ -1,5 +1,6 @@
 """pinbump check"""
 
+import contextlib
 import sys
 from argparse import Namespace
 from dataclasses import replace
@@ -12,11 +13,14 @@ from pinbump.matrix.load import load_matrix
 from pinbump.matrix.moved import with_versions
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import Request, Selection
+from pinbump.pins.rewrites import diff_of, write_all
 from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.runs import run_matrix
 from pinbump.pipeline.scope import Scope, scope_of
 from pinbump.project.checkout import where_tests_run
+from pinbump.report.terminal import inert
 from pinbump.util.errors import Exit
+from pinbump.util.text import count, printable
 
 
 def main(args: Namespace) -> Exit:
@@ -34,7 +38,30 @@ def main(args: Namespace) -> Exit:
             matrix = with_versions(matrix, request.version, request.baseline)
 
     outcome = run_matrix(Lab.open(_checks_alone(matrix, request), args.out))
-    status = conclude(outcome.triage, outcome.folder)
+    summary: list[str] = []
+    if (args.fix or args.diff) and not outcome.interrupted:
+        from pinbump.checks import fixing  # libcst is slow to import
+
+        edits = fixing.edits_for(matrix.project, fixing.fixable_in(outcome.triage))
+        if args.diff:
+            diff = diff_of(edits.rewrites)
+            print(printable(diff) if sys.stdout.isatty() else diff, end="")  # a pipe gets the exact line ends
+        summary = [f"{file} was left alone: {why}" for file, why in edits.left_alone.items()]
+        size = f"{count(edits.uses, 'use')} of torch in {count(len(edits.rewrites), 'file')}"
+        if not edits.rewrites:
+            summary.append("No finding has an edit that is known to be safe.")
+        elif args.fix:
+            write_all(matrix.project, edits.rewrites)
+            print(f"Edited {size}. Checking again.", file=sys.stderr)
+            summary.append(f"Edited {size}. The report above shows what is left.")
+            outcome = run_matrix(Lab.open(_checks_alone(matrix, request), args.out))
+        else:
+            summary.append(f"--fix would edit {size}.")
+    # With --diff alone, stdout holds only the diff, for `git apply`.
+    with contextlib.redirect_stdout(sys.stderr if args.diff and not args.fix else sys.stdout):
+        status = conclude(outcome.triage, outcome.folder)
+    for line in summary:
+        print(inert(line), file=sys.stderr)
     if outcome.interrupted:
         print("Interrupted.", file=sys.stderr)
         return Exit.INTERRUPTED
