@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from pinbump.checks.changes import TorchChange, changes_named
+from pinbump.checks.changes import ChangeRow, changes_named
 from pinbump.checks.conditions import Conditions, Truth, all_hold, questions_of
 from pinbump.checks.guards import Term
 from pinbump.checks.links import Condition, Links
@@ -201,7 +201,7 @@ class _Judge:
             self._what_still_works(site, lookup, rows, lines if is_reached else [])
 
     def _what_still_works(
-        self, site: _Site, lookup: Lookup, rows: list[TorchChange], lines: list[tuple[str, int]]
+        self, site: _Site, lookup: Lookup, rows: list[ChangeRow], lines: list[tuple[str, int]]
     ) -> None:
         name = dotted(site.name)
         self._list_changes(site, rows, lines)
@@ -231,7 +231,7 @@ class _Judge:
             }
             evidence.calls.update(lines)
 
-    def _list_changes(self, site: _Site, rows: list[TorchChange], lines: list[tuple[str, int]]) -> None:
+    def _list_changes(self, site: _Site, rows: list[ChangeRow], lines: list[tuple[str, int]]) -> None:
         for row in rows:
             if row.effect == "removed":
                 continue
@@ -266,7 +266,7 @@ class _Judge:
         subject: _Subject,
         error: str,
         lookup: Lookup,
-        rows: list[TorchChange],
+        rows: list[ChangeRow],
         lines: list[tuple[str, int]],
     ) -> None:
         evidence = self.subjects[subject]
@@ -286,7 +286,7 @@ class _Judge:
             evidence.fallback_advice = _no_replacement(self._torch)
 
 
-def _rows_for(site: _Site, lookup: Lookup) -> list[TorchChange]:
+def _rows_for(site: _Site, lookup: Lookup) -> list[ChangeRow]:
     rows = changes_named(dotted(site.name)) or changes_named(lookup.canonical)
     return [row for row in rows if row.fits_call(site.form, site.literals)]
 

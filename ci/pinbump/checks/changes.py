@@ -15,7 +15,7 @@ TABLE = Path(__file__).with_name("changes.toml")
 
 
 @dataclass(frozen=True)
-class TorchChange:
+class ChangeRow:
     """One row. changes.toml says what its fields mean."""
 
     id: str
@@ -45,13 +45,13 @@ class TorchChange:
 
 
 @functools.cache
-def all_changes() -> tuple[TorchChange, ...]:
+def all_changes() -> tuple[ChangeRow, ...]:
     rows = tomli.loads(TABLE.read_text("utf-8"))
-    return tuple(storage.from_plain({"id": name, **fields}, TorchChange) for name, fields in rows.items())
+    return tuple(storage.from_plain({"id": name, **fields}, ChangeRow) for name, fields in rows.items())
 
 
 @functools.cache
-def changes_named(name: str) -> tuple[TorchChange, ...]:
+def changes_named(name: str) -> tuple[ChangeRow, ...]:
     """The rows for a dotted name, whatever the arguments."""
     return tuple(row for row in all_changes() if any(fnmatchcase(name, glob) for glob in row.names))
 
