@@ -1,7 +1,5 @@
 """What a kind of evidence does, in the order in which it is asked: collect, read, compare, sum up, show."""
 
-import ast
-import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +10,7 @@ from pinbump.model.outcomes import TestKey
 from pinbump.model.results import JobResult, Pair, Record
 from pinbump.model.specs import JobSpec
 from pinbump.model.triage import Difference, Triage
+from pinbump.util.notes import notes_in
 
 if TYPE_CHECKING:
     from pinbump.environment.built import Environment
@@ -37,10 +36,7 @@ class Collected:
 
     def notes(self) -> Iterator[Any]:
         """What the job's processes wrote into the folder with `pinbump_start.note`."""
-        for file in sorted(self.folder.iterdir()):
-            for line in file.read_text("ascii", "replace").splitlines():
-                with contextlib.suppress(SyntaxError, ValueError):  # a kill or a full disk cut the line
-                    yield ast.literal_eval(line)
+        return notes_in(self.folder)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -11,8 +11,8 @@ from pinbump.environment.built import Environment
 from pinbump.jobs.early_stops import why_stopped, words_of
 from pinbump.jobs.invocation import Listeners, invocation_of
 from pinbump.jobs.junit import UnreadableJUnit, read_junit
-from pinbump.jobs.other_torch import other_torch_of_command
 from pinbump.jobs.spelling import Spelling
+from pinbump.jobs.witness import Session, sessions_of, tests_of
 from pinbump.model.outcomes import CasePlace, Failure, FailureKind, Outcome, TestKey, TestResult
 from pinbump.model.results import Fault, JobResult, State, crash_failure, own_failure
 from pinbump.model.specs import JobSpec
@@ -45,11 +45,10 @@ def run_command(
     suite = job.suite
     timeout = min(suite.timeout, suite.job_timeout)
     with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as scratch:
-        start, words = invocation_of(job, environment, Path(scratch)), words_of(suite.arguments)
-        if other := other_torch_of_command(start, words, environment, log):
-            return JobResult(suite.name, State.SETUP_FAILED, fault=Fault.said(other))
+        start = invocation_of(job, environment, Path(scratch))
         # A file that this command does not write, such as the last cell's, must not be read as its result.
         before = _stamps(start.cwd, suite.junit)
+        log.path.touch()
         logged, started = log.path.stat().st_size, time.monotonic()
         finished = process.run(start.command, cwd=start.cwd, env=start.variables, log=log, timeout=timeout)
         seconds = round(time.monotonic() - started, 3)
@@ -58,14 +57,22 @@ def run_command(
         state = State.TIMED_OUT
     elif failure and failure.crash:
         state = State.CRASHED
+    spelling, sessions = Spelling.of(environment, job.cell.project, start), sessions_of(job)
+    heard = tests_of(sessions, spelling)
+    stopped = "its test runner says so" if any(session.has_stopped for session in sessions) else ""
     if not suite.junit:
         fault = Fault(failure) if failure and state is not State.COMPLETED else None
         test = replace(single_test((suite.kind, suite.name), failure), seconds=seconds)
         printed = log.mask_again(logged).partition("\n")[2]  # its first line is the command
-        return JobResult(suite.name, state, (test,), fault, printed=printed)
+        result = JobResult(suite.name, state, (test, *heard.values()), fault, printed=printed)
+        if _is_explained(finished, sessions):
+            result = replace(result, tests=result.tests[1:], printed="")
+        elif heard and not any(test.passed for test in heard.values()):
+            result = replace(result, proves_nothing="none of the tests that the command started passed")
+        return _stopped_early(result, stopped) if stopped and not fault else result
     written = [path for path, stamp in _stamps(start.cwd, suite.junit).items() if before.get(path) != stamp]
-    spelling = Spelling.of(environment, job.cell.project, start)
     tests, unreadable = _read(written, start.cwd, spelling)
+    tests = _with_heard(tests, heard)
     failures = sum(len(test.failures) for test in tests if test.outcome is Outcome.FAILED)
     if failure and (state is not State.COMPLETED or not failures):
         # Nothing in the files accounts for the command's failure, so it is charged to the job.
@@ -76,10 +83,35 @@ def run_command(
         return JobResult(suite.name, State.UNREADABLE, tests, Fault.said(unreadable))
     if not written:
         return JobResult(suite.name, State.MISSING, tests, Fault.said(f"the command wrote no {suite.junit}"))
-    if failures and (sign := why_stopped(words, finished.tail, failures)):
-        why = f"the command did not go on after a failure ({sign}). Let it run every test"
-        return JobResult(suite.name, State.STOPPED_EARLY, tests, Fault.said(why))
+    if failures and (sign := why_stopped(words_of(suite.arguments), finished.tail, failures) or stopped):
+        return _stopped_early(JobResult(suite.name, state, tests), sign)
     return JobResult(suite.name, state, tests, exit_status=finished.status, junit_files=len(written))
+
+
+def _is_explained(finished: process.Finished, sessions: Sequence[Session]) -> bool:
+    """Whether the command was one run of pytest or unittest, whose tests say all that its status does."""
+    if len(sessions) != 1 or not sessions[0].is_the_whole_command or not sessions[0].reports:
+        return False
+    failures = [text for _, outcome, _, text in sessions[0].reports if outcome == "failed"]
+    # Where nothing captured a child's error, only the command's output has it.
+    lacks_a_cause = any("CalledProcessError" in text and "ChildProcessError" not in text for text in failures)
+    return finished.status == sessions[0].status == int(bool(failures)) and not lacks_a_cause
+
+
+def _with_heard(reported: Sequence[TestResult], heard: dict[TestKey, TestResult]) -> tuple[TestResult, ...]:
+    """Add the tests and failures that the JUnit files lack, as when a later session overwrote one."""
+    unreported, tests = dict(heard), []
+    for test in reported:
+        classname = test.classname.removesuffix(test.case_place.mark) if test.case_place else test.classname
+        same = unreported.pop((classname, test.name), None)
+        is_worse = same and classname == test.classname and len(same.failures) > len(test.failures)
+        tests.append(same if same and is_worse else test)
+    return (*tests, *unreported.values())
+
+
+def _stopped_early(result: JobResult, sign: str) -> JobResult:
+    why = f"the command did not go on after a failure ({sign}). Let it run every test"
+    return replace(result, state=State.STOPPED_EARLY, fault=Fault.said(why))
 
 
 def _stamps(folder: Path, pattern: str) -> dict[Path, tuple[int, int]]:

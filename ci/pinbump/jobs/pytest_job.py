@@ -13,8 +13,8 @@ from pinbump.causes import last_error
 from pinbump.environment.built import Environment
 from pinbump.jobs.invocation import BUILTIN, Listeners, Orders, invocation_of, with_plugin, xdist_workers
 from pinbump.jobs.journal import Journal, key_of
-from pinbump.jobs.other_torch import other_torch_among
 from pinbump.jobs.spelling import Spelling
+from pinbump.jobs.witness import other_torch_among
 from pinbump.model.outcomes import FailureKind, Outcome, TestResult
 from pinbump.model.results import Fault, JobResult, State, crash_failure, own_failure
 from pinbump.model.specs import JobSpec

@@ -7,12 +7,14 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pinbump.environment.built import Environment
 from pinbump.jobs.disk import unless_disk_was_full
 from pinbump.jobs.invocation import Invocation, Listeners, Orders, invocation_of, with_plugin
 from pinbump.jobs.spelling import Spelling
+from pinbump.jobs.witness import run_witnessed
 from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.settings import Suite
 from pinbump.model.specs import JobSpec
@@ -48,7 +50,10 @@ def run_job(job: JobSpec, environment: Environment, log: process.Log, listeners:
     elif lacks_compiler(suite, environment.cell_env):
         result = JobResult(suite.name, State.SETUP_FAILED, fault=Fault.said(NO_COMPILER))
     else:
-        result = pkgutil.resolve_name(runner.function)(job, environment, log, listeners)
+        run = partial(
+            pkgutil.resolve_name(runner.function), environment=environment, log=log, listeners=listeners
+        )
+        result = run_witnessed(job, environment, run) if runner.is_users else run(job)
     if not runner.is_check:
         result = unless_disk_was_full(result, environment)
     return replace(result, seconds=max(0.01, round(time.monotonic() - started, 2)))

@@ -66,7 +66,9 @@ def _passed_whole(job: JobSpec, candidates: Sequence[JobResult]) -> bool:
     """Whether every candidate passed a job in which no test can go missing, and none is collected."""
     if is_for_another_shard(job) or job.suite.run_by.selects_tests or job.suite.junit:
         return False
-    return all(test.outcome is Outcome.PASSED for each in candidates for test in each.tests)
+    tests = [test for each in candidates for test in each.tests]
+    started_tests = job.suite.run_by.runs_tests and any(test.classname != job.suite.kind for test in tests)
+    return not started_tests and all(test.outcome is Outcome.PASSED for test in tests)
 
 
 def _not_needed(candidates: Sequence[JobResult]) -> tuple[str, ...]:

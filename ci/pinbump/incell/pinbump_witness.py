@@ -1,0 +1,182 @@
+"""Has each Python of a job write down which torch it loaded, and what pytest or unittest did in it.
+
+jobs/witness.py reads the notes. A session that a test starts is that test's own affair, and is not noted.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from pinbump_start import after_import, note, quietly
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+_IN_A_SESSION = "PINBUMP_IN_SESSION"
+_TEXT_LIMIT = 100_000
+
+
+def start(folder: str) -> None:
+    def note_torch(torch: Any) -> None:
+        program = " ".join([sys.executable, *getattr(sys, "argv", ())[:1]])
+        note(folder, ("torch", torch.__file__, program))
+
+    after_import("torch", note_torch)
+    after_import("_pytest.config", lambda config: _listen_to_pytest(config, folder))
+    after_import("unittest.suite", lambda suite: _listen_to_unittest(suite.TestSuite, folder))
+
+
+def _enter_session() -> bool:
+    """Whether this is the outermost one."""
+    is_outermost = _IN_A_SESSION not in os.environ
+    os.environ[_IN_A_SESSION] = "1"
+    return is_outermost
+
+
+def _note_session(folder: str, tests: list[Any], status: int, has_stopped: bool) -> None:
+    os.environ.pop(_IN_A_SESSION, None)
+    # A script that runs tests may go on to fail for another reason, with the same exit status.
+    program = sys.argv[0].replace("\\", "/").replace("/__main__.py", "").replace(" ", "/").rpartition("/")[2]
+    parent = os.getppid() if program in ("pytest", "py.test", "unittest") else 0
+    note(folder, ("session", tests, status, has_stopped, parent))
+
+
+def _blame_child(error: BaseException | None, captured: str = "") -> None:
+    """Give a CalledProcessError the child's own error as its cause. Its message says only the status."""
+    called_process_error = getattr(sys.modules.get("subprocess"), "CalledProcessError", ())
+    for _ in range(10):  # a chain can be a circle
+        if error is None or isinstance(error, called_process_error):
+            break
+        error = error.__cause__ or error.__context__
+    else:
+        return
+    if error is None or error.__cause__:
+        return
+    output = vars(error).get("stderr") or captured or vars(error).get("output") or ""
+    lines = (output.decode(errors="replace") if isinstance(output, bytes) else output).strip().splitlines()
+    frames = [place for place, line in enumerate(lines) if line.startswith('  File "')]
+    after_frames = [line for line in lines[frames[-1] :] if not line.startswith(" ")] if frames else []
+    if lines:
+        error.__cause__ = ChildProcessError((after_frames or lines[-1:])[0][:1000])
+
+
+def _listen_to_pytest(config_module: Any, folder: str) -> None:
+    get_config = config_module.get_config
+
+    def get_config_with_witness(*arguments: Any, **keywords: Any) -> Any:
+        config = get_config(*arguments, **keywords)
+        quietly(lambda: config.pluginmanager.register(_pytest_plugin(config_module.hookimpl, folder)))
+        return config
+
+    config_module.get_config = get_config_with_witness
+
+
+def _pytest_plugin(hookimpl: Any, folder: str) -> object:
+    class Witness:
+        def __init__(self) -> None:
+            self.tests: list[Any] = []
+            self.session: Any = None
+            self.is_outermost = self.has_journal = False
+            self.failed_at_the_end = 0
+
+        def pytest_sessionstart(self, session: Any) -> None:
+            self.session, self.is_outermost = session, _enter_session()
+            self.has_journal = session.config.pluginmanager.has_plugin("pinbump_pytest")
+
+        @hookimpl(hookwrapper=True, tryfirst=True)  # type: ignore[untyped-decorator]
+        def pytest_runtest_makereport(self, item: Any, call: Any) -> Iterator[None]:
+            if call.excinfo:
+                sections = getattr(item, "_report_sections", ())
+                captured = "".join(
+                    text for when, key, text in sections if (when, key) == (call.when, "stderr")
+                )
+                quietly(_blame_child, call.excinfo.value, captured)
+            yield
+
+        def pytest_collectreport(self, report: Any) -> None:
+            if not report.passed:
+                self.pytest_runtest_logreport(report)
+
+        def pytest_runtest_logreport(self, report: Any) -> None:
+            if self.is_outermost and not self.has_journal and (not report.passed or report.when == "call"):
+                text = str(report.longrepr or "")[-_TEXT_LIMIT:]
+                crash = getattr(report.longrepr, "reprcrash", None)
+                message = (
+                    "collection failure" if report.when == "collect" else crash.message if crash else text
+                )
+                self.tests.append((report.nodeid, report.outcome, message[:_TEXT_LIMIT], text))
+
+        @hookimpl(hookwrapper=True, tryfirst=True)  # type: ignore[untyped-decorator]
+        def pytest_sessionfinish(self, session: Any) -> Iterator[None]:
+            """Beside a failed test the status is 1 already, so only the assignment shows a hook's verdict."""
+
+            def watch(session: Any, name: str, value: Any) -> None:
+                if name == "exitstatus":
+                    self.failed_at_the_end = int(value)
+                object.__setattr__(session, name, value)
+
+            if self.is_outermost:
+                watched = type("Session", (type(session),), {"__setattr__": watch})
+                quietly(setattr, session, "__class__", watched)
+            yield
+
+        def pytest_unconfigure(self) -> None:
+            if self.is_outermost:
+                session = self.session
+                if self.failed_at_the_end:
+                    note(folder, ("failed_session", self.failed_at_the_end))
+                has_stopped = bool(session.shouldfail or session.shouldstop) or session.exitstatus == 2
+                _note_session(folder, self.tests, int(session.exitstatus), has_stopped)
+
+    return Witness()
+
+
+def _listen_to_unittest(suite_class: Any, folder: str) -> None:
+    run = suite_class.run
+
+    def run_with_witness(suite: Any, result: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not hasattr(result, "failures") or not _enter_session():
+            return run(suite, result, *arguments, **keywords)
+        started: list[str] = []
+        start_test, describe = result.startTest, result._exc_info_to_string
+
+        def note_start(test: Any) -> None:
+            started.append(test.id())
+            start_test(test)
+
+        def describe_with_child(error: Any, test: Any) -> Any:
+            quietly(_blame_child, error[1])
+            return describe(error, test)
+
+        result.startTest, result._exc_info_to_string = note_start, describe_with_child
+        try:
+            return run(suite, result, *arguments, **keywords)
+        finally:
+            del result.startTest, result._exc_info_to_string
+            tests = quietly(_unittest_results, started, result) or []
+            _note_session(folder, tests, int(not result.wasSuccessful()), bool(result.shouldStop))
+
+    suite_class.run = run_with_witness
+
+
+def _unittest_results(started: list[str], result: Any) -> list[Any]:
+    """In the form of pytest's node ids. A subtest's ending is its test's, if it is a failure."""
+    endings: dict[str, list[tuple[str, str]]] = {name: [] for name in started}
+    lists = [("failed", result.failures), ("failed", result.errors), ("skipped", result.skipped)]
+    lists.append(("skipped", result.expectedFailures))
+    lists.append(("failed", [(test, "unexpected success") for test in result.unexpectedSuccesses]))
+    for outcome, entries in lists:
+        for test, text in entries:
+            if outcome == "failed" or not hasattr(test, "test_case"):
+                name = getattr(test, "test_case", test).id()
+                endings.setdefault(name, []).append((outcome, str(text)[-_TEXT_LIMIT:]))
+    tests = []
+    for name, found in endings.items():
+        # A failed setUpClass is called "setUpClass (module.Class)".
+        method, _, owner = name.partition(" (")
+        owner, method = (owner[:-1], method) if owner else name.rpartition(".")[::2]
+        tests += [(f"{owner}::{method}", outcome, "", text) for outcome, text in found or [("passed", "")]]
+    return tests
