@@ -10,15 +10,26 @@ sys.path[:0] = [str(ROOT / "ci"), str(ROOT / "tests")]
 
 from support.simulation import FLAKY, HARMLESS, INTERMITTENT, NOISY, STEADY, simulate  # noqa: E402
 
-PROJECTS, TESTS = 200, 50
+TESTS = 50
+# The number of projects, and the conditions that they run under.
+CONDITIONS: dict[str, tuple[int, dict[str, float]]] = {
+    "Quick tests": (200, {}),
+    "Tests of five minutes": (40, {"seconds": 300}),
+    "Two shards": (40, {"shards": 2}),
+}
 
 
 def main() -> None:
-    counts: Counter[tuple[str, str]] = Counter()
-    with tempfile.TemporaryDirectory() as folder:
-        for seed in range(PROJECTS):
-            counts += simulate(Path(folder, str(seed)), seed, TESTS)
+    for name, (projects, options) in CONDITIONS.items():
+        counts: Counter[tuple[str, str]] = Counter()
+        with tempfile.TemporaryDirectory() as folder:
+            for seed in range(projects):
+                counts += simulate(Path(folder, str(seed)), seed, TESTS, **options)
+        print(f"\n{name}")
+        show_rates(counts)
 
+
+def show_rates(counts: Counter[tuple[str, str]]) -> None:
     def show(what: str, wrong: int, total: int) -> None:
         print(f"{what}: {wrong:,} of {total:,} ({wrong / total:.1%})")
 

@@ -13,6 +13,7 @@ from unittest import mock
 import yaml
 
 from pinbump.environment.built import Environment
+from pinbump.incell.pinbump_ids import assign_shards
 from pinbump.locks.lock import Lock
 from pinbump.locks.locking import held_package
 from pinbump.model.outcomes import Failure, FailureKind, Outcome, TestResult
@@ -42,7 +43,8 @@ class Call:
     process: dict  # shared with the tests that ran before it in this process
     files: set  # what has been written in this attempt's copy of the project
     crowded: bool  # another job is running
-    subtests: int = 0  # a test sets how many of its subtests passed
+    subtests: dict = field(default_factory=dict)  # a test sets each label to "passed" or "skipped"
+    retried: str = ""  # a test sets the failure that its runner retried
 
     @property
     def new(self):
@@ -71,7 +73,7 @@ class QuietProgress(Progress):
 
 @dataclass
 class FakeMachine:
-    """`suites` maps each suite to its tests by node id. {address} in an id differs each time."""
+    """`suites` maps each suite to its tests by node id. {address} and {random} in an id differ each time."""
 
     root: Path
     suites: dict
@@ -147,11 +149,14 @@ class FakeMachine:
 
     def _run_tests(self, job, torch):
         suite, selection = self.suites[job.suite.name], job.selection
-        wanted = suite if selection.nodeids is None else [_template(each) for each in selection.nodeids]
+        wanted = suite if selection.nodeids is None else _named(suite, selection.nodeids)
+        if shard := selection.shard:
+            shards = assign_shards(wanted, shard.total, {})
+            wanted = [each for each in wanted if shards[each] == shard.index]
         process, files, tests, not_run = {}, set(), [], []
         unless = set(selection.unless)
         for template in wanted:
-            if template not in suite or selection.keyword not in template:
+            if selection.keyword not in template:
                 continue
             if template in unless:
                 not_run.append(_key(template))
@@ -161,9 +166,11 @@ class FakeMachine:
             chance = random.Random(f"{self.seed} {torch} {template} {attempt}")
             call = Call(torch, attempt, chance, process, files, len(self.running) > 1)
             nodeid = template.replace("{address}", f"0x7f{chance.getrandbits(40):010x}")
+            if "{random}" in nodeid:
+                nodeid = nodeid.replace("{random}", str(chance.getrandbits(30)))
             ending = suite[template](call)
             if ending is not ABSENT:
-                tests.append(_result(nodeid, ending, self.seconds, call.subtests))
+                tests.append(_result(nodeid, ending, self.seconds, call))
         seconds = self.seconds * (len(tests) + 1)
         return JobResult(
             job.suite.name, State.COMPLETED, tuple(tests), seconds=seconds, not_run=tuple(not_run)
@@ -218,6 +225,18 @@ def _digest(version):
     return hashlib.sha256(version.encode()).hexdigest()
 
 
+def _named(suite, nodeids):
+    """The tests that these ids name, or whose file or function they name."""
+    found = []
+    for name in map(_template, nodeids):
+        found += (
+            [name]
+            if name in suite
+            else [each for each in suite if each.startswith((f"{name}::", f"{name}["))]
+        )
+    return list(dict.fromkeys(found))
+
+
 def _template(nodeid):
     before, found, after = nodeid.partition("0x7f")
     return f"{before}{{address}}{after[10:]}" if found else nodeid
@@ -228,12 +247,15 @@ def _key(nodeid):
     return (file or "tests", name)
 
 
-def _result(nodeid, ending, seconds, subtests):
-    test = TestResult(*_key(nodeid), Outcome.PASSED, seconds=seconds, nodeid=nodeid, passed_subtests=subtests)
+def _result(nodeid, ending, seconds, call):
+    subtests = {label: Outcome(outcome) for label, outcome in call.subtests.items()}
+    test = TestResult(*_key(nodeid), Outcome.PASSED, seconds=seconds, nodeid=nodeid, subtests=subtests)
     if ending is None:
-        return test
+        return (
+            replace(test, outcome=Outcome.FLAKY, failures=(Failure(call.retried),)) if call.retried else test
+        )
     if ending is SKIP:
-        return replace(test, outcome=Outcome.SKIPPED, skip_reason="needs a GPU")
+        return replace(test, outcome=Outcome.SKIPPED, skip_reason="needs a GPU", skipped_itself=True)
     failures = ending if isinstance(ending, list) else [ending]
     failures = tuple(each if isinstance(each, Failure) else Failure(each) for each in failures)
     return replace(test, outcome=Outcome.FAILED, failures=failures)

@@ -118,11 +118,47 @@ def _lost(project, error, chance):
     project.add(STEADY, lambda call: ending if call.new else None)
 
 
+def _behind_a_retry(project, error, chance):
+    """The first call in every process fails, and the runner's own retry passes."""
+    project.add(STEADY, lambda call: setattr(call, "retried", error if call.new else ""))
+
+
+def _flaky_with_a_retry(project, error, chance):
+    project.add(FLAKY, lambda call: setattr(call, "retried", error if call.random.random() < 0.1 else ""))
+
+
+def _swapped_subtests(project, error, chance):
+    def behaviour(call):
+        call.subtests.update(
+            zip(("cpu", "mps")[:: -1 if call.new else 1], ("passed", "skipped"), strict=True)
+        )
+
+    project.add(STEADY, behaviour)
+
+
+def _random_parameter(project, error, chance):
+    kind = chance.choice((STEADY, HARMLESS, HARMLESS))
+    project.add(kind, lambda call: error if call.new and kind == STEADY else None, "[{random}]")
+
+
+def _needs_a_file(project, error, chance):
+    kind = chance.choice((STEADY, HARMLESS))
+
+    def behaviour(call):
+        if error not in call.files:
+            return "FileNotFoundError: model.pt"
+        return error if call.new and kind == STEADY else None
+
+    project.add(HARMLESS, lambda call: call.files.add(error))
+    project.add(kind, behaviour)
+
+
 DETERMINED = (_steady, _order_dependent, _needs_its_set_up, _leftover, _twin, _lost, *[_harmless] * 12)
 EVERY_KIND = (
     *(_steady, _order_dependent, _needs_its_set_up, _leftover, _twin, _behind_an_old_failure, _worse),
     *[_intermittent] * 3,
     _intermittent_in_order,
+    *(_behind_a_retry, _flaky_with_a_retry, _swapped_subtests, _random_parameter, _needs_a_file),
     *[_flaky] * 8,
     *[_noisy] * 3,
     *[_harmless] * 4,
@@ -136,13 +172,14 @@ def generate(seed, size, kinds=EVERY_KIND):
     return project
 
 
-def simulate(root, seed, size):
+def simulate(root, seed, size, seconds=0.01, shards=0):
     """Counts by kind: its tests, those that failed at first on the candidate, and those that block."""
     project = generate(seed, size)
-    triage = FakeMachine(root, {"unit": project.tests}, seed).triage(fresh=True)
     counts = Counter((kind, "all") for kind in project.truth.values())
-    for test in triage.tests:
-        kind = project.truth[test.name.partition("[")[0]]
-        counts[kind, "failed"] += test.category.value != "fixed"
-        counts[kind, "blocked"] += test.category.effect is not Verdict.PASS
+    for shard in [(index + 1, shards) for index in range(shards)] or [None]:
+        machine = FakeMachine(root, {"unit": project.tests}, seed, seconds=seconds)
+        for test in machine.triage(f"out{shard and shard[0]}", fresh=True, shard=shard).tests:
+            kind = project.truth[test.name.partition("[")[0]]
+            counts[kind, "failed"] += test.category.value != "fixed"
+            counts[kind, "blocked"] += test.category.effect is not Verdict.PASS
     return counts

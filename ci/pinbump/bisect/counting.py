@@ -73,6 +73,5 @@ class Counting:
         return chance.chance_of(self.bad.tally(case), self.good.tally(case))
 
     def _evidence(self, sample: WheelSample) -> Evidence:
-        return Evidence(
-            (), Counts(sample.tally(self.case), Tally()), Counts(self.good.tally(self.case), Tally())
-        )
+        before = Counts(self.good.tally(self.case), Tally())
+        return Evidence((), Counts(sample.tally(self.case), Tally()), before, before)

@@ -74,7 +74,7 @@ def _excused(triage: Triage, candidates: list[str], require_all: bool) -> Iterat
     """`known` may excuse a test or a cause. Excusing the new pin as a whole leaves nothing proved."""
     if triage.verdict is not Verdict.PASS:
         return
-    blankets = {use.entry.link for use in triage.known if not use.entry.test and not use.entry.cause}
+    blankets = {use.entry.label for use in triage.known if not use.entry.test and not use.entry.cause}
     for row in (row for row in triage.grid if row.cell in candidates):
         unrun = any(square.state is State.NOT_RUN_HERE for square in row.squares) and require_all
         ran = [square for square in row.squares if square.state not in LEFT_OUT]

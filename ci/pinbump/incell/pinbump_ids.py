@@ -15,17 +15,20 @@ _TEMPORARY_FOLDER = re.compile(
 )
 # The same with a prefix of the caller's, directly in the system's temporary folder.
 _IN_TEMPORARY_ROOT = re.compile(r"((?:/tmp|/T|[/\\]Temp)[/\\]+[\w.-]{1,99}?[-_])[a-z0-9_]{8}(?![\w-])")
+_UUID = re.compile(r"\b[0-9a-f]{8}(-?)[0-9a-f]{4}\1[47][0-9a-f]{3}\1[89ab][0-9a-f]{3}\1[0-9a-f]{12}\b")
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\.\d{6}|(?<![\d.])[12]\d{9}\.\d{3,7}(?!\d)")
 _VERSION = re.compile(r"\d+\.\d+[\w.+]*")
 _SECRET_IN_URL = re.compile(r"(?<=://)[^/\s]+@")
 _LEAST_SECONDS = 0.001
 
 
 def steady(name: str) -> str:
-    """A test's id without the addresses and temporary names that differ from one process to the next.
+    """A test's id without the addresses, temporary names, UUIDs and times that differ in each process.
 
     Every other number is kept, since it may tell two tests apart.
     """
     name = _TEMPORARY_FOLDER.sub("<tmp>", _ADDRESS.sub("<address>", name))
+    name = _INSTANT.sub("<time>", _UUID.sub("<uuid>", name))
     return _IN_TEMPORARY_ROOT.sub(r"\1<tmp>", name)
 
 

@@ -26,6 +26,7 @@ from pinbump_selection import Selector
 TEXT_LIMIT = 200_000
 SHORTEST_IMPORT_LIMIT = 60  # collecting a module may be what first imports torch
 _MANY_MODULES = 50
+_SKIP_MARKS = ("skip", "skipif", "xfail", "__unittest_skip__")
 _TIMER_SLACK = 0.1  # setting the timer starts a thread, so tests that begin within this time share one
 
 
@@ -106,6 +107,8 @@ class Recorder(_Writer):
         self._timeout, self._selector = timeout, selector
         self._deadline: float | None = None
         self._keeps_timer = False  # from one test to the next
+        self._running = ""  # a node id
+        self._project_limit: float | None = None  # from pytest-timeout
         self._modules = 0
         self._passes: dict[str, dict[str, Any]] = {}  # by node id, until the test ends
         self._labels: Counter[str] = Counter()
@@ -166,11 +169,33 @@ class Recorder(_Writer):
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> Generator[None, None, None]:
-        self._begin("running", item.nodeid, self._timeout)
+        self._running = item.nodeid
+        self._labels.clear()
+        self._begin("running", item.nodeid, self._project_limit or self._timeout)
         yield
+        self._running = ""
         if nextitem is None or not self._keeps_timer:
             self._disarm()
         self._end()
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, settings: Any) -> bool | None:
+        """Stand in for pytest-timeout's thread, which would end the process and leave no sign of why."""
+        if settings.method != "thread":
+            return None
+        self._set_project_limit(min(settings.timeout, self._timeout))
+        return True
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_cancel_timer(self) -> None:
+        if self._project_limit:
+            self._set_project_limit(None)
+
+    def _set_project_limit(self, limit: float | None) -> None:
+        self._project_limit = limit
+        self._disarm()
+        if self._running:
+            self._begin("running", self._running, limit or self._timeout)
 
     @pytest.hookimpl(trylast=True)
     def pytest_exception_interact(self) -> None:
@@ -196,7 +221,7 @@ class Recorder(_Writer):
     # First, since pytest's terminal goes on to rewrite the report of a test with failed subtests.
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.when == "setup":
+        if report.outcome not in ("passed", "failed", "skipped"):  # a plugin will try the test again
             self._labels.clear()
         context = getattr(report, "context", None)
         is_subtest = hasattr(context, "kwargs")
@@ -261,7 +286,9 @@ def _outcome_of(report: Any) -> dict[str, Any]:
         return {"outcome": "passed"}
     if report.skipped:
         reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
-        return {"outcome": "skipped", "text": _clip(getattr(report, "wasxfail", "") or reason)}
+        is_marked = any(mark in getattr(report, "keywords", ()) for mark in _SKIP_MARKS)
+        text = _clip(getattr(report, "wasxfail", "") or reason)
+        return {"outcome": "skipped", "text": text, "marked": is_marked}
     text = "" if report.longrepr is None else str(report.longrepr)
     crash = getattr(report.longrepr, "reprcrash", None)
     return {

@@ -43,8 +43,8 @@ class _Reported:
     skip_reason: str | None = None
     seconds: float = 0.0
     cold: bool = False
-    skipped_subtests: int = 0
-    passed_subtests: int = 0
+    skipped_itself: bool = False
+    subtests: dict[str, Outcome] = field(default_factory=dict)
     observations: dict[str, Observed] = field(default_factory=dict)
 
     def outcome(self) -> Outcome | None:
@@ -142,13 +142,14 @@ class Journal:
             test.observations[name] = self._observed(value)
         if outcome == "failed":
             test.failures += (self._failure(report),)
-        elif outcome == "rerun":
-            test.retried += (self._failure(report),)
+        elif outcome not in ("passed", "skipped"):  # a plugin tries the test again, with all of its subtests
+            test.retried += test.failures or (self._failure(report),)
+            test.failures, test.subtests = (), {}
         elif "subtest" in report:
-            test.skipped_subtests += outcome == "skipped"
-            test.passed_subtests += outcome == "passed"
+            test.subtests[self._spelling.name(report["subtest"])] = Outcome(outcome)
         elif outcome == "skipped":
             test.skip_reason = self._spelling.text(report["text"])
+            test.skipped_itself = when != "collect" and not report.get("marked")
         elif when == "call":
             test.passed = True
         if when == "collect":
@@ -221,8 +222,8 @@ class Journal:
             worker=test.worker + self._suffix,
             cold=test.cold,
             observations=test.observations,
-            skipped_subtests=test.skipped_subtests,
-            passed_subtests=test.passed_subtests,
+            subtests=test.subtests,
+            skipped_itself=test.skipped_itself,
         )
 
     def has_failures(self) -> bool:

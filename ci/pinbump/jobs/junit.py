@@ -48,6 +48,8 @@ _BAZEL_FAILURE = re.compile(r"exited with error code|timed out")
 # ctest fails the run for these, but writes them as skips.
 _CTEST_FAILURES = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
 
+_PYTEST_NAMES = ("pytest", "pytest tests")  # of its suite, and of its root
+
 KEPT_CHARS = 256 * 1024  # of a giant text, at each end
 _CHUNK = 1024 * 1024
 
@@ -206,7 +208,8 @@ class _Reader:
             place = self._place(attributes.get("file", ""))
             key = (attributes.get("classname", ""), attributes.get("name", ""), place)
             self.cases.append(key)
-            if key in self.seconds:
+            # pytest writes an attempt that is retried as an empty case. Other runners merely repeat a name.
+            if key in self.seconds and any(each.get("name") in _PYTEST_NAMES for _, each in self.open[:-1]):
                 self._details(key).repeated = True
             self.seconds[key] = self.seconds.get(key, 0.0) + _seconds_in(attributes.get("time", "0"))
         elif tag == "testsuite":
@@ -409,11 +412,10 @@ def _render_case(test: TestResult) -> str:
         listed += _tag("property", name=OBSERVATION_PREFIX + name, value=json.dumps(value))
     body = _tag("properties", listed) if listed else ""
     tag = "flakyFailure" if test.outcome is Outcome.FLAKY else "failure"
-    for failure in test.failures or ((Failure("failed"),) if test.outcome is Outcome.FAILED else ()):
+    for failure in test.failures or (
+        (Failure("failed"),) if test.outcome in (Outcome.FAILED, Outcome.FLAKY) else ()
+    ):
         body += _tag(tag, _escape(failure.text, _IN_TEXT), message=failure.message, type=failure.type)
     if test.outcome is Outcome.SKIPPED:
         body += _tag("skipped", message=test.skip_reason)
-    case = _tag("testcase", body, classname=test.classname, name=test.name, time=test.seconds) + "\n"
-    if test.outcome is Outcome.FLAKY and not test.failures:  # as pytest-rerunfailures does: an empty attempt
-        return _tag("testcase", classname=test.classname, name=test.name, time=0) + "\n" + case
-    return case
+    return _tag("testcase", body, classname=test.classname, name=test.name, time=test.seconds) + "\n"

@@ -210,7 +210,7 @@ def _ending(
     is_last_tests_death = journal.fatal and journal.status is None and not journal.unreported()
     if is_last_tests_death and job.suite.workers != 0:
         return State.COMPLETED, None
-    if crash := crash_of(finished.status):
+    if finished.status != journal.status and (crash := crash_of(finished.status)):
         when = "" if journal.status is None else " as Python was exiting"
         return State.CRASHED, Fault(crash_failure(crash, tail, when), in_project=not crash.from_outside)
     if journal.crash_at_exit:

@@ -116,21 +116,9 @@ KNOWN = Table(
     Key("test", TEXT, "A glob of test names"),
     Key("cause", WORD, "Part of a cause"),
     Key("cell", TEXT, "A glob of cell ids"),
-    Key(
-        "link",
-        values.LINK,
-        "The bug report",
-        aliases=("url",),
-        if_missing="a `known` entry needs `link`: the address of its bug report.",
-    ),
-    Key(
-        "expires",
-        values.DATE,
-        "The last day on which it excuses",
-        aliases=("until",),
-        if_missing="a `known` entry needs `expires`: a date such as 2027-01-31.",
-    ),
-    Key("reason", TEXT, "Shown in the report"),
+    Key("reason", TEXT, "Why it is accepted, for the report"),
+    Key("link", values.LINK, "The bug report", aliases=("url",)),
+    Key("expires", values.DATE, "The last day on which it excuses", aliases=("until",)),
 )
 
 BLOCKING = Table(

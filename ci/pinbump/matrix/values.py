@@ -68,7 +68,10 @@ def _read_date(node: Node) -> date:
 def build_known(fields: Fields) -> Known:
     if not any(key in fields for key in ("test", "cause", "cell")):
         raise fields.node.error("a `known` entry needs `test`, `cause` or `cell`, to say what it covers.")
-    return Known(**fields.values)
+    entry = Known(**fields.values)
+    if not entry.label.strip():
+        raise fields.node.error("a `known` entry needs `reason`, or a `link` to its bug report.")
+    return entry
 
 
 def _read_pin_regex(node: Node) -> re.Pattern[str]:

@@ -25,10 +25,16 @@ def result_from_format_1(result: Json) -> None:
 
 
 def result_from_format_2(result: Json) -> None:
-    """Format 2 had a field for deprecations, and none for other evidence."""
+    """Format 2 had a field for deprecations and none for other evidence, and it only counted subtests."""
     for job in result["jobs"]:
         if messages := job.pop("deprecations", None):
             job["evidence"] = {"warnings": [{"text": text, "is_deprecation": True} for text in messages]}
+        job["attempts_allowed"] = 2  # any pass on a rerun could excuse a failure
+        for test in _tests_of(job):
+            passed, skipped = test.pop("passed_subtests", 0), test.pop("skipped_subtests", 0)
+            outcomes = ["passed"] * passed + ["skipped"] * skipped
+            if outcomes:
+                test["subtests"] = {f"#{number}": outcome for number, outcome in enumerate(outcomes, 1)}
 
 
 def _keyword_of(run: Json) -> str:
@@ -42,6 +48,10 @@ def _keyword_of(run: Json) -> str:
 def _failures_of(job: Json) -> Iterator[Json]:
     if job.get("fault"):
         yield job["fault"]["failure"]
+    for test in _tests_of(job):
+        yield from test.get("failures", ())
+
+
+def _tests_of(job: Json) -> Iterator[Json]:
     for attempt in (job, *job.get("reruns", ())):
-        for test in attempt.get("tests", ()):
-            yield from test.get("failures", ())
+        yield from attempt.get("tests", ())

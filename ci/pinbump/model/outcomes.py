@@ -93,14 +93,14 @@ class TestResult:
     worker: str = ""
     cold: bool = False  # it paid for heavy imports, so its time says little
     observations: dict[str, Observed] = field(default_factory=dict)
-    skipped_subtests: int = 0
+    subtests: dict[str, Outcome] = field(default_factory=dict)  # by label, those that did not fail
     places: tuple[Place, ...] = ()  # where the source uses what a check found fault with
     advisory: Advisory | None = None
     explains: tuple[str, ...] = ()  # a library that does not link may explain failures in these packages
-    passed_subtests: int = 0
     advice: str = ""  # what to write instead. On a baseline it is torch's own notice of deprecation
     fallback_advice: str = ""  # for when neither side has any
     defaults: dict[str, str] = field(default_factory=dict)  # those that a call of torch relies on
+    skipped_itself: bool = False  # as it ran, and not by a mark, so the tests before it may be the reason
     case_place: CasePlace | None = field(default=None, compare=False)
 
     @property
@@ -110,6 +110,11 @@ class TestResult:
     @property
     def label(self) -> str:
         return self.nodeid or "::".join(filter(None, self.key))
+
+    @property
+    def function(self) -> TestKey:
+        """Its key without its parameters."""
+        return (self.classname, self.name.partition("[")[0])
 
     @property
     def passed(self) -> bool:

@@ -92,7 +92,9 @@ class JobResult:
     fault: Fault | None = None
     reruns: tuple[Rerun, ...] = ()
     evidence: dict[str, tuple[Record, ...]] = field(default_factory=dict)  # by the name of its kind
-    deleted: tuple[tuple[str, str], ...] = ()  # tests of the merge base that the change removed
+    deleted: tuple[tuple[str, str], ...] = ()  # tests that the change removed, or added a skip to
+    attempts_allowed: int | None = None  # for each test, by the matrix's budget for reruns
+    varying: tuple[TestKey, ...] = ()  # functions whose cases or subtests have other names in each process
     seconds: float = 0.0
     # All that a suite of one test printed, until the evidence has been read.
     printed: str = field(default="", repr=False, compare=False, metadata={"exclude": True})

@@ -18,6 +18,9 @@ class RetriedTest:
     # Digests of the causes for which the baseline failed. None if its result says nothing of an edit.
     baseline_causes: tuple[str, ...] | None = None
     repeat: int = 1  # how many attempts it takes to tell that an intermittent failure is gone
+    was_lost: bool = False  # it did not run, so a skip is nothing new
+    may_need_others: bool = False  # it has not been seen to fail without the tests that run before it
+    subtests: tuple[str, ...] = ()  # the labels of those that failed
 
     @property
     def key(self) -> TestKey:
@@ -34,5 +37,6 @@ class RetriedJob:
     nodeids: tuple[str, ...] | None = None  # what to run. None if it takes the whole suite to show the fault
     went_wrong: bool = False  # the job as a whole, as when it crashed
     keyword: str = ""  # the -k of the first run
+    others_judged: bool = False  # some test passed in this job of the first run
     # Every test that failed on the baseline before any edit. None if the baseline did not get through.
     failed_on_baseline: tuple[TestKey, ...] | None = None

@@ -77,12 +77,20 @@ COMPANIONS_SUITE = Suite(COMPANIONS_JOB, "imports")
 class Known:
     """An accepted failure or outage. It covers what matches all of its patterns."""
 
-    link: str
-    expires: date
+    link: str = ""
+    expires: date | None = None
     test: str = ""
     cause: str = ""
     cell: str = ""
     reason: str = ""
+
+    @property
+    def label(self) -> str:
+        """What a report shows beside all that the entry covers."""
+        return self.link or self.reason
+
+    def has_expired(self, today: date) -> bool:
+        return self.expires is not None and self.expires < today
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,9 @@ class Category(str, Enum):
     BROKEN_TRUNK = "broken_trunk", Meaning(Verdict.PASS, "Broken trunk", "broken on trunk", fails=True)
     FIXED = "fixed", Meaning(
         Verdict.PASS, "Fixed", "fixed", judges=True, on_baseline=True, resolved=True, retried=False)
+    SKIPPED = "skipped", Meaning(
+        Verdict.PASS, "Skipped by the change", "skipped by the change",
+        remedy="Make sure that you can do without what it tests", resolved=True, retried=False)
     DELETED = "deleted", Meaning(Verdict.PASS, "Deleted by the change", resolved=True, retried=False)
     # fmt: on
 
@@ -103,7 +106,7 @@ class ListedTest:
     cause: str  # the id of its group
     nodeid: str = ""
     note: str = ""
-    known: str = ""  # the link of the entry that excuses it
+    known: str = ""  # the link or the reason of the entry that excuses it
     attempts: str = ""  # where it was rerun, as in "failed 7 of 20; baseline 0 of 20"
     places: tuple[Place, ...] = ()  # where the source uses what a check found fault with
     advisory: Advisory | None = None
@@ -251,6 +254,7 @@ class Triage:
     unexamined: tuple[Unexamined, ...] = ()
     known: tuple[KnownUse, ...] = ()
     notes: tuple[str, ...] = ()
+    next_step: str = ""  # what to do about an inconclusive verdict, in pinbump's own words
     started: str = ""
     source: str = "run"  # where the results came from; history is kept apart for each
     profile: str = ""

@@ -79,7 +79,7 @@ def _not_needed(candidates: Sequence[JobResult]) -> tuple[str, ...]:
         needed = {test.key for test in context_of(job, failed)}
         passed = set()
         for test in job.tests:
-            is_plain = not test.passed_subtests and not test.skipped_subtests and test.key not in needed
+            is_plain = not test.subtests and test.key not in needed
             if test.outcome is Outcome.PASSED and is_plain and steady_name(test.name) == test.name:
                 passed.add(test.nodeid)
         passed_by.append(passed)

@@ -21,8 +21,6 @@ from pinbump.triage.known import Excuses
 from pinbump.triage.pairs import pair_of
 from pinbump.util.errors import InputError
 
-# Unless they block, these need nothing done. A flaky test has passed, and one more pass would show nothing.
-
 
 def failed_scope(request: Request) -> Scope:
     """For what did not pass in `request.from_run`."""
@@ -98,7 +96,7 @@ def outstanding_jobs(folder: RunFolder) -> list[RetriedJob]:
 
 
 def _outstanding(pair: Pair, judge: Judge) -> RetriedJob | None:
-    findings = judge.findings_of(pair)
+    findings = [finding for finding in judge.findings_of(pair) if not finding.unless_others_judge]
     tests = _open_tests(pair, findings)
     went_wrong = _job_went_wrong(pair, findings)
     if not tests and not went_wrong:
@@ -106,16 +104,22 @@ def _outstanding(pair: Pair, judge: Judge) -> RetriedJob | None:
     nodeids: tuple[str, ...] | None = _in_running_order(pair, tests)
     if not all(test.nodeid for test in tests) or any(map(_needs_other_tests, findings)):
         nodeids = None
-    repeats_the_job = went_wrong or _has_untried_cause(pair, findings)
     before = pair.retried
     if not before:
-        keyword, failed = pair.candidate.selection.keyword, _failed_on_baseline(pair)
-        nodeids = None if repeats_the_job else nodeids
-        return RetriedJob(pair.cell, pair.candidate.suite, tuple(tests), nodeids, went_wrong, keyword, failed)
-    if before.nodeids is None and (went_wrong or any(test.blocked for test in tests)):
-        nodeids = None
-    elif repeats_the_job and before.nodeids and nodeids is not None:
-        nodeids = tuple(dict.fromkeys((*before.nodeids, *nodeids)))
+        return RetriedJob(
+            pair.cell,
+            pair.candidate.suite,
+            tuple(tests),
+            None if went_wrong else nodeids,
+            went_wrong,
+            pair.candidate.selection.keyword,
+            others_judged=any(test.passed for test in pair.candidate.tests),
+            failed_on_baseline=_failed_on_baseline(pair),
+        )
+    if went_wrong or any(test.blocked for test in tests):
+        # A test that has been fixed may be one that another needs in order to fail.
+        is_whole = before.nodeids is None or nodeids is None
+        nodeids = None if is_whole else tuple(dict.fromkeys((*(before.nodeids or ()), *(nodeids or ()))))
     return replace(before, tests=tuple(tests), nodeids=nodeids, went_wrong=went_wrong)
 
 
@@ -130,7 +134,13 @@ def _open_tests(pair: Pair, findings: Sequence[Finding]) -> list[RetriedTest]:
             continue
         test = _retried(finding, on_baseline.get(finding.test.key))
         if before := earlier.get(finding.test.key):
-            test = replace(test, repeat=max(test.repeat, before.repeat))
+            test = replace(
+                test,
+                repeat=max(test.repeat, before.repeat),
+                was_lost=test.was_lost and before.was_lost,
+                may_need_others=test.may_need_others and (before.may_need_others or not before.blocked),
+                subtests=tuple(dict.fromkeys((*before.subtests, *test.subtests))),
+            )
             if before.baseline_causes is not None:
                 test = replace(test, baseline_causes=before.baseline_causes)
         tests.append(test)
@@ -158,15 +168,6 @@ def _needs_other_tests(finding: Finding) -> bool:
     return False
 
 
-def _has_untried_cause(pair: Pair, findings: Sequence[Finding]) -> bool:
-    """With no rerun of any of its tests, as under `reruns: 0`, a cause may need the tests before them."""
-    blocking = [each for each in findings if each.failures and each.effect is not Verdict.PASS]
-    rerun = [each for each in blocking if any(seen.on_candidate.alone.total for seen in each.evidence)]
-    # A cause that already blocked was put to this question by the earlier run.
-    earlier = {test.cause for test in retried_tests(pair).values() if test.blocked}
-    return bool(set(map(cause_id, blocking)) - set(map(cause_id, rerun)) - earlier)
-
-
 def _retried(finding: Finding, twin: TestResult | None) -> RetriedTest:
     """`twin` is the test on the baseline."""
     baseline_causes = causes_on_baseline(finding.pair, twin) if twin else None
@@ -185,8 +186,19 @@ def _retried(finding: Finding, twin: TestResult | None) -> RetriedTest:
     nodeid = finding.test.nodeid
     if twin and twin.nodeid != nodeid:  # its parameters are spelt differently in each process
         nodeid = nodeid.partition("[")[0]
+    failed_alone = any(evidence.on_candidate.alone.failed for evidence in finding.evidence)
+    varies = finding.test.function in finding.pair.candidate.varying
     return RetriedTest(
-        *finding.test.key, nodeid, headline, cause_id(finding), blocked, baseline_causes, repeat
+        *finding.test.key,
+        nodeid,
+        headline,
+        cause_id(finding),
+        blocked,
+        baseline_causes,
+        repeat,
+        was_lost=finding.category is Category.LOST,
+        may_need_others=blocked and not failed_alone,
+        subtests=tuple(each.subtest for each in finding.failures if each.subtest and blocked and not varies),
     )
 
 

@@ -96,6 +96,8 @@ def _combined(parts: Sequence[JobResult], ending: JobResult, role: Role) -> JobR
         reruns=tuple(reruns),
         evidence=joined_evidence(parts),
         deleted=tuple(sorted({key for part in parts for key in part.deleted})),
+        attempts_allowed=max((part.attempts_allowed or 0 for part in parts), default=0) or None,
+        varying=tuple(sorted({key for part in parts for key in part.varying})),
         seconds=round(sum(part.seconds for part in parts), 2),
         reused_from=min((part.reused_from for part in parts if part.reused_from), default=""),
         unconfirmed=any(part.unconfirmed for part in parts),

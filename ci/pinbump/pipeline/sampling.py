@@ -7,7 +7,7 @@ from pinbump.model.cells import Cell
 from pinbump.model.outcomes import RUNNER_TYPE, Outcome, TestKey, TestResult
 from pinbump.model.results import JobResult, Pair, Rerun, State
 from pinbump.model.settings import RerunBudget
-from pinbump.model.specs import JobSpec
+from pinbump.model.specs import JobSpec, Selection
 from pinbump.pipeline.lab import Lab
 from pinbump.triage.attempts import broken_modules, enclosing
 from pinbump.triage.pairs import named_like, pair_of
@@ -51,6 +51,7 @@ class PairSample(Sample):
         self.candidate, self.baseline = candidate, lab.scope.matrix.cell(candidate.baseline)
         super().__init__(self._run, lab.scope.matrix.rerun_budget)
         self.pair = self._recorded_pair()
+        self._wider: dict[str, JobResult] = {}  # by cell, an attempt that gave the job's tests more context
 
     def _recorded_pair(self) -> Pair:
         results = self.lab.ledger.results
@@ -69,10 +70,26 @@ class PairSample(Sample):
         job = self.pair.candidate
         self.pair = replace(self.pair, candidate=replace(job, reruns=(*job.reruns, *reruns)))
 
-    def record(self, job: JobResult) -> None:
-        """Make this the candidate's result."""
-        self.lab.ledger.record(self.candidate.id, job)
+    def record(self, job: JobResult, cell: Cell | None = None) -> None:
+        """Make this the result of the cell, which is by default the candidate."""
+        self.lab.ledger.record((cell or self.candidate).id, job)
         self.pair = self._recorded_pair()
+
+    def widen(self, cell: Cell, selection: Selection) -> JobResult | None:
+        """Run more of the suite than the job holds. Later attempts in context take theirs from this one."""
+        job = self.lab.job(cell, self.suite)
+        if not job:
+            return None
+        self._wider[cell.id] = self.add([replace(job, selection=selection, is_rerun=True)])[0]
+        return self._wider[cell.id]
+
+    def context(self, cell: Cell, keys: Collection[TestKey]) -> list[TestResult]:
+        own = self.pair.baseline if cell is self.baseline else self.pair.candidate
+        return context_of(self._wider.get(cell.id, own), keys)
+
+    def _job(self, cell: Cell) -> JobSpec | None:
+        job, wider = self.lab.job(cell, self.suite), self._wider.get(cell.id)
+        return replace(job, selection=wider.selection) if job and wider else job
 
     def run_whole(self, cell: Cell) -> JobResult | None:
         """Run one side's job again. Its result takes the place of the first."""
@@ -83,7 +100,7 @@ class PairSample(Sample):
 
     def attempt(self, cell: Cell, nodeids: Sequence[str] | None, seed: int = 0) -> JobResult:
         """These tests on their own, or the whole job."""
-        job = self.lab.job(cell, self.suite)
+        job = self._job(cell)
         if not job:
             return JobResult(self.suite, State.SETUP_FAILED)
         return self.add([replace(job, seed=seed).rerun_of(None if nodeids is None else tuple(nodeids))])[0]
@@ -105,9 +122,9 @@ class PairSample(Sample):
             tests = {test.key: test for test in own.tests if test.key in keys}
             # A test that its module hides, or that is absent, has a node id on the other side only.
             tests |= {test.key: test for test in other.tests if test.key in keys and test.key not in tests}
-            job = self.lab.job(cell, self.suite) if tests else None
+            job = self._job(cell) if tests else None
             if job and all(test.nodeid for test in tests.values()):
-                before = context_of(own, keys) if in_context else []
+                before = self.context(cell, keys) if in_context else []
                 nodeids = dict.fromkeys(test.nodeid for test in (*before, *tests.values()))
                 asked.append((job.rerun_of(tuple(nodeids), in_context=in_context), list(tests.values())))
             elif job:
@@ -129,9 +146,10 @@ class PairSample(Sample):
     ) -> Rerun:
         """What the attempt gave for each wanted test, under its name. A broken module fails its tests."""
         pair, on_baseline = self.pair, cell.id == self.baseline.id
-        tests = named_like(
-            wanted, pair.torch, result.tests, pair.baseline_torch if on_baseline else pair.torch
-        )
+        model = {test.key: test for test in (*pair.candidate.tests, *wanted)}
+        torch = pair.baseline_torch if on_baseline else pair.torch
+        tests = named_like(list(model.values()), pair.torch, result.tests, torch, pair.candidate.varying)
+        tests = named_like(wanted, pair.torch, tests, torch)
         found, modules = {test.key: test for test in tests}, broken_modules(result.tests)
         results = []
         for test in wanted:

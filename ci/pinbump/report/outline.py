@@ -37,7 +37,7 @@ def outline(triage: Triage, detail: Detail) -> Iterator[Block]:
                 "Known: ",
                 Quoted(words.known_scope(use)),
                 f" {words.known_words(use)}, ",
-                Quoted(f"{use.entry.link} {use.entry.reason}"),
+                Quoted(f"{use.entry.link} {use.entry.reason}".strip()),
             ]
             for use in triage.known
         ]
@@ -55,6 +55,8 @@ def outline(triage: Triage, detail: Detail) -> Iterator[Block]:
     yield from evidence_blocks(triage, detail)
     if detail.environments:
         yield from _environments(triage)
+    if triage.next_step:
+        yield Paragraph([f"Next: {triage.next_step}."])
 
 
 def _since(triage: Triage, detail: Detail) -> Iterator[Block]:

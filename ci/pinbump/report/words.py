@@ -141,7 +141,7 @@ def known_words(use: KnownUse) -> str:
         return f"expired on {use.entry.expires} and excuses nothing"
     if use.status == "unused":
         return "matches nothing in this run"
-    return f"excused until {use.entry.expires}"
+    return f"excused until {use.entry.expires}" if use.entry.expires else "excused"
 
 
 def known_scope(use: KnownUse) -> str:

@@ -28,6 +28,7 @@ _PLATFORM = re.compile(
     |android|ios|cpu|gpu|cuda|rocm|hip|xpu|tpu|hpu|npu|mps|metal|mlx|vulkan|xnnpack|coreml|qnn|qualcomm|tosa
     |ethosu?|cadence|openvino|tensorrt|onnx|webgpu|wasm|portable|eager|inductor|debug|asan)(?![a-z])"""
 )
+_NAME_THE_FOLDERS = "name the folders that hold each side's results"
 _NUMBERS = re.compile(r"\d+")
 
 
@@ -64,10 +65,10 @@ class JUnitSource(Source):
 
     def about_run(self, pairs: Sequence[Pair], found: Sequence[Finding], excuses: Excuses) -> list[Finding]:
         if not self._baseline:
-            return [about_run("the baseline's folder holds no XML file")]
+            return [about_run("the baseline's folder holds no XML file", next_step=_NAME_THE_FOLDERS)]
         # A `known` entry can excuse a job that is missing, but it cannot stand in for every test.
         if not any(pair.candidate.tests for pair in pairs) and all(each.known for each in found):
-            return [about_run("no candidate ran any test")]
+            return [about_run("no candidate ran any test", next_step=_NAME_THE_FOLDERS)]
         return []
 
     def describe(self, triage: Triage) -> Triage:

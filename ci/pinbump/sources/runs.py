@@ -18,6 +18,8 @@ from pinbump.triage.pairs import job_of, pair_of
 from pinbump.util.text import count
 
 _NEVER_SET_UP = (State.UNAVAILABLE, State.PENDING, State.AWAITING_APPROVAL, *LEFT_OUT)
+_CUT_SHORT = (State.CANCELLED, State.PENDING, State.MISSING)
+_SAME_CODE = "run every cell on the same code"
 _LONGEST_ARGUMENT = 2000
 _QUICK = (
     "Quick run: the baseline ran only what the candidate did not pass, "
@@ -84,30 +86,37 @@ class RunSource(Source):
         if run.retried:
             findings += about_the_edit(pairs, found)
         elif run.lacks_tests:
-            findings.append(about_run("the project has no tests, so it needs a command to run"))
+            findings.append(
+                about_run(
+                    "the project has no tests, so it needs a command to run",
+                    next_step="name one that uses the project, as in `pinbump run -- python train.py`",
+                )
+            )
         elif (
             not any(pair.candidate.tests for pair in suites)
             and not is_explained
             and not _only_checks(run, results)
         ):
-            findings.append(about_run("no candidate ran any test"))
+            findings.append(about_run("no candidate ran any test", next_step="select a suite that has tests"))
         required = _not_run_here(results) if run.require_all else {}
         if ids := tuple(cell for cell in required if not excuses.for_job(cell, "not run here", None)):
-            findings.append(about_run("not every required cell ran", ids))
+            findings.append(
+                about_run("not every required cell ran", ids, "run those cells on a machine that can")
+            )
         revisions = [result.run.revision for result in results.values() if result.installed]
         if len({revision.commit for revision in revisions} - {""}) > 1:
-            findings.append(about_run("the results come from different commits"))
+            findings.append(about_run("the results come from different commits", next_step=_SAME_CODE))
         elif len({revision.uncommitted for revision in revisions}) > 1:
             findings.append(
-                about_run("the results come from different code: files were edited between the runs")
+                about_run(
+                    "the results come from different code: files were edited between the runs",
+                    next_step=_SAME_CODE,
+                )
             )
         return findings
 
     def extent(self) -> str:
-        ran = sum(
-            any(job.tests or job.state is State.COMPLETED for job in result.jobs)
-            for result in self._results.values()
-        )
+        ran = sum(map(_is_covered, self._results.values()))
         text = f"covers {ran} of {count(len(self._results), 'cell')}"
         if elsewhere := _not_run_here(self._results):
             text += f" ({len(elsewhere)} not run here)"
@@ -175,6 +184,13 @@ def _absent(cell: Cell, run: Run) -> CellResult:
     if cell.id in run.deselected_cells:
         return stand_in(cell, run, State.DESELECTED)
     return stand_in(cell, run, State.MISSING, "the cell was planned, and left no result")
+
+
+def _is_covered(result: CellResult) -> bool:
+    """Whether each of the cell's jobs got as far as its tests, and none was cut short."""
+    jobs = [job for job in result.jobs if job.state not in LEFT_OUT]
+    has_run = (job.state is State.COMPLETED or (job.tests and job.state not in _CUT_SHORT) for job in jobs)
+    return bool(jobs) and all(has_run)
 
 
 def _log_of(result: CellResult, job: JobResult) -> str:

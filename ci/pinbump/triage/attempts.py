@@ -9,7 +9,9 @@ from pinbump.causes import cause_of
 from pinbump.causes.comparison import AttemptFailure, Series, compare, describe_difference
 from pinbump.causes.steady_names import steady_name
 from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
-from pinbump.model.results import Pair
+from pinbump.model.results import Pair, own_failure
+
+_UNSAID = own_failure("it failed, and its runner tried it again")
 
 
 class Attempt(NamedTuple):
@@ -17,6 +19,7 @@ class Attempt(NamedTuple):
 
     series: Series
     failures: tuple[Failure, ...]
+    is_retried: bool = False  # its runner tried again in the same process, and then it passed
 
 
 class Tally(NamedTuple):
@@ -49,6 +52,7 @@ class Evidence:
     failures: tuple[Failure, ...]  # several, where the baseline shows none of them
     on_candidate: Counts
     on_baseline: Counts
+    any_on_baseline: Counts  # of this failure or another
     began_later: bool = False  # the baseline shows it in every attempt but its first
     needs_repeats: bool = False
     difference: str = ""  # from the baseline's failure
@@ -69,6 +73,11 @@ class Evidence:
     def baseline(self) -> Tally:
         return self.on_baseline.in_context if self.order_matters else self.on_baseline.together
 
+    @property
+    def other_failures_on_baseline(self) -> int:
+        every = self.any_on_baseline.in_context if self.order_matters else self.any_on_baseline.together
+        return every.failed - self.baseline.failed
+
 
 def broken_modules(tests: Iterable[TestResult]) -> dict[str, TestResult]:
     return {test.name: test for test in tests if not test.classname and test.outcome is Outcome.FAILED}
@@ -84,6 +93,8 @@ def attempt_of(test: TestResult | None, series: Series) -> list[Attempt]:
     """A test's result as a list of one attempt, or of none if it did not run."""
     if not test or test.outcome is Outcome.SKIPPED:
         return []
+    if test.outcome is Outcome.FLAKY:
+        return [Attempt(series, test.failures or (_UNSAID,), is_retried=True)]
     return [Attempt(series, test.failures if test.outcome is Outcome.FAILED else ())]
 
 
@@ -119,7 +130,8 @@ def evidence_of(pair: Pair, attempts: Sequence[Attempt]) -> list[Evidence]:
         old = next((each for each in first_old if each.subtest == focus.subtest), next(iter(first_old), None))
         difference = "; ".join(describe_difference(old, focus)) if old else ""
         found.append(replace(_counted(failures, attempts, showing_novel), difference=difference))
-    return found
+    # A failure that only shows when the test lacks the tests before it is pinbump's doing.
+    return [each for each in found if each.candidate.failed] or found
 
 
 def _of_baseline(
@@ -161,12 +173,13 @@ def _nearest(focus: AttemptFailure, failures: dict[int, AttemptFailure]) -> int:
 def _counted(failures: tuple[Failure, ...], attempts: Sequence[Attempt], showing: set[int]) -> Evidence:
     totals = Counter(attempt.series for attempt in attempts)
     failed = Counter(attempts[place].series for place in showing)
+    failed_at_all = Counter(attempt.series for attempt in attempts if attempt.failures)
 
-    def counts(on_baseline: bool) -> Counts:
+    def counts(failed: Counter[Series], *, on_baseline: bool) -> Counts:
         in_context, alone = Series(on_baseline, True), Series(on_baseline, False)
         return Counts(Tally(failed[in_context], totals[in_context]), Tally(failed[alone], totals[alone]))
 
-    on_baseline = counts(True)
+    now, before = counts(failed, on_baseline=False), counts(failed, on_baseline=True)
     reruns = [place for place, attempt in enumerate(attempts) if attempt.series.on_baseline][1:]
-    began_later = on_baseline.in_context.total > 1 and showing.issuperset(reruns)
-    return Evidence(failures, counts(False), on_baseline, began_later)
+    began_later = before.in_context.total > 1 and showing.issuperset(reruns)
+    return Evidence(failures, now, before, counts(failed_at_all, on_baseline=True), began_later)

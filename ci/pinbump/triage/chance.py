@@ -23,11 +23,16 @@ def chance_of(candidate: Tally, baseline: Tally) -> float:
     return ways / comb(candidate.total + baseline.total, failures)
 
 
-def category_of(evidence: Evidence, *, crowded: bool = False) -> Category:
-    """The category that the counts support. `crowded`: the first attempt ran beside another cell's tests."""
+def category_of(evidence: Evidence, *, crowded: bool = False, allowed: int | None = None) -> Category:
+    """The category that the counts support.
+
+    `crowded`: the first attempt ran beside another cell's tests. `allowed`: the matrix's limit on attempts.
+    """
+    enough = min(allowed or LEAST_TO_EXCUSE, LEAST_TO_EXCUSE)
     candidate, baseline = evidence.candidate, evidence.baseline
     blamed = Category.NEW if baseline.total else Category.UNCLASSIFIED
-    if candidate.always and (baseline.always or evidence.began_later):
+    is_outage = evidence.began_later and baseline.total >= min(enough, LEAST_FOR_OUTAGE)
+    if candidate.always and (baseline.always or is_outage):
         return Category.BROKEN_TRUNK
     if (candidate.always and not baseline.failed) or chance_of(candidate, baseline) < BEYOND_CHANCE:
         return blamed
@@ -37,7 +42,7 @@ def category_of(evidence: Evidence, *, crowded: bool = False) -> Category:
         return Category.BROKEN_TRUNK if candidate.total >= LEAST_TO_EXCUSE else Category.UNCLASSIFIED
     if evidence.on_candidate.in_context.always:
         return blamed  # it has yet to pass after the tests that run before it
-    if baseline.failed or candidate.failed == 1:
+    if candidate.total >= enough and (baseline.failed or candidate.failed == 1):
         return Category.FLAKY
     return Category.UNCLASSIFIED
 

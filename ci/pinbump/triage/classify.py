@@ -1,10 +1,13 @@
 """The category of each test of one job, against the same job on its baseline."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from pinbump.causes import cause_of
 from pinbump.causes.comparison import Series
+from pinbump.causes.steady_names import steady_name
 from pinbump.model.outcomes import Advisory, Outcome, TestKey, TestResult
 from pinbump.model.results import Pair, State, own_failure
 from pinbump.model.triage import Category
@@ -22,6 +25,7 @@ from pinbump.triage.findings import Finding, Subject
 
 _FIRST_ON_CANDIDATE, _FIRST_ON_BASELINE = Series(False, True), Series(True, True)
 _PASSED = Outcome.PASSED
+PASSES_UNEXPECTEDLY = "it is marked as an expected failure, and now passes"
 
 
 def classify(pair: Pair) -> list[Finding]:
@@ -33,6 +37,7 @@ def classify(pair: Pair) -> list[Finding]:
     reruns = later_attempts(pair)
     modules = broken_modules(now.values())
     deleted = set(pair.candidate.deleted)
+    skipped_modules = {test.name: test for test in now.values() if not test.classname and not test.failures}
     findings = []
     accounted_for: set[TestKey] = set()
     for key, old in before.items():
@@ -41,25 +46,29 @@ def classify(pair: Pair) -> list[Finding]:
         module = enclosing(old.classname, modules) if modules else None
         if key in deleted:
             findings.append(_finding(pair, old, Category.DELETED, "removed by the change"))
+        elif (skip := enclosing(old.classname, skipped_modules)) and skip.key in deleted:
+            findings.append(_finding(pair, old, Category.SKIPPED, _skip_words(skip)))
         elif old.passed and module and module.key not in before:
             accounted_for.add(module.key)
             uncollected = replace(old, outcome=Outcome.FAILED, failures=module.failures)
             found = _of_failing(pair, old, uncollected, reruns.get(key, ()))
             findings.append(replace(found, note=_joined("its module cannot be collected", found.note)))
-        elif old.passed:
+        elif old.passed or _PASSED in old.subtests.values():
             findings.append(_absent(pair, old))
     for key, test in now.items():
         twin = before.get(key)
         if key in accounted_for or (_plainly_passed(test) and _plainly_passed(twin) and key not in reruns):
             continue
         if finding := _compare(pair, twin, test, reruns.get(key, ())):
+            if finding.category is Category.LOST and key in deleted:
+                finding = replace(finding, category=Category.SKIPPED)
             findings.append(finding)
     return findings
 
 
 def _plainly_passed(test: TestResult | None) -> bool:
     """Whether a test passed with no subtests. Nearly all do, and those need no comparing."""
-    return bool(test and test.outcome is _PASSED and not test.passed_subtests and not test.skipped_subtests)
+    return bool(test and test.outcome is _PASSED and not test.subtests)
 
 
 def _finding(pair: Pair, test: TestResult, category: Category, note: str = "") -> Finding:
@@ -111,7 +120,7 @@ def _compare(
     pair: Pair, old: TestResult | None, test: TestResult, reruns: Sequence[Attempt]
 ) -> Finding | None:
     was = old.outcome if old else None
-    fails = test.outcome is Outcome.FAILED
+    fails = test.outcome in (Outcome.FAILED, Outcome.FLAKY)
     if reruns and not fails:
         fails = any(attempt.failures and not attempt.series.on_baseline for attempt in reruns)
     if fails:
@@ -121,13 +130,7 @@ def _compare(
         return finding
     match was, test.outcome:
         case ((Outcome.PASSED | Outcome.FLAKY), Outcome.SKIPPED):
-            return _finding(pair, test, Category.LOST, f"skipped: {test.skip_reason}".removesuffix(": "))
-        case _, Outcome.SKIPPED:
-            return _lost_subtests(pair, old, test)
-        case _, Outcome.FLAKY:
-            finding = _finding(pair, test, Category.FLAKY, "passed on its runner's retry")
-            before = old.failures if old and was is Outcome.FAILED else ()
-            return replace(finding, failures=test.failures, baseline_failures=before)
+            return _finding(pair, test, Category.LOST, _skip_words(test))
         case Outcome.FAILED, Outcome.PASSED if old:
             fixed = Finding(Subject.TEST, Category.FIXED, pair, test, old.failures)
             return _lost_subtests(pair, old, test) or fixed
@@ -135,31 +138,69 @@ def _compare(
             return _lost_subtests(pair, old, test)
 
 
+def _skip_words(test: TestResult) -> str:
+    return f"skipped: {test.skip_reason}".removesuffix(": ")
+
+
 def _lost_subtests(pair: Pair, old: TestResult | None, test: TestResult) -> Finding | None:
+    """Each subtest that passed on the baseline must have run on the candidate."""
     if not old or old.outcome is Outcome.SKIPPED:
         return None
-    if test.skipped_subtests > old.skipped_subtests and (old.passed or old.passed_subtests):
-        return _finding(pair, test, Category.LOST, "more of its subtests are skipped")
-    newly_failing = max(0, len(test.failures) - len(old.failures))
-    if test.passed_subtests + newly_failing < old.passed_subtests:
-        return _finding(pair, test, Category.LOST, "fewer of its subtests ran")
-    return None
+    passed = _labels(old, Outcome.PASSED, pair.baseline_torch)
+    skipped = _labels(test, Outcome.SKIPPED, pair.torch)
+    ran = _labels(test, Outcome.PASSED, pair.torch) + _labels(test, Outcome.FAILED, pair.torch)
+    missing = passed - ran
+    if test.function in pair.candidate.varying and not missing & skipped:
+        others = ran - passed - _labels(old, Outcome.FAILED, pair.baseline_torch)
+        if others.total() >= missing.total():
+            return None
+    if not missing and old.passed and not old.subtests:
+        missing = skipped
+    if not missing:
+        return None
+    label = next(iter(missing))
+    note = f"its subtest {label} {'is skipped' if label in skipped else 'did not run'}"
+    more = missing.total() - 1
+    return _finding(pair, test, Category.LOST, f"{note}, and {more:,} more are lost" if more else note)
+
+
+def _labels(test: TestResult, outcome: Outcome, torch: str) -> Counter[str]:
+    labels = [label for label, ending in test.subtests.items() if ending is outcome]
+    if outcome is Outcome.FAILED is test.outcome:
+        labels = [failure.subtest for failure in test.failures if failure.subtest]
+    return Counter(steady_name(label, torch) for label in labels)
+
+
+def _judged(pair: Pair, attempts: Sequence[Attempt]) -> list[tuple[Category, Evidence]]:
+    """Judge how the attempts ended. If the candidate's runner retried any, also judge how they began."""
+    judge = partial(category_of, crowded=pair.candidate.crowded, allowed=pair.candidate.attempts_allowed)
+    endings = [each._replace(failures=()) if each.is_retried else each for each in attempts]
+    judged = [(judge(each), each) for each in evidence_of(pair, endings)]
+    if any(each.is_retried and not each.series.on_baseline for each in attempts):
+        for evidence in evidence_of(pair, attempts):
+            category = judge(evidence)
+            judged.append((Category.FLAKY if category is Category.BROKEN_TRUNK else category, evidence))
+    return judged
 
 
 def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Sequence[Attempt]) -> Finding:
     """Classify a test that failed on the candidate in any attempt, by its gravest failure."""
     attempts = [*attempt_of(test, _FIRST_ON_CANDIDATE), *attempt_of(old, _FIRST_ON_BASELINE), *reruns]
-    judged = [
-        (category_of(each, crowded=pair.candidate.crowded), each) for each in evidence_of(pair, attempts)
-    ]
+    judged = _judged(pair, attempts)
     judged.sort(key=lambda each: each[0].rank)
     category, evidence = judged[0]
-    failures = tuple(failure for kind, each in judged if kind is category for failure in each.failures)
-    on_baseline = [attempt.failures for attempt in attempts if attempt.series.on_baseline]
+    failures = tuple(dict.fromkeys(f for kind, each in judged if kind is category for f in each.failures))
+    on_baseline = [() if each.is_retried else each.failures for each in attempts if each.series.on_baseline]
     broken_before = bool(on_baseline) and all(on_baseline)
-    ever_passed = any(not attempt.failures and not attempt.series.on_baseline for attempt in attempts)
+    ever_passed = any(
+        each.is_retried or not each.failures for each in attempts if not each.series.on_baseline
+    )
     note = _note(category, evidence) if reruns else ""
-    if category is Category.NEW and broken_before:
+    if test.outcome is Outcome.FLAKY:
+        note = _joined("passed on its runner's retry", note)
+    if test.outcome is Outcome.FLAKY and not reruns and category is not Category.FLAKY:
+        category = Category.UNCLASSIFIED
+    elif category is Category.NEW and broken_before:
         category = Category.CHANGED
     elif category is Category.FLAKY and not ever_passed:
         category = Category.BROKEN_TRUNK if broken_before else Category.UNCLASSIFIED
@@ -171,7 +212,8 @@ def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Se
         note = "it fails on both sides with no message, so the causes cannot be compared"
     before = next((each for each in on_baseline if each), ())
     found = tuple(each for _, each in judged)
-    return Finding(Subject.TEST, category, pair, test, failures, before, note, found)
+    finding = Finding(Subject.TEST, category, pair, test, failures, before, note, found)
+    return replace(finding, note=PASSES_UNEXPECTEDLY) if finding.passes_unexpectedly else finding
 
 
 def _note(category: Category, evidence: Evidence) -> str:

@@ -11,12 +11,14 @@ from pinbump.model.outcomes import Outcome
 from pinbump.model.results import LEFT_OUT, JobResult, Pair, State
 from pinbump.model.settings import Policy
 from pinbump.model.triage import Category, JobSummary, Problem, Row, Triage, Verdict, worst
+from pinbump.triage.classify import PASSES_UNEXPECTEDLY
 from pinbump.triage.coverage import coverage_of, judged_on_builtin_models
 from pinbump.triage.explanations import with_leads
 from pinbump.triage.findings import Finding, Subject, about_run
 from pinbump.triage.grouping import merged_differences, problems_of, tests_and_causes
 from pinbump.triage.judge import Judge
 from pinbump.triage.known import Excuses
+from pinbump.triage.next_step import next_step
 from pinbump.util.text import count
 
 
@@ -59,18 +61,14 @@ class Source(ABC):
 
 def triage_source(source: Source, today: date) -> Triage:
     judge = Judge(source.policy, Excuses(source.policy.known, today), source.ran_the_jobs)
-    pairs, findings, grid = [], [], []
+    pairs: list[Pair] = []
+    findings: list[Finding] = []
+    grid = []
     for row, jobs in source.rows():
-        summaries = []
-        for job in jobs:
-            if job.is_compared:
-                pairs.append(job.pair)
-                found = judge.findings_of(job.pair)
-            else:
-                found = [judge.about_job(job.pair, job.problem)] if job.problem else []
-            findings += found
-            summaries.append(_judged_summary(job, found))
-        grid.append(replace(row, squares=tuple(summaries)))
+        found = _findings_in_row(judge, jobs)
+        pairs += [job.pair for job in jobs if job.is_compared]
+        findings += [finding for of_job in found for finding in of_job]
+        grid.append(replace(row, squares=tuple(map(_judged_summary, jobs, found))))
     findings += source.about_run(pairs, findings, judge.excuses)
 
     differences = merged_differences(findings)
@@ -83,8 +81,10 @@ def triage_source(source: Source, today: date) -> Triage:
 
     tests, causes = tests_and_causes(findings, pairs, today, source.repro)
     judged, unexamined = coverage_of(pairs, findings)
+    verdict = worst(*{finding.effect for finding in findings})
     triage = Triage(
-        verdict=worst(*{finding.effect for finding in findings}),
+        verdict=verdict,
+        next_step=next_step(findings) if verdict is Verdict.INCONCLUSIVE else "",
         sentence="",
         suites=tuple(job.suite for job in grid[0].squares) if grid else (),
         grid=tuple(grid),
@@ -105,6 +105,23 @@ def triage_source(source: Source, today: date) -> Triage:
     return with_leads(source.describe(replace(triage, sentence=sentence)))
 
 
+def _findings_in_row(judge: Judge, jobs: Sequence[SourceJob]) -> list[list[Finding]]:
+    """For each of one cell's jobs."""
+    found = []
+    for job in jobs:
+        if job.is_compared:
+            found.append(judge.findings_of(job.pair))
+        else:
+            found.append([judge.about_job(job.pair, job.problem)] if job.problem else [])
+    findings = [finding for of_job in found for finding in of_job]
+    if not any(finding.unless_others_judge for finding in findings):
+        return found
+    pairs = [job.pair for job in jobs if job.is_compared]
+    if coverage_of(pairs, findings)[0] == judged_on_builtin_models(pairs, findings):
+        return found
+    return [[finding for finding in of_job if not finding.unless_others_judge] for of_job in found]
+
+
 def summary_of(job: JobResult, *, is_check: bool = False) -> JobSummary:
     """A job's counts, before it is judged."""
     outcomes = Counter(test.outcome for test in job.tests)
@@ -117,7 +134,11 @@ def summary_of(job: JobResult, *, is_check: bool = False) -> JobSummary:
 def _judged_summary(job: SourceJob, findings: Sequence[Finding]) -> JobSummary:
     effect: Verdict | None = worst(*{finding.effect for finding in findings})
     excused = any(finding.known and finding.category.effect is not Verdict.PASS for finding in findings)
-    if effect is Verdict.PASS and (excused or not job.is_compared or job.pair.candidate.state in LEFT_OUT):
+    tests = job.pair.candidate.tests
+    is_idle = job.pair.candidate.state in LEFT_OUT or (
+        tests and all(test.outcome is Outcome.SKIPPED for test in tests)
+    )
+    if effect is Verdict.PASS and (excused or not job.is_compared or is_idle):
         effect = None  # not blocking is not the same as green
     counts = Counter(finding.category for finding in findings if finding.subject is Subject.TEST)
     categories = {each: counts[each] for each in Category if counts[each]}
@@ -128,6 +149,10 @@ def _judged_summary(job: SourceJob, findings: Sequence[Finding]) -> JobSummary:
 def _counts(triage: Triage, *, flaky_blocks: bool) -> list[str]:
     open_tests = [test for test in triage.tests if not test.known]
     counts = Counter(test.category for test in open_tests)
+    unexpected = sum(
+        test.category is Category.UNCLASSIFIED and test.note == PASSES_UNEXPECTEDLY for test in open_tests
+    )
+    counts[Category.UNCLASSIFIED] -= unexpected
     blamed = [test for test in open_tests if test.category.section is Category.NEW]
     parts = ["no new failure"] if triage.verdict is Verdict.PASS else []
     if blamed:
@@ -138,7 +163,7 @@ def _counts(triage: Triage, *, flaky_blocks: bool) -> list[str]:
     known += sum(bool(each.known) for each in triage.observations)
     blocking = Counter(each.evidence for each in triage.observations if each.blocks)
     parts += [KINDS[kind].counted(number) for kind, number in blocking.items()]
-    numbered = []
+    numbered = [(unexpected, "expected to fail and now passing")]
     for category in Category:
         if words := category.meaning.counted_as:
             blocks = flaky_blocks and category is Category.FLAKY

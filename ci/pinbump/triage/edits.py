@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pinbump.causes import cause_of
+from pinbump.causes.steady_names import steady_name
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
 from pinbump.model.results import Pair, State, own_failure
 from pinbump.model.retried import RetriedJob, RetriedTest
@@ -29,12 +30,20 @@ def since_the_edit(pair: Pair, findings: Sequence[Finding]) -> list[Finding]:
         finding = found.get(key)
         if finding and finding.category.meaning.fails and finding.category.meaning.retried:
             found[key] = replace(finding, note=_still_words(finding, before))
-        elif finding and finding.category is not Category.FIXED:
+        elif finding and finding.category is not Category.FIXED and not _is_skipped(now.get(key), before):
             continue
+        elif key in now and now[key].passed and (label := _subtest_not_passed(pair, now[key], before)):
+            found[key] = _gone(pair, now[key], before, f"its subtest {label} no longer runs")
         elif key in now and now[key].passed:
             found[key] = _fixed(pair, now[key], before)
+        elif _is_skipped(now.get(key), before) and job.others_judged:
+            found[key] = Finding(
+                Subject.TEST, Category.SKIPPED, pair, now[key], note="skipped since the edit"
+            )
         elif key in now or _would_have_run(pair, job, broken):
-            found[key] = _gone(pair, now.get(key), before)
+            found[key] = _gone(
+                pair, now.get(key), before, "skipped since the edit" if key in now else "no longer exists"
+            )
     for test in broken:
         if test.key not in found or found[test.key].category is not Category.FLAKY:
             found[test.key] = _broken(pair, test, now.get(test.key))
@@ -46,7 +55,29 @@ def retried_tests(pair: Pair) -> dict[TestKey, RetriedTest]:
     tests = pair.retried.tests if pair.retried else ()
     named = tuple(TestResult(*test.key, Outcome.FAILED) for test in tests)
     renamed = named_like(pair.candidate.tests, pair.torch, named, pair.torch)
-    return {twin.key: test for twin, test in zip(renamed, tests, strict=True)}
+    # A test whose parameters vary is due with all the cases of its function.
+    due = {twin.function: test for twin, test in zip(named, tests, strict=True) if _varies(test)}
+    cases = (
+        {case.key: due[case.function] for case in pair.candidate.tests if case.function in due} if due else {}
+    )
+    others = {twin.key: test for twin, test in zip(renamed, tests, strict=True) if test not in cases.values()}
+    return cases | others
+
+
+def _varies(test: RetriedTest) -> bool:
+    return bool(test.nodeid) and "[" in test.name and "[" not in test.nodeid
+
+
+def _is_skipped(test: TestResult | None, before: RetriedTest) -> bool:
+    """Whether a test that ran on these wheels before the edit is skipped now."""
+    return bool(test and test.outcome is Outcome.SKIPPED and not before.was_lost)
+
+
+def _subtest_not_passed(pair: Pair, test: TestResult, before: RetriedTest) -> str:
+    passed = {steady_name(label) for label, outcome in test.subtests.items() if outcome is Outcome.PASSED}
+    if test.function in pair.candidate.varying:
+        return ""
+    return next((label for label in before.subtests if steady_name(label) not in passed), "")
 
 
 def failing_as_before(pair: Pair, findings: Sequence[Finding]) -> set[TestKey]:
@@ -63,7 +94,10 @@ def failing_as_before(pair: Pair, findings: Sequence[Finding]) -> set[TestKey]:
 
 def about_the_edit(pairs: Sequence[Pair], findings: Sequence[Finding]) -> list[Finding]:
     """Make the run inconclusive unless a failure has gone. Old ones that are still there are no pass."""
-    if any(finding.category is Category.FIXED or finding.effect is not Verdict.PASS for finding in findings):
+    if any(
+        finding.category in (Category.FIXED, Category.SKIPPED) or finding.effect is not Verdict.PASS
+        for finding in findings
+    ):
         return []
     for pair in pairs:
         if not pair.retried or pair.candidate.state is not State.COMPLETED:
@@ -73,7 +107,9 @@ def about_the_edit(pairs: Sequence[Pair], findings: Sequence[Finding]) -> list[F
             return []  # it now fails as on the baseline, or is known
         if pair.retried.went_wrong:
             return []
-    return [about_run("nothing that failed before has passed now")]
+    return [
+        about_run("nothing that failed before has passed now", next_step="finish with a whole `pinbump run`")
+    ]
 
 
 def causes_on_baseline(pair: Pair, test: TestResult) -> tuple[str, ...]:
@@ -116,12 +152,11 @@ def _fixed(pair: Pair, test: TestResult, before: RetriedTest) -> Finding:
     return Finding(Subject.TEST, Category.FIXED, pair, test, failures, note="passes now")
 
 
-def _gone(pair: Pair, skipped: TestResult | None, before: RetriedTest) -> Finding:
+def _gone(pair: Pair, skipped: TestResult | None, before: RetriedTest, note: str) -> Finding:
     test = skipped or TestResult(*before.key, Outcome.SKIPPED, nodeid=before.nodeid)
     # A module's import error, or a check's finding, leaves no entry once it is put right.
     if not skipped and (pair.is_check or not before.classname):
         return _fixed(pair, test, before)
-    note = "skipped since the edit" if skipped else "no longer exists"
     if before.blocked:
         return Finding(Subject.TEST, Category.LOST, pair, test, note=f"{note}, so nothing shows a fix")
     return Finding(Subject.TEST, Category.DELETED, pair, test, note=note)

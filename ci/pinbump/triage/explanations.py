@@ -6,17 +6,21 @@ from dataclasses import fields, replace
 from typing import TypeVar
 
 from pinbump.causes import short_trace
+from pinbump.model.cells import PYTHON_ALONE
 from pinbump.model.explanation import Caller, Explanation, Lead
 from pinbump.model.outcomes import Advisory, Failure
 from pinbump.model.results import JobResult
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.model.triage import Group, Problem, Triage
+from pinbump.model.triage import Category, Group, Problem, Triage
 from pinbump.util.storage import short_hash
 
 Entry = TypeVar("Entry", Group, Problem)
 
 # What the built-in suites record about torch's operators: per test, and for the whole table.
 _OPERATORS, _DECOMPOSITIONS = "operators", "decomposed_operators"
+_PYTHONS_FAULT = Lead(
+    "python", "it fails with the old torch on the new Python too, so torch is not the cause"
+)
 
 
 def failure_digest(failure: Failure) -> str:
@@ -46,6 +50,9 @@ def with_leads(triage: Triage) -> Triage:
     causes = []
     for group in triage.causes:
         leads = (*group.leads, *_leads(triage, group))
+        if group.section is Category.NEW and any(cell.startswith(PYTHON_ALONE) for cell in group.cells):
+            group = replace(group, suspects=(), comparison=None)
+            leads = (_PYTHONS_FAULT, *(lead for lead in leads if lead.subject == "packages"))
         causes.append(replace(group, leads=leads, origin=group.origin or _first_place(triage, group)))
     return replace(triage, causes=_in_order(causes, triage.checks))
 

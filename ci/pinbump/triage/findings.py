@@ -33,15 +33,23 @@ class Finding:
     evidence: tuple[Evidence, ...] = ()  # for a test that failed, what decided its category first
     cells: tuple[str, ...] = ()  # those that a finding about the run names
     lost_tests: int = 0  # of a job that never ran, those that pass on its baseline
-    known: str = ""  # the link of the entry that excuses it
+    known: str = ""  # the link or the reason of the entry that excuses it
     blocks: bool = False  # though its category does not, as the matrix can make flaky tests do
     difference: Difference | None = None
+    next_step: str = ""  # what to do if it makes the run inconclusive, where its subject does not tell
+    unless_others_judge: bool = False  # it is dropped if another suite judged the bump in its cell
 
     @property
     def effect(self) -> Verdict:
         if self.known:
             return Verdict.PASS
         return Verdict.REGRESSION if self.blocks else self.category.effect
+
+    @property
+    def passes_unexpectedly(self) -> bool:
+        """Whether the test is marked as an expected failure, and fails only because it has passed."""
+        said = [failure.message.removeprefix("Failed: ") for failure in self.failures]
+        return bool(said) and all(each.startswith(("[XPASS(strict)]", "Unexpected success")) for each in said)
 
     @property
     def causes(self) -> list[Cause]:
@@ -56,6 +64,6 @@ class Finding:
         return [found[key] for key in sorted(found)]
 
 
-def about_run(headline: str, cells: tuple[str, ...] = ()) -> Finding:
+def about_run(headline: str, cells: tuple[str, ...] = (), next_step: str = "") -> Finding:
     """Something that makes the whole run inconclusive."""
-    return Finding(Subject.RUN, Category.UNCLASSIFIED, note=headline, cells=cells)
+    return Finding(Subject.RUN, Category.UNCLASSIFIED, note=headline, cells=cells, next_step=next_step)

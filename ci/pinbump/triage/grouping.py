@@ -183,7 +183,14 @@ def _attempts(finding: Finding) -> str:
     candidate, baseline = finding.evidence[0].candidate, finding.evidence[0].baseline
     if candidate.total == 1 and baseline.total <= 1:
         return ""
-    return f"failed {candidate}; baseline {baseline}" if baseline.total else f"failed {candidate}"
+    if not baseline.total:
+        return f"failed {candidate}"
+    others = finding.evidence[0].other_failures_on_baseline
+    if others and not baseline.failed:
+        return f"failed {candidate}; baseline {others} of {baseline.total}, for another cause"
+    return f"failed {candidate}; baseline {baseline}" + (
+        f", and {others} for another cause" if others else ""
+    )
 
 
 def _listed_name(name: str) -> str:

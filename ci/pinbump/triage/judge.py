@@ -4,18 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pinbump.evidence import KINDS
-from pinbump.model.outcomes import UNREAD
+from pinbump.model.outcomes import UNREAD, Outcome
 from pinbump.model.results import LEFT_OUT, JobResult, Pair, State, is_on_users_model
 from pinbump.model.settings import Policy
 from pinbump.model.triage import Category, Difference, Verdict
 from pinbump.triage.classify import classify
-from pinbump.triage.coverage import signs_of_a_broken_harness
+from pinbump.triage.coverage import lacks_its_device, signs_of_a_broken_harness
 from pinbump.triage.edits import since_the_edit
 from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.known import Excuses
+from pinbump.triage.next_step import READ_THE_LOG, RESUME
 from pinbump.util.text import matches, one_line
 
 _NAMED_FILES = 5
+_MAKE_READABLE = "put right the files that the check could not read, or list them under `known` with a reason"
 _NEVER_STARTED = (State.CANCELLED, State.UNAVAILABLE, State.PENDING, State.AWAITING_APPROVAL)
 
 
@@ -77,6 +79,12 @@ class Judge:
             return finding
         if finding.category is Category.ADVISORY and finding.test.advisory in self.policy.blocking_advisories:
             finding = replace(finding, category=Category.NEW)
+        if (
+            finding.test.outcome is Outcome.FLAKY
+            and finding.category is Category.UNCLASSIFIED
+            and not self.ran_the_jobs
+        ):
+            finding = replace(finding, category=Category.FLAKY)  # the runner's retry is all that there can be
         if finding.category is Category.FLAKY and self.policy.flaky_blocks:
             finding = replace(finding, blocks=True)
         known = self.excuses.for_test(finding)
@@ -97,17 +105,24 @@ class Judge:
                 finding = replace(finding, category=Category.NEW)
             return [finding]
         if pair.is_check:
-            return [self.about_job(pair, why) for why in _unread(pair)]
+            return [replace(self.about_job(pair, why), next_step=_MAKE_READABLE) for why in _unread(pair)]
         if any(finding.effect is Verdict.REGRESSION for finding in tests):
             return []
-        if why := _unchecked(pair, tests) or _unexplained_ending(pair):
-            return [self.about_job(pair, why)]
+        if why := _unchecked(pair, tests):
+            return [replace(self.about_job(pair, why), next_step=RESUME)]
+        if why := _unexplained_ending(pair):
+            return [replace(self.about_job(pair, why), next_step=READ_THE_LOG)]
         if job.selection.nodeids is not None:
             return []  # these tests were picked because they failed
         if self.ran_the_jobs and (signs := signs_of_a_broken_harness(pair, tests)):
             return [self.about_job(pair, sign) for sign in signs]
         if why := _proves_nothing(job, tests):
-            return [self.about_job(pair, why, all_known)]
+            skips_are_meant = any(each.category is Category.SKIPPED for each in tests) or lacks_its_device(
+                pair
+            )
+            has_failures = any(test.failures for test in job.tests)
+            may_pass = self.ran_the_jobs and skips_are_meant and not has_failures
+            return [replace(self.about_job(pair, why, all_known), unless_others_judge=may_pass)]
         return []
 
 

@@ -24,7 +24,7 @@ class Excuses:
         self.warnings: list[str] = []
 
     def for_test(self, finding: Finding) -> str:
-        """The link of the entry that excuses this test, if any does."""
+        """The label of the entry that excuses this test, if any does."""
         if not self._entries:
             return ""
         test = finding.test
@@ -34,19 +34,27 @@ class Excuses:
         causes = [f"{cause.headline}\n{cause.key}" for cause in finding.causes]
         job_fault = finding.pair.candidate.fault
         causes = causes or [f"{finding.note}\n{job_fault.failure.message if job_fault else ''}"]
-        entries = [self._excuse(finding.pair.cell, cause, names, self._entries) for cause in causes]
+        is_old = finding.category is Category.BROKEN_TRUNK
+        eligible = self._eligible(() if is_old else finding.failures)
+        entries = [self._excuse(finding.pair.cell, cause, names, eligible) for cause in causes]
         if not entries[0] or not all(entries):
             return ""
         if not entries[0].cause:
             self._warn_of_another_cause(finding, entries[0])
-        return entries[0].link
+        return entries[0].label
 
     def for_job(self, cell: str, headline: str, failure: Failure | None) -> str:
-        entry = self._excuse(cell, f"{headline}\n{failure.message if failure else ''}", [], self._entries)
-        return entry.link if entry else ""
+        eligible = self._eligible([failure] if failure else [])
+        entry = self._excuse(cell, f"{headline}\n{failure.message if failure else ''}", [], eligible)
+        return entry.label if entry else ""
+
+    def _eligible(self, failures: Sequence[Failure]) -> Sequence[Known]:
+        """Only an entry that names its cause covers a crash."""
+        has_crash = any(failure.crash for failure in failures)
+        return [entry for entry in self._entries if entry.cause or not has_crash]
 
     def for_difference(self, pair: Pair, difference: Difference) -> str:
-        """The link of the entry that accepts a difference, in every test that showed it.
+        """The label of the entry that accepts a difference, in every test that showed it.
 
         It must have a `cause`: an entry for a failing test or an outage says nothing of other changes.
         """
@@ -54,7 +62,7 @@ class Excuses:
         cause = f"{difference.name}: {difference.change}"
         names = [[test, test.rpartition("::")[2]] for test in difference.tests] or [[]]
         found = [self._excuse(pair.cell, cause, each, entries) for each in names]
-        return found[0].link if found[0] and all(found) else ""
+        return found[0].label if found[0] and all(found) else ""
 
     def _excuse(self, cell: str, cause: str, names: list[str], entries: Sequence[Known]) -> Known | None:
         covering = [
@@ -65,26 +73,22 @@ class Excuses:
             and (not entry.test or any(matches(entry.test, name) for name in names))
         ]
         self._uses.update(covering)
-        return next((entry for entry in covering if entry.expires >= self._today), None)
+        return next((entry for entry in covering if not entry.has_expired(self._today)), None)
 
     def _warn_of_another_cause(self, finding: Finding, entry: Known) -> None:
         """Warn when an entry with no `cause` excuses a test that now seems to fail for another."""
         if finding.category is Category.CHANGED:
-            what = "its cause has changed"
-        elif finding.category is Category.NEW and any(failure.crash for failure in finding.failures):
-            what = "it now crashes, so its cause may have changed"
-        else:
-            return
-        name, headline = one_line(finding.test.name, 200), finding.causes[0].headline
-        self.warnings.append(
-            f"{name} is known ({entry.link}), but {what}: {headline}. Give the entry a `cause` to narrow it"
-        )
+            name, headline = one_line(finding.test.name, 200), finding.causes[0].headline
+            self.warnings.append(
+                f"{name} is known ({entry.label}), but its cause has changed: {headline}. "
+                "Give the entry a `cause` to narrow it"
+            )
 
     def uses(self) -> tuple[KnownUse, ...]:
         found = []
         for entry in self._entries:
             uses = self._uses[entry]
-            if entry.expires < self._today:
+            if entry.has_expired(self._today):
                 found.append(KnownUse(entry, "expired", uses))
             else:
                 found.append(KnownUse(entry, "active" if uses else "unused", uses))
@@ -98,7 +102,7 @@ def entry_for(findings: Sequence[Finding], today: date) -> str:
     for cause in findings[0].causes:
         entry: dict[str, object] = {"test": min(labels)[:1000]} if len(labels) == 1 else {}
         entry["cause"] = cause.key.partition("\n")[0][:_PATTERN_CHARS].strip() or "*"
-        entry["link"] = "https://example.com/the-bug-report"
+        entry["reason"] = "say why this is acceptable"
         entry["expires"] = today + timedelta(days=_DAYS_TO_EXPIRY)
         entries.append(entry)
     return yaml.safe_dump({"known": entries}, sort_keys=False, width=2000)

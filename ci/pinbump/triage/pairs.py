@@ -1,7 +1,6 @@
 """A candidate's job beside its baseline's, with each test beside its twin."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from pinbump.causes.steady_names import steady_name
@@ -24,6 +23,11 @@ def pair_of(candidate: CellResult, baseline: CellResult, suite: str) -> Pair:
         # A candidate may list fewer companions than its baseline. That loses no test.
         listed = {test.key for test in now.tests}
         before = replace(before, tests=tuple(test for test in before.tests if test.key in listed))
+    if now.selection.nodeids is not None and before.selection.nodeids is None and candidate.run.retried:
+        # Under --failed, the baseline ran whole for another candidate's sake.
+        asked = set(now.selection.nodeids)
+        tests = (test for test in before.tests if not asked.isdisjoint(_ids_naming(test)))
+        before = replace(before, tests=tuple(tests))
     pair = Pair(f"{cell.id}/{suite}", cell.id, now, before, _torch_of(candidate), _torch_of(baseline), traits)
     for retried in candidate.run.retried:
         if retried.cell == cell.id and retried.suite == suite:
@@ -31,6 +35,10 @@ def pair_of(candidate: CellResult, baseline: CellResult, suite: str) -> Pair:
     if suite in candidate.run.checks:
         return replace(pair, is_check=True)
     return with_twins(replace(pair, is_builtin=suite in candidate.run.builtin))
+
+
+def _ids_naming(test: TestResult) -> tuple[str, ...]:
+    return (test.nodeid, test.nodeid.partition("[")[0], test.nodeid.partition("::")[0])
 
 
 def job_of(result: CellResult, suite: str) -> JobResult:
@@ -45,24 +53,46 @@ def job_of(result: CellResult, suite: str) -> JobResult:
 
 
 def with_twins(pair: Pair) -> Pair:
-    """Give the baseline's tests the names that they have on the candidate. Their node ids stay."""
+    """Give the baseline's tests the names that they have on the candidate."""
     now, before = named_alike(pair.candidate.tests, pair.baseline.tests)
-    before = named_like(now, pair.torch, before, pair.baseline_torch)
+    varying = set(pair.candidate.varying)
+    not_run = set(pair.baseline.not_run)
+    before = named_like(
+        [test for test in now if test.key not in not_run], pair.torch, before, pair.baseline_torch, varying
+    )
+    if varying:
+        now, before = (tuple(_findable(test, varying) for test in tests) for tests in (now, before))
     return replace(
         pair, candidate=replace(pair.candidate, tests=now), baseline=replace(pair.baseline, tests=before)
     )
 
 
+def _findable(test: TestResult, varying: Collection[TestKey]) -> TestResult:
+    """A case whose name varies can only be run again together with its function's other cases."""
+    return replace(test, nodeid=test.nodeid.partition("[")[0]) if test.function in varying else test
+
+
 def named_like(
-    model: Sequence[TestResult], model_torch: str, tests: tuple[TestResult, ...], torch: str
+    model: Sequence[TestResult],
+    model_torch: str,
+    tests: tuple[TestResult, ...],
+    torch: str,
+    varying: Collection[TestKey] = (),
 ) -> tuple[TestResult, ...]:
-    """Rename each test that the model has under another address, temporary path or torch version."""
+    """Rename each test that the model has under another address, temporary path or torch version.
+
+    The cases of the `varying` functions may differ in anything. Tests that then look alike are paired in
+    their order, if both sides have as many.
+    """
     keys, model_keys = {test.key for test in tests}, {test.key for test in model}
-    unmatched = _by_steady_name(keys - model_keys, torch)
+    unmatched = _by_steady_name((test for test in tests if test.key not in model_keys), torch, varying)
     if not unmatched:
         return tests
-    twins = _by_steady_name(model_keys - keys, model_torch)
-    renames = {key: twins[steady] for steady, key in unmatched.items() if steady in twins}
+    twins = _by_steady_name((test for test in model if test.key not in keys), model_torch, varying)
+    renames: dict[TestKey, TestKey] = {}
+    for steady, alike in unmatched.items():
+        if len(alike) == len(twins.get(steady, ())):
+            renames.update(zip(alike, twins[steady], strict=True))
     renamed = []
     for test in tests:
         classname, name = renames.get(test.key, test.key)
@@ -70,11 +100,14 @@ def named_like(
     return tuple(renamed)
 
 
-def _by_steady_name(keys: set[TestKey], torch: str) -> Mapping[TestKey, TestKey]:
-    """Map each steady name to its test, leaving out the names that several tests share."""
-    steady = {key: (steady_name(key[0], torch), steady_name(key[1], torch)) for key in keys}
-    uses = Counter(steady.values())
-    return {name: key for key, name in steady.items() if uses[name] == 1}
+def _by_steady_name(
+    tests: Iterable[TestResult], torch: str, varying: Collection[TestKey]
+) -> dict[TestKey, list[TestKey]]:
+    found: dict[TestKey, list[TestKey]] = {}
+    for test in tests:
+        classname, name = test.function if test.function in varying else test.key
+        found.setdefault((steady_name(classname, torch), steady_name(name, torch)), []).append(test.key)
+    return found
 
 
 def _torch_of(result: CellResult) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 from dataclasses import dataclass
 
 _SIGNAL_MEANINGS = {
@@ -17,6 +18,7 @@ _SIGNAL_MEANINGS = {
 
 
 _WINDOWS_FAULTS = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC000001D: "SIGILL", 0xC0000409: "SIGABRT"}
+_WINDOWS_ABORT = 3  # what abort() of the C runtime exits with
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Crash:
 
 def crash_of(status: int) -> Crash | None:
     """The signal behind an exit status, as Python (-11), a shell (139) or Windows gives it."""
+    if status == _WINDOWS_ABORT and sys.platform.startswith("win32"):
+        return Crash("SIGABRT")
     name = _WINDOWS_FAULTS.get(status & 0xFFFFFFFF, "")
     if not name and (status < 0 or status > 128):
         with contextlib.suppress(ValueError):

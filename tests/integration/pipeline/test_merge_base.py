@@ -6,6 +6,7 @@ BEFORE = """
 import pytest, torch, mylib
 def test_adapted(): assert mylib.WRITTEN_FOR in torch.__version__
 def test_deleted(): pass
+def test_removed_op(): pass
 @pytest.mark.parametrize("kind", ["kept", "dropped"])
 def test_kinds(kind): pass
 if "2.11" in torch.__version__:
@@ -30,6 +31,9 @@ def test_the_baseline_runs_the_merge_bases_code_on_its_pin(project):
     project.git("checkout", "-q", "-b", "bump", fork)
     project.matrix(suites=SUITES, baseline="2.12.0", candidates="2.13.0")
     after = BEFORE.replace("def test_deleted(): pass\n", "").replace(', "dropped"', "")
+    after = after.replace(
+        "def test_removed_op", "@pytest.mark.skipif(True, reason='gone')\ndef test_removed_op"
+    )
     project.write({"mylib.py": "WRITTEN_FOR = '2.12'", "tests/test_a.py": after})
     (project.root / "tests/test_b.py").unlink()
     head = project.commit()
@@ -38,7 +42,7 @@ def test_the_baseline_runs_the_merge_bases_code_on_its_pin(project):
     assert [row["cell"] for row in done.triage["grid"]] == [BASELINE, CANDIDATE], done
     deleted = dict.fromkeys(["test_deleted", "test_file", "test_kinds[dropped]"], "deleted")
     assert done.status == 3
-    assert done.categories == deleted | {"test_hidden_by_torch": "lost"}
+    assert done.categories == deleted | {"test_hidden_by_torch": "lost", "test_removed_op": "skipped"}
     assert f"as of commit {head[:10]} with merge base {fork[:10]}" in done.markdown
 
     project.write({"tests/test_a.py": after.partition('if "2.11"')[0]})

@@ -140,7 +140,7 @@ def test_the_baseline_can_be_the_repositorys_own_pin(load, tmp_path):
         ("suites: {}", "nothing would be tested"),
         ("indexes: {pytorch: me:secret@example.invalid}", "starts with https://"),
         ("indexes: {pypi: '${NOT_SET_ANYWHERE}'}", "is not set"),
-        ("known: {test: a, expires: 2027-01-01}", "needs `link`"),
+        ("known: {test: a, expires: 2027-01-01}", "needs `reason`"),
         ("known: {test: a, link: 'https://example.invalid', expires: 01/02/2027}", "year first"),
         ("profiles: {other: {tier: ful}}", "Did you mean `full`?"),
         ("env: &loop {<<: *loop}", "loops"),

@@ -106,7 +106,7 @@ def test_every_matrix_in_the_docs_fits():
         "suites: {unit: tests}",
         "suites: {unit: {pytest: ., command: make}}",
         "suites: {unit: {pytest: ., timeout: soon}}",
-        "known: {test: a, link: 'https://tracker.example/1'}",
+        "known: {test: a, reason: r, link: nowhere}",
         "companions: {channel: nightly}",
         "profiles: {a: {profiles: {}}}",
         "profiles: {a: {tier: most}}",

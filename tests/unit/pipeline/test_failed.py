@@ -2,6 +2,7 @@
 
 import pytest
 
+from pinbump.model.outcomes import Failure
 from pinbump.model.results import Fault, JobResult, State
 from pinbump.model.triage import Verdict
 from pinbump.pipeline.failed import failed_scope
@@ -92,13 +93,54 @@ def test_a_changed_test_is_put_right_only_by_its_old_cause(machine, message, ver
     assert failed(fake, {"test_a": always(message)}).verdict is verdict
 
 
-@pytest.mark.parametrize("ending", [SKIP, ABSENT])
-def test_to_skip_or_delete_a_test_is_no_fix(machine, ending):
-    fake = machine({"test_a": breaks, "test_b": breaks})
+@pytest.mark.parametrize(
+    ("ending", "category", "verdict"),
+    [(SKIP, "skipped", Verdict.PASS), (ABSENT, "lost", Verdict.INCONCLUSIVE)],
+)
+def test_to_skip_or_delete_a_test_is_no_fix(machine, ending, category, verdict):
+    fake = machine({"test_a": breaks})
     fake.triage()
-    triage = failed(fake, {"test_a": always(ending), "test_b": passes})
-    assert triage.verdict is Verdict.INCONCLUSIVE
-    assert categories(triage) == {"test_a": "lost", "test_b": "fixed"}
+    triage = failed(fake, {"test_a": lambda call: ending if call.new else None})
+    assert (categories(triage), triage.verdict) == ({"test_a": category}, verdict)
+
+
+def test_a_skip_that_was_there_before_the_edit_stays_lost(machine):
+    fake = machine({"test_a": lambda call: SKIP if call.new else None})
+    fake.triage()
+    assert categories(failed(fake)) == {"test_a": "lost"}
+
+
+def test_to_skip_the_only_test_is_no_pass(machine):
+    fake = machine({"test_fine": breaks})
+    fake.triage()
+    assert failed(fake, {"test_fine": always(SKIP)}).verdict is Verdict.INCONCLUSIVE
+
+
+def test_to_drop_the_failing_subtest_is_no_fix(machine):
+    fake = machine({"test_a": lambda call: Failure("KeyError: op", subtest="(half)") if call.new else None})
+    fake.triage()
+    assert categories(failed(fake, {"test_a": passes})) == {"test_a": "lost"}
+    mended = {"test_a": lambda call: call.subtests.update({"(half)": "passed"})}
+    assert categories(failed(fake, mended)) == {"test_a": "fixed"}
+
+
+def test_a_test_that_never_failed_alone_is_fixed_only_after_the_others(machine):
+    six = [f"b.py::test_{n}" for n in range(6)]
+    tests = {"a.py::test_first": lambda call: call.process.update(dirty=True)} | dict.fromkeys(six, breaks)
+    fake = machine(tests | {"b.py::test_last": lambda call: breaks(call) if call.process else None})
+    fake.triage()
+    triage = failed(fake, dict.fromkeys(six, passes))
+    assert triage.sentence.startswith("Regression: 1 new failure from 1 cause, 6 fixed;")
+    assert failed(fake, {"b.py::test_last": passes}, after="again", out="third").verdict is Verdict.PASS
+
+
+def test_a_test_with_random_parameters_can_be_fixed(machine):
+    fake = machine({"test_a[{random}-a]": passes, "test_a[{random}-b]": breaks})
+    fake.triage()
+    fake.seed += 1
+    assert failed(fake).verdict is Verdict.REGRESSION
+    fake.seed += 1
+    assert failed(fake, {"test_a[{random}-b]": passes}, after="again", out="third").verdict is Verdict.PASS
 
 
 @pytest.mark.parametrize("reruns", [5, 0])

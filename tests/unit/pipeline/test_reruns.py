@@ -2,9 +2,10 @@
 
 import pytest
 
+from pinbump.incell.pinbump_ids import assign_shards
 from pinbump.model.outcomes import Failure, FailureKind
 from pinbump.model.triage import Verdict
-from support.fake_machine import categories, crash
+from support.fake_machine import ABSENT, SKIP, categories, crash
 
 ERROR = "RuntimeError: no kernel"
 
@@ -61,7 +62,89 @@ def test_the_matrix_sets_the_budget(machine):
 
 def test_with_no_time_left_a_failure_is_still_tried_alone_and_in_context(machine):
     fake = machine({"test_a": fails_on([1])}, seconds=1000)
-    assert only(fake.triage()).attempts == "failed 1 of 3; baseline 0 of 3"
+    test = only(fake.triage())
+    assert (test.category.value, test.attempts) == ("unclassified", "failed 1 of 3; baseline 0 of 3")
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "category", "attempts"),
+    [(fails_on(ALWAYS), "new", 4), (fails_on([1]), "flaky", 20), (fails_on(ALWAYS, ALWAYS), "flaky", 1)],
+)
+def test_a_runners_own_retry_counts_as_a_failed_attempt(machine, behaviour, category, attempts):
+    fake = machine({"test_a": lambda call: setattr(call, "retried", behaviour(call))})
+    assert only(fake.triage()).category.value == category
+    assert fake.count("test_a") == [attempts, attempts]
+
+
+def test_a_steady_failure_that_needs_an_earlier_tests_file_takes_few_attempts(machine):
+    def loads(call):
+        if "model" not in call.files:
+            return "FileNotFoundError: model"
+        return ERROR if call.new else None
+
+    fake = machine({"a.py::test_saves": lambda call: call.files.add("model"), "a.py::test_loads": loads})
+    assert categories(fake.triage()) == {"test_loads": "new"}
+    assert max(fake.count("a.py::test_loads")) <= 6
+
+
+def test_the_baselines_failures_are_counted_whatever_they_say(machine):
+    fake = machine({"test_a": lambda call: ERROR if call.new else "KeyError: old"})
+    assert only(fake.triage()).attempts == "failed 4 of 4; baseline 4 of 4, for another cause"
+
+
+@pytest.mark.parametrize("options", [{}, {"quick": True}])
+@pytest.mark.parametrize(
+    ("behaviour", "found"), [(fails_on(), []), (fails_on([1]), ["flaky"]), (fails_on(ALWAYS), ["new"])]
+)
+def test_random_parameters_are_paired(machine, behaviour, found, options):
+    fake = machine(
+        {"test_a[0]": fails_on(), "test_a[{random}-a]": fails_on(), "test_a[{random}-b]": behaviour}
+    )
+    assert list(categories(fake.triage(**options)).values()) == found
+
+
+def test_a_parameter_that_gave_way_to_another_is_lost(machine):
+    tests = {
+        "test_a[half]": lambda call: ABSENT if call.new else None,
+        "test_a[double]": lambda call: None if call.new else ABSENT,
+    }
+    assert categories(machine(tests).triage()) == {"test_a[half]": "lost"}
+
+
+def test_random_labels_of_subtests_are_paired(machine):
+    fake = machine(
+        {"test_a": lambda call: call.subtests.update({f"(seed={call.random.random()})": "passed"})}
+    )
+    assert fake.triage().verdict is Verdict.PASS
+
+
+def needing(other, lacking):
+    return lambda call: (ERROR if call.new else None) if other in call.process else lacking
+
+
+@pytest.mark.parametrize(
+    ("first", "lacking", "seconds"),
+    [
+        ("a.py::test_makes", "KeyError: model", 0.01),
+        ("b.py::test_makes", "KeyError: model", 1000),
+        ("b.py::test_makes", SKIP, 0.01),
+    ],
+)
+def test_a_test_that_a_shard_parted_from_another_gets_it_back(machine, first, lacking, seconds):
+    shards = assign_shards([first, *(f"b.py::test_{n}" for n in range(9))], 2, {})
+    second = next(nodeid for nodeid in shards if shards[nodeid] != shards[first])
+    tests = {first: lambda call: call.process.update(model=1), second: needing("model", lacking)}
+    triage = machine(tests, seconds=seconds).triage(shard=(shards[second], 2))
+    assert only(triage).category.value == "new"
+    assert triage.causes[0].headline == ERROR
+
+
+@pytest.mark.parametrize(("only_suite", "verdict"), [((), Verdict.PASS), (("gpu",), Verdict.INCONCLUSIVE)])
+def test_a_suite_for_a_device_that_the_cell_lacks_needs_another_to_judge(machine, only_suite, verdict):
+    fake = machine(suites={"unit": {"test_a": fails_on()}, "gpu": {"test_b": lambda call: SKIP}})
+    triage = fake.triage(suites=only_suite)
+    assert triage.verdict is verdict
+    assert [each.reason for each in triage.unexamined] == ["skipped: needs a GPU"]
 
 
 def test_no_reruns_leaves_a_failure_new(machine):

@@ -101,7 +101,7 @@ def test_a_ready_baseline_does_not_wait_for_the_candidates_set_up(machine):
 
 
 def with_subtests(call):
-    call.subtests = 3
+    call.subtests = {"(i=1)": "passed"}
 
 
 def test_a_quick_baseline_runs_what_did_not_pass_with_its_context(machine):

@@ -60,9 +60,13 @@ def test_a_missing_package_is_inconclusive_unless_it_is_known():
 
 
 @pytest.mark.parametrize("error", ["SyntaxError: bad", "ModuleNotFoundError: No module named 'torch.old'"])
-def test_another_broken_module_is_ordinary(error):
+def test_a_module_that_neither_side_can_import_is_inconclusive_unless_it_is_known(error):
     tests = [passing("a"), uncollected(error)]
-    assert matrix_triage((tests, tests)).verdict is Verdict.PASS
+    triage = matrix_triage((tests, tests))
+    assert triage.verdict is Verdict.INCONCLUSIVE
+    assert triage.problems[0].headline == f"tests cannot be imported on either side: {error}"
+    known = Known(test="tests.test_onnx", reason="nobody uses it")
+    assert matrix_triage((tests, tests), Policy((known,))).verdict is Verdict.PASS
 
 
 @pytest.mark.parametrize(
@@ -96,21 +100,28 @@ def test_results_of_different_code_are_not_compared():
     assert "different code" in triage_run(run, results, TODAY).sentence
 
 
+def having(test, **subtests):
+    return replace(test, subtests={label: Outcome(outcome) for label, outcome in subtests.items()})
+
+
 @pytest.mark.parametrize(
     ("before", "now", "category"),
     [
-        (replace(passing("t"), passed_subtests=9), passing("t"), "lost"),
-        (replace(failing("t"), passed_subtests=49), replace(failing("t"), skipped_subtests=49), "lost"),
+        (having(passing("t"), a="passed"), passing("t"), "lost"),
         (
-            replace(failing("t"), passed_subtests=49),
-            replace(failing("t"), passed_subtests=49),
-            "broken_trunk",
+            having(passing("t"), cpu="passed", mps="skipped"),
+            having(passing("t"), cpu="skipped", mps="passed"),
+            "lost",
         ),
-        (replace(failing("t"), passed_subtests=49), replace(passing("t"), passed_subtests=50), "fixed"),
+        (having(passing("t"), half="passed"), having(passing("t"), double="passed"), "lost"),
+        (having(passing("t"), a="passed"), having(passing("t"), a="passed", b="skipped"), None),
+        (having(failing("t"), a="passed"), having(failing("t"), a="skipped"), "lost"),
+        (having(failing("t"), a="passed"), having(failing("t"), a="passed"), "broken_trunk"),
+        (having(failing("t"), a="passed"), having(passing("t"), a="passed", b="passed"), "fixed"),
     ],
 )
-def test_subtests_that_vanish_or_are_skipped_are_lost(before, now, category):
-    assert categories(matrix_triage(([before], [now]))) == {"t": category}
+def test_a_subtest_is_followed_by_its_label(before, now, category):
+    assert categories(matrix_triage(([before], [now]))).get("t") == category
 
 
 CLOSE = "AssertionError: Mismatched elements: {} / 1000 ({}%)\nGreatest absolute difference: {} at index (3,)"
@@ -146,6 +157,8 @@ def test_from_text_alone_only_a_much_worse_failure_is_changed(before, now, categ
         ("t[<function gelu at 0x7f3a2c1b9e40>]", "t[<function gelu at 0x7f99d0011a80>]", True),
         ("t[/tmp/tmpab_12xyz/m.pt]", "t[/tmp/tmp9qq8r7s6/m.pt]", True),
         ("t[/tmp/pytest-of-ci/pytest-3/a0]", "t[/tmp/pytest-of-ci/pytest-4/a0]", True),
+        ("t[0b9f4a52-1c1e-4d7a-9c55-0f6f0e2a7b11]", "t[7d3c0e1a-55aa-4f02-8e19-aa01b2c3d4e5]", True),
+        ("t[1798552800.123456]", "t[1798552911.5432]", True),
         ("t[2.11.0]", "t[2.13.0.dev20260801]", True),
         ("t[<function gelu at 0x7f3a2c1b9e40>]", "t[<function relu at 0x7f99d0011a80>]", False),
         ("t[0.0125]", "t[0.0375]", False),
@@ -210,13 +223,54 @@ def test_history_skips_a_run_that_ran_no_test():
 
 
 @pytest.mark.parametrize("before", [failing("test_k", "AssertionError: not close"), passing("test_k")])
-def test_a_known_entry_that_covers_another_cause_is_pointed_out(before):
+def test_only_a_known_entry_with_a_cause_covers_a_crash(before):
     segfault = TestResult(
         "c", "test_k", Outcome.FAILED, (Failure("crashed: SIGSEGV", kind=FailureKind.CRASH),)
     )
-    triage = matrix_triage(([A, before], [A, segfault]), Policy((Known(LINK, TODAY, test="test_k"),)))
+
+    def verdict(**patterns):
+        return matrix_triage(([A, before], [A, segfault]), Policy((Known(reason="r", **patterns),))).verdict
+
+    assert verdict(test="test_k") is verdict(cell="*") is Verdict.REGRESSION
+    assert verdict(test="test_k", cause="SIGSEGV") is Verdict.PASS
+
+
+def test_a_known_entry_that_covers_another_cause_is_pointed_out():
+    sides = ([A, failing("k")], [A, failing("k", "KeyError: new")])
+    triage = matrix_triage(sides, Policy((Known(reason="unused op", test="k"),)))
     assert triage.verdict is Verdict.PASS
-    assert any("changed" in note and "SIGSEGV" in note for note in triage.notes)
+    assert any("unused op" in note and "KeyError" in note for note in triage.notes)
+
+
+def test_a_test_judged_the_bump_only_if_the_baseline_ran():
+    triage = matrix_triage((JobResult("unit", State.SETUP_FAILED), [A, B]))
+    assert triage.sentence.endswith("covers 1 of 2 cells. 0 tests judged the bump, and 2 could not.")
+
+
+def test_a_cancelled_cell_is_not_covered():
+    cancelled = JobResult("unit", State.CANCELLED, (A,))
+    assert "covers 0 of 2 cells" in matrix_triage((cancelled, cancelled)).sentence
+
+
+@pytest.mark.parametrize("state", set(State) - {State.DESELECTED, State.NOT_RUN_HERE})
+def test_an_inconclusive_report_ends_with_the_next_step(state):
+    triage = matrix_triage(([A, B], JobResult("unit", state, (A,))))
+    assert triage.verdict is Verdict.INCONCLUSIVE
+    assert render_markdown(triage).splitlines()[-1] == f"Next: {triage.next_step}."
+    assert "Next:" not in render_markdown(matrix_triage(([A], [A])))
+
+
+def test_an_expected_failure_that_passes_is_said_to():
+    triage = matrix_triage(([A, skipped("t")], [A, failing("t", "[XPASS(strict)] broken on 2.11")]))
+    assert triage.sentence.startswith("Inconclusive: 1 expected to fail and now passing;")
+    assert "remove the mark" in triage.next_step
+
+
+def test_a_runners_retry_excuses_only_where_nothing_can_be_rerun():
+    retried = replace(failing("b"), outcome=Outcome.FLAKY)
+    assert categories(matrix_triage(([A, B], [A, retried]))) == {"b": "unclassified"}
+    assert categories(folders({"j": [A, B]}, {"j": [A, retried]})) == {"b": "flaky"}
+    assert categories(matrix_triage(([A, retried], [A, failing("b")]))) == {"b": "new"}
 
 
 def test_a_giant_name_is_cut():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from pinbump.model.outcomes import Failure, Outcome, TestResult
-from pinbump.model.results import Fault, JobResult, State
+from pinbump.model.results import Fault, JobResult, Rerun, State
 from pinbump.model.settings import Known, Policy
 from pinbump.model.triage import Category, Verdict
 from pinbump.pipeline.earlier_runs import find_earlier
@@ -142,7 +142,9 @@ def test_a_setup_failure_is_a_regression_only_in_the_project_and_on_the_candidat
 
 
 def test_flaky_tests_are_counted_and_can_block():
-    sides = ([passing("a")], [replace(passing("a"), outcome=Outcome.FLAKY)])
+    reruns = (Rerun(False, True, (passing("a"),)), Rerun(True, True, (passing("a"),))) * 19
+    retried = replace(passing("a"), outcome=Outcome.FLAKY)
+    sides = ([passing("a")], JobResult("unit", State.COMPLETED, (retried,), reruns=reruns))
     lenient, strict = (matrix_triage(sides, Policy(flaky_blocks=blocks)) for blocks in (False, True))
     assert lenient.verdict == Verdict.PASS
     assert strict.verdict == Verdict.REGRESSION

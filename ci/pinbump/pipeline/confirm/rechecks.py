@@ -11,6 +11,8 @@ from pinbump.model.outcomes import FailureKind, Outcome, TestKey, TestResult
 from pinbump.model.results import LEFT_OUT, JobResult, Pair, Rerun, State
 from pinbump.model.triage import Category
 from pinbump.pipeline.baselines import keep_for_reuse
+from pinbump.pipeline.confirm.context import restore_context
+from pinbump.pipeline.confirm.varying import find_varying_names
 from pinbump.pipeline.sampling import PairSample, only_of
 from pinbump.triage.classify import classify
 from pinbump.triage.judge import differences
@@ -20,8 +22,10 @@ from pinbump.triage.pairs import named_like
 def recheck(sample: PairSample) -> None:
     if _quick_baseline_is_doubtful(sample.pair) or _reused_baseline_is_stale(sample):
         _run_baseline_again(sample)
+    find_varying_names(sample)
     if sample.pair.candidate.crowded or sample.pair.baseline.crowded:
         _retry_alone(sample)
+    restore_context(sample)
 
 
 def unpassed(pair: Pair) -> set[TestKey]:
@@ -97,9 +101,13 @@ def _may_have_collided(job: JobResult) -> bool:
 
 
 def _ends_otherwise(job: JobResult, reruns: Sequence[Rerun], keys: set[TestKey]) -> bool:
-    first = {test.key: (test.outcome, test.passed_subtests) for test in job.tests if test.key in keys}
+    first = {test.key: _extent(test) for test in job.tests if test.key in keys}
     again = [test for rerun in only_of(reruns, keys) for test in rerun.tests]
-    return job.crowded and any(first.get(test.key) != (test.outcome, test.passed_subtests) for test in again)
+    return job.crowded and any(first.get(test.key) != _extent(test) for test in again)
+
+
+def _extent(test: TestResult) -> tuple[Outcome, int]:
+    return (test.outcome, list(test.subtests.values()).count(Outcome.PASSED))
 
 
 def _run_baseline_again(sample: PairSample) -> None:
@@ -112,10 +120,11 @@ def _run_candidate_again(sample: PairSample) -> None:
     """The first run's failures stay on as attempts, or a regression that comes and goes would be lost."""
     first = sample.pair.candidate
     result = sample.run_whole(sample.candidate)
-    failed = tuple(test for test in first.tests if test.outcome is Outcome.FAILED)
+    failed = tuple(test for test in first.tests if test.failures)
     if result and failed:
-        reruns = (*first.reruns, Rerun(False, True, failed))
-        sample.record(replace(result, reruns=reruns, crowded=True))
+        result = replace(result, reruns=(*first.reruns, Rerun(False, True, failed)), crowded=True)
+    if result:
+        sample.record(replace(result, varying=first.varying))
 
 
 def _ending(test: TestResult) -> tuple[object, ...]:

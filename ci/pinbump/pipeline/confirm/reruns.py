@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from pinbump.model.outcomes import FailureKind, TestKey
 from pinbump.model.results import Pair
 from pinbump.model.settings import RerunBudget
-from pinbump.model.triage import Category
-from pinbump.pipeline.sampling import PairSample, context_of
+from pinbump.model.triage import Category, Verdict
+from pinbump.pipeline.sampling import PairSample
 from pinbump.triage.attempts import Evidence
 from pinbump.triage.chance import LEAST_TO_EXCUSE, is_decided, looks_steady
 from pinbump.triage.classify import classify
@@ -75,7 +75,7 @@ class RerunRounds:
             if not finding.evidence or finding.test.key in as_before:
                 continue
             figures_differ = any(evidence.needs_repeats for evidence in finding.evidence)
-            if finding.category is Category.BROKEN_TRUNK and not figures_differ and self._is_settled(finding):
+            if finding.effect is Verdict.PASS and not figures_differ and self._is_settled(finding):
                 continue
             cause = tuple(cause.key for cause in finding.causes)
             if finding.category is Category.BROKEN_TRUNK:
@@ -121,7 +121,7 @@ class RerunRounds:
             # Two attempts on its own show whether its text merely varies.
             return attempts.alone.total > 1 or not _always_fails(finding.evidence) or _passed_before(finding)
         # A failure may need both its context and luck, so repeats keep the context if time allows.
-        tests = context_of(self.pair.candidate, {finding.test.key})
+        tests = self.sample.context(self.sample.candidate, {finding.test.key})
         seconds = sum(test.seconds + _OVERHEAD_SECONDS for test in tests)
         return seconds * 2 * LEAST_TO_EXCUSE <= self.budget.time * _SHARE_FOR_CONTEXT
 

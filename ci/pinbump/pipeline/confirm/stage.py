@@ -9,8 +9,10 @@ from pinbump.model.cells import Cell
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import JobResult, Pair, Rerun, State
 from pinbump.model.triage import Category
+from pinbump.pipeline.added_skips import skipped_by_change
 from pinbump.pipeline.comparing import with_values
 from pinbump.pipeline.confirm import rechecks
+from pinbump.pipeline.confirm.context import parted_tests
 from pinbump.pipeline.confirm.early import Announcer
 from pinbump.pipeline.confirm.explaining import explain_job
 from pinbump.pipeline.confirm.reruns import RerunRounds
@@ -18,6 +20,8 @@ from pinbump.pipeline.deleted_tests import deleted_tests
 from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.sampling import PairSample, only_of
 from pinbump.triage.classify import classify
+
+_FAILING = (Outcome.FAILED, Outcome.FLAKY)
 
 
 def has_doubts(lab: Lab, cell: Cell, suite: str) -> bool:
@@ -27,6 +31,8 @@ def has_doubts(lab: Lab, cell: Cell, suite: str) -> bool:
         return False
     pair = PairSample(lab, cell, suite).pair
     if lab.scope.repeat > 1 or {pair.candidate.state, pair.baseline.state} != {State.COMPLETED}:
+        return True
+    if parted_tests(pair):
         return True
     unpassed = rechecks.unpassed(pair)
     if pair.baseline.reused_from and (lab.scope.run.policy.blocking_observations or unpassed):
@@ -57,9 +63,11 @@ def _rerun(sample: PairSample, early: Sequence[Rerun], announcer: Announcer) -> 
     rechecks.recheck(sample)
     pair, scope = sample.pair, sample.lab.scope
     old_code, new_code = (scope.spec(cell).project for cell in (sample.baseline, sample.candidate))
+    deleted = skipped_by_change(pair.baseline, pair.candidate, old_code, new_code)
     if old_code != new_code:
-        deleted = deleted_tests(pair.baseline, pair.candidate, old_code, new_code)
-        sample.pair = replace(pair, candidate=replace(pair.candidate, deleted=deleted))
+        deleted += deleted_tests(pair.baseline, pair.candidate, old_code, new_code)
+    allowed = sample.budget.attempts
+    sample.pair = replace(pair, candidate=replace(pair.candidate, deleted=deleted, attempts_allowed=allowed))
     sample.keep(only_of(early, rechecks.with_outcome(pair.candidate, Outcome.FAILED)))
     _repeat_whole(sample, range(1, scope.repeat), Repeat())
     if scope.matrix.reruns:
@@ -101,8 +109,8 @@ def _repeat_whole(sample: PairSample, seeds: Sequence[int], wanted: Repeat) -> N
             if cell is sample.candidate:
                 job = _with_worse_ending(job, again)
     # Of the many attempts that passed, only those of a test that also failed, or was asked for, say anything.
-    kept = {test.key for each in repeats for test in each.tests if test.outcome is Outcome.FAILED}
-    kept |= wanted.tests | rechecks.with_outcome(job, Outcome.FAILED)
+    kept = {test.key for each in repeats for test in each.tests if test.outcome in _FAILING}
+    kept |= wanted.tests | rechecks.with_outcome(job, *_FAILING)
     sample.pair = replace(sample.pair, candidate=job)
     sample.keep([replace(each, tests=tuple(t for t in each.tests if t.key in kept)) for each in repeats])
 
