@@ -8,7 +8,7 @@ import pytest
 
 from pinbump.environment.audit import site_folders
 from pinbump.environment.built import Environment
-from pinbump.environment.start_hook import install_start_hook
+from pinbump.environment.installing import install_start_hook
 from pinbump.evidence.collecting import run_with_evidence
 from pinbump.jobs.invocation import Listeners
 from pinbump.jobs.runners import run_job

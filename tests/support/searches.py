@@ -11,8 +11,7 @@ from pinbump.model.results import SetupFailed
 from pinbump.model.specs import Request
 from pinbump.pipeline.scope import scope_of
 from pinbump.supported.answer import support_of
-from pinbump.supported.declared import Declared
-from pinbump.supported.releases import Release
+from pinbump.supported.declared import Declared, Release
 from pinbump.supported.search import RangeSearch
 from support.fake_machine import FakeMachine
 

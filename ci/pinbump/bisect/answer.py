@@ -7,7 +7,7 @@ from pinbump.bisect.question import Choice
 from pinbump.bisect.search import breaks
 from pinbump.bisect.symptoms import Judgement, Symptom
 from pinbump.causes import short_trace
-from pinbump.explain.links import compare_link
+from pinbump.explain.torches import compare_link
 from pinbump.model.explanation import TorchBuild
 from pinbump.model.results import CellResult, Installed
 from pinbump.sources.runs import package_differences

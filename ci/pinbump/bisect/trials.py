@@ -3,22 +3,47 @@
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from pinbump.bisect.listing import Listing
 from pinbump.bisect.question import Basis, Choice
-from pinbump.bisect.record import Record, recall
 from pinbump.bisect.symptoms import Selections
 from pinbump.environment.places import cell_folder, remove_cell
 from pinbump.jobs.imports_job import companions_of
 from pinbump.locks.lock import Lock
 from pinbump.matrix.axes import pin_label
-from pinbump.model.cells import Cell, cell_id
+from pinbump.model.cells import Cell, paired
 from pinbump.model.results import CellResult, JobResult, SetupFailed, State
 from pinbump.model.settings import COMPANIONS_JOB
-from pinbump.model.specs import JobSpec, Request
+from pinbump.model.specs import JobSpec, Request, Snapshot, fingerprint
 from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.scope import scope_of
 from pinbump.util import storage
+
+
+class Record:
+    """A trial is filed under its jobs and the hash of every package, so other wheel bytes never match."""
+
+    def __init__(self, asked: object, code: Snapshot) -> None:
+        self._folder = storage.cache_folder() / "bisections" / fingerprint(asked)
+        with contextlib.suppress(storage.UnreadableFile):
+            if not storage.read_json(self._folder / "code.json", Snapshot).first_change(code):
+                return
+        self.discard()
+        storage.write_text(self._folder / "code.json", storage.to_json(code, compact=True))
+
+    def path_of(self, jobs: Sequence[JobSpec], lock: Lock, attempt: int) -> Path:
+        key = fingerprint([job.without_code() for job in jobs], sorted(lock.digests().items()), attempt)
+        return self._folder / f"{key}.json"
+
+    def discard(self) -> None:
+        storage.remove(self._folder)
+
+
+def recall(path: Path) -> CellResult | None:
+    with contextlib.suppress(storage.UnreadableFile):
+        return storage.read_json(path, CellResult)
+    return None
 
 
 @dataclass
@@ -138,11 +163,9 @@ class Trials:
         label = pin_label(wheel.channel, version) + ("-alone" if self.basis.scripts else "")
         pin = replace(template.pin, label=label, channel=wheel.channel, torch=version, wheel="")
         cell = replace(template, pin=pin, python=wheel.python or template.python)
-        cell = replace(cell, pin=replace(pin, companions=self._listing.companions(cell)))
-        if not self._cells:
-            return replace(cell, id=cell_id(f"baseline-{label}", cell.target))
-        first = next(iter(self._cells.values()))
-        return replace(cell, id=cell_id(label, cell.target), role="candidate", baseline=first.id)
+        pin = replace(pin, companions=self._listing.companions(cell), python="")
+        baseline, candidate = paired(pin, pin, cell.target)
+        return replace(candidate, baseline=next(iter(self._cells.values())).id) if self._cells else baseline
 
 
 def _pending(lab: Lab, cell: Cell, suites: Collection[str]) -> CellResult:

@@ -21,7 +21,7 @@ from pinbump.pins import plan_edits
 from pinbump.pins.mentions import agree
 from pinbump.pins.rewrites import write_all
 from pinbump.pipeline.folder import RunFolder, shown_path
-from pinbump.pipeline.local_machine import reader_for
+from pinbump.pipeline.machine import reader_for
 from pinbump.report.terminal import inert
 from pinbump.util import git, outputs, secrets, storage
 from pinbump.util.decoding import decode

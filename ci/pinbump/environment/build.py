@@ -13,12 +13,11 @@ from packaging.version import Version
 
 from pinbump.environment.audit import Audit, metadata_folders
 from pinbump.environment.built import Environment, python_of, telling_variables
-from pinbump.environment.installing import NIGHTLY_CACHE, Installer
+from pinbump.environment.installing import NIGHTLY_CACHE, START_HOOK, Installer, install_start_hook
 from pinbump.environment.places import cell_folder, copies_folder, is_too_deep
 from pinbump.environment.probe import probe_unless_unchanged
 from pinbump.environment.protection import private_link_mode, protected, uses_overlays
 from pinbump.environment.setup_steps import Steps
-from pinbump.environment.start_hook import START_HOOK, install_start_hook
 from pinbump.environment.state import (
     STATE_FILE,
     EnvironmentState,

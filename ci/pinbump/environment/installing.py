@@ -7,6 +7,7 @@ from pathlib import Path
 from packaging.pylock import Package
 from uv import find_uv_bin
 
+from pinbump.environment.audit import site_folders
 from pinbump.locks import lock as locks
 from pinbump.locks.lock import Lock
 from pinbump.locks.resolver import build_options
@@ -23,6 +24,14 @@ _WHERE_PIP_IS = """
 import sysconfig
 print(sysconfig.get_config_var("WHEEL_PKG_DIR") or sysconfig.get_path("stdlib") + "/ensurepip/_bundled")
 """
+
+# A .pth line that runs incell/pinbump_start.py in each Python of a job that has the variable.
+# Unlike a folder on PYTHONPATH, it survives a command that sets its own.
+START_HOOK = (
+    'import os, sys; "PINBUMP_START" in os.environ and "pinbump_start" not in sys.modules and '
+    'sys.version_info >= (3, 8) and (sys.path.append(os.environ["PINBUMP_START"]), '
+    '__import__("pinbump_start"))\n'
+)
 
 
 @dataclass(frozen=True)
@@ -166,3 +175,8 @@ class Installer:
         part = self.scratch / "pylock.part.toml"
         part.write_text(locks.render(locks.relocated(e, path=locate, url=log_in) for e in entries), "utf-8")
         return part
+
+
+def install_start_hook(venv: Path) -> None:
+    for site in site_folders(venv):
+        (site / "pinbump_start.pth").write_text(START_HOOK, "utf-8")

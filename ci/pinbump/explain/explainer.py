@@ -7,12 +7,11 @@ from pathlib import Path
 
 from pinbump.causes.frames import frames_in
 from pinbump.causes.terminal import plain
-from pinbump.explain.links import compare_link, line_link
 from pinbump.explain.names import name_leads
 from pinbump.explain.owners import Owners
 from pinbump.explain.script import script_of
 from pinbump.explain.suspects import TorchComparison
-from pinbump.explain.torches import TorchSource
+from pinbump.explain.torches import TorchSource, compare_link, line_link
 from pinbump.model.explanation import Caller, Comparison, Explanation
 from pinbump.model.outcomes import Failure
 

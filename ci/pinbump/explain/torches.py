@@ -1,15 +1,18 @@
-"""One cell's torch, as source files."""
+"""One cell's torch, as source files and as links into PyTorch's repository."""
 
 import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import quote
 
 from pinbump.explain.source import TorchFile, TorchFunction
+from pinbump.model.explanation import TorchBuild
 
 _DEF = re.compile(rb"def (\w+)\(")
 _NO_PYTHON = ("include", "lib", "__pycache__")
+_REPOSITORY = "https://github.com/pytorch/pytorch"
 
 
 class TorchSource:
@@ -48,3 +51,20 @@ class TorchSource:
                 for defined in set(_DEF.findall(Path(folder, name).read_bytes())):
                     definers.setdefault(defined, []).append(path)
         return definers
+
+
+def line_link(build: TorchBuild, file: str, line: int) -> str:
+    ref = _git_ref(build)
+    return f"{_REPOSITORY}/blob/{ref}/{quote(file)}#L{line}" if ref else ""
+
+
+def compare_link(old: TorchBuild, new: TorchBuild) -> str:
+    refs = [_git_ref(old), _git_ref(new)]
+    return f"{_REPOSITORY}/compare/{'...'.join(refs)}" if all(refs) else ""
+
+
+def _git_ref(build: TorchBuild) -> str:
+    """A wheel in which the project did not build was never asked for its commit. A release has a tag."""
+    if re.fullmatch(r"[0-9a-f]{7,40}", build.commit):
+        return build.commit
+    return f"v{build.version.partition('+')[0]}" if build.channel in ("release", "pypi") else ""

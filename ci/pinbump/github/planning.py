@@ -12,7 +12,7 @@ from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell
 from pinbump.model.specs import CellSpec
 from pinbump.pipeline.lab import Lab
-from pinbump.pipeline.local_machine import LocalMachine
+from pinbump.pipeline.machine import LocalMachine
 from pinbump.pipeline.scope import Scope
 from pinbump.pipeline.shards import durations_of
 from pinbump.util import outputs, storage

@@ -32,7 +32,7 @@ from pinbump.model.settings import Locked
 from pinbump.model.specs import Request
 from pinbump.pins import Survey, scan
 from pinbump.pins.mentions import leading_version
-from pinbump.pipeline.local_machine import reader_for
+from pinbump.pipeline.machine import reader_for
 from pinbump.util.errors import InputError, PinbumpError
 from pinbump.util.platforms import running_system
 from pinbump.util.text import count, printable

@@ -1,14 +1,15 @@
 """A suite that is a command, with or without JUnit files of its own."""
 
+import re
+import shlex
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from pinbump.causes import last_error
 from pinbump.environment.built import Environment
-from pinbump.jobs.early_stops import why_stopped, words_of
 from pinbump.jobs.invocation import Listeners, invocation_of
 from pinbump.jobs.junit import UnreadableJUnit, read_junit
 from pinbump.jobs.spelling import Spelling
@@ -19,6 +20,24 @@ from pinbump.model.specs import JobSpec
 from pinbump.model.twins import join_files
 from pinbump.util import process
 from pinbump.util.crashes import crash_of
+
+# Short options count only after the program that they belong to: `bash -x` stops nothing.
+_SHORT_OPTIONS = {
+    "pytest": re.compile(r"-[qvsl]*x[qvsl]*"),
+    "py.test": re.compile(r"-[qvsl]*x[qvsl]*"),
+    "unittest": re.compile(r"-[qvbc]*f[qvbc]*"),
+    "xmlrunner": re.compile(r"-[qvbc]*f[qvbc]*"),
+}
+_AT_FIRST_FAILURE = re.compile(
+    r"--?(exitfirst|stop-on-failure|fail-?fast|bail|gtest_fail_fast|notest_keep_going)(=(1|true))?"
+)
+_AFTER_SOME = re.compile(r"--(?:maxfail|bail)[= ](\d+)")
+_NEXT_COMMAND = ("&&", "||", ";", "|")
+# pytest's own account, which also covers addopts and scripts.
+_PYTEST_STOPPED = re.compile(
+    r"!{3,} (?:[\w.]*Interrupted: )?"
+    r"(stopping after \d+ failures|\d+ errors? during collection|Test failed, continuing from this test)"
+)
 
 
 def failure_of(finished: process.Finished, timeout: float) -> Failure | None:
@@ -138,3 +157,38 @@ def _stored(test: TestResult, spelling: Spelling) -> TestResult:
         failures=tuple(failures),
         case_place=test.case_place and CasePlace(*map(spelling.name, astuple(test.case_place))),
     )
+
+
+def words_of(arguments: Sequence[str]) -> list[str]:
+    """A command's arguments, with the script of a shell's -c split into its words."""
+    words = []
+    for place, argument in enumerate(arguments):
+        follows_c = place and re.fullmatch(r"-\w*c", arguments[place - 1])
+        if not follows_c or not any(PurePath(each).stem.endswith("sh") for each in arguments[:place]):
+            words.append(argument)
+            continue
+        script = shlex.shlex(argument, posix=True, punctuation_chars=";&|")
+        script.whitespace_split = True
+        try:
+            words += list(script)
+        except ValueError:
+            words += argument.split()
+    return words
+
+
+def why_stopped(words: Sequence[str], output: str, failures: int) -> str:
+    """What shows that a command left tests unrun, if anything does. An old failure could hide a new one."""
+    if said := _PYTEST_STOPPED.search(output):
+        return f'pytest says "{said[1]}"'
+    short = None
+    for place, word in enumerate(words):
+        if some := _AFTER_SOME.match(" ".join(words[place : place + 2])):
+            if 0 < int(some[1]) <= failures:
+                return f"it has `{some[0]}`"
+        elif failures and (_AT_FIRST_FAILURE.fullmatch(word) or (short and short.fullmatch(word))):
+            return f"it has `{word}`"
+        elif word in _NEXT_COMMAND:
+            short = None
+        else:
+            short = _SHORT_OPTIONS.get(PurePath(word).name.removesuffix(".exe"), short)
+    return ""

@@ -15,7 +15,7 @@ from pinbump.util.platforms import usable_cores
 
 BUILTIN = IN_CELL / "suites"
 _MOST_AUTO_WORKERS = 8
-_START = {"PINBUMP_START": str(IN_CELL)}  # see environment/start_hook.py
+_START = {"PINBUMP_START": str(IN_CELL)}  # for START_HOOK in environment/installing.py
 
 ShortPaths = list[tuple[str, str]]  # each long form with its short one, the longest first
 

@@ -22,8 +22,7 @@ from pinbump.model.specs import JobSpec, Snapshot
 from pinbump.pipeline.earlier_runs import LastRun
 from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.ledger import Ledger
-from pinbump.pipeline.local_machine import LocalMachine, known_folders
-from pinbump.pipeline.machine import Machine
+from pinbump.pipeline.machine import LocalMachine, Machine, known_folders
 from pinbump.pipeline.scope import Scope
 from pinbump.pipeline.shards import is_for_another_shard
 from pinbump.project.snapshot import ProjectFiles

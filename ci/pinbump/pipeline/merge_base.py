@@ -7,7 +7,7 @@ import filelock
 
 from pinbump.matrix.axes import exact_version, normal_version, pin_label
 from pinbump.matrix.load import load_matrix
-from pinbump.model.cells import Cell, Pin, cell_id
+from pinbump.model.cells import Cell, Pin, paired
 from pinbump.model.results import SetupFailed
 from pinbump.model.settings import Matrix
 from pinbump.pins import Mention, Survey, scan
@@ -100,15 +100,16 @@ def rebased(head: Matrix, base: Matrix, *, only_pin: bool) -> Matrix:
     cells: dict[str, Cell] = {}
     env: dict[str, dict[str, str]] = {}
     for own in (cell for cell in head.cells if cell.role == "baseline"):
-        baseline = replace(own, id=cell_id(f"baseline-{old.label}", own.target), pin=old)
-        moved = replace(own, id=cell_id(own.pin.label, own.target), role="candidate")
+        baseline, moved = paired(old, own.pin, own.target)
         candidates = {moved.id: (moved, own.id)} if only_pin or own.pin != old else {}
         if not only_pin:
             candidates = {c.id: (c, c.id) for c in head.cells if c.baseline == own.id} | candidates
         cells[baseline.id] = baseline
         env[baseline.id] = base.cell_env.get(baseline.id, head.cell_env[own.id])
         for cell, origin in candidates.values():
-            cells[cell.id], env[cell.id] = replace(cell, baseline=baseline.id), head.cell_env[origin]
+            other_python = baseline.python if baseline.python != cell.python else ""
+            cells[cell.id] = replace(cell, baseline=baseline.id, baseline_python=other_python)
+            env[cell.id] = head.cell_env[origin]
     return replace(head, cells=tuple(cells.values()), cell_env=env)
 
 

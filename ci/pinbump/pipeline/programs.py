@@ -12,7 +12,7 @@ from pinbump.locks.lock import Lock, downloads_of, is_prebuilt
 from pinbump.matrix.command import check_files, module_of, suite_of
 from pinbump.pins.files import project_files
 from pinbump.pipeline.lab import Lab
-from pinbump.pipeline.local_machine import reader_for
+from pinbump.pipeline.machine import reader_for
 from pinbump.pipeline.scope import Scope
 from pinbump.util.errors import InputError
 from pinbump.util.text import one_line

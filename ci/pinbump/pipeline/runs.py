@@ -79,7 +79,7 @@ def run_cells(lab: Lab, cells: Sequence[Cell], plan: Plan) -> None:
             *reruns,
             *jobs.values(),
         ]
-        run_tasks(tasks, schedule.rooms.cores)
+        run_tasks(tasks, schedule.demands.cores)
 
 
 def write_report(

@@ -3,7 +3,7 @@
 Each method takes the tasks of the stages before it. Nothing runs until `run_tasks` is given them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,12 +11,13 @@ from typing import Any
 from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell
 from pinbump.model.results import JobResult, Rerun, State
+from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.pipeline.baselines import run_baseline
 from pinbump.pipeline.confirm.early import try_last_failures
 from pinbump.pipeline.confirm.stage import confirm_job, has_doubts
 from pinbump.pipeline.lab import Lab
-from pinbump.pipeline.rooms import Rooms
 from pinbump.pipeline.scope import BaselineRuns
+from pinbump.project.checkout import local_projects
 from pinbump.util.tasks import Resources, Task
 from pinbump.wheels.resolve import Plan
 
@@ -25,13 +26,15 @@ LockTasks = dict[str, Task[Lock | None]]
 BuildTasks = dict[str, Task[None]]
 EarlyTasks = dict[JobId, Task[list[Rerun]]]
 JobTasks = dict[JobId, Task[None]]
+_LONGEST_FIRST = ("aoti", "tosa", "export")
+_DEVICE = "device"  # cu126 and cu130 are one card
 
 
 class Schedule:
     def __init__(self, lab: Lab, cells: Sequence[Cell]) -> None:
         self._lab, self._cells = lab, cells
         self._scope, self._ledger = lab.scope, lab.ledger
-        self.rooms = Rooms(lab, cells)
+        self.demands = Demands(lab, cells)
 
     def lock(self, plan: Plan) -> LockTasks:
         """A candidate keeps its baseline's versions, so it waits for that lock. Baselines take turns."""
@@ -50,7 +53,7 @@ class Schedule:
 
         for cell in self._cells:
             after = [tasks[cell.baseline]] if cell.baseline in tasks else list(tasks.values())
-            tasks[cell.id] = Task(partial(work, cell), after, partial(self.rooms.to_set_up, cell))
+            tasks[cell.id] = Task(partial(work, cell), after, partial(self.demands.to_set_up, cell))
         return tasks
 
     def build(self, locks: LockTasks) -> BuildTasks:
@@ -63,8 +66,8 @@ class Schedule:
             earlier_targets = [
                 tasks[each.id] for each in self._cells if each.id in tasks and each.target != cell.target
             ]
-            room = partial(self.rooms.to_set_up, cell)
-            tasks[cell.id] = Task(partial(work, cell), [locks[cell.id], *earlier_targets], room)
+            resources = partial(self.demands.to_set_up, cell)
+            tasks[cell.id] = Task(partial(work, cell), [locks[cell.id], *earlier_targets], resources)
         return tasks
 
     def try_first(self, environments: BuildTasks) -> EarlyTasks:
@@ -77,23 +80,23 @@ class Schedule:
             return []
 
         tasks: EarlyTasks = {}
-        for cell, suite in self.rooms.jobs_in_order():
+        for cell, suite in self.demands.jobs_in_order():
             if cell.baseline not in environments or not self._scope.selections[suite].is_whole:
                 continue
             if self._lab.last_run.is_worth_trying_first(cell, suite):
                 after = [environments[cell.id], environments[cell.baseline]]
-                tasks[cell.id, suite] = Task(partial(work, cell, suite), after, self.rooms.whole_machine)
+                tasks[cell.id, suite] = Task(partial(work, cell, suite), after, self.demands.whole_machine)
         return tasks
 
     def run(self, environments: BuildTasks, early: EarlyTasks) -> JobTasks:
         tasks: JobTasks = {}
-        jobs = self.rooms.jobs_in_order()
+        jobs = self.demands.jobs_in_order()
         for cell, suite in jobs:
             work = partial(self._run_job, cell, suite)
-            tasks[cell.id, suite] = Task(work, needs=partial(self.rooms.for_job, cell, suite))
+            tasks[cell.id, suite] = Task(work, needs=partial(self.demands.for_job, cell, suite))
         for cell, suite in jobs:
             after: list[Task[Any]] = [environments[cell.id]]
-            if self.rooms.share_checkout:
+            if self.demands.share_checkout:
                 after += environments.values()
             if suite not in self._scope.run.checks:
                 after += [tasks[cell.id, each] for each in self._scope.run.checks if (cell.id, each) in tasks]
@@ -109,16 +112,16 @@ class Schedule:
             with self._lab.guarded(cell):
                 confirm_job(self._lab, cell, suite, attempts)
 
-        def room(cell: Cell, suite: str) -> Resources:
-            return self.rooms.whole_machine() if has_doubts(self._lab, cell, suite) else Resources()
+        def resources(cell: Cell, suite: str) -> Resources:
+            return self.demands.whole_machine() if has_doubts(self._lab, cell, suite) else Resources()
 
         tasks = []
-        for cell, suite in self.rooms.jobs_in_order():
+        for cell, suite in self.demands.jobs_in_order():
             if cell.role == "candidate":
                 after = [jobs[each, suite] for each in self._pair_ids(cell.id) if (each, suite) in jobs]
-                if self.rooms.share_checkout:
+                if self.demands.share_checkout:
                     after = list(jobs.values())
-                tasks.append(Task(partial(work, cell, suite), after, partial(room, cell, suite)))
+                tasks.append(Task(partial(work, cell, suite), after, partial(resources, cell, suite)))
         return tasks
 
     def _run_job(self, cell: Cell, suite: str) -> None:
@@ -162,3 +165,66 @@ class Schedule:
 
     def _pair_ids(self, candidate_id: str) -> tuple[str, str]:
         return (candidate_id, self._scope.matrix.cell(candidate_id).baseline)
+
+
+class Demands:
+    """What each step takes up of the machine, and which job goes first."""
+
+    def __init__(self, lab: Lab, cells: Sequence[Cell]) -> None:
+        self._lab, self._cells = lab, cells
+        self._matrix = lab.scope.matrix
+        self.cores = max(lab.cores(cell) for cell in cells)
+        self.share_checkout = self._matrix.checkout == "shared"
+
+    def whole_machine(self) -> Resources:
+        return Resources(self.cores)
+
+    def to_set_up(self, cell: Cell) -> Resources:
+        """In a shared checkout a local project is rebuilt in place, which must not happen under a test."""
+        spec = self._lab.scope.spec(cell)
+        if self.share_checkout and any(local_projects(spec.install, spec.project)):
+            return self.whole_machine()
+        return Resources()
+
+    def for_job(self, cell: Cell, name: str) -> Resources:
+        job = self._lab.job(cell, name)
+        if not job:
+            return Resources()
+        suite = job.suite
+        needs: set[Hashable] = {(cell.id, name)}
+        if cell.accelerator != "cpu":
+            needs.add(_DEVICE)
+        if not suite.run_by.is_users:
+            return Resources(suite.workers or job.cores, frozenset(needs))
+        # A failure that was met side by side takes reruns to clear, and is then called flaky.
+        cannot_clear = not self._matrix.reruns or self._matrix.policy.flaky_blocks
+        if suite.exclusive or self.share_checkout or cannot_clear:
+            return self.whole_machine()
+        # It may write to the cell's copy of the checkout, which the cell's other jobs read.
+        needs.update((cell.id, other) for other in self._lab.scope.selections)
+        workers = job.cores if suite.workers is None else suite.workers
+        return Resources(max(1, workers), frozenset(needs))
+
+    def jobs_in_order(self) -> list[tuple[Cell, str]]:
+        """Target by target: the checks, what failed lately, the project's suites, then the built-in ones."""
+        scope, last_run = self._lab.scope, self._lab.last_run
+        builtin = [name for name in _LONGEST_FIRST if name in self._matrix.builtin_suites]
+        own = [suite.name for suite in self._matrix.suites if suite.name not in builtin]
+        names = dict.fromkeys((*scope.run.checks, COMPANIONS_JOB, *own, *builtin, *scope.selections))
+        suites = [name for name in names if name in scope.selections]
+        if self.share_checkout:
+            # Here a suite may use what the one before it left.
+            return [(cell, suite) for cell in self._cells for suite in suites]
+        jobs = [(cell, suite) for suite in suites for cell in self._cells]
+        failed = {(cell.target, suite) for cell, suite in jobs if last_run.regressions(cell, suite)}
+        targets = [cell.target for cell in self._cells]
+
+        def rank(job: tuple[Cell, str]) -> tuple[int, bool, bool]:
+            cell, suite = job
+            return (
+                targets.index(cell.target),
+                suite not in scope.run.checks,
+                (cell.target, suite) not in failed,
+            )
+
+        return sorted(jobs, key=rank)

@@ -19,7 +19,7 @@ from pinbump.model.results import Run
 from pinbump.model.settings import COMPANIONS_JOB, COMPANIONS_SUITE, Matrix
 from pinbump.model.specs import BuiltinSettings, CellSpec, JobSpec, Request, Selection, Shard
 from pinbump.pipeline.folder import RunFolder, now, shown_path, today
-from pinbump.pipeline.local_machine import reader_for
+from pinbump.pipeline.machine import reader_for
 from pinbump.pipeline.merge_base import Base, check_new_pin_is_tested, load_base, rebased
 from pinbump.pipeline.shards import in_shard
 from pinbump.project.checkout import where_tests_run

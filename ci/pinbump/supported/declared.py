@@ -1,7 +1,8 @@
 """The range of torch that a project tells its users' installers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,13 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from pinbump.bisect.question import Choice
 from pinbump.formats.declared import as_requirement
 from pinbump.formats.setuptools import Setup
 from pinbump.matrix.install_steps import flatten
+from pinbump.model.cells import Cell
 from pinbump.pins.ranges import standard_range
-from pinbump.util.errors import InputError
+from pinbump.util.errors import InputError, PinbumpError
 from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
 from pinbump.util.text import one_line
 from pinbump.wheels.targets import WheelTarget
@@ -121,3 +124,51 @@ def _python_range(project: Path, pyproject: dict[str, Any]) -> str:
         return str(SpecifierSet(next(filter(None, named), "")))
     except InvalidSpecifier:
         return ""  # the installer explains it
+
+
+@dataclass(frozen=True)
+class Release:
+    choice: Choice
+    obstacle: str = ""  # why this machine cannot test it
+
+
+def channel_of(baseline: Cell) -> str:
+    """A range is of releases, which a local wheel and the nightly channel do not have."""
+    if baseline.pin.wheel or baseline.pin.channel == "nightly":
+        return "release"
+    return baseline.pin.channel
+
+
+def releases_in(
+    declared: Declared,
+    baseline: Cell,
+    built_for: Mapping[Version, list[str]],
+    has_python: Callable[[str], bool],
+) -> list[Release]:
+    """Oldest first. A release for no Python that the project takes is left out: nobody can install both."""
+    channel, is_installed = channel_of(baseline), cache(has_python)
+    releases = []
+    for version, pythons in built_for.items():
+        usable = [python for python in pythons if python == baseline.python or declared.takes_python(python)]
+        if not declared.takes(version) or not usable:
+            continue
+        usable.sort(key=lambda python: _distance(python, baseline.python))
+        python = next(filter(is_installed, usable), "")
+        if python:
+            releases.append(Release(Choice(version, channel, python)))
+        else:
+            obstacle = f"it needs a Python that is not installed. Install one: uv python install {usable[0]}"
+            releases.append(Release(Choice(version, channel, usable[0]), obstacle))
+    if not releases:
+        target = WheelTarget.of(baseline)
+        raise PinbumpError(
+            f"the {channel} channel has no torch{declared.torch} ({target.accelerator}, {target.system}) "
+            "for a Python that the project takes."
+        )
+    return releases
+
+
+def _distance(python: str, wanted: str) -> tuple[bool, int]:
+    """The nearest Python is the likeliest to behave alike. A free-threaded one differs most."""
+    minor, wanted_minor = (int(each.rstrip("t").split(".")[1]) for each in (python, wanted))
+    return (python.endswith("t") != wanted.endswith("t"), abs(minor - wanted_minor))

@@ -10,8 +10,8 @@ from pinbump.bisect.symptoms import Case, Judgement, Symptom, blurred, passed_ca
 from pinbump.bisect.trials import Trials, Visit
 from pinbump.matrix.axes import exact_version
 from pinbump.supported import failures
+from pinbump.supported.declared import Release
 from pinbump.supported.failures import VersionResult
-from pinbump.supported.releases import Release
 from pinbump.util.text import count
 from pinbump.wheels.targets import WheelTarget
 

@@ -82,7 +82,7 @@ def test_an_interrupt_says_how_to_resume(project, monkeypatch):
         raise KeyboardInterrupt
 
     serve(project, FINE, FINE)
-    monkeypatch.setattr("pinbump.pipeline.local_machine.LocalMachine.lock", interrupt)
+    monkeypatch.setattr("pinbump.pipeline.machine.LocalMachine.lock", interrupt)
     done = project.pinbump("bisect", "--bad", "2.12.0")
     assert done.status == 130
     assert "Run the same command again" in done.stderr

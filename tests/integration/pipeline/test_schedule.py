@@ -26,7 +26,7 @@ def room(project, index, tmp_path, monkeypatch):
     index.add("pypi", wheel("numpy", "1"))
     project.write({"../suites/pytest.ini": "[pytest]", "../suites/export/test_a.py": MEETING})
     monkeypatch.setattr("pinbump.jobs.invocation.BUILTIN", tmp_path / "suites")
-    monkeypatch.setattr("pinbump.pipeline.local_machine.LocalMachine.cores", lambda machine, cell: 2)
+    monkeypatch.setattr("pinbump.pipeline.machine.LocalMachine.cores", lambda machine, cell: 2)
     (tmp_path / "room").mkdir()
     return tmp_path / "room"
 

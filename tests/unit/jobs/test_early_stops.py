@@ -2,7 +2,7 @@
 
 import pytest
 
-from pinbump.jobs.early_stops import why_stopped, words_of
+from pinbump.jobs.command_job import why_stopped, words_of
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,7 @@ from packaging.version import Version
 
 from pinbump.model.cells import Cell, Pin
 from pinbump.supported.answer import true_requirement
-from pinbump.supported.declared import Declared, read_declared
-from pinbump.supported.releases import releases_in
+from pinbump.supported.declared import Declared, read_declared, releases_in
 from pinbump.util.errors import InputError, PinbumpError
 from pinbump.wheels.targets import WheelTarget
 

@@ -17,7 +17,7 @@ from pinbump.model.settings import Matrix
 from pinbump.model.specs import Request
 from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.pipeline.lab import Lab
-from pinbump.pipeline.local_machine import reader_for
+from pinbump.pipeline.machine import reader_for
 from pinbump.pipeline.scope import scope_of
 from pinbump.report.terminal import inert
 from pinbump.util import outputs, storage

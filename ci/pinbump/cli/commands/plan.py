@@ -7,7 +7,7 @@ from argparse import Namespace
 from pinbump.cli.commands.common import request_of
 from pinbump.model.settings import Matrix
 from pinbump.pipeline.folder import today
-from pinbump.pipeline.local_machine import reader_for
+from pinbump.pipeline.machine import reader_for
 from pinbump.pipeline.scope import load_scope
 from pinbump.report import wheel_plan as views
 from pinbump.report.terminal import inert, show_blocks

@@ -15,7 +15,7 @@ from pinbump.model.specs import Request
 from pinbump.pipeline.failed import failed_scope
 from pinbump.pipeline.folder import RunFolder, shown_path, today
 from pinbump.pipeline.lab import Lab
-from pinbump.pipeline.local_machine import reader_for
+from pinbump.pipeline.machine import reader_for
 from pinbump.pipeline.programs import check_command
 from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix

@@ -9,13 +9,11 @@ from pinbump.bisect.trials import Trials
 from pinbump.cli.commands.bisect import BUG_REPORT_FILE, repro_options, searching, write_bug_reports
 from pinbump.cli.commands.common import request_of
 from pinbump.pipeline.folder import shown_path
-from pinbump.pipeline.local_machine import reader_for
+from pinbump.pipeline.machine import reader_for
 from pinbump.report.terminal import show_blocks
-from pinbump.supported.answer import support_of
-from pinbump.supported.declared import read_declared
-from pinbump.supported.releases import channel_of, releases_in
+from pinbump.supported.answer import support_blocks, support_of
+from pinbump.supported.declared import channel_of, read_declared, releases_in
 from pinbump.supported.search import RangeSearch
-from pinbump.supported.table import support_blocks
 from pinbump.util import storage
 from pinbump.util.errors import Exit
 from pinbump.wheels.targets import WheelTarget
