@@ -3,6 +3,7 @@
 A result's key comes from the source alone. It is thus the same in every cell, whatever that cell's torch has.
 """
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -63,6 +64,7 @@ class _Evidence:
     calls: set[tuple[str, int]] = field(default_factory=set)  # of those that leave out `defaults`
 
 
+@functools.cache
 def dotted(name: str) -> str:
     """A name as a reader would write it. An instance's attribute goes by its class."""
     return re.sub(r"(\b[A-Z]\w*)\(\)", r"\1", name.replace(":", ".").removesuffix("."))
@@ -86,22 +88,22 @@ class Usage:
             uses = list(self._links.torch_uses(file))
             if file.owner == PROJECT:
                 imports = self._links.outside_imports(file)
-                uses += [(use, ()) for use in imports if root_of(use.name) in dependencies]
-            for (name, form, line, _, absence, refusal, places, literals), others in uses:
+                uses += [(use, lines, ()) for use, lines in imports if root_of(use.name) in dependencies]
+            for (name, form, _, absence, refusal, places, literals), lines, others in uses:
                 tests = (
                     self._tests([*others, *((file, place) for place in places)]) if others or places else ()
                 )
                 form = "" if form == IMPORT else form
                 site = _Site(file.owner, file.advisory, name, form, absence, refusal, tests, literals)
-                self._sites[site].append((file.path, line))
+                self._sites[site] += [(file.path, line) for line in lines]
         # A method that neither the project nor Python defines could be a Tensor's.
         defined = _BUILTIN_METHODS.union(*(file.scan.defined for file in own))
         for file in own:
-            for method, line, places in file.scan.methods:
+            for method, places, lines in file.scan.methods:
                 if method not in defined:
                     tests = self._tests((file, place) for place in places) if places else ()
                     site = _Site(PROJECT, None, f"{_TENSOR}.{method}", _ANY_CALL, False, False, tests, "")
-                    self._guesses[site].append((file.path, line))
+                    self._guesses[site] += [(file.path, line) for line in lines]
 
     @property
     def own_names(self) -> set[str]:

@@ -1,5 +1,6 @@
 """Following a name through the files and classes of a project, to the object of torch that it means."""
 
+import functools
 import posixpath
 import re
 from collections import defaultdict
@@ -27,13 +28,13 @@ class Links:
     def __init__(self, files: Sequence[SourceFile], roots: Collection[str]) -> None:
         self._roots = roots
         # A module is known by its folder and its path there, with no suffix. A bare folder has no file.
-        self._modules: dict[tuple[Path, str], SourceFile | None] = {}
-        self._by_last_part: dict[str, list[tuple[Path, str]]] = defaultdict(list)
+        self._modules: dict[tuple[str, str], SourceFile | None] = {}
+        self._by_last_part: dict[str, list[tuple[str, str]]] = defaultdict(list)
         self._installed = {file.folder for file in files if file.owner != PROJECT}
         for file in files:
             if file.path.endswith(".py"):
                 self._add(file)
-        self._found: dict[tuple[Path, str, str], tuple[Path, str] | None] = {}
+        self._found: dict[tuple[str, str, str], tuple[str, str] | None] = {}
         self._followed: dict[tuple[object, str], tuple[Referent, ...]] = {}
         self._definitions: dict[tuple[int, str], Term] = {}
         self._set_by_subclasses: dict[tuple[int, str], set[str]] = defaultdict(set)
@@ -60,34 +61,34 @@ class Links:
     def is_torchs(self, name: str) -> bool:
         return root_of(name) in self._roots
 
-    def torch_uses(self, file: SourceFile) -> Iterator[tuple[Use, tuple[Condition, ...]]]:
-        """Each use of torch in the file, under torch's own name, with the conditions of other files."""
+    def torch_uses(self, file: SourceFile) -> Iterator[tuple[Use, list[int], tuple[Condition, ...]]]:
+        """Each use of torch in the file by torch's own name, with its lines and other files' conditions."""
         for use in file.scan.uses:
-            yield use, ()
-        for use in file.scan.indirect:
+            yield use, [use.line], ()
+        for use, lines in file.scan.indirect:
             for name, conditions, home in self.follow(file, use.name):
                 if home and use.form.startswith("(") and name in home.scan.classes:
                     name, home = self._inherited_constructor(home, name), None
                 if not home and self.is_torchs(name) and not name.endswith("()"):
-                    yield use._replace(name=name), conditions
+                    yield use._replace(name=name), lines, conditions
 
     def _inherited_constructor(self, home: SourceFile, name: str) -> str:
         found = [each.name for each in self.follow(home, f":{name}().__init__") if not each.home]
         return found[0].removesuffix("().__init__") if found else ""
 
-    def outside_imports(self, file: SourceFile) -> Iterator[Use]:
+    def outside_imports(self, file: SourceFile) -> Iterator[tuple[Use, list[int]]]:
         """The file's imports of modules that are neither the project's nor torch's."""
-        for use in file.scan.indirect:
+        for use, lines in file.scan.indirect:
             module = use.name.partition(":")[0]
             if use.form == IMPORT and not module.startswith("."):
                 found = self._module(file, root_of(module))
                 if not found or found[0] in self._installed:
-                    yield use
+                    yield use, lines
 
     def follow(self, file: SourceFile, name: str) -> tuple[Referent, ...]:
         if self.is_torchs(name):
             return (Referent(name),)
-        key = (id(file) if name.startswith(":") else (file.folder, posixpath.dirname(file.path)), name)
+        key = (id(file) if name.startswith(":") else (file.folder, file.path.rpartition("/")[0]), name)
         if key not in self._followed:
             self._followed[key] = tuple(self._follow(file, name, _MOST_STEPS))
         return self._followed[key]
@@ -149,14 +150,14 @@ class Links:
                 return found
         return []
 
-    def _module(self, file: SourceFile, module: str) -> tuple[Path, str] | None:
-        here = posixpath.dirname(file.path)
+    def _module(self, file: SourceFile, module: str) -> tuple[str, str] | None:
+        here = file.path.rpartition("/")[0]
         key = (file.folder, here, module)
         if key not in self._found:
             self._found[key] = self._search(file.folder, here, module)
         return self._found[key]
 
-    def _search(self, folder: Path, here: str, module: str) -> tuple[Path, str] | None:
+    def _search(self, folder: str, here: str, module: str) -> tuple[str, str] | None:
         """Of the modules that an import could mean, the nearest to the importing file."""
         path = module.lstrip(".").replace(".", "/")
         if module.startswith("."):
@@ -171,12 +172,12 @@ class Links:
                 start = its_path.removesuffix(path).rstrip("/")
                 is_inside = f"/{its_path}".endswith(f"/{path}") and self._may_be_on_path(folder, start, here)
                 if (
-                    is_inside or path == f"{folder.name}/{its_path}"
+                    is_inside or path == f"{Path(folder).name}/{its_path}"
                 ):  # the project's folder may be the package
                     choices.append((len(posixpath.commonpath([here, its_path])), its_folder, its_path))
         return max(choices, key=lambda each: (each[0], -len(each[2])))[1:] if choices else None
 
-    def _may_be_on_path(self, folder: Path, start: str, here: str) -> bool:
+    def _may_be_on_path(self, folder: str, start: str, here: str) -> bool:
         return not start or (start == here or not self._modules.get((folder, start)))
 
     def condition(self, file: SourceFile, place: int) -> Term:
@@ -221,6 +222,7 @@ class Links:
         return OPAQUE if mentions_version(["name", name]) else None
 
 
+@functools.cache
 def _parts(attributes: str) -> tuple[str, str, str]:
     """`a`, `()` and `b.c` of `a().b.c`."""
     found = _FIRST_PART.match(attributes)

@@ -22,13 +22,17 @@ from pinbump.util.decoding import decode
 
 _DEFINITION = re.compile(rb"def (\w+)")
 _TESTS_TORCH = (
-    b"ersion",
+    b"ersion_",
+    b"version(",
+    b"Version(",
+    b"_version",
     b"VERSION",
     b"hasattr",
     b"find_spec",
     b"TORCH_",
     b"is_torch",
-    b"signature",
+    b"signature(",
+    b"argspec(",
     b"ImportError",
 )
 
@@ -45,8 +49,9 @@ class Scan(NamedTuple):
     """What one file holds, wherever it is."""
 
     uses: list[Use]  # of names that it takes straight from torch
-    indirect: list[Use]  # of values, and of other modules' names, any of which may prove to be torch's
-    methods: list[tuple[str, int, tuple[int, ...]]]  # as in UseFinder
+    # Of values and of other modules' names, which may prove to be torch's. Each stands for all its lines.
+    indirect: list[tuple[Use, list[int]]]
+    methods: list[tuple[str, tuple[int, ...], list[int]]]  # as in UseFinder
     defined: list[str]  # the names of its functions and methods
     conditions: list[Term]
     # What other files may import from it:
@@ -66,7 +71,7 @@ class Scan(NamedTuple):
         scan = cls(*fields)
         return scan._replace(
             uses=list(map(Use._make, scan.uses)),
-            indirect=list(map(Use._make, scan.indirect)),
+            indirect=[(Use._make(use), lines) for use, lines in scan.indirect],
             classes={name: ClassFacts(*facts) for name, facts in scan.classes.items()},
         )
 
@@ -89,12 +94,13 @@ def scan_source(
     except (SyntaxError, ValueError, RecursionError, MemoryError) as fault:
         return Scan.of(error=_in_words(fault), hides_torch=names_any(decode(source).encode(), settings.roots))
 
-    uses, indirect = [], []
+    uses = []
+    indirect: dict[tuple[object, ...], tuple[Use, list[int]]] = {}
     for use in dict.fromkeys(finder.uses):
         if finder.top.is_torchs(use.name) and "()" not in use.name:
             uses.append(use)
         elif is_own and not _is_own_member(use.name, finder.classes):
-            indirect.append(use)
+            indirect.setdefault(use[:2] + use[3:], (use, []))[1].append(use.line)
     aliases = {
         variable: [(name, guard.conditions) for name, guard in meanings]
         for variable, meanings in finder.top.aliases.items()
@@ -103,8 +109,8 @@ def scan_source(
     values = {name: value for name, value in (finder.top.values | finder.helpers).items() if value}
     return Scan(
         uses,
-        indirect,
-        finder.methods if is_own else [],
+        list(indirect.values()),
+        [(*key, lines) for key, lines in finder.methods.items() if is_own],
         sorted({name.decode() for name in _DEFINITION.findall(source)}) if is_own else [],
         finder.module.conditions,
         aliases,
@@ -199,7 +205,7 @@ def main(request_file: str, scans_file: str) -> None:
         source = Path(path).read_bytes()
         scan = scan_source(source, settings, is_notebook=path.endswith(".ipynb"), is_own=is_own)
         scans[key_of(digest_of(source), is_own)] = scan
-    Path(scans_file).write_text(json.dumps(scans), "utf-8")
+    Path(scans_file).write_text(json.dumps(scans, separators=(",", ":")), "utf-8")
 
 
 def key_of(digest: str, is_own: bool) -> str:

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import functools
 import sys
 from collections.abc import Collection
 from typing import NamedTuple
@@ -45,6 +46,7 @@ class Alias(NamedTuple):
         return Alias(f"{self.name}()", self.guard)
 
 
+@functools.cache
 def root_of(name: str) -> str:
     return name.partition(":")[0].partition(".")[0]
 
@@ -52,8 +54,9 @@ def root_of(name: str) -> str:
 class Module:
     """What all the scopes of one file share."""
 
-    def __init__(self, roots: Collection[str]) -> None:
+    def __init__(self, roots: Collection[str], may_test_torch: bool) -> None:
         self.roots = roots
+        self.may_test_torch = may_test_torch  # if not, there is no need to know what its variables hold
         self.starred: list[Alias] = []
         self.conditions: list[Term] = []
 
@@ -132,8 +135,15 @@ class Namespace:
         if not isinstance(node, ast.Call):
             return ()
         return self.looked_up_by_name(node) or tuple(
-            [each.called() for each in self.meanings(node.func) if each.name.count("()") < _MOST_CALLS]
+            [each.called() for each in self.meanings(node.func) if self._is_worth_following(each.name)]
         )
+
+    def _is_worth_following(self, called: str) -> bool:
+        """What a method of another module's class gives is never known."""
+        calls = called.count("()")
+        if called.startswith(":") or self.is_torchs(called):
+            return calls < _MOST_CALLS
+        return not calls and not is_standard(called)
 
     def instances(self, annotation: ast.AST | None) -> tuple[Alias, ...]:
         """What a variable with this annotation holds. Of a union, only one with None is known."""
@@ -250,7 +260,10 @@ class Namespace:
             return (
                 OPAQUE if any(self._is_torch_module(each) for each in self.meanings(call.args[0])) else None
             )
-        called, arguments = self.term(call.func), [self.term(argument) for argument in call.args]
+        called = self.term(call.func)
+        if not called and not self.module.may_test_torch:
+            return None
+        arguments = [self.term(argument) for argument in call.args]
         keywords = [
             [keyword.arg and f"{keyword.arg}=", self.term(keyword.value)] for keyword in call.keywords
         ]
@@ -279,6 +292,7 @@ class Namespace:
         return None
 
 
+@functools.cache
 def is_standard(name: str) -> bool:
     return root_of(name) in sys.stdlib_module_names
 
@@ -298,7 +312,9 @@ def _logic(kind: str, parts: list[Term]) -> Term:
 
 
 def _unknown(parts: list[Term]) -> Term:
-    return OPAQUE if any(map(mentions_version, parts)) else None
+    return (
+        OPAQUE if any(part and part[0] != "constant" and mentions_version(part) for part in parts) else None
+    )
 
 
 def _joined(earlier: tuple[Alias, ...], later: tuple[Alias, ...]) -> tuple[Alias, ...]:

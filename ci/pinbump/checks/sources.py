@@ -42,7 +42,7 @@ class SourceFile(NamedTuple):
     owner: str  # PROJECT, or an installed package
     advisory: Advisory | None
     scan: Scan
-    folder: Path = Path()  # that its path starts from
+    folder: str = ""  # that its path starts from
 
 
 def advisory_of(path: str) -> Advisory | None:
@@ -75,14 +75,16 @@ class SourceSet:
                 if file.endswith(CHECKPOINT_SUFFIXES):
                     names = names_in_checkpoint(folder / file)
                     uses = [Use(name, "", 1) for name in names if root_of(name) in self._settings.roots]
-                    self._ready.append(SourceFile(file, PROJECT, advisory_of(file), Scan.of(uses), folder))
+                    self._ready.append(
+                        SourceFile(file, PROJECT, advisory_of(file), Scan.of(uses), str(folder))
+                    )
                     continue
                 digest = digest_of((folder / file).read_bytes())
             except (OSError, ValueError) as error:
                 failed = Scan.of(
                     error=str(getattr(error, "strerror", error)), hides_torch=file.endswith(".py")
                 )
-                self._ready.append(SourceFile(file, PROJECT, None, failed, folder))
+                self._ready.append(SourceFile(file, PROJECT, None, failed, str(folder)))
                 continue
             self._own.append((folder, file, digest))
             self._files[digest] = folder / file, True
@@ -113,14 +115,14 @@ class SourceSet:
         changed = Scan.of(error="it changed while it was read", hides_torch=True)
         yield from self._ready
         for folder, file, key in self._own:
-            yield SourceFile(file, PROJECT, advisory_of(file), scans.get(key, changed), folder)
+            yield SourceFile(file, PROJECT, advisory_of(file), scans.get(key, changed), str(folder))
         for package, files in self._installed:
             its_own = set(package.modules)
             for file, key in files:
                 scan = scans.get(key, changed)
                 # A companion's uses of itself say nothing of torch.
                 scan = scan._replace(uses=[use for use in scan.uses if root_of(use.name) not in its_own])
-                yield SourceFile(file, package.name, Advisory.DEPENDENCIES, scan, package.site)
+                yield SourceFile(file, package.name, Advisory.DEPENDENCIES, scan, str(package.site))
 
 
 def scans_of(project: Path, name: str) -> Path:

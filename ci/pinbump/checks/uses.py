@@ -32,13 +32,13 @@ class UseFinder(GuardWalker):
 
     def __init__(self, roots: Collection[str], keywords: Collection[str], may_test_torch: bool) -> None:
         """The values of `keywords` are noted where they are literals."""
-        super().__init__(roots)
+        super().__init__(roots, may_test_torch)
         self.top = self._names
-        self.methods: list[tuple[str, int, tuple[int, ...]]] = []  # called on an object of unknown type
+        # By name and conditions, the lines that call a method of an object of unknown type.
+        self.methods: dict[tuple[str, tuple[int, ...]], list[int]] = {}
         self.classes: dict[str, ClassFacts] = {}
         self.helpers: dict[str, Term] = {}  # what each short function gives
         self._keywords = keywords
-        self._may_test_torch = may_test_torch
         self._class = ""
         self._lazy_annotations = False
         self._functions: list[_Function] = []
@@ -153,7 +153,7 @@ class UseFinder(GuardWalker):
             called = called or self._inherited(function)
             is_known = any("()" not in alias.name for alias in called)
             if not is_known and ATTRIBUTE_ERROR not in self._guard.caught:
-                self.methods.append((word, function.end_lineno or node.lineno, self._guard.conditions))
+                self.methods.setdefault((word, self._guard.conditions), []).append(function.end_lineno or 0)
             if word in _SETS_BY_NAME and node.args:
                 self._set_member(function.value, text_of(node.args[0]), ())
         self._call(called, function, node)
@@ -165,7 +165,7 @@ class UseFinder(GuardWalker):
             )
         elif word in ("patch", "compile"):
             self._options(called, node)
-        else:
+        elif word in ("getattr", "import_module", "importorskip"):
             for alias in self._names.looked_up_by_name(node):
                 is_module = alias.name.endswith(":")
                 self._use(alias, node, *((IMPORT, IMPORT_ERROR) if is_module else ()))
@@ -233,7 +233,7 @@ class UseFinder(GuardWalker):
         meanings = self._names.meanings(value) if value else ()
         if not meanings or (declared and "()" in meanings[0].name):
             meanings = declared
-        has_value = self._may_test_torch or not self._names.outer
+        has_value = self.module.may_test_torch or not self._names.outer
         if isinstance(target, ast.Name):
             self._bind(target.id, meanings, self._names.term(value) if has_value else None)
         elif isinstance(target, ast.Attribute):
@@ -292,7 +292,9 @@ class UseFinder(GuardWalker):
     def _on_FunctionDef(self, node: ast.FunctionDef) -> None:
         guard = self._decorators(node.decorator_list)
         self._annotation(node.returns)
-        is_helper = self._may_test_torch and self._names is self.top and len(node.body) <= _LONGEST_HELPER
+        is_helper = (
+            self.module.may_test_torch and self._names is self.top and len(node.body) <= _LONGEST_HELPER
+        )
         names = self._define(node.args, node.body, guard, node if is_helper else None)
         marks = {node.name, *map(last_name, node.decorator_list)}
         if self._names.is_class and node.args.args and marks.isdisjoint(_TAKES_NO_INSTANCE):

@@ -16,7 +16,6 @@ class Use(NamedTuple):
     name: str  # as in Alias
     form: str  # empty, IMPORT, ASSIGNMENT, or a call's arguments, as in `(_, *_, dim=_, **_)`
     line: int  # where the name ends
-    column: int = 0
     survives_absence: bool = False  # the error is caught if the name is missing
     survives_refusal: bool = False  # or if the call is refused
     conditions: tuple[int, ...] = ()  # as in Guard
@@ -26,9 +25,9 @@ class Use(NamedTuple):
 class GuardWalker:
     """Each kind of node goes to the method `_on_<kind>`, if there is one. These are for control flow."""
 
-    def __init__(self, roots: Collection[str]) -> None:
+    def __init__(self, roots: Collection[str], may_test_torch: bool) -> None:
         self.uses: list[Use] = []
-        self.module = Module(roots)
+        self.module = Module(roots, may_test_torch)
         self._names = Namespace(self.module)
         self._guard = UNGUARDED
         self._visitors: dict[type, Callable[[Any], None]] = {}
@@ -73,9 +72,16 @@ class GuardWalker:
     ) -> None:
         if not is_standard(alias.name):
             conditions, caught = self._guard.plus(alias.guard)
-            place = node.end_lineno, node.end_col_offset
             self.uses.append(
-                Use(alias.name, form, *place, error in caught, CALL_ERROR in caught, conditions, literals)
+                Use(
+                    alias.name,
+                    form,
+                    node.end_lineno,
+                    error in caught,
+                    CALL_ERROR in caught,
+                    conditions,
+                    literals,
+                )
             )
 
     def _on_If(self, node: ast.If) -> None:

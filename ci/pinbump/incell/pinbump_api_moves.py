@@ -50,7 +50,7 @@ def _homes_in(root: str) -> dict[str, set[str]]:
         parts = [
             part for part in file.relative_to(package.parent).with_suffix("").parts if part != "__init__"
         ]
-        if "testing" in parts and "_internal" in parts:
+        if any(part.startswith("_") for part in parts):
             continue
         homes[parts[-1]].add(".".join(parts[:-1]))
         for name in _DEFINITION.findall(b"\n" + file.read_bytes()):

@@ -380,7 +380,8 @@ def test_a_row_of_the_table_is_listed_only_for_a_bump_that_crosses_it(findings):
 @pytest.mark.parametrize("row", all_changes(), ids=lambda row: row.id)
 def test_a_row_matches_its_own_proof_and_advises_nothing_private(row):
     scan = scan_source(f"import torch\n{row.proof}".encode(), ScanSettings(["torch"], keywords_with_values()))
-    names = [(dotted(use.name).replace("zeros()", "Tensor"), use) for use in scan.uses + scan.indirect]
+    uses = scan.uses + [use for use, _ in scan.indirect]
+    names = [(dotted(use.name).replace("zeros()", "Tensor"), use) for use in uses]
     assert any(row in changes_named(name) and row.fits_call(use.form, use.literals) for name, use in names)
     assert "._" not in row.advice
 
