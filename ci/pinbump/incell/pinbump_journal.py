@@ -108,6 +108,7 @@ class Recorder(_Writer):
         self._deadline: float | None = None
         self._keeps_timer = False  # from one test to the next
         self._running = ""  # a node id
+        self._unreported: list[dict[str, Any]] = []  # failures of that test which no plugin has logged
         self._project_limit: float | None = None  # from pytest-timeout
         self._modules = 0
         self._passes: dict[str, dict[str, Any]] = {}  # by node id, until the test ends
@@ -173,10 +174,18 @@ class Recorder(_Writer):
         self._labels.clear()
         self._begin("running", item.nodeid, self._project_limit or self._timeout)
         yield
-        self._running = ""
+        for fields in self._unreported[:1]:  # a plugin tried the test again, and kept that to itself
+            self._add("hidden", nodeid=self._selector.id_of(item.nodeid), when="call", **fields)
+        self._running, self._unreported = "", []
         if nextitem is None or not self._keeps_timer:
             self._disarm()
         self._end()
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
+        made = yield
+        if not made.excinfo and made.get_result().failed:
+            self._unreported.append(_outcome_of(made.get_result()))
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, settings: Any) -> bool | None:
@@ -234,6 +243,8 @@ class Recorder(_Writer):
             self._add_details(fields, report)
             return
         fields = _outcome_of(report)
+        if not report.passed:
+            self._unreported.clear()
         if is_subtest:
             fields["subtest"] = self._label(context)
         else:

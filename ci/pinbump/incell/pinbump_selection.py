@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from collections import Counter
@@ -108,7 +109,7 @@ class Selector:
         rest = []
         for item in items:
             name = steady(ids[item])
-            if named[name] >= found[name]:
+            if named[name] >= found[name] and not _may_have_subtests(item):
                 self.not_run.append(self.id_of(item.nodeid))
             else:
                 rest.append(item)
@@ -127,6 +128,12 @@ class Selector:
             else:
                 rest.append(item)
         return rest
+
+
+def _may_have_subtests(item: pytest.Item) -> bool:
+    """Such a test can pass with none of them on the candidate, and only the baseline knows of any."""
+    code = getattr(inspect.unwrap(getattr(item, "function", len)), "__code__", None)
+    return "subtests" in getattr(item, "fixturenames", ()) or "subTest" in getattr(code, "co_names", ())
 
 
 def _enclosing(nodeid: str) -> Iterator[str]:

@@ -104,6 +104,10 @@ class Journal:
         match event:
             case "report":
                 self._take_report(worker, fields)
+            case "hidden":
+                self._tests.setdefault(fields["nodeid"], _Reported(worker)).retried += (
+                    self._failure(fields),
+                )
             case "running" | "collecting":
                 self._doing[worker] = _Doing(fields["nodeid"], fields["limit"], event == "collecting")
             case "end":

@@ -91,12 +91,15 @@ class _CaseDetails:
     failures: dict[str, list[Failure]] = field(default_factory=dict)  # by tag
     observed: dict[str, str] = field(default_factory=dict)
     skip_reason: str | None = None
-    repeated: bool = False
+    repeats: int = 0  # further cases with this id
 
     def tagged(self, tags: tuple[str, ...]) -> list[Failure]:
         return [failure for tag, failures in self.failures.items() if tag in tags for failure in failures]
 
-    def result(self, classname: str, name: str, seconds: float, place: CasePlace) -> TestResult:
+    def result(
+        self, classname: str, name: str, seconds: float, place: CasePlace, by_pytest: bool
+    ) -> TestResult:
+        """pytest writes an attempt that is retried as an empty case. Other runners merely repeat a name."""
         attempts = self.tagged(_RERUN + _FLAKY)
         failures = self.tagged(_FINAL)
         if failures or self.tagged(_RERUN) or any(attempt.crash for attempt in attempts):
@@ -105,7 +108,11 @@ class _CaseDetails:
         elif self.skip_reason is not None:
             outcome = Outcome.SKIPPED
         else:
-            outcome, failures = Outcome.FLAKY if attempts or self.repeated else Outcome.PASSED, attempts
+            outcome, failures = (
+                Outcome.FLAKY if attempts or (self.repeats and by_pytest) else Outcome.PASSED,
+                attempts,
+            )
+        namesakes = range(2, self.repeats + 2) if outcome is Outcome.PASSED else ()
         return TestResult(
             classname,
             name,
@@ -114,6 +121,7 @@ class _CaseDetails:
             seconds=seconds,
             skip_reason=(self.skip_reason or "") if outcome is Outcome.SKIPPED else "",
             observations={name: _observed(value) for name, value in self.observed.items()},
+            subtests={f"#{number}": Outcome.PASSED for number in namesakes},
             case_place=place,
         )
 
@@ -124,6 +132,7 @@ class _Reader:
     def __init__(self) -> None:
         self.seconds: dict[_Case, float] = {}
         self.details: dict[_Case, _CaseDetails] = {}
+        self.by_pytest = False
         self.places: list[CasePlace] = []
         self.suites: list[dict[str, int]] = [{}]  # for each open one, its places' numbers by a case's `file`
         self.open: list[tuple[str, dict[str, str]]] = []
@@ -171,7 +180,7 @@ class _Reader:
         for key, seconds in self.seconds.items():
             classname, name, place = key
             if key in details:
-                tests.append(details[key].result(classname, name, seconds, places[place]))
+                tests.append(details[key].result(classname, name, seconds, places[place], self.by_pytest))
             else:
                 tests.append(TestResult(classname, name, passed, (), seconds, case_place=places[place]))
         return name_twins(tuple(tests))[0] if len(places) > 1 else tuple(tests)
@@ -208,9 +217,9 @@ class _Reader:
             place = self._place(attributes.get("file", ""))
             key = (attributes.get("classname", ""), attributes.get("name", ""), place)
             self.cases.append(key)
-            # pytest writes an attempt that is retried as an empty case. Other runners merely repeat a name.
-            if key in self.seconds and any(each.get("name") in _PYTEST_NAMES for _, each in self.open[:-1]):
-                self._details(key).repeated = True
+            if key in self.seconds:
+                self._details(key).repeats += 1
+                self.by_pytest |= any(each.get("name") in _PYTEST_NAMES for _, each in self.open[:-1])
             self.seconds[key] = self.seconds.get(key, 0.0) + _seconds_in(attributes.get("time", "0"))
         elif tag == "testsuite":
             self.suites.append({})

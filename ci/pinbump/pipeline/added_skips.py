@@ -16,6 +16,7 @@ from pinbump.util.errors import PinbumpError
 _SKIP = re.compile(r"(?i)skip|xfail|expectedFailure")
 _NO_REASON = ("", "unconditional skip")
 _SHORTEST_REASON = 4
+_MAY_BE_TEXT = (ast.Constant, ast.JoinedStr, ast.BinOp, ast.Name)
 _DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -83,7 +84,7 @@ def _applying_to(node: ast.AST, names: Sequence[str]) -> Iterator[ast.AST]:
 
 
 def _skips(nodes: Iterator[ast.AST] | list[ast.Module], module: ast.Module) -> Iterator[list[str]]:
-    """The strings of each skip among these nodes. A name stands for what the module assigns to it."""
+    """The parts of each skip's reason. A name stands for what the module assigns to it."""
     values = {
         ast.unparse(each.targets[0]): each.value for each in module.body if isinstance(each, ast.Assign)
     }
@@ -93,13 +94,17 @@ def _skips(nodes: Iterator[ast.AST] | list[ast.Module], module: ast.Module) -> I
         for part in ast.walk(node):
             call = values.get(part.id) if isinstance(part, ast.Name) else part
             if isinstance(call, ast.Call) and _SKIP.search(ast.unparse(call.func)):
-                found = [values.get(e.id, e) if isinstance(e, ast.Name) else e for e in ast.walk(call)]
+                reasons = [each.value for each in call.keywords if each.arg in ("reason", "msg")]
+                if not reasons and call.args and isinstance(call.args[-1], _MAY_BE_TEXT):
+                    reasons = call.args[-1:]
+                parts = [each for reason in reasons for each in ast.walk(reason)]
+                found = [values.get(each.id, each) if isinstance(each, ast.Name) else each for each in parts]
                 yield [e.value for e in found if isinstance(e, ast.Constant) and isinstance(e.value, str)]
 
 
 def _giving(reason: str, skips: Sequence[list[str]]) -> bool:
     """Whether one of these skips may have given this reason."""
     if reason in _NO_REASON:
-        return bool(skips)
+        return [] in skips
     texts = [text for skip in skips for text in skip]
     return any(text == reason or (len(text) >= _SHORTEST_REASON and text in reason) for text in texts)

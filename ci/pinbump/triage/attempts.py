@@ -56,6 +56,7 @@ class Evidence:
     began_later: bool = False  # the baseline shows it in every attempt but its first
     needs_repeats: bool = False
     difference: str = ""  # from the baseline's failure
+    later: tuple[Failure, ...] = ()  # those of later attempts, where the baseline shows none of them either
 
     @property
     def order_matters(self) -> bool:
@@ -129,7 +130,8 @@ def evidence_of(pair: Pair, attempts: Sequence[Attempt]) -> list[Evidence]:
         failures = tuple(failure for place, failure, _ in novel if place == first_place)
         old = next((each for each in first_old if each.subtest == focus.subtest), next(iter(first_old), None))
         difference = "; ".join(describe_difference(old, focus)) if old else ""
-        found.append(replace(_counted(failures, attempts, showing_novel), difference=difference))
+        later = tuple(failure for place, failure, _ in novel if place != first_place)
+        found.append(replace(_counted(failures, attempts, showing_novel), difference=difference, later=later))
     # A failure that only shows when the test lacks the tests before it is pinbump's doing.
     return [each for each in found if each.candidate.failed] or found
 

@@ -10,7 +10,7 @@ from pinbump.causes.comparison import Series
 from pinbump.causes.steady_names import steady_name
 from pinbump.model.outcomes import Advisory, Outcome, TestKey, TestResult
 from pinbump.model.results import Pair, State, own_failure
-from pinbump.model.triage import Category
+from pinbump.model.triage import Category, Verdict
 from pinbump.triage.attempts import (
     Attempt,
     Evidence,
@@ -125,12 +125,17 @@ def _compare(
         fails = any(attempt.failures and not attempt.series.on_baseline for attempt in reruns)
     if fails:
         finding = _of_failing(pair, old, test, reruns)
-        if finding.category in (Category.FLAKY, Category.BROKEN_TRUNK):
-            return _lost_subtests(pair, old, test) or finding
-        return finding
+        lost = _lost_subtests(pair, old, test)
+        if finding.effect is Verdict.PASS:
+            return lost or finding
+        ran_to_its_end = all(failure.subtest for failure in finding.failures)
+        return replace(finding, if_known=lost) if lost and ran_to_its_end else finding
     match was, test.outcome:
         case ((Outcome.PASSED | Outcome.FLAKY), Outcome.SKIPPED):
             return _finding(pair, test, Category.LOST, _skip_words(test))
+        case Outcome.FAILED, Outcome.SKIPPED if old and not test.classname:
+            note = "the baseline cannot import this module, and the candidate skips it"
+            return replace(_finding(pair, test, Category.LOST, note), baseline_failures=old.failures)
         case Outcome.FAILED, Outcome.PASSED if old:
             fixed = Finding(Subject.TEST, Category.FIXED, pair, test, old.failures)
             return _lost_subtests(pair, old, test) or fixed
@@ -212,7 +217,11 @@ def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Se
         note = "it fails on both sides with no message, so the causes cannot be compared"
     before = next((each for each in on_baseline if each), ())
     found = tuple(each for _, each in judged)
-    finding = Finding(Subject.TEST, category, pair, test, failures, before, note, found)
+    blocking = [each for kind, each in judged if kind.effect is not Verdict.PASS]
+    others = tuple(f for each in blocking for f in (*each.failures, *each.later) if f not in failures)
+    finding = Finding(
+        Subject.TEST, category, pair, test, failures, before, note, found, other_failures=others
+    )
     return replace(finding, note=PASSES_UNEXPECTEDLY) if finding.passes_unexpectedly else finding
 
 

@@ -36,6 +36,8 @@ class Finding:
     known: str = ""  # the link or the reason of the entry that excuses it
     blocks: bool = False  # though its category does not, as the matrix can make flaky tests do
     difference: Difference | None = None
+    other_failures: tuple[Failure, ...] = ()  # that would block too, so a `known` entry must cover them
+    if_known: "Finding | None" = None  # what is left to say of the test once its failures are accepted
     next_step: str = ""  # what to do if it makes the run inconclusive, where its subject does not tell
     unless_others_judge: bool = False  # it is dropped if another suite judged the bump in its cell
 

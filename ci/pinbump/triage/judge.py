@@ -88,6 +88,8 @@ class Judge:
         if finding.category is Category.FLAKY and self.policy.flaky_blocks:
             finding = replace(finding, blocks=True)
         known = self.excuses.for_test(finding)
+        if known and finding.if_known and not self.excuses.for_test(finding.if_known):
+            return finding.if_known
         return replace(finding, known=known) if known else finding
 
     def _about_job(self, pair: Pair, tests: list[Finding]) -> list[Finding]:

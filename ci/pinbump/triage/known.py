@@ -1,11 +1,13 @@
 """Matching the `known` entries of matrix.yaml, and keeping count of their use."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from datetime import date, timedelta
 
 import yaml
 
+from pinbump.causes import cause_of
 from pinbump.model.outcomes import Failure
 from pinbump.model.results import Pair
 from pinbump.model.settings import Known
@@ -15,6 +17,7 @@ from pinbump.util.text import matches, one_line
 
 _DAYS_TO_EXPIRY = 30
 _PATTERN_CHARS = 120
+_CHILD_CRASHED = re.compile(r"\bSIG(?:SEGV|ABRT|BUS|ILL|FPE)\b|Segmentation fault|killed by signal")
 
 
 class Excuses:
@@ -31,11 +34,12 @@ class Excuses:
         names = [test.name, test.nodeid, f"{test.classname}::{test.name}", f"{test.classname}.{test.name}"]
         names += [f"{finding.pair.candidate.suite}::{name}" for name in names]
         # Every cause must be covered, or a known failure would hide a new one in the same test.
-        causes = [f"{cause.headline}\n{cause.key}" for cause in finding.causes]
+        others = (cause_of(failure, finding.pair.torch) for failure in finding.other_failures)
+        causes = list(dict.fromkeys(f"{cause.headline}\n{cause.key}" for cause in (*finding.causes, *others)))
         job_fault = finding.pair.candidate.fault
         causes = causes or [f"{finding.note}\n{job_fault.failure.message if job_fault else ''}"]
         is_old = finding.category is Category.BROKEN_TRUNK
-        eligible = self._eligible(() if is_old else finding.failures)
+        eligible = self._eligible(() if is_old else (*finding.failures, *finding.other_failures))
         entries = [self._excuse(finding.pair.cell, cause, names, eligible) for cause in causes]
         if not entries[0] or not all(entries):
             return ""
@@ -49,8 +53,8 @@ class Excuses:
         return entry.label if entry else ""
 
     def _eligible(self, failures: Sequence[Failure]) -> Sequence[Known]:
-        """Only an entry that names its cause covers a crash."""
-        has_crash = any(failure.crash for failure in failures)
+        """Only an entry that names its cause covers a crash, even that of a test's child process."""
+        has_crash = any(failure.crash or _CHILD_CRASHED.search(failure.message) for failure in failures)
         return [entry for entry in self._entries if entry.cause or not has_crash]
 
     def for_difference(self, pair: Pair, difference: Difference) -> str:

@@ -40,8 +40,8 @@ def test_subtests_with_odd_parameters_pass_and_keep_their_labels(cell, workers):
         "test_warning",
     ]
     assert [each["text"] for each in job.evidence["warnings"]] == ["Local: soon"]
-    assert tests["test_passes"].passed_subtests == 2
-    assert tests["test_fails"].passed_subtests == 1
+    assert len(tests["test_passes"].subtests) == 2
+    assert tests["test_fails"].subtests == {"(lr=0.0125, device='cuda:0')": "passed"}
     label = "(lr=0.0375, device='cuda:0')"
     assert [failure.subtest for failure in tests["test_fails"].failures] == [label, f"{label} #2"]
 
@@ -191,3 +191,66 @@ def test_tests_that_differ_only_in_a_secret_or_a_folder_stay_two(cell):
     again = cell.run(selection=Selection(nodeids=failed))
     assert {test.nodeid for test in again.tests if test.failures} == set(failed)
     assert len(failed) == 3
+
+
+RETRYING = """
+import pytest, _pytest.subtests
+from _pytest.runner import runtestprotocol
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    setup, call, _ = runtestprotocol(item, log=False, nextitem=nextitem)
+    call.outcome = "rerun"
+    for report in (setup, call):
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.session.testsfailed = 0
+    item.config.stash[_pytest.subtests.failed_subtests_key].clear()
+    item._initrequest()
+    runtestprotocol(item, nextitem=nextitem)
+    return True
+"""
+
+
+def test_a_subtest_that_passes_on_a_plugins_retry_is_flaky(cell):
+    test = """
+        tries = []
+        def test_a(subtests):
+            tries.append(1)
+            with subtests.test(i=1): assert tries[1:]
+    """
+    cell.write({"conftest.py": RETRYING, "test_a.py": test})
+    job = cell.run()
+    assert (job.state, outcomes(job)) == (State.COMPLETED, {"test_a": "flaky"})
+    assert job.tests[0].subtests == {"(i=1)": "passed"}
+
+
+def test_the_limit_that_pytest_timeout_gives_its_thread_is_a_timeout(cell):
+    plugin = """
+        import pytest, types
+        class Hooks:
+            @pytest.hookspec(firstresult=True)
+            def pytest_timeout_set_timer(self, item, settings): pass
+        def pytest_addhooks(pluginmanager): pluginmanager.add_hookspecs(Hooks())
+        def pytest_runtest_setup(item):
+            settings = types.SimpleNamespace(method="thread", timeout=0.2)
+            item.config.hook.pytest_timeout_set_timer(item=item, settings=settings)
+    """
+    cell.write({"conftest.py": plugin, "test_a.py": "import time\ndef test_a(): time.sleep(600)"})
+    (failure,) = cell.run().tests[0].failures
+    assert failure.kind is FailureKind.TIMEOUT
+    assert failure.message.startswith("timed out after 0.2 s")
+
+
+def test_a_retry_that_a_plugin_does_not_report_is_seen(cell):
+    plugin = """
+        import pytest
+        from _pytest.runner import runtestprotocol
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_runtest_protocol(item, nextitem):
+            runtestprotocol(item, log=False, nextitem=nextitem)
+            item._initrequest()
+            runtestprotocol(item, nextitem=nextitem)
+            return True
+    """
+    tests = "tries = []\ndef test_a(): tries.append(1); assert tries[1:]\ndef test_b(): pass"
+    cell.write({"conftest.py": plugin, "test_a.py": tests})
+    assert outcomes(cell.run()) == {"test_a": "flaky", "test_b": "passed"}

@@ -87,3 +87,17 @@ def test_an_attached_job_can_use_the_debugger(cell):
     assert b"(Pdb) 42" in done.stdout, done
     assert b"absent" not in done.stdout
     assert done.returncode == 1
+
+
+def test_unless_still_runs_a_test_that_may_have_subtests(cell):
+    tests = """
+        import unittest
+        def test_fixture(subtests): pass
+        class TestCase(unittest.TestCase):
+            def test_method(self):
+                for device in []:
+                    with self.subTest(device): pass
+    """
+    cell.write({"test_a.py": tests})
+    unless = ("test_a.py::test_fixture", "test_a.py::TestCase::test_method")
+    assert len(cell.run(selection=Selection(unless=unless)).tests) == 2

@@ -72,7 +72,18 @@ def _rerun(sample: PairSample, early: Sequence[Rerun], announcer: Announcer) -> 
     _repeat_whole(sample, range(1, scope.repeat), Repeat())
     if scope.matrix.reruns:
         RerunRounds(sample, announcer.tell).run()
+        if _may_need_other_workers(sample):
+            _repeat_whole(sample, [0], Repeat())
         _repeat_for_evidence(sample)
+
+
+def _may_need_other_workers(sample: PairSample) -> bool:
+    """Whether a failure looks flaky only by reruns in one process, though the job ran in several at once."""
+    pair = sample.pair
+    if len({test.worker.partition(".")[0] for test in pair.candidate.tests}) < 2:
+        return False
+    flaky = [finding for finding in classify(pair) if finding.category is Category.FLAKY]
+    return any(each.candidate.failed == 1 and not each.baseline.failed for f in flaky for each in f.evidence)
 
 
 def _wanted_by_evidence(pair: Pair) -> Repeat | None:

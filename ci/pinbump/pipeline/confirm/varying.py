@@ -21,10 +21,12 @@ def find_varying_names(sample: PairSample) -> None:
     nodeids = list(dict.fromkeys(test.nodeid.partition("[")[0] for test in first))
     again = sample.attempt(sample.baseline, nodeids if all(nodeids) else None)
     before, now = _names(first, suspects), _names(again.tests, suspects)
-    # A shard or a quick baseline ran only some of the cases, so there may be more now.
-    varying = [
-        key for key in sorted(suspects) if len(now[key]) >= len(before[key]) and before[key] - now[key]
-    ]
+    on_candidate = _names(sample.pair.candidate.tests, suspects)
+    varying = []
+    for key in sorted(suspects):
+        # A shard or a quick baseline ran only some of the cases, so there may be more now.
+        if len(now[key]) >= len(before[key]) and now[key].isdisjoint(before[key] - on_candidate[key]):
+            varying.append(key)
     if varying:
         sample.record(replace(sample.pair.candidate, varying=tuple(varying)))
 
