@@ -23,8 +23,8 @@ _DOWNLOADS = (
 )
 # These belong to tools, and hold logins, toolchains, or caches that go by their whole input.
 _TOOLS = re.compile(
-    r"\.(aws|azure|cargo|ccache|conda|config|docker|git|gnupg|kube|local|m2|npm|nvm|pyenv|rustup|ssh|vscode.*)"
-    r"|bazel|s?ccache|pinbump|pip|pre-commit|pypoetry|uv"
+    r"\.(aws|azure|cargo|ccache|conda|config|docker|git|gnupg|kube|m2|npm|nvm|pyenv|rustup|ssh|vscode.*)"
+    r"|bazel|s?ccache|pinbump|keyrings|pip|pipx|pre-commit|pypoetry|uv"
 )
 _ENTRIES_EACH = 200  # of one program's folder. What lies deeper is linked as whole folders
 _SMALL_FILE = 1 << 20  # copied, so that it can be overwritten too
@@ -37,13 +37,14 @@ def make_home(home: Path, earlier: Path | None = None) -> dict[str, str]:
     caches = Path(os.environ.get("XDG_CACHE_HOME") or real / ".cache")
     homes = [earlier, real] if earlier else [real]
     folders = {"": homes, ".cache": [*(each / ".cache" for each in homes[:-1]), caches]}
-    if (real / "Library" / "Caches").is_dir():
-        folders |= {name: [each / name for each in homes] for name in ("Library", "Library/Caches")}
+    for name in (".local", ".local/share", "Library", "Library/Caches"):
+        if (real / name).is_dir():
+            folders[name] = [each / name for each in homes]
     for name, sources in folders.items():
         (home / name).mkdir(exist_ok=True)
         for entry, paths in _entries(sources).items():
             child = f"{name}/{entry}".lstrip("/")
-            may_cache = entry.startswith(".") or name.endswith(("cache", "Caches"))
+            may_cache = entry.startswith(".") or name.endswith(("cache", "Caches", "share"))
             if child in folders:
                 continue
             if may_cache and paths[0].is_dir() and not _TOOLS.fullmatch(entry):

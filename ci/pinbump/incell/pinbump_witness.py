@@ -25,14 +25,42 @@ def start(folder: str) -> None:
         note(folder, ("torch", torch.__file__, program))
 
     after_import("torch", note_torch)
+    _listen_for_exceptions(folder)
     after_import("_pytest.config", lambda config: _listen_to_pytest(config, folder))
     after_import("unittest.suite", lambda suite: _listen_to_unittest(suite.TestSuite, folder))
 
 
-def _enter_session() -> bool:
+def _listen_for_exceptions(folder: str) -> None:
+    """A pipe or a thread keeps them out of the command's exit status."""
+
+    def note_error(kind: Any, error: BaseException, trace: Any) -> None:
+        if _IN_A_SESSION not in os.environ and isinstance(error, Exception):
+            import traceback
+
+            text = "".join(traceback.format_exception(kind, error, trace))[-_TEXT_LIMIT:]
+            note(folder, ("raised", os.path.basename(sys.argv[0]), text))  # noqa: PTH119
+
+    def on_exception(*raised: Any, show: Any = sys.excepthook) -> None:
+        quietly(note_error, *raised)
+        show(*raised)
+
+    def listen_to_threads(threading: Any) -> None:
+        def on_threads_exception(raised: Any, show: Any = threading.excepthook) -> None:
+            quietly(note_error, *raised[:3])
+            show(raised)
+
+        threading.excepthook = on_threads_exception
+
+    sys.excepthook = on_exception
+    after_import("threading", listen_to_threads)
+
+
+def _enter_session(folder: str) -> bool:
     """Whether this is the outermost one."""
     is_outermost = _IN_A_SESSION not in os.environ
     os.environ[_IN_A_SESSION] = "1"
+    if is_outermost:
+        note(folder, ("began",))
     return is_outermost
 
 
@@ -83,7 +111,7 @@ def _pytest_plugin(hookimpl: Any, folder: str) -> object:
             self.failed_at_the_end = 0
 
         def pytest_sessionstart(self, session: Any) -> None:
-            self.session, self.is_outermost = session, _enter_session()
+            self.session, self.is_outermost = session, _enter_session(folder)
             self.has_journal = session.config.pluginmanager.has_plugin("pinbump_pytest")
 
         @hookimpl(hookwrapper=True, tryfirst=True)  # type: ignore[untyped-decorator]
@@ -138,7 +166,7 @@ def _listen_to_unittest(suite_class: Any, folder: str) -> None:
     run = suite_class.run
 
     def run_with_witness(suite: Any, result: Any, *arguments: Any, **keywords: Any) -> Any:
-        if not hasattr(result, "failures") or not _enter_session():
+        if not hasattr(result, "failures") or not _enter_session(folder):
             return run(suite, result, *arguments, **keywords)
         started: list[str] = []
         start_test, describe = result.startTest, result._exc_info_to_string

@@ -13,7 +13,7 @@ from pinbump.environment.built import Environment
 from pinbump.jobs.invocation import Listeners, invocation_of
 from pinbump.jobs.junit import UnreadableJUnit, read_junit
 from pinbump.jobs.spelling import Spelling
-from pinbump.jobs.witness import Session, sessions_of, tests_of
+from pinbump.jobs.witness import Heard, Session, tests_of
 from pinbump.model.outcomes import CasePlace, Failure, FailureKind, Outcome, TestKey, TestResult
 from pinbump.model.results import Fault, JobResult, State, crash_failure, own_failure
 from pinbump.model.specs import JobSpec
@@ -76,9 +76,14 @@ def run_command(
         state = State.TIMED_OUT
     elif failure and failure.crash:
         state = State.CRASHED
-    spelling, sessions = Spelling.of(environment, job.cell.project, start), sessions_of(job)
+    spelling, said = Spelling.of(environment, job.cell.project, start), Heard.of(job)
+    sessions = said.sessions
     heard = tests_of(sessions, spelling)
-    stopped = "its test runner says so" if any(session.has_stopped for session in sessions) else ""
+    stopped = "pytest or unittest did not reach its end" if said.has_stopped else ""
+    for program, text in said.raised if finished.ok else ():
+        heard.setdefault(
+            ("python", program), single_test(("python", program), Failure("", spelling.text(text)))
+        )
     if not suite.junit:
         fault = Fault(failure) if failure and state is not State.COMPLETED else None
         test = replace(single_test((suite.kind, suite.name), failure), seconds=seconds)
@@ -86,7 +91,7 @@ def run_command(
         result = JobResult(suite.name, state, (test, *heard.values()), fault, printed=printed)
         if _is_explained(finished, sessions):
             result = replace(result, tests=result.tests[1:], printed="")
-        elif heard and not any(test.passed for test in heard.values()):
+        elif sessions and not any(test.passed for test in heard.values()):
             result = replace(result, proves_nothing="none of the tests that the command started passed")
         return _stopped_early(result, stopped) if stopped and not fault else result
     written = [path for path, stamp in _stamps(start.cwd, suite.junit).items() if before.get(path) != stamp]
@@ -102,7 +107,7 @@ def run_command(
         return JobResult(suite.name, State.UNREADABLE, tests, Fault.said(unreadable))
     if not written:
         return JobResult(suite.name, State.MISSING, tests, Fault.said(f"the command wrote no {suite.junit}"))
-    if failures and (sign := why_stopped(words_of(suite.arguments), finished.tail, failures) or stopped):
+    if sign := (failures and why_stopped(words_of(suite.arguments), finished.tail, failures)) or stopped:
         return _stopped_early(JobResult(suite.name, state, tests), sign)
     return JobResult(suite.name, state, tests, exit_status=finished.status, junit_files=len(written))
 
@@ -129,7 +134,7 @@ def _with_heard(reported: Sequence[TestResult], heard: dict[TestKey, TestResult]
 
 
 def _stopped_early(result: JobResult, sign: str) -> JobResult:
-    why = f"the command did not go on after a failure ({sign}). Let it run every test"
+    why = f"the command stopped with tests still to run ({sign}). Let it run every test"
     return replace(result, state=State.STOPPED_EARLY, fault=Fault.said(why))
 
 

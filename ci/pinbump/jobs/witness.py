@@ -15,6 +15,8 @@ from pinbump.jobs.spelling import Spelling
 from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
 from pinbump.model.results import Fault, JobResult, State, own_failure
 from pinbump.model.specs import JobSpec
+from pinbump.util import storage
+from pinbump.util.bytecode import bytecode_folder
 from pinbump.util.notes import notes_in
 
 _VARIABLE = "PINBUMP_WITNESS"
@@ -41,18 +43,23 @@ class Session:
 
 
 def run_witnessed(job: JobSpec, environment: Environment, run: Callable[[JobSpec], JobResult]) -> JobResult:
-    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as scratch:
         own = environment.variables(job.suite.env)
+        (folder := Path(scratch, "notes")).mkdir()
+        bytecode = _own_bytecode(Path(scratch, "bytecode"), environment)
         variables = {
-            _VARIABLE: folder,
+            _VARIABLE: str(folder),
             "PYTHONPATH": os.pathsep.join([str(IN_CELL / "elsewhere"), own["PYTHONPATH"]]),
+            "PYTHONPYCACHEPREFIX": str(bytecode),
             "TOX_OVERRIDE": ";".join(filter(None, [own.get("TOX_OVERRIDE"), _TOX_OVERRIDE])),
         }
         result = run(replace(job, variables=variables | job.variables))
-        notes = list(notes_in(Path(folder)))
-    for kind, *fields in notes:
-        if kind == "torch" and not _is_the_cells(file := str(fields[0]), environment):
-            why = f"`{fields[1]}` loaded the torch at {file}, not the cell's. Have it use the cell's `python`"
+        notes = list(notes_in(folder))
+        loaded = [(str(fields[0]), f"`{fields[1]}`") for kind, *fields in notes if kind == "torch"]
+        loaded += [(file, "a Python of the job") for file in _torches_compiled(bytecode, environment)]
+    for file, program in loaded:
+        if not _is_the_cells(file, environment):
+            why = f"{program} loaded the torch at {file}, not the cell's. Have it use the cell's `python`"
             return JobResult(job.suite.name, State.SETUP_FAILED, fault=Fault.said(why))
     statuses = sorted({fields[0] for kind, *fields in notes if kind == "failed_session"})
     if not statuses:
@@ -62,6 +69,37 @@ def run_witnessed(job: JobSpec, environment: Environment, run: Callable[[JobSpec
     return replace(
         result, tests=(*result.tests, TestResult("pytest", "(session)", Outcome.FAILED, (failure,)))
     )
+
+
+def _own_bytecode(folder: Path, environment: Environment) -> Path:
+    """A folder for the job's bytecode. That of the cell and its Python goes on to the shared one.
+
+    What stays here shows another torch even in a Python that a script has cut off from pinbump's hook.
+    """
+    interpreter = environment.python.resolve().parents[1]
+    shared = {storage.cache_folder(), environment.folder, environment.workdir, IN_CELL}
+    shared |= {path.resolve() for path in shared}
+    shared |= {
+        folder for folder in interpreter.glob("lib/python3*") if not any(folder.glob("*-packages/torch"))
+    }
+    for path in (each for each in shared if shared.isdisjoint(each.parents)):
+        bytecode_folder(path).mkdir(parents=True, exist_ok=True)
+        (link := folder / path.relative_to(path.anchor)).parent.mkdir(parents=True, exist_ok=True)
+        storage.link(link, bytecode_folder(path))
+    return folder
+
+
+def _torches_compiled(bytecode: Path, environment: Environment) -> list[str]:
+    """Those outside the cell, and those of any environment that the job made in the project."""
+    found = []
+    workdir = environment.workdir
+    for source, folder in ((Path(bytecode.anchor), bytecode), (workdir, bytecode_folder(workdir))):
+        for parent, children, _ in os.walk(folder):
+            children[:] = [name for name in children if not storage.is_link(Path(parent, name))]
+            if parent.endswith("-packages") and "torch" in children:
+                found.append(str(source / Path(parent, "torch").relative_to(folder)))
+                storage.remove(Path(parent, "torch"))  # or it would speak against the next job too
+    return found
 
 
 def _is_the_cells(file: str, environment: Environment) -> bool:
@@ -78,11 +116,20 @@ def other_torch_among(files: Collection[str], environment: Environment) -> str:
     return ""
 
 
-def sessions_of(job: JobSpec) -> list[Session]:
-    """Those that the running job has had."""
-    return [
-        Session(*fields) for kind, *fields in notes_in(Path(job.variables[_VARIABLE])) if kind == "session"
-    ]
+@dataclass(frozen=True)
+class Heard:
+    """What the running job's Pythons have said."""
+
+    sessions: list[Session]
+    has_stopped: bool  # a session left tests unrun, at a failure or because its process ended
+    raised: list[tuple[str, str]]  # each program that an exception escaped from, with the traceback
+
+    @classmethod
+    def of(cls, job: JobSpec) -> "Heard":
+        notes = list(notes_in(Path(job.variables[_VARIABLE])))
+        sessions = [Session(*fields) for kind, *fields in notes if kind == "session"]
+        has_stopped = notes.count(("began",)) > len(sessions) or any(each.has_stopped for each in sessions)
+        return cls(sessions, has_stopped, [tuple(fields) for kind, *fields in notes if kind == "raised"])
 
 
 def tests_of(sessions: Collection[Session], spelling: Spelling) -> dict[TestKey, TestResult]:

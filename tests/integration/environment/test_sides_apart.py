@@ -14,7 +14,7 @@ COMPILES_ONCE = """
     home = pathlib.Path.home()
     assert (home / ".cache/app/weights.bin").read_text() == (home / "datasets/a").read_text() == "mine"
     assert (home / ".cache/fetched/by-setup").exists()
-    for folder in (".cache/app", ".cache/new", ".app"):
+    for folder in (".cache/app", ".cache/new", ".app", ".local/share/app"):
         compiled = home / folder / "compiled"
         if compiled.exists():
             break
@@ -35,11 +35,12 @@ def home(tmp_path, monkeypatch):
 def test_a_cache_in_the_home_folder_feeds_no_other_job(project, home):
     project.serve_releases()
     project.write({"../home/.cache/app/weights.bin": "mine", "../home/datasets/a": "mine"})
+    (home / ".local/share").mkdir(parents=True)
     fetch = "import os; os.makedirs(os.path.expanduser('~/.cache/fetched/by-setup'))"
     project.matrix(suites={"smoke": script(COMPILES_ONCE)}, setup=[["python", "-c", fetch]])
     done = project.run()
     assert done.categories == {"smoke": "new"}, done
-    assert sorted(path.name for path in home.rglob("*")) == [".cache", "a", "app", "datasets", "weights.bin"]
+    assert sorted(path.name for path in home.rglob("*") if path.is_file()) == ["a", "weights.bin"]
 
 
 def test_a_download_is_shared_and_a_crowded_cache_is_in_reach(project, home, tmp_path):

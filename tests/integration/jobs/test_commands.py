@@ -110,3 +110,32 @@ def test_a_childs_error_is_part_of_the_cause(cell, options):
         causes.append(cause_of(cell.run("test_a.py").tests[0].failures[0]).key)
     assert "absent" in causes[0]
     assert "late" in causes[1]
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+def test_another_torch_is_seen_where_a_script_sets_its_own_pythonpath(cell, tmp_path_factory, is_inside):
+    theirs = cell.project / "env" if is_inside else tmp_path_factory.mktemp("theirs")
+    venv.create(theirs, symlinks=True)
+    (site_folders(theirs)[0] / "torch").mkdir()
+    (site_folders(theirs)[0] / "torch" / "__init__.py").write_text("")
+    for _ in range(2):
+        job = cell.run("sh", "-c", f"PYTHONPATH=src '{theirs}/bin/python' -c 'import torch'", kind="command")
+        assert f"loaded the torch at {theirs}" in job.fault.failure.message
+    assert cell.run("python", "-c", "import torch", kind="command").state is State.COMPLETED
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["1 / 0", "import threading; threading.Thread(target=lambda: 1 / 0).start()"],
+    ids=["main", "thread"],
+)
+def test_an_exception_that_the_exit_status_hides_is_a_failure(cell, code):
+    cell.write({"train.py": code})
+    job = cell.run("sh", "-c", "python train.py | tee log", kind="command")
+    assert outcomes(job) == {"unit": "passed", "train.py": "failed"}
+    assert "ZeroDivisionError" in cause_of(job.tests[1].failures[0]).headline
+
+
+def test_a_session_that_ends_its_process_with_status_0_has_not_completed(cell):
+    cell.write({"test_a.py": "import os\ndef test_a(): os._exit(0)"})
+    assert cell.run("python", "-m", "pytest", kind="command").state is State.STOPPED_EARLY
