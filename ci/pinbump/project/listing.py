@@ -23,7 +23,8 @@ INCIDENTAL = re.compile(r"\.(log|sw[op])$|(^|/)(nohup\.out|\.DS_Store|\.coverage
 # These name the user's folders, so a build that started from them would write there.
 _CMAKE_STATE = ("CMakeCache.txt", "CMakeFiles", "Makefile", "build.ninja")
 _NEVER_IN_DATA = frozenset({".git", "pyvenv.cfg", "conda-meta", "CMakeCache.txt"})
-_CODE = (".py", ".cpp", ".cu", ".h", ".toml")
+# pinbump reads these in the copy itself, where no overlay is mounted.
+_CODE = (".py", ".ipynb", ".cpp", ".cu", ".h", ".toml", ".so", ".dylib", ".pyd")
 
 
 class Kind(str, Enum):
