@@ -191,8 +191,9 @@ class _Judge:
                 if not (is_guarded and site.advisory):
                     self._fail(guarded if is_guarded else plain, error, lookup, rows, lines)
                 continue
-            # A line that this torch steps round has passed. An operator may be the project's own, though.
-            if error and name.startswith("torch.ops.") and not name.startswith("torch.ops.aten."):
+            # A line that this torch steps round has passed, unless what it lacks may be added at run time.
+            is_operator = name.startswith("torch.ops.") and not name.startswith("torch.ops.aten.")
+            if error and (is_operator or "()" in site.name):
                 continue
             for subject in (plain, guarded) if site.conditions or survives else (plain,):
                 evidence = self.subjects[subject]

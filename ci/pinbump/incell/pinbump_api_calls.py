@@ -133,7 +133,10 @@ def _removal_notice(target: Any, *, may_forward: bool = True) -> str | None:
     code = target.__code__
     if len(code.co_names) > 2:
         return None
-    steps = [step.opname for step in dis.get_instructions(target)]
+    instructions = list(dis.get_instructions(target))
+    steps = [step.opname for step in instructions]
+    if steps[-3:-2] == ["RAISE_VARARGS"] and not instructions[-2].is_jump_target:
+        del steps[-2:]  # before 3.10, Python ends every function with a return, even after a raise
     if may_forward and steps.count("IMPORT_FROM") == 1 and not any("JUMP" in step for step in steps):
         module, name = code.co_names  # the method imports a function, and calls that
         home = sys.modules.get(module) or sys.modules.get(f"torch.{module}")

@@ -210,6 +210,7 @@ def test_a_guarded_use_does_not_block(findings, source):
         "def f(x):\n if c: x = torch.zeros(1)\n else: x.names",
         "def f(x: torch.Tensor):\n if isinstance(x, Frame): x.names",
         "def f(x: torch.Tensor):\n if hasattr(x, 'names'): x.names",
+        "def f(m: torch.nn.Module):\n if torch.__version__ >= '2.12': m.registered, torch.ops.mine.op",
         "def f(x: torch.Tensor | Frame): x.names",
         "class A(torch.Tensor):\n def f(self): self.names = 1\n def g(self): self.names",
         "class A(torch.Tensor):\n def f(self): self.names\nclass B(A):\n names = 1",
