@@ -287,7 +287,9 @@ class _Editor(cst.CSTTransformer):
             )
             stores = m.AssignTarget(item) | m.AugAssign(given | item) | m.Del(item)
             needs_a_list = m.BinaryOperation(left=given) | m.BinaryOperation(right=given)
-            if m.findall(function.body, changes | stores | needs_a_list):
+            if set(m.findall(function.body, changes | stores | needs_a_list)) - _after_rebinding(
+                function, given
+            ):
                 return False
         reached: list[cst.CSTNode] = [function]
         for each in reached:  # the list grows
@@ -351,6 +353,22 @@ class _Editor(cst.CSTTransformer):
             self._module, m.SimpleString(m.MatchRegex(f"['\"]{variable}['\"]"))
         )  # in __all__
         return not is_listed and not self._targets.is_imported_elsewhere(variable)
+
+
+def _after_rebinding(function: cst.FunctionDef, variable: m.Name) -> set[cst.CSTNode]:
+    """The nodes where a parameter holds a value of the function's own, as after `if x is None: x = []`."""
+    rebinds = m.SimpleStatementLine(
+        [m.Assign([m.AssignTarget(variable)], m.List() | m.ListComp() | m.Dict() | m.Call())]
+    )
+    nodes: set[cst.CSTNode] = set()
+    for block in m.findall(function, m.IndentedBlock()):
+        lines = cst.ensure_type(block, cst.IndentedBlock).body
+        for place, line in enumerate(lines):
+            if m.matches(line, rebinds) and len(m.findall(line, variable)) == 1:
+                nodes.update(
+                    node for later in lines[place + 1 :] for node in m.findall(later, m.MatchIfTrue(bool))
+                )
+    return nodes
 
 
 def _root(node: cst.BaseExpression) -> cst.BaseExpression:

@@ -227,7 +227,7 @@ def _of_check(triage: Triage, group: Group, detail: Detail) -> Iterator[Block]:
         if len(places) > detail.places:
             yield Paragraph(["triage.json and the HTML report list every place."])
     if group.advice:
-        yield Paragraph(["What to write: ", Quoted(group.advice)])
+        yield Paragraph(["Remedy: ", Quoted(group.advice)])
     if detail.traces and group.trace and group.trace != group.headline:
         yield Verbatim(group.trace)
 

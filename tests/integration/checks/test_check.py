@@ -74,7 +74,7 @@ def test_imports_checkpoints_and_failed_tests_join_in(project):
     assert places(done)["project", "torch.gone"] == ["model.pt:1", "test_app.py:3"]
     [joined] = [cause for cause in done.triage["causes"] if cause["headline"] == "torch.gone does not exist"]
     assert joined["suites"] == ["api", "unit"]
-    assert "What to write" in done.stdout
+    assert "Remedy" in done.stdout
 
     project.write({"app.py": "", "test_app.py": "", "model.pt": ""})
     unread = project.pinbump("check", "--out", "out")

@@ -7,6 +7,7 @@ import pytest
 from support.fixes import fix
 
 F = "def f(x): return x\n"
+OWN_LIST = "def f(xs: Optional[List[int]]):\n  if xs is None:\n    xs = [1]\n    xs.pop()\n"
 EDITED = [
     ("torch.cholesky(a, True)  # why", "torch.linalg.cholesky(a, upper=True)  # why"),
     (
@@ -25,11 +26,13 @@ EDITED = [
     ("from torch import qr, eye\nqr(eye(2))", "from torch import eye\ntorch.linalg.qr(eye(2))"),
     (f"# one\n@torch.jit.script  # two\n# three\n{F}", f"# one\n# two\n# three\n{F}"),
     (f"# why\nfrom torch.jit import script\n@cache\n@script\n{F}", f"# why\n@cache\n{F}"),
+    (f"@torch.jit.script\n{OWN_LIST}", OWN_LIST),
     (f"{F}g = torch.jit.script(f)", f"{F}g = f"),
     ("torch.optim.lr_scheduler.StepLR(o, 1, verbose=args.loud)", "torch.optim.lr_scheduler.StepLR(o, 1)"),
     ("torch.export.export(\n  m,\n  x,\n)", "torch.export.export(\n  m,\n  x, strict=True,\n)"),
 ]
 LEFT = [
+    f"@torch.jit.script\n{OWN_LIST}  xs.pop()",
     "torch.qr(*given), torch.qr(input=a)\ng = torch.qr",
     "def f(torch): torch.qr(a)",
     "from torch import qr\nif slow: qr = mine\nqr(a)",
