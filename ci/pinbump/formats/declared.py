@@ -166,6 +166,15 @@ def lines_or_none(part: ProjectPart) -> list[str]:
         return []
 
 
+def members_of(root: Path) -> dict[str, Path]:
+    """The projects of a uv workspace by name, its root among them."""
+    workspace = table_at(read_pyproject(root, ignore_errors=True), "tool", "uv", "workspace")
+    found = [folder for each in workspace.get("members", ()) if each != "." for folder in root.glob(each)]
+    folders = [root, *(folder for folder in sorted(found) if workspace_root(folder) == root)]
+    names = {name_in(read_pyproject(folder, ignore_errors=True)): folder for folder in folders}
+    return {name: folder for name, folder in names.items() if name}
+
+
 def workspace_root(folder: Path) -> Path:
     """The root of the uv workspace that a folder is a member of, or else the folder."""
     for parent in folder.parents:

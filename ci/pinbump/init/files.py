@@ -16,7 +16,7 @@ from pinbump.formats.setuptools import Setup
 from pinbump.matrix.install_steps import flatten
 from pinbump.pins.files import project_files
 from pinbump.util.decoding import decode
-from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
+from pinbump.util.pyproject import PYPROJECT, read_pyproject
 
 TEST_NAMES = ("test", "tests", "testing", "dev")
 ASIDE = re.compile(r"(^|/|requirements[-_.])(docs?|examples?|tutorials?|demos?|benchmarks?)(/|\.txt$)")
@@ -76,13 +76,8 @@ class StarterFiles:
     @cached_property
     def members(self) -> list[str]:
         """The folders of a uv workspace's members."""
-        patterns = table_at(self.pyproject, "tool", "uv", "workspace").get("members", ())
-        folders = {folder for pattern in patterns if pattern != "." for folder in self.root.glob(pattern)}
-        return sorted(
-            folder.relative_to(self.root).as_posix()
-            for folder in folders
-            if (folder / PYPROJECT).is_file() and declared.workspace_root(folder) == self.root
-        )
+        folders = declared.members_of(self.root).values()
+        return sorted(folder.relative_to(self.root).as_posix() for folder in folders if folder != self.root)
 
     @cached_property
     def _modules(self) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Running `uv pip compile` with a project's sources and settings, for a cell or for a bump."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import compress
@@ -47,6 +47,7 @@ class Compiler:
     python_options: Sequence[str | Path]
     held: Collection[str] = ()  # the torch family, of which the project's settings say nothing
     own_needs: Sequence[str] = ()  # what pinbump and torch require, whatever the project does
+    locate: Callable[[Path], Path] = Path  # a folder of the project, as the cell has it
     asked_only_pypi: bool = False  # in the latest resolution, but for the packages that have an index
     _of_any_age: set[str] = field(default_factory=set)
 
@@ -168,8 +169,14 @@ class Compiler:
             command += [part.pyproject] if part.main else []
             command += [f"--extra={name}" for name in part.extras]
             command += [f"--group={part.pyproject}:{name}" for name in part.groups]
+        ignored, constraints = sources.to_ignore(self.held), list(request.constraints)
+        if ignored:
+            # Once told to pass over any source, uv no longer finds a workspace's members.
+            for name in sorted(sources.members.keys() - sources.for_builds):
+                ignored.append(name)
+                constraints.append(f"{name} @ {self.locate(sources.members[name]).as_uri()}")
         lists = {
-            "constraints": request.constraints,
+            "constraints": constraints,
             "overrides": request.overrides,
             "excludes": request.excluded,
         }
@@ -178,7 +185,7 @@ class Compiler:
                 command += [f"--{option}", self._file(f"{option}.txt", lines).as_uri()]
         overridden = list(map(requirement_name, request.overrides))
         config = self.uv.config_file(self.scratch, self.held, [*request.overruled, *overridden])
-        command += [f"--no-sources-package={name}" for name in sorted(sources.settled)]
+        command += [f"--no-sources-package={name}" for name in ignored]
         command += [f"--exclude-newer-package={name}=false" for name in sorted(self._of_any_age)]
         return [*command, "--config-file", config, *self.python_options]
 

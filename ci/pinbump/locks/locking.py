@@ -80,7 +80,9 @@ class Locker:
         held = [self._held_entry(wheel) for wheel in wheels]
         needs = [*self.spec.needs, *self._family_needs(wheels)]
         names = [wheel.name for wheel in wheels]
-        compiler = Compiler(uv, self.target, self.scratch, self.python_options, names, needs)
+        compiler = Compiler(
+            uv, self.target, self.scratch, self.python_options, names, needs, self.checkout.locate
+        )
         lock = self._resolve_steps(Resolver(compiler, wanted, held, self.preferred), needs, locked, steps)
         notes = notes_on(self.spec, wanted, lock, self.preferred)
         return replace(lock, remarks=tuple(notes))

@@ -27,13 +27,14 @@ from pinbump.util.text import without_credentials
 
 def build_options(uv: Uv, lock: Lock, checkout: Checkout, scratch: Path) -> list[str | Path]:
     """uv's options that make any isolated build use the cell's torch, and the project's sources."""
-    config = uv.config_file(scratch, [package.name for package in lock.held], versions=lock.versions)
-    return [*_torch_in_builds(uv, lock.held, checkout, scratch), "--config-file", config]
+    held = [package.name for package in lock.held]
+    options = _torch_in_builds(uv, lock.held, checkout, scratch)
+    options += [f"--no-sources-package={name}" for name in uv.sources.to_ignore(held)]
+    return [*options, "--config-file", uv.config_file(scratch, held, versions=lock.versions)]
 
 
 def _torch_in_builds(uv: Uv, held: Iterable[Package], checkout: Checkout, scratch: Path) -> list[str | Path]:
     lines = []
-    options: list[str | Path] = []
     for package in held:
         file = locks.downloads_of(package)[0]
         is_pypis = locks.notes_of(package).channel == "pypi" and not uv.sources.searched
@@ -43,11 +44,10 @@ def _torch_in_builds(uv: Uv, held: Iterable[Package], checkout: Checkout, scratc
         else:
             url = uv.reader.access.with_credentials(file.url or checkout.locate(file.path or "").as_uri())
             lines.append(f"{package.name} @ {url}#sha256={locks.sha256_of(package)}")
-        options += ["--no-sources-package", package.name]
     constraints = scratch / "build-constraints.txt"
     constraints.write_text("\n".join(lines), "utf-8")
     # As a URI: uv splits this option's value at spaces.
-    return [*options, "--build-constraints", constraints.as_uri()]
+    return ["--build-constraints", constraints.as_uri()]
 
 
 @dataclass
@@ -209,6 +209,8 @@ class Resolver:
     def _with_index(self, entry: Package) -> Package:
         # uv leaves the index out, and without it downloads the wheel again for every environment.
         sources, index = self.uv.sources, entry.index
+        if entry.directory and entry.name in sources.members:  # as `uv sync` installs them
+            return replace(entry, directory=replace(entry.directory, editable=True))
         if entry.is_direct:
             return entry
         if entry.name in sources.assigned:

@@ -66,6 +66,8 @@ class Sources:
     local: set[str] = field(default_factory=set)  # those that it finds in a folder
     indexed_by_uv: dict[str, Table] = field(default_factory=dict)  # those that it gives an index, as written
     chosen_by_uv: set[str] = field(default_factory=set)  # those whose source only uv can work out
+    with_source: set[str] = field(default_factory=set)  # all that it names
+    members: dict[str, Path] = field(default_factory=dict)  # those that it finds in a workspace
     for_builds: set[str] = field(default_factory=set)  # the build requirements of the local projects
     _asked_in_turn: set[str] = field(default_factory=set)  # uv's own indexes, by URL
     _replaces_pypi: bool = False
@@ -140,6 +142,10 @@ class Sources:
             self.assigned[name] = self.access.pytorch + index.removeprefix(Indexes.pytorch)
         else:
             self.assigned[name] = self.access.with_credentials(index)
+
+    def to_ignore(self, held: Iterable[str]) -> list[str]:
+        """The packages whose [tool.uv.sources] uv must pass over."""
+        return sorted({*held, *(self.settled - self.local)} & self.with_source)
 
     def put_first(self, index: str, family: Collection[str]) -> None:
         """Have these packages of torch's come from this index, whatever the project says of them."""
@@ -319,10 +325,14 @@ class _SourceReader:
         for table in tables:
             self._uv_indexes(table)
         named = {index.get("name"): index for table in reversed(tables) for index in table.get("index", ())}
+        members = declared.members_of(declared.workspace_root(folder))
         for table in reversed(tables):
             for typed, source in table_at(table, "sources").items():
                 name, choices = canonicalize_name(typed), source if isinstance(source, list) else [source]
                 keys = {key for choice in choices for key in choice}
+                self.sources.with_source.add(name)
+                if "workspace" in keys and name in members:
+                    self.sources.members[name] = members[name]
                 if keys & {"workspace", "path"}:
                     self.sources.local.add(name)
                 elif "index" in keys and is_of_torchs_build(name):

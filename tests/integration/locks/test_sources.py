@@ -191,3 +191,20 @@ def test_an_index_of_nothing_but_copies_changes_no_version(project, namesake, in
     project.write({"wanted.txt": namesake("--extra-index-url URL\nlib")})
     [baseline] = lock_cells(project, install="-r wanted.txt", only_baseline=True)
     assert {"lib": "2", "six": "2"}.items() <= baseline.versions.items()
+
+
+@pytest.mark.parametrize("torch_source", [{}, {"torch": {"index": "pytorch"}}])
+@pytest.mark.parametrize("install", [["-r pyproject.toml"], ["-r pyproject.toml", "-e ./libs/member"]])
+def test_a_workspaces_member_is_found_with_no_lock(project, namesake, index, torch_source, install):
+    index.add("pypi", wheel("member", "9"))
+    files = source_tree("member")
+    files["pyproject.toml"] += '[project]\nname = "member"\nversion = "1.0"'
+    project.write({f"libs/member/{file}": text for file, text in files.items()})
+    settings = {
+        "workspace": {"members": ["libs/*"]},
+        "sources": {"member": {"workspace": True}, **torch_source},
+        "index": [{"name": "pytorch", "url": f"{index.url}/whl/cu130", "explicit": True}],
+    }
+    write_pyproject(project, ["torch", "member"], tool={"uv": settings})
+    folder = lock_cells(project, install=install, only_baseline=True)[0].entry("member").directory
+    assert (folder.path, folder.editable) == ("libs/member", True)

@@ -239,7 +239,9 @@ def test_tests_beside_the_code_are_found_and_scripts_are_not(project):
 def test_each_member_of_a_workspace_with_tests_is_installed_and_is_a_suite(project):
     files = {"pyproject.toml": '[tool.uv.workspace]\nmembers = ["libs/*"]'}
     for name in "abc":
-        files[f"libs/{name}/pyproject.toml"] = f"{APP}[build-system]\n[dependency-groups]\ntest = []"
+        files[f"libs/{name}/pyproject.toml"] = (
+            APP.replace("app", name) + "[build-system]\n[dependency-groups]\ntest = []"
+        )
     matrix, _ = started(
         project, files | dict.fromkeys(("libs/a/tests/test_x.py", "libs/b/tests/test_x.py"), "")
     )
