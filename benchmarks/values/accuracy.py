@@ -92,6 +92,16 @@ class Bench:
         log.write_text("")
         self.pytest(name, arguments, PLANTED="", PLANTED_LOG=str(log))
 
+    def part(self, name, tests):
+        """The calls that were recorded in these tests, since no others can show the fault."""
+        shutil.rmtree(self.work / "part", ignore_errors=True)
+        (self.work / "part").mkdir()
+        for file in (self.work / name).glob("*.jsonl"):
+            lines = [line for line in file.read_text().splitlines() if json.loads(line).get("test") in tests]
+            (self.work / "part" / file.name).write_text("\n".join(lines))
+            (self.work / "part" / file.name).with_suffix(".bin").symlink_to(file.with_suffix(".bin"))
+        return "part"
+
     def fault(self, fault):
         """Under the first suite that calls its function."""
         for name in (each.partition("/")[2] for each in SUITES):
@@ -101,7 +111,7 @@ class Bench:
                 (self.work / f"{name}.log").read_text().partition("short test summary")[2] if rows else ""
             )
             if tests := [test for each, test in rows if each == fault and test not in failing]:
-                _, changes = self.replay(name, self.old, PLANTED=fault)
+                _, changes = self.replay(self.part(name, set(tests)), self.old, PLANTED=fault)
                 status = self.pytest(name, ["-x", *tests], PLANTED=fault).returncode
                 print(f"{fault} in {name}: shown as {list(changes)}; its own tests exit with {status}")
                 return

@@ -302,7 +302,10 @@ def decode(node: Any, tensors: list[Any], device: str, steps: Any = ()) -> Any:
         cls = names.look_up(content[0])
         if not issubclass(cls, tuple(names.METHODS)):
             raise Unstorable
-        return restore(cls, content[1])  # type: ignore[no-untyped-call]
+        thing = restore(cls, content[1])  # type: ignore[no-untyped-call]
+        if lacking := [each for each in names.optional_attributes(cls) if not hasattr(thing, each)]:
+            raise Unstorable(f"this torch gives a {cls.__name__} the attribute {lacking[0]}")
+        return thing
     makers: dict[str, Callable[[Any], Any]] = {
         "tensor": tensors.__getitem__,
         "node": steps.__getitem__,

@@ -167,3 +167,16 @@ def attributes_of(name: str) -> set[str]:
         function = inspect.unwrap(getattr(member, "fget", member))
         found.update(getattr(getattr(function, "__code__", None), "co_names", ()))
     return found
+
+
+def optional_attributes(cls: Any) -> set[str]:
+    """Those that a module's constructor sets and its `forward` asks for by name.
+
+    An object from an older torch lacks them, and so takes a path that a new one would not.
+    """
+    forward, initialise = (
+        getattr(inspect.unwrap(getattr(cls, name, cls)), "__code__", None) for name in ("forward", "__init__")
+    )
+    if not forward or not initialise or not {"hasattr", "getattr"} & set(forward.co_names):
+        return set()
+    return {each for each in forward.co_consts if isinstance(each, str)} & set(initialise.co_names)

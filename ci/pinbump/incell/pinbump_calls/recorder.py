@@ -28,6 +28,7 @@ import torch
 from pinbump_memory import meter
 from pinbump_start import after_import, place_of
 from torch import _C
+from torch.overrides import _pop_mode, _push_mode
 
 from pinbump_calls import calls, names, sampling
 
@@ -43,6 +44,9 @@ _OURS = str(Path(__file__).parent) + os.sep
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 _PLUMBING = "<plumbing>"
 _HANDLE = torch.overrides.handle_torch_function.__code__
+# torch 1.13 reaches every mode through this one.
+_RELAY = getattr(torch.overrides, "_TorchFunctionStackMode", None)
+_RELAY = _RELAY and _RELAY.__torch_function__.__code__
 # These take a slower path, with other results, while any mode is active.
 _HAVE_FAST_PATHS = tuple(
     each.forward.__code__
@@ -139,6 +143,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         call, kwargs, started = _call, kwargs or {}, perf_counter()
         try:
             frame: Any = sys._getframe(1)
+            if frame.f_code is _RELAY:
+                frame = frame.f_back
             if frame.f_code is _HANDLE:  # a function in Python has passed itself on
                 frame = frame.f_back.f_back
                 if frame.f_code.co_name in ("fn", "wrapped") and _is_torch(frame):
@@ -307,20 +313,20 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _leave(self) -> bool:
         """Take the mode off this thread's stack, and say whether it was there."""
-        modes = [_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())]
+        modes = [_pop_mode() for _ in range(_C._len_torch_function_stack())]
         for mode in reversed(modes):
             if mode is not self:
-                _C._push_on_torch_function_stack(mode)
+                _push_mode(mode)
         return any(mode is self for mode in modes)
 
     def _enter(self) -> None:
         """It goes under the project's modes, and above the default device's, which must be lowest."""
         modes = [
             self,
-            *reversed([_C._pop_torch_function_stack() for _ in range(_C._len_torch_function_stack())]),
+            *reversed([_pop_mode() for _ in range(_C._len_torch_function_stack())]),
         ]
         for mode in sorted(modes, key=lambda mode: type(mode).__name__ != "DeviceContext"):
-            _C._push_on_torch_function_stack(mode)
+            _push_mode(mode)
 
     @contextlib.contextmanager
     def _absent(self) -> Iterator[None]:

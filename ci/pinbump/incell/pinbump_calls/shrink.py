@@ -77,13 +77,14 @@ def shrink(call: Call, found: Judgement, other: OtherTorch) -> tuple[Call, Judge
 
 
 def _is_as_plain(judged: Judgement, found: Judgement) -> bool:
-    """Shrinking must not trade the project's difference for one about NaN, or for a generator's state."""
+    """Shrinking must not trade the project's difference for one about NaN, a gradient or a generator."""
 
     def is_odd(each: Judgement) -> bool:
         ends = [] if not each.places else [each.old[each.places[0]], each.new[each.places[0]]]
         return each.key == replay.NEXT_DRAW or not all(end.isfinite() for end in ends)
 
-    return is_odd(found) or not is_odd(judged)
+    is_same_part = judged.key.startswith("grads") == found.key.startswith("grads")
+    return is_same_part and (is_odd(found) or not is_odd(judged))
 
 
 def _smaller(call: Call, fewest: int) -> Iterator[Call]:
