@@ -54,7 +54,9 @@ class Bench:
         journal, orders = self.work / f"{name}.journal", self.work / f"{name}.orders"
         journal.unlink(missing_ok=True)
         told = {"recording": str(self.work / name), "journal": str(journal), "python": python}
-        orders.write_text(json.dumps(told | {"variables": self.variables | variables}))
+        orders.write_text(
+            json.dumps(told | {"seconds_to_compile": 20, "variables": self.variables | variables})
+        )
         subprocess.run([self.old, "-m", "pinbump_calls.compare", orders], env=self.variables, check=True)
         orders.unlink()
         lines = [json.loads(line) for line in journal.read_text().splitlines()]

@@ -102,7 +102,7 @@ def recorded(silent, tmp_path_factory):
             print(json.dumps(calls[-1]), file=file)
     patched = plain | {"PYTHONPATH": f"{folder / 'patch'}{os.pathsep}{IN_CELL}"}
     orders = {"recording": f"{folder}/calls", "journal": f"{folder}/journal", "python": str(python)}
-    (folder / "orders").write_text(json.dumps(orders | {"variables": patched}))
+    (folder / "orders").write_text(json.dumps(orders | {"seconds_to_compile": 600, "variables": patched}))
     command = [python, "-m", "pinbump_calls.compare", folder / "orders"]
     subprocess.run(command, env=plain | {"PYTHONPATH": IN_CELL}, check=True)
     (folder / "orders").unlink()

@@ -37,7 +37,9 @@ def with_values(lab: Lab, job: JobResult, cell: Cell, candidate: Built | None = 
                 glob for check in scope.matrix.checks if check.name == "api" for glob in check.ignore
             )
             with lab.ledger.timed(cell.baseline, "values"):
-                job = with_record(job, lab.machine.replay(Replay(spec, recording, old, new, ignore)))
+                job = with_record(
+                    job, lab.machine.replay(Replay(spec, recording, old, new, job.seconds, ignore))
+                )
     return job
 
 

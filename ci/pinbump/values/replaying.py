@@ -21,6 +21,8 @@ from pinbump.values import reach
 from pinbump.values.recording import folder_of, lines_in, why_not_comparable
 
 _NOTEBOOK = "<notebook>"
+# No further graph is compiled or exported after so many seconds, or that share of the job's if it is more.
+_LEAST_TO_COMPILE, _SHARE_TO_COMPILE = 20, 0.05
 _MOST_TESTS = 200  # named for one change
 
 Line = dict[str, Any]
@@ -32,6 +34,7 @@ class Replay:
     recording: Recorded
     baseline: Environment
     candidate: Environment
+    seconds: float  # that the job took
     ignore: tuple[str, ...] = ()  # the files that the `api` check leaves out
 
 
@@ -82,7 +85,9 @@ def _outcomes(wanted: Replay, folder: Path, log: process.Log) -> dict[str, Line]
 
         orders = Path(scratch, "orders.json")
         told = {"recording": str(folder), "journal": str(journal), "python": str(candidate.python)}
-        orders.write_text(json.dumps(told | {"variables": variables(candidate)}), "utf-8")
+        to_compile = max(_LEAST_TO_COMPILE, wanted.seconds * _SHARE_TO_COMPILE)
+        more = {"variables": variables(candidate), "seconds_to_compile": to_compile}
+        orders.write_text(json.dumps(told | more), "utf-8")
         command: list[str | Path] = [wanted.baseline.python, "-m", "pinbump_calls.compare", orders]
         # A call that crashes the baseline's process, or hangs it, costs only itself.
         length = -1

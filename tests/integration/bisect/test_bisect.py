@@ -150,3 +150,21 @@ def test_a_finding_of_a_check_is_bisected_from_the_report(project):
     assert cause["suite"] == "api"
     assert cause["tests"] == ["lib.py:3"]
     assert "torch.gone" in cause["headline"]
+
+
+def test_a_difference_is_followed_by_its_script_with_torch_alone(project):
+    serve(project, *["def check(): pass\nslope = 1"] * 2, *["def check(): pass\nslope = 0"] * 2, reruns=0)
+    project.index.add("pypi", wheel("extra", "1.0"))
+    candidates = [{"channel": "release", "torch": "2.14.0"}]
+    project.matrix(suites=CHECK, install=["extra"], candidates=candidates, reruns=0)
+    report = project.pinbump("run", "--out", "out").out / "triage.json"
+    # A stand-in computes nothing, so the report is given the difference that a real torch would show.
+    text = "import importlib.util as u, torch\nassert not u.find_spec('extra')\nexit(1 - torch.slope)\n"
+    triage = json.loads(report.read_bytes())
+    found = {"name": "gradient", "change": "torch.clamp", "evidence": "calls", "data": {"script": text}}
+    triage["observations"] = [found | {"cells": [triage["grid"][1]["cell"]], "blocks": True}]
+    report.write_text(json.dumps(triage))
+    done = project.pinbump("bisect", "--from", "out")
+    assert done.status == 0, done
+    assert "first bad  2.13.0" in done.stdout
+    assert text in done.stdout

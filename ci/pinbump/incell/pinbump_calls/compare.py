@@ -2,9 +2,9 @@
 
     python -m pinbump_calls.compare ORDERS
 
-ORDERS is a JSON file with `recording` (a folder), `python` and `variables` (the other torch's), and
-`journal`. A line is added to the journal before each call and after it, so if a call ends this
-process, another goes on behind that call.
+ORDERS is a JSON file with `recording` (a folder), `python` and `variables` (the other torch's),
+`seconds_to_compile` and `journal`. A line is added to the journal before each call and after it, so if a
+call ends this process, another goes on behind that call.
 """
 
 from __future__ import annotations

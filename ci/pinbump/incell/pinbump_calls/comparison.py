@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,6 @@ from pinbump_calls.calls import Call
 from pinbump_calls.judge import RANDOM, TYPE, FailedOnBaseline, Judgement, judge
 from pinbump_calls.replay import Died, Failed, OtherTorch
 
-_SECONDS_FOR_PROGRAMS = 120  # compiling is slow, so no further program is begun after these
 _MOST_PLOTTED = 32
 
 
@@ -48,7 +48,7 @@ def compare_all(orders: dict[str, Any], process: Any, start: Any) -> None:
     other, journal = OtherTorch(process, start), Path(orders["journal"])
     journal.touch()
     begun = {line["begun"] for line in _lines(journal) if "begun" in line}
-    comparer = _Comparer(other)
+    comparer = _Comparer(other, orders["seconds_to_compile"])
     with journal.open("a", buffering=1, encoding="utf-8") as out:
         for file, line in _recorded(orders["recording"]):
             if line["digest"] not in begun:
@@ -60,18 +60,20 @@ def compare_all(orders: dict[str, Any], process: Any, start: Any) -> None:
 
 
 class _Comparer:
-    def __init__(self, other: OtherTorch) -> None:
+    def __init__(self, other: OtherTorch, seconds_to_compile: float) -> None:
         self._other = other
         self._described: set[str] = set()
         self._streams: set[Any] = set()
-        self._compiling = 0.0
+        # By backend, so that the slow one does not use up the time of the others.
+        self._time_left: dict[str, float] = defaultdict(lambda: seconds_to_compile)
 
     def outcome(self, file: Path, line: dict[str, Any]) -> dict[str, Any]:
         try:
             call = _read(file, line)
         except (OSError, ValueError, KeyError, RuntimeError) as error:
             return {"outcome": "not_replayed", "why": repr(error)}
-        if call.is_program and self._compiling > _SECONDS_FOR_PROGRAMS:
+        backend = call.context.get("backend", "")
+        if call.is_program and self._time_left[backend] <= 0:
             return {"outcome": "out_of_time"}
         started = time.monotonic()
         try:
@@ -94,7 +96,7 @@ class _Comparer:
         except RuntimeError as error:  # judging needs operations that an unusual dtype lacks
             return {"outcome": "not_replayed", "why": repr(error)}
         finally:
-            self._compiling += (time.monotonic() - started) * call.is_program
+            self._time_left[backend] -= (time.monotonic() - started) * call.is_program
 
     def _change(self, call: Call, found: Judgement) -> dict[str, Any]:
         """Only the first call of each change is shrunk and described."""
