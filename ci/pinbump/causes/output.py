@@ -69,6 +69,16 @@ def last_error(output: str) -> str:
     return "\n".join(dict.fromkeys(texts))
 
 
+def is_diagnostic(line: str) -> bool:
+    """Whether a line names a fault, and is neither a warning nor what a tool says after any failure."""
+    return _matches(DIAGNOSTIC, line.strip())
+
+
+def complaints_in(lines: list[str]) -> list[str]:
+    """What reads as an error, though in no tool's fixed form."""
+    return _blocks(lines, _COMPLAINT)
+
+
 def _split_off_tracebacks(lines: list[str]) -> tuple[list[str], list[str]]:
     """The exceptions of every traceback, and the lines that belong to none."""
     exceptions: list[str] = []

@@ -1,9 +1,12 @@
 """GitHub's REST API for one repository, with its paging and its rate limits."""
 
 import os
+import re
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import requests
@@ -33,11 +36,27 @@ _MOST_PAGES = 200
 
 
 class ApiError(PinbumpError):
+    def __init__(self, message: str, http_status: int = 0) -> None:
+        super().__init__(message)
+        self.http_status = http_status
+
+
+class TooLarge(ApiError):
     pass
 
 
 class Forbidden(ApiError):
     """The token lacks the permission, as a fork's does."""
+
+
+class _Session(requests.Session):
+    """Keeps the token in a redirect only if the repository has moved, and adds no login from a .netrc."""
+
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        old, new = response.request.url or "", prepared_request.url or ""
+        api = re.match(r".*?/repos(?=/|itories/)", old)
+        if not api or not new.startswith((f"{api[0]}/", f"{api[0]}itories/")):
+            prepared_request.headers.pop("Authorization", None)
 
 
 @dataclass
@@ -51,7 +70,7 @@ class Api:
         return cls(f"{run.api}/repos/{run.repository}", os.environ.get("GITHUB_TOKEN", ""))
 
     def __post_init__(self) -> None:
-        self._session = requests.Session()
+        self._session = _Session()
         self._session.auth = self._authorize  # as `auth`, so that a .netrc cannot replace it
         self._session.headers.update(
             {
@@ -67,6 +86,37 @@ class Api:
         masked = secrets.in_strings(fields, secrets.mask_document)
         answer: Json = _body(self._request(method, f"{self.root}/{path}", json=masked))
         return answer
+
+    def get(self, path: str) -> Json:
+        answer: Json = _body(self._request("GET", f"{self.root}/{path}"))
+        return answer
+
+    def login(self) -> str:
+        """Whose token it is. Empty for a workflow's, which may not ask."""
+        try:
+            return str(_body(self._request("GET", f"{self.root.rpartition('/repos/')[0]}/user"))["login"])
+        except ApiError as error:
+            if error.http_status in (403, 404):
+                return ""
+            raise
+
+    def download(self, path: str, file: Path, limit: int) -> None:
+        """Save what an address leads to. The file exists only once it is whole."""
+        partial = file.with_suffix(f".{uuid.uuid4().hex}.partial")
+        try:
+            with (
+                self._request("GET", f"{self.root}/{path}", stream=True) as response,
+                partial.open("wb") as out,
+            ):
+                for chunk in response.iter_content(1 << 20):
+                    out.write(chunk)
+                    if out.tell() > limit:
+                        raise TooLarge(f"GET /{path}: more than {limit:,} bytes")
+            partial.replace(file)
+        except requests.RequestException as error:
+            raise ApiError(f"GET /{path}: the download broke off ({type(error).__name__})") from None
+        finally:
+            partial.unlink(missing_ok=True)
 
     def each(self, path: str, under: str = "", **query: str) -> Iterator[Json]:
         """Every item of a list. Some lists come inside an object, `under` a key."""
@@ -90,12 +140,14 @@ class Api:
             try:
                 response = self._session.request(method, url, timeout=30, **options)
             except requests.RequestException as error:
-                raise ApiError(f"{doing}: GitHub did not answer ({type(error).__name__})") from error
+                raise ApiError(f"{doing}: GitHub did not answer ({type(error).__name__})") from None
             if response.ok:
                 return response
             if (seconds := _wait_asked(response, waits)) is None:
                 kind = Forbidden if response.status_code == 403 else ApiError
-                raise kind(f"{doing}: HTTP {response.status_code} {one_line(response.text, 300)}")
+                # A redirect leads to a signed address, which its server may quote.
+                said = "" if response.history else one_line(response.text, 300)
+                raise kind(f"{doing}: HTTP {response.status_code} {said}".rstrip(), response.status_code)
             if seconds > _LONGEST_WAIT or waits == _RATE_LIMIT_WAITS:
                 break
             self.sleep(seconds)
@@ -118,4 +170,4 @@ def _body(response: requests.Response) -> Any:
     try:
         return response.json()
     except ValueError as error:
-        raise ApiError(f"{response.url} did not answer with JSON") from error
+        raise ApiError(f"{response.url.partition('?')[0]} did not answer with JSON") from error

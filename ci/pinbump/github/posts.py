@@ -10,6 +10,7 @@ from pinbump.report.markdown import render_markdown
 
 BODY_LIMIT = 65_536  # characters, so as many bytes always fit
 BOT = "github-actions[bot]"
+_JOBS = "CI jobs"
 
 
 def keep_comment(api: Api, run: WorkflowRun, name: str, triage: Triage) -> str:
@@ -21,6 +22,21 @@ def keep_comment(api: Api, run: WorkflowRun, name: str, triage: Triage) -> str:
         api.send("PATCH", f"issues/comments/{comment['id']}", body=_body(run, name, triage))
         return "Updated the comment."
     api.send("POST", comments, body=_body(run, name, triage))
+    return "Added the comment."
+
+
+def keep_jobs_comment(api: Api, number: int, head: str, triage: Triage) -> str:
+    """The comment about a pull request's own CI jobs. Each push replaces it."""
+    if api.get(f"pulls/{number}")["head"]["sha"] != head:
+        return "The pull request has a newer commit, so the comment is left as it is."
+    comments = f"issues/{number}/comments"
+    comment, _ = _own(api.each(comments), _JOBS, api.login() or BOT)
+    lead = f"<!-- pinbump {_JOBS} run 0 -->\n"
+    body = lead + render_markdown(triage, BODY_LIMIT - len(lead))
+    if comment:
+        api.send("PATCH", f"issues/comments/{comment['id']}", body=body)
+        return "Updated the comment."
+    api.send("POST", comments, body=body)
     return "Added the comment."
 
 
@@ -53,10 +69,12 @@ def _body(run: WorkflowRun, name: str, triage: Triage, lead: str = "") -> str:
     return head + render_markdown(triage, BODY_LIMIT - len((head + foot).encode())) + foot
 
 
-def _own(posts: Iterable[Json], name: str) -> tuple[Json | None, int]:
+def _own(posts: Iterable[Json], name: str, author: str = BOT) -> tuple[Json | None, int]:
     """pinbump's post, and the run that wrote it last. Anyone can copy the marker, so the author counts."""
     marker = re.compile(rf"<!-- pinbump {re.escape(name)} run (\d+) -->")
     for post in posts:
-        if (post.get("user") or {}).get("login") == BOT and (found := marker.match(post.get("body") or "")):
+        if (post.get("user") or {}).get("login") == author and (
+            found := marker.match(post.get("body") or "")
+        ):
             return post, int(found[1])
     return None, 0

@@ -70,6 +70,15 @@ class Comparison:
     uncompared: int = 0  # of those, how many could not be read on both sides
 
 
+@dataclass(frozen=True)
+class LogLine:
+    """Where a CI job's log shows a failure."""
+
+    job: str
+    place: str  # the log's file, or the address of the line on the job's page
+    line: int = 0  # in the whole log
+
+
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
     # The project's own frame nearest the error. If the project has none, a dependency's.
@@ -78,6 +87,7 @@ class Explanation:
     suspects: tuple[Suspect, ...] = ()  # the likeliest first
     comparison: Comparison | None = None
     leads: tuple[Lead, ...] = ()
+    logs: tuple[LogLine, ...] = ()
     script: str = ""  # a built-in test, as a program that needs no pinbump
     requirements: tuple[str, ...] = ()  # what the script imports, besides torch
 

@@ -18,7 +18,7 @@ from pinbump.model.blocks import (
 )
 from pinbump.model.triage import Category, Triage, Verdict
 from pinbump.report.outline import outline
-from pinbump.report.words import is_pytorch_link
+from pinbump.report.words import is_linkable
 from pinbump.util.text import one_line, printable
 
 _MARKS = {Verdict.PASS: "✅ ", Verdict.REGRESSION: "❌ ", Verdict.INCONCLUSIVE: "⚠️ ", None: ""}
@@ -68,7 +68,7 @@ def _line(line: Line) -> str:
 def _part(part: str | Hyperlink) -> str:
     if isinstance(part, Hyperlink):
         text = _part(part.text)
-        return f"[{text}]({part.address})" if is_pytorch_link(part.address) else text
+        return f"[{text}]({part.address})" if is_linkable(part.address) else text
     return _code_span(part) if isinstance(part, Quoted) else part
 
 

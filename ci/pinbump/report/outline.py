@@ -267,6 +267,11 @@ def _problem(problem: Problem, detail: Detail) -> Iterator[Block]:
 
 
 def _explanation(found: Explanation, detail: Detail, repeats: bool = False) -> Iterator[Block]:
+    if found.logs and detail.items:
+        line: list[str | Hyperlink] = ["Log: "]
+        for log in found.logs[: detail.items]:
+            line += [Hyperlink(Quoted(words.log_words(log)), log.place), ", "]
+        yield Paragraph(line[:-1])
     if origin := found.origin:
         whose = "In a dependency: " if origin.package else "In your code: "
         source = [": ", Quoted(origin.source)] if origin.source else []

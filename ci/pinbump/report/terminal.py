@@ -23,7 +23,7 @@ from pinbump.model.blocks import (
 )
 from pinbump.model.triage import Category, Triage, Verdict
 from pinbump.report.outline import outline
-from pinbump.report.words import is_pytorch_link
+from pinbump.report.words import is_linkable
 from pinbump.util.text import one_line, printable
 
 _STYLES = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
@@ -82,7 +82,7 @@ def _line(line: Line) -> str:
 def _part(part: str | Hyperlink) -> str:
     if not isinstance(part, Hyperlink):
         return part
-    return f"{part.text}: {part.address}" if is_pytorch_link(part.address) else part.text
+    return f"{part.text}: {part.address}" if is_linkable(part.address) else part.text
 
 
 def _table(grid: Grid, drawn: bool) -> Table:

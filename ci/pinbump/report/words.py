@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from pinbump.evidence import KINDS
 from pinbump.evidence.kind import EvidenceKind
-from pinbump.model.explanation import Caller, Explanation, Suspect
+from pinbump.model.explanation import Caller, Explanation, LogLine, Suspect
 from pinbump.model.outcomes import Advisory
 from pinbump.model.results import State
 from pinbump.model.triage import (
@@ -37,6 +37,9 @@ _ADVISORIES = {
 # A stored result may come from anywhere, so a report links only to what pinbump itself would have made.
 _PYTORCH_LINK = re.compile(
     r"https://github\.com/pytorch/pytorch/(?:blob|compare)/(?!.*\.\./)[\w./%#-]+", re.A
+)
+_JOB_LINK = re.compile(
+    r"https?://[\w.:-]+/[\w-]+/[\w.-]+/actions/runs/\d+(?:/job/\d+(?:#step:\d+:\d+)?)?", re.A
 )
 
 
@@ -178,6 +181,15 @@ def timing_words(row: Row) -> str:
 
 def is_pytorch_link(address: str) -> bool:
     return bool(_PYTORCH_LINK.fullmatch(address))
+
+
+def is_linkable(address: str) -> bool:
+    return is_pytorch_link(address) or bool(_JOB_LINK.fullmatch(address))
+
+
+def log_words(log: LogLine) -> str:
+    name = log.job if is_linkable(log.place) else log.place
+    return f"{name}:{log.line}" if log.line else name
 
 
 def place_of(frame: Caller | Suspect) -> str:

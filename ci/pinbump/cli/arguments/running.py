@@ -76,13 +76,16 @@ def add_commands(add: options.AddCommand) -> None:
 
     triage = add(
         "triage",
-        "triage any two folders of JUnit XML",
+        "triage a pull request's CI jobs, or two folders of their logs or JUnit XML",
         options.matrix_options,
         options.history_option,
         options.out_option,
     )
-    triage.add_argument("--baseline", type=Path, required=True, metavar="DIR")
-    triage.add_argument("--candidate", type=Path, required=True, metavar="DIR")
+    triage.add_argument("--baseline", type=Path, metavar="DIR", help="trunk's results, one file for each job")
+    triage.add_argument("--candidate", type=Path, metavar="DIR", help="the change's results")
+    triage.add_argument("--pr", type=int, metavar="N", help="ask GitHub for this pull request's jobs")
+    triage.add_argument("--repo", default="", metavar="OWNER/NAME", help="default: the one that git names")
+    triage.add_argument("--comment", action="store_true", help="keep one comment on the pull request")
 
     repro = add(
         "repro", "rerun tests in a cell of the latest run", options.matrix_options, options.from_option

@@ -1,0 +1,227 @@
+"""The failures in one step of a log: its failed tests, the errors of its tools, and a crash."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from pinbump.causes.output import TAIL_CHARS, TRAILER, complaints_in, is_diagnostic, last_error
+from pinbump.causes.terminal import indent_of
+from pinbump.causes.tracebacks import CHAIN_LINK, NATIVE_START, exceptions_in
+from pinbump.model.outcomes import OUTPUT_TYPE, Failure
+from pinbump.model.results import crash_failure, own_failure
+from pinbump.sources.log_text import LogText
+from pinbump.util.crashes import Crash, crash_of
+
+
+class Logged(NamedTuple):
+    at: int  # where its line starts
+    test: str  # empty for an error outside any test
+    failure: Failure
+
+
+_PYTEST_REPORT = re.compile(r"=+ (?:FAILURES|ERRORS) =+$")
+PYTEST_TOTALS = re.compile(r"(?:=+ )?(?:\d+ \w+(?: \w+)?, )*\d+ \w+(?: \w+)? in \d[\d.]* ?s")
+_PYTEST_HEADING = re.compile(r"^(?:_+ (?!_ )(.*\S) _+|=+ .* =+)$", re.M)
+_PYTEST_PHASE = re.compile(r"^ERROR (?:at \w+ of|collecting) ")
+_PYTEST_ASIDE = re.compile(r"\A\s*\[gw\d+\] .*|^-+ (?:Captured|generated xml|coverage:) (?s:.*)", re.M)
+_NODE = r"[^\s:]+\.\w+(?:::[^\s\[]+(?:\[.*?\])?)"
+_PYTEST_SUMMARY = re.compile(rf"(?:FAILED|ERROR) (?:\[[\d.]+s\] )?({_NODE}|\S+\.py)(?: - (.*))?$")
+_PYTEST_PROGRESS = re.compile(
+    rf"(?:\[gw\d+\] \[ *\d+%\] (?:FAILED|ERROR) ({_NODE})$|({_NODE}) (?:FAILED|ERROR)\b)"
+)
+_UNITTEST = re.compile(r"(?:FAIL|ERROR)(?: \[[\d.]+s\])?: (\w+) \(([\w.]+)\)(.*)")
+_UNITTEST_END = re.compile(r"^(?:={70}|-{70}\nRan \d+ test.*|Stdout:|Stderr:)$", re.M)
+_GOOGLETEST = re.compile(r"\[  FAILED  \] ([\w/]+\.[\w/]+).* \(\d+ ms\)$")
+_CTEST = re.compile(
+    r" *\d+/\d+ Test +#\d+: (\S+) \.* *(?:\*\*\*|(?=\w+ \w+\*\*\*))(?!Skipped|Not Run \(D)(.*?) +[\d.]+ sec$"
+)
+_CTEST_END = re.compile(r"^ *(?:Start +\d+: |\d+/\d+ Test +#|\d+% tests passed)", re.M)
+_LONGEST_REPORT = 100_000  # bytes, of one test of unittest or CTest
+
+# A line that only repeats a script, or says that a command failed.
+_NO_CAUSE = re.compile(
+    r"""\++\ |\#\#\[|\[command\]|\s*\d+\ -\ \S+\ \([\w ]+\)|The\ following\ tests\ FAILED|FAILED\ \(\w+=\d
+    |.{0,200}\b(?:exit(?:ed|ing)?\ (?:with\ )?(?:exit\ )?(?:code|status):?\ '?\d+'?\W*$
+        |Executing\ the\ custom\ container|failed\ to\ run\ script\ step)
+    |nox\ >\ Session|Found\ \d+\ errors?|info\ Visit\ """,
+    re.I | re.X,
+)
+_ERROR_WORDS = (b"rror", b"Traceback (most")
+_RARE_ERROR_WORDS = (
+    b"ndefined ",
+    b"multiple def",
+    b"ld: ",
+    b"Exception",
+    b"terminate called",
+    b"***",
+    b"not ok",
+)
+_CRASH = re.compile(
+    r"(?:Fatal Python error: |^|\d+ )(Segmentation fault|Aborted|Bus error|Illegal instruction|Killed"
+    r"|Floating.point exception)(?:$|:? \d+| +\(core dumped\)|  )",
+    re.M,
+)
+_SIGNALS = {"S": "SIGSEGV", "A": "SIGABRT", "B": "SIGBUS", "I": "SIGILL", "K": "SIGKILL", "F": "SIGFPE"}
+_DUMPED_FRAME = re.compile(r'File "[^"]*", line \d+ in (\w+)')
+_LAST_LINES = 30
+
+
+def failed_tests(log: LogText, start: int, end: int) -> tuple[list[Logged], int]:
+    """The tests of pytest, unittest, googletest and CTest that failed, and where the last report ends."""
+    found: list[Logged] = []
+    named: dict[str, Logged] = {}  # pytest's lines that name a test, and give little or nothing of its error
+    done = start
+    for at in sorted({at for word in (b"FAIL", b"ERROR", b"***") for at in log.lines_with(word, start, end)}):
+        if at < done:
+            continue
+        line = log.line(at)
+        if _PYTEST_REPORT.match(line):
+            ends = (each for each in log.lines_with(b" in ", at, end) if PYTEST_TOTALS.match(log.line(each)))
+            done = next(ends, end)
+            found += _pytest_report(log, at, done)
+        elif match := _PYTEST_SUMMARY.match(line):
+            named[match[1]], done = Logged(at, match[1], Failure(match[2] or "")), log.after(at)
+        elif match := _PYTEST_PROGRESS.match(line):
+            named.setdefault(test := match[1] or match[2], Logged(at, test, Failure("")))
+        elif (match := _UNITTEST.match(line)) and log.line(log.before(at, 1)).startswith("====="):
+            text, done = _up_to(_UNITTEST_END, log, at, end)
+            test = f"{match[2].removesuffix(f'.{match[1]}')}::{match[1]}"
+            found.append(Logged(at, test, Failure("", text.partition("-" * 70)[2], subtest=match[3].strip())))
+        elif match := _GOOGLETEST.match(line):
+            began = max(log.data.rfind(b"[ RUN      ]", done, at), log.before(at, 200), done)
+            failure = Failure("", log.text(log.after(began), at), OUTPUT_TYPE)
+            found.append(Logged(at, match[1].replace(".", "::"), failure))
+            done = log.after(at)
+        elif match := _CTEST.match(line):
+            text, ends_at = _up_to(_CTEST_END, log, at, end)
+            if "[  FAILED  ]" not in text or match[2] != "Failed":  # or else googletest names each test
+                said = "" if match[2] == "Failed" else match[2]
+                found.append(Logged(at, match[1], Failure(said, text, OUTPUT_TYPE)))
+                done = ends_at
+    reported = {each.test for each in found}
+    found += [each for test, each in named.items() if reported.isdisjoint((test, _title_of(test)))]
+    return found, done
+
+
+def _title_of(nodeid: str) -> str:
+    """What pytest calls a test in the heading of its traceback."""
+    name, bracket, parameters = (nodeid.partition("::")[2] or nodeid).partition("[")
+    return name.replace("::", ".") + bracket + parameters
+
+
+def _up_to(ending: re.Pattern[str], log: LogText, at: int, end: int) -> tuple[str, int]:
+    """The text between a line and the next ending, and where that is."""
+    start = log.after(at)
+    for size in (_LONGEST_REPORT // 20, _LONGEST_REPORT):
+        text = log.text(start, min(end, start + size))
+        if found := ending.search(text):
+            text = text[: found.start()]
+            break
+    return text, log.after(start, text.count("\n"))
+
+
+def _pytest_report(log: LogText, start: int, end: int) -> Iterator[Logged]:
+    """Each traceback, under the test's id in the short summary. Both list the tests in one order."""
+    text = log.text(start, end)
+    summaries: dict[tuple[bool, str], list[re.Match[str]]] = {}
+    for line in text.rpartition(" short test summary info ")[2].splitlines():
+        if match := _PYTEST_SUMMARY.match(line):
+            summaries.setdefault((line.startswith("ERROR"), _title_of(match[1])), []).append(match)
+    at, counted = start, 0
+    for heading, following in pairwise([*_PYTEST_HEADING.finditer(text), None]):
+        if heading and heading[1]:
+            at, counted = log.after(at, text.count("\n", counted, heading.start())), heading.start()
+            title = _PYTEST_PHASE.sub("", heading[1])
+            body = _PYTEST_ASIDE.sub(
+                "", text[heading.end() : following.start() if following else None]
+            ).strip("\n")
+            if listed := summaries.get((title != heading[1], title)):
+                yield Logged(at, listed.pop(0)[1], Failure("", body))
+            elif exceptions_in(body):  # or else the heading is something that a test printed
+                yield Logged(at, title, Failure("", body))
+    for listed in summaries.values():
+        yield from (Logged(start, match[1], Failure(match[2] or "")) for match in listed)
+
+
+def errors_in(log: LogText, start: int, end: int) -> tuple[list[Logged], int]:
+    """Each traceback and each tool's error, and where the last of them ends."""
+    # These words only spare most lines the test. What is an error is decided in causes/.
+    places = {at for word in _ERROR_WORDS for at in log.lines_with(word, start, end)}
+    places.update(
+        at for word in _RARE_ERROR_WORDS for at in log.lines_with(word, max(start, end - TAIL_CHARS), end)
+    )
+    found: dict[str, Logged] = {}
+    done = start
+    for at in sorted(places):
+        line = log.line(at) if at >= done else ""
+        is_traceback = bool(NATIVE_START.match(line))
+        if (is_traceback or is_diagnostic(line)) and not _NO_CAUSE.match(line) and not _CRASH.search(line):
+            lines = _block(log, at, end, is_traceback=is_traceback)
+            done = log.after(at, len(lines))
+            text = "\n".join(lines)
+            if not TRAILER.match(error := last_error(text)):
+                found.setdefault(error, Logged(at, "", own_failure(error, text)))
+    return list(found.values()), done
+
+
+def _block(log: LogText, at: int, end: int, *, is_traceback: bool) -> list[str]:
+    """A line and those indented under it. A traceback also has its exception's message."""
+    lines = [log.line(at)]
+    margin = indent_of(lines[0])
+    while (at := log.after(at)) < end and len(lines) < 1000:
+        line = log.line(at)
+        if line and indent_of(line) <= margin:
+            break
+        lines.append(line)
+    if is_traceback and at < end:
+        # Nothing marks the end of a message. Only one that ends the step is known to have more lines.
+        rest = log.text(at, end).splitlines() if log.after(at, _LAST_LINES) >= end else [log.line(at)]
+        lines.append(rest[0])
+        for line in rest[1:]:
+            if (
+                _NO_CAUSE.match(line)
+                or CHAIN_LINK.match(line)
+                or NATIVE_START.match(line)
+                or _CRASH.search(line)
+            ):
+                break
+            lines.append(line)
+    return lines
+
+
+def crash_in(log: LogText, start: int, end: int, status: int = 0) -> list[Logged]:
+    """A crash that Python or the shell told of, or else one that the exit status shows."""
+    dumps = list(log.lines_with(b"Fatal Python error", start, end))
+    at = dumps[-1] if dumps else max(start, log.before(end, _LAST_LINES))
+    text = log.text(at, min(end, log.after(at, 200)))
+    said = _CRASH.search(text)
+    crash = Crash(_SIGNALS[said[1][0]]) if said else crash_of(status)
+    if not crash:
+        return []
+    frames = _DUMPED_FRAME.findall(text.partition("Current thread")[2] or text) if dumps else []
+    inside = dict.fromkeys([*frames[:1], *[name for name in frames if name.startswith("test")][:1]])
+    inside = inside or dict.fromkeys(
+        re.findall(r"^\[ RUN +\] (\S+)\n(?!(?s:.*)^\[ +(?:OK|FAILED) )", text, re.M)
+    )
+    at = log.after(at, text.count("\n", 0, said.start())) if said else end
+    return [Logged(at, "", crash_failure(crash, text, "".join(f" in {name}" for name in inside)))]
+
+
+def last_words(log: LogText, start: int, end: int, *, has_errors: bool) -> list[Logged]:
+    """The complaints with which a step ended, or else its last line. `start` is the end of its last error."""
+    first = max(start, log.before(end, _LAST_LINES))
+    lines = [("" if _NO_CAUSE.match(line) else line) for line in log.text(first, end).split("\n")]
+    said = [line.strip() for line in lines if line.strip()]
+    if any(PYTEST_TOTALS.match(line) and re.search("failed|error", line) for line in said):
+        return []  # tests failed, and nothing says which
+    errors = complaints_in(lines)
+    is_explained = has_errors and (first == start or any(map(TRAILER.match, said)))
+    if not errors and not is_explained:
+        errors = [line for line in said if not TRAILER.match(line)][-1:]
+    rows = {line.strip(): row for row, line in enumerate(lines)}
+    context = "\n".join(said)
+    return [
+        Logged(log.after(first, rows[each.partition("\n")[0]]), "", own_failure(each, context))
+        for each in errors
+    ]

@@ -1,0 +1,204 @@
+"""Read one CI job's log: how the job ended, and what failed in the steps that failed."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pinbump.causes.output import TRAILER, complaints_in
+from pinbump.model.outcomes import Failure
+from pinbump.model.results import State, own_failure
+from pinbump.sources.log_failures import PYTEST_TOTALS, Logged, crash_in, errors_in, failed_tests, last_words
+from pinbump.sources.log_text import LogStep, LogText, steps_of
+
+LARGEST_LOG = 64 << 20
+TOO_LARGE = f"is larger than {LARGEST_LOG >> 20} MiB, the most that pinbump reads of one log"
+
+_EXIT = re.compile(r"Process completed with exit code (-?\d+)")
+# What the runner says when the job's own commands are not at fault. The first row that is found decides.
+_INTERRUPTIONS = (
+    (
+        State.UNAVAILABLE,
+        re.compile(
+            r"runner has received a shutdown|lost communication with the server|No space left on device"
+            r"|Failed to (?:download (?:archive|action)|resolve action download|initialize container)"
+            r"|Unable to download artifact|Docker pull failed|pod failed to come online"
+        ),
+    ),
+    (State.TIMED_OUT, re.compile(r"^The action .*has timed out|has exceeded the maximum execution time")),
+    (State.CANCELLED, re.compile(r"^The (?:operation|run) was canceled")),
+)
+# How output ends when all went well. Without a runner's markers, nothing else shows that it is whole.
+_SUCCESS = re.compile(
+    r"OK(?: \(.*\))?$|100% tests passed|\[  PASSED  \]|Success: no issues|All checks passed"
+    r"|\[100%\] Built target|\[(\d+)/\1\] |Job succeeded|Finished: SUCCESS|nox > Session \S+ was successful"
+    r"|Successfully (?:built|installed)|congratulations :\)|Total Test time"
+)
+_SOURCE_ERROR = re.compile(r"\S+[:(]\d+")
+_MERGE = re.compile(r"HEAD is now at \w+ Merge [0-9a-f]{40} into ([0-9a-f]{40})$")
+
+
+@dataclass(frozen=True)
+class FailedStep:
+    """A step that GitHub's API says has failed."""
+
+    number: int
+    started: str
+    completed: str
+
+
+@dataclass(frozen=True)
+class LogFailure:
+    test: str  # empty for an error outside any test
+    failure: Failure
+    step: str
+    line: int
+    anchor: str = ""  # of that line on the job's page
+
+
+@dataclass(frozen=True)
+class JobLog:
+    state: State = State.COMPLETED
+    why: str = ""  # the job did not complete
+    failures: tuple[LogFailure, ...] = ()
+    steps: tuple[str, ...] = ()
+    name: str = ""  # the job's whole name, which the API may have cut
+    merged_into: str = ""  # the commit of trunk that a pull request was tested against
+    is_recognized: bool = True  # False if nothing shows that the file is a log at all
+
+    @property
+    def passed(self) -> bool:
+        return self.state is State.COMPLETED and not self.failures
+
+
+def read_log(file: Path, failed: Sequence[FailedStep] = ()) -> JobLog:
+    try:
+        if file.stat().st_size > LARGEST_LOG:
+            return JobLog(State.UNREADABLE, f"{file.name} {TOO_LARGE}")
+        log = LogText(file.read_bytes())
+    except OSError as error:
+        return JobLog(State.UNREADABLE, f"{file.name} cannot be read: {error.strerror}")
+    size = len(log.data)
+    if b"\0" in log.data[:100]:
+        return JobLog(State.UNREADABLE, f"{file.name} is not UTF-8 text", is_recognized=False)
+    if log.has_columns:
+        job = log.data.removeprefix("\ufeff".encode())[:1000].partition(b"\t")[0]
+        last = log.data[-100_000:].rstrip(b"\n").rpartition(b"\n")[2]
+        if b"\t" in last and not last.startswith(job + b"\t"):
+            return JobLog(State.UNREADABLE, f"{file.name} holds several jobs. Save each with gh's --job")
+    steps = steps_of(log)
+    if len(steps) == 1 and not steps[0].errors and not _place_of(log, "Current runner version", 0, 1000):
+        return _of_plain_output(log)
+    name = _place_of(log, "Complete job name: ", 0, steps[0].end)
+    checkouts = (step for step in steps if "checkout" in step.title)
+    heads = (at for step in checkouts for at in log.lines_with(b"HEAD is now at", step.start, step.end))
+    merges = (found[1] for at in heads if (found := _MERGE.match(log.line(at))))
+    return replace(
+        _of_steps(log, steps, failed, size),
+        steps=tuple(step.title for step in steps),
+        name=log.line(name[0]).partition(": ")[2] if name else "",
+        merged_into=next(merges, ""),
+    )
+
+
+def _place_of(log: LogText, words: str, start: int, end: int) -> list[int]:
+    """Where the runner says these words at the start of a line."""
+    return [at for at in log.lines_with(words.encode(), start, end) if log.line(at).startswith(words)]
+
+
+def _of_steps(log: LogText, steps: list[LogStep], failed: Sequence[FailedStep], size: int) -> JobLog:
+    last = steps[-1]
+    # Searching a long step takes time, and only the runner's marks need telling from those of the clean-up.
+    start = last.errors[0][0] if last.errors and _EXIT.match(last.errors[0][1]) else last.start
+    start = start if last.errors else max(start, size - 100_000)
+    cleanup = _place_of(log, "Post job cleanup.", start, size) or _place_of(
+        log, "Cleaning up orphan", start, size
+    )
+    late = [said for at, said in last.errors if cleanup and at > cleanup[0]]
+    last.errors = last.errors[: len(last.errors) - len(late)]
+
+    # A problem matcher also marks lines of a script that passes.
+    red = [step for step in steps if step.errors and (not step.is_script or _ending(step) or not cleanup)]
+    red = [step for step in red if _listed(log, step, failed)] or red  # others had continue-on-error
+    red = red[:1] + [step for step in red[1:] if step.is_script]  # a later action only tidies up or reports
+    job = JobLog()
+    for step in red:
+        state, why = _interruption(step) or (State.COMPLETED, "")
+        found = _failures_of(log, step) if not why else failed_tests(log, step.start, step.errors[-1][0])[0]
+        listed = _listed(log, step, failed)
+        # The page counts from the step's first line. A composite action's is before that of its script.
+        top = next((each for each in steps[1:] if listed and log.time(each.header) >= listed.started), step)
+        top = step if listed and log.time(step.header) <= listed.started else top
+        failures = []
+        for at, test, failure in sorted(found, key=lambda each: each.at):
+            anchor = ""
+            if listed:
+                hidden = log.data.count(b"##[endgroup]", top.header, at)
+                anchor = f"#step:{listed.number}:{log.data.count(10, top.header, at) + 1 - hidden}"
+            failures.append(LogFailure(test, failure, step.title, log.number(at), anchor))
+        job = replace(job, failures=(*job.failures, *failures))
+        if why and not job.why:
+            job = replace(job, state=state, why=why)
+    if red or (cleanup and not late):
+        return job
+    if late:
+        return JobLog(State.UNAVAILABLE, f"only the clean-up failed: {late[0]}")
+    found, _ = failed_tests(log, last.start, size)
+    return JobLog(State.UNREADABLE, "the log ends before the job does", _located(log, found, last.title))
+
+
+def _ending(step: LogStep) -> bool:
+    return bool(_interruption(step) or any(_EXIT.match(said) for _, said in step.errors))
+
+
+def _interruption(step: LogStep) -> tuple[State, str] | None:
+    for state, pattern in _INTERRUPTIONS:
+        for _, said in step.errors:
+            if pattern.search(said):
+                return state, f"a fault of the runner: {said}" if state is State.UNAVAILABLE else said
+    return None
+
+
+def _listed(log: LogText, step: LogStep, failed: Sequence[FailedStep]) -> FailedStep | None:
+    ended = log.time(step.errors[-1][0])
+    return next((each for each in failed if each.started <= ended <= each.completed), None)
+
+
+def _failures_of(log: LogText, step: LogStep) -> list[Logged]:
+    exits = [(at, int(told[1])) for at, said in step.errors if (told := _EXIT.match(said))]
+    end, status = exits[0] if exits else (log.after(step.errors[-1][0]), 0)
+    tests, reported = failed_tests(log, step.start, end)
+    errors, explained = errors_in(log, reported, end)
+    found = [*tests, *errors, *crash_in(log, reported, end, status)]
+    if len(found) == len(errors):
+        if not step.is_script and not exits and not errors:  # an action says itself why it failed
+            return [Logged(at, "", own_failure(said)) for at, said in step.errors]
+        found += last_words(log, explained, end, has_errors=bool(errors))
+    return found or [Logged(end, "", Failure(""))]
+
+
+def _of_plain_output(log: LogText) -> JobLog:
+    size = len(log.data)
+    tests, reported = failed_tests(log, 0, size)
+    errors, explained = errors_in(log, reported, size)
+    crash = crash_in(log, reported, size)
+    ending = [line.strip() for line in log.text(log.before(size, 20), size).splitlines() if line.strip()]
+    last = next((line for line in reversed(ending) if _SUCCESS.match(line) or not TRAILER.match(line)), "")
+    if PYTEST_TOTALS.match(last) and re.search(r"\d (?:failed|error)", last):
+        return JobLog(failures=_located(log, [*tests, *errors] or [Logged(size, "", Failure(""))]))
+    if _SUCCESS.match(last) or (PYTEST_TOTALS.match(last) and " passed" in last):
+        # Tests that pass may print any error, but a compiler's or a type checker's stands.
+        errors = [each for each in errors if _SOURCE_ERROR.match(each.failure.message)]
+        return JobLog(failures=_located(log, [*tests, *errors]))
+    found = [*tests, *errors, *crash]
+    if not tests and not crash and complaints_in(ending):
+        found += last_words(log, explained, size, has_errors=True)
+    if errors or crash or reported or (found and not tests):
+        return JobLog(failures=_located(log, found))
+    why = "the log shows neither a failure's cause nor that the job ran to its end"
+    return JobLog(State.UNREADABLE, why, _located(log, found), is_recognized=bool(found))
+
+
+def _located(log: LogText, found: list[Logged], step: str = "") -> tuple[LogFailure, ...]:
+    found = sorted(found, key=lambda each: each.at)
+    return tuple(LogFailure(test, failure, step, log.number(at)) for at, test, failure in found)
