@@ -16,7 +16,15 @@ from pinbump.model.settings import Matrix
 from pinbump.util import storage
 
 NIGHTLY_DAYS = 7
-_KINDS = ("checkout", "original", "bisection", "scan", "mount", "log")  # the cache's other folders
+_KINDS = (
+    "checkout",
+    "original",
+    "bisection",
+    "scan",
+    "mount",
+    "download",
+    "log",
+)  # the cache's other folders
 # The cache may be a folder with other things in it, so only names of pinbump's own making count.
 _OWN_NAME = re.compile(r"(.*-)?[0-9a-f]{12}")
 

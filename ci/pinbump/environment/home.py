@@ -53,7 +53,9 @@ def make_home(home: Path, earlier: Path | None = None) -> dict[str, str]:
                 _link(home / child, paths[0])
     for name in _DOWNLOADS:
         if not os.path.lexists(home / name):
-            (shared := storage.cache_folder() / "downloads" / name).mkdir(parents=True, exist_ok=True)
+            (shared := storage.cache_folder() / "downloads" / storage.short_hash(name)).mkdir(
+                parents=True, exist_ok=True
+            )
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             _link(home / name, shared)
     variables = {"HOME": str(home), "XDG_CACHE_HOME": str(home / ".cache")}

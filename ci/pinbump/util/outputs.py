@@ -29,7 +29,7 @@ def _json(first_key: str) -> str:
 # For each path in an output folder, how pinbump's file begins. Where the path says enough, any way.
 REPORT_FILES = {
     "triage.json": _json("verdict"),
-    "triage.md": r"# \S+ (Pass|Regression|Inconclusive)\b",
+    "triage.md": r"# [\x80-\xff]+ (Pass|Regression|Inconclusive)\b",
     "triage.html": r'(?s)<!doctype html>.*content="default-src \'none\'; style-src \'sha',
     f"bug-reports/{_DIGEST}.md": "# Regression ",
     "differences/*.py": "# Written by pinbump",
@@ -47,10 +47,12 @@ BUMP_FILES = {
     "written.json": _json("files"),
     "bump.log": r"[$#] ",
     "after_bump.log": r"\$ ",
-    "bump.patch": "diff --git ",
 }
 PLAN_FILES = {"jobs.json": _json("jobs")}
 _ALL = RUN_FILES | SEARCH_FILES | BUMP_FILES | PLAN_FILES
+
+# A user's own draft may well begin as these do. pinbump's stand beside one of its records.
+_BESIDE = {"pull-request.md": ("written.json",), "bug-report.md": ("bisect.json", "supported.json")}
 
 # Asking `is_output` about every file of a data set would be slow. Each output has one of these in its path.
 OUTPUT_NAMES = frozenset({".gitignore", LATEST, *(pattern.partition("/")[0] for pattern in _ALL)})
@@ -67,6 +69,8 @@ def is_output(path: Path) -> bool:
         is_in_a_run = path.parent.parent.name in (REPORTS, QUIET_REPORTS)
         expected = IGNORE_ALL if is_in_a_run else IGNORE_LATEST
         return (is_in_reports or is_in_a_run) and _begins(path, rf"{re.escape(expected)}\Z")
+    if path.name in _BESIDE and not any(is_output(path.with_name(name)) for name in _BESIDE[path.name]):
+        return False
     return any(PurePath.match(path, pattern) and _begins(path, head) for pattern, head in _ALL.items())
 
 
