@@ -35,7 +35,7 @@ runs:
         python-version: ${{ inputs.python-version }}
     - id: run
       run: >-
-        pinbump github run --matrix="$MATRIX" --profile="$PROFILE" --cell="$CELL" --base="$BASE"
+        exec pinbump github run --matrix="$MATRIX" --profile="$PROFILE" --cell="$CELL" --base="$BASE"
         ${QUICK:+--quick} --out "$RUNNER_TEMP/pinbump-report"
       shell: bash
       env:

@@ -40,6 +40,9 @@ on:
       env:
         description: NAME=value lines, for the variables that the matrix file uses.
         required: false
+      checkout-token:
+        description: Reads the repository and its private submodules, in place of the workflow's own token.
+        required: false
       token:
         description: Pushes the branch and opens the pull request, in place of the workflow's own token.
         required: false
@@ -69,23 +72,25 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           submodules: ${{ inputs.submodules }}
+          token: ${{ secrets.checkout-token || github.token }}
           persist-credentials: false
-      - name: See whether the matrix needs submodules
+      - name: See whether the matrix needs submodules, and the project Git LFS
         id: needs
-        if: ${{ !inputs.submodules }}
         run: pinbump github submodules --matrix="$MATRIX" --profile="$PROFILE"
         env:
           MATRIX: ${{ inputs.matrix }}
           PROFILE: ${{ inputs.profile }}
           PINBUMP_ENV: ${{ secrets.env }}
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        if: steps.needs.outputs.submodules
+        if: steps.needs.outputs.submodules || steps.needs.outputs.lfs
         with:
-          submodules: ${{ steps.needs.outputs.submodules }}
+          submodules: ${{ inputs.submodules || steps.needs.outputs.submodules }}
+          lfs: ${{ steps.needs.outputs.lfs == 'true' }}
+          token: ${{ secrets.checkout-token || github.token }}
           persist-credentials: false
       - name: Validate the bump and write it
         id: bump
-        run: pinbump github bump --channel="$CHANNEL" --matrix="$MATRIX" --profile="$PROFILE" --out "$RUNNER_TEMP/bump"
+        run: exec pinbump github bump --channel="$CHANNEL" --matrix="$MATRIX" --profile="$PROFILE" --out "$RUNNER_TEMP/bump"
         env:
           CHANNEL: ${{ inputs.channel }}
           MATRIX: ${{ inputs.matrix }}

@@ -56,6 +56,9 @@ on:
       env:
         description: NAME=value lines, for the variables that the matrix file uses.
         required: false
+      checkout-token:
+        description: Reads the repository and its private submodules, in place of the workflow's own token.
+        required: false
     outputs:
       verdict:
         description: pass, regression or inconclusive. Empty if `watch` left nothing to test.
@@ -85,6 +88,7 @@ jobs:
         with:
           fetch-depth: ${{ inputs.base && '0' || '1' }}
           submodules: ${{ inputs.submodules }}
+          token: ${{ secrets.checkout-token || github.token }}
           persist-credentials: false
       - name: Find the previous report, whose durations balance the shards
         id: previous
@@ -124,7 +128,7 @@ jobs:
           if-no-files-found: error
 
   cell:
-    name: "${{ inputs.name }}: ${{ matrix.id }}" # the report finds the job by this name
+    name: "${{ inputs.name }}: ${{ matrix.title }}" # the report finds the job by this name
     needs: plan
     if: needs.plan.outputs.jobs != '[]' # GitHub takes an empty matrix for an error
     strategy:
@@ -150,6 +154,8 @@ jobs:
         with:
           fetch-depth: ${{ inputs.base && '0' || '1' }}
           submodules: ${{ inputs.submodules || matrix.submodules }}
+          lfs: ${{ matrix.lfs }}
+          token: ${{ secrets.checkout-token || github.token }}
           persist-credentials: false
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
@@ -162,8 +168,9 @@ jobs:
           path: ${{ runner.temp }}/uv
       - name: Run the cell
         id: run
+        # A cancel or a timeout signals only the step's own process. With exec, that is pinbump's.
         run: >-
-          nox -f "$NOXFILE" -s "cell($JOB)" --
+          exec nox -f "$NOXFILE" -s "cell($JOB)" --
           --from "$RUNNER_TEMP/plan" --out "$RUNNER_TEMP/out" --cache-bytes "$CACHE_BYTES"
         env:
           NOXFILE: ${{ steps.setup.outputs.noxfile }}
@@ -207,6 +214,7 @@ jobs:
           path: checkout
           fetch-depth: 0
           submodules: ${{ inputs.submodules }}
+          token: ${{ secrets.checkout-token || github.token }}
           persist-credentials: false
       # What cannot be downloaded is reported as missing.
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1

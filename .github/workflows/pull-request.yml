@@ -1,6 +1,6 @@
 name: pull request
 
-on: pull_request
+on: [pull_request, merge_group]
 
 permissions: {}
 concurrency: {group: "pinbump-${{ github.ref }}", cancel-in-progress: true}
@@ -12,7 +12,7 @@ jobs:
     with:
       name: pull-request
       profile: release
-      base: origin/${{ github.base_ref }}
+      base: ${{ github.event.merge_group.base_sha || format('origin/{0}', github.base_ref) }}
       watch: .github/workflows/matrix.yml
       quick: true
       comment: true

@@ -5,6 +5,7 @@ import fnmatch
 import io
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -151,7 +152,7 @@ class Job:
         return True
 
     def _script(self, script, own):
-        is_pinbumps = script.startswith(("pinbump ", "nox "))
+        is_pinbumps = script.removeprefix("exec ").startswith(("pinbump ", "nox "))
         assert self.has_tools or not is_pinbumps
         output, summary = self.folder / "output", self.folder / "summary"
         output.write_text("")
@@ -178,15 +179,23 @@ class Job:
         return status == 0, outputs_in(output.read_text("utf-8"))
 
     def _bash(self, script, env):
-        command, log = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", script], self.folder / "log"
+        source, log = self.folder / "step.sh", self.folder / "log"
+        source.write_text(script)  # with -c, bash would exec a lone command of its own accord
+        command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", source]
         with log.open("wb") as file:
             step = psutil.Popen(command, cwd=self.workspace, env=env, stdout=file, stderr=file)
         while self.fate and step.poll() is None and not self.killed:
             time.sleep(0.05)
             if (self.folder / "waiting").exists():
                 self.killed = True
-                for process in [step, *step.children(recursive=True)]:
-                    process.kill()
+                processes = [step, *step.children(recursive=True)]
+                if self.fate == "cancelled":  # the runner signals the step's own process, and waits a little
+                    step.send_signal(signal.SIGINT)
+                    with contextlib.suppress(psutil.TimeoutExpired):
+                        step.wait(7.5)
+                for process in processes:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
         status = step.wait(300)
         self.log += log.read_text("utf-8")
         return status
@@ -194,7 +203,7 @@ class Job:
     def _in_process(self, script, env):
         """bash expands the step and this process runs it, which saves a second of imports."""
         printed = subprocess.check_output(
-            ["bash", "-uc", _PRINTING_TOOLS + script], env=env, encoding="utf-8"
+            ["bash", "-uc", _PRINTING_TOOLS + script.removeprefix("exec ")], env=env, encoding="utf-8"
         )
         words = printed.split("\0")[:-1]
         before, log = Path.cwd(), io.StringIO()

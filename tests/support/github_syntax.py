@@ -18,6 +18,7 @@ def evaluate(expression, contexts):
         return token[0] if token[0][0] == "'" else _OPERATORS.get(token[0], f"look_up({token[0]!r})")
 
     contexts = contexts | {"fromJSON": json.loads, "always": lambda: True, "cancelled": lambda: False}
+    contexts["format"] = str.format
     return eval(_TOKEN.sub(python, expression).strip(), {"look_up": look_up})
 
 

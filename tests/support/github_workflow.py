@@ -31,7 +31,7 @@ class WorkflowRun:
         self._granted = call["permissions"]
         self._workflow = load(call["uses"][call["uses"].index(".github/") :].partition("@")[0])
         declared = self._workflow["on"]["workflow_call"]["inputs"]
-        given = expand(call["with"], {"github": {"base_ref": "main"}}) | inputs
+        given = expand(call.get("with", {}), {"github": {"base_ref": "main"}}) | inputs
         self._contexts = {"inputs": with_defaults(declared, given), "secrets": secrets or {}}
         self.folder.mkdir()
         event = {"pull_request": {"number": pull_request}} if pull_request else {}

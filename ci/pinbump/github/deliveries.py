@@ -33,7 +33,7 @@ class Deliveries:
 
         Its `updated` is empty if the job delivered nothing of use.
         """
-        upload, execution = self.uploads.get(job.id), self.executions.get(job.id)
+        upload, execution = self.uploads.get(job.id), self.executions.get(job.title)
         absent = execution.state if execution else State.MISSING
         status = f" (GitHub says: {execution.outcome.replace('_', ' ')})" if execution else ""
         who = "its job" if job.id == cell.id else f"the job {job.id}"

@@ -35,7 +35,7 @@ class Execution:
 
 
 def last_executions(jobs: Iterable[Json], name: str) -> dict[str, Execution]:
-    """By job id, from the jobs of every attempt. Each is called `<caller> / <name>: <id>`."""
+    """By title, from the jobs of every attempt. Each is called `<caller> / <name>: <title>`."""
     rows: dict[str, list[Json]] = {}
     for job in jobs:
         owner, _, job_id = job["name"].rpartition(" / ")[2].partition(": ")

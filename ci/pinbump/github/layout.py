@@ -1,15 +1,19 @@
 """Which GitHub jobs a matrix becomes, and the runner and container of each."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from pinbump.model.cells import Cell
 from pinbump.model.settings import Container, Matrix
 from pinbump.pipeline.scope import Scope
+from pinbump.util import git
 from pinbump.util.errors import InputError
 from pinbump.util.platforms import DEFAULT_SYSTEM, SYSTEMS, vendor_of
+from pinbump.util.storage import short_hash
 
 JOBS_FILE = "jobs.json"
 JOB_LIMIT = 256
+_LONGEST_TITLE = 55  # a `name` has up to 40 characters
 HOSTED_RUNNERS = {
     "linux-x86_64": "ubuntu-latest",
     "linux-aarch64": "ubuntu-24.04-arm",
@@ -40,6 +44,14 @@ class GitHubJob:
     container_options: str = ""
     cache_key: str = ""
     cache_bytes: int = 0
+    lfs: bool = False
+
+    @property
+    def title(self) -> str:
+        """What GitHub calls the job, after the workflow's `name`. Its API cuts names at 100 characters."""
+        if len(self.id) <= _LONGEST_TITLE:
+            return self.id
+        return f"{self.id[: _LONGEST_TITLE - 7]}~{short_hash(self.id)[:6]}"
 
     def splits(self, suite: str) -> bool:
         """A shard is of one suite. The first job of a cell runs the checks before it, and runs them whole."""
@@ -64,7 +76,7 @@ class Layout:
 def jobs_of(scope: Scope, cell: Cell) -> list[GitHubJob]:
     """One for each shard and each suite with a runner of its own, and one for the other suites."""
     matrix = scope.matrix
-    container = _container_of(matrix, cell)
+    container, lfs = _container_of(matrix, cell), uses_lfs(matrix.project)
 
     def job(job_id: str, suites: tuple[str, ...], runner: tuple[str, ...] = ()) -> GitHubJob:
         return GitHubJob(
@@ -75,6 +87,7 @@ def jobs_of(scope: Scope, cell: Cell) -> list[GitHubJob]:
             submodules=submodules_for(matrix) or submodules_for(scope.matrix_of(cell)),
             container=container.image,
             container_options=container.options,
+            lfs=lfs,
         )
 
     jobs, together = [], []
@@ -99,6 +112,18 @@ def jobs_of(scope: Scope, cell: Cell) -> list[GitHubJob]:
 def submodules_for(matrix: Matrix) -> str:
     """The input of actions/checkout. `setup` builds the project, which is what its submodules are for."""
     return "recursive" if matrix.setup else ""
+
+
+def uses_lfs(project: Path) -> bool:
+    """Without Git LFS, a checkout has only pointers in place of such files."""
+    return bool(git.ask(project, "ls-files", "--", ":(top,attr:filter=lfs)"))
+
+
+def is_on_hosted_runner(matrix: Matrix, cell: Cell) -> bool:
+    """Whether every job of the cell runs on the machine that pinbump chose, whose system is known."""
+    return not (
+        matrix.runner_of(cell) or matrix.container_of(cell) or any(suite.runner for suite in matrix.suites)
+    )
 
 
 def _runner_of(matrix: Matrix, cell: Cell) -> tuple[str, ...]:

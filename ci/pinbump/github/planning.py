@@ -1,20 +1,27 @@
 """The plan job: resolve once, lock every cell for its own machine, and list the jobs."""
 
+import contextlib
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pinbump.github import cache
-from pinbump.github.layout import JOB_LIMIT, JOBS_FILE, GitHubJob, Layout, jobs_of
+from pinbump.github.layout import JOB_LIMIT, JOBS_FILE, GitHubJob, Layout, is_on_hosted_runner, jobs_of
 from pinbump.github.tools import install_pythons
 from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell
+from pinbump.model.results import SetupFailed
+from pinbump.model.settings import Matrix
 from pinbump.model.specs import CellSpec
+from pinbump.pipeline.folder import RunFolder
 from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.machine import LocalMachine
 from pinbump.pipeline.scope import Scope
 from pinbump.pipeline.shards import durations_of
+from pinbump.project.snapshot import ProjectFiles
+from pinbump.report.progress import Progress
 from pinbump.util import outputs, storage
 from pinbump.util.errors import InputError
 from pinbump.util.platforms import SYSTEMS, running_python, running_system
@@ -23,6 +30,8 @@ from pinbump.wheels.targets import WheelTarget
 
 # uv would lock for macOS 13, and so refuse the wheels that need a later one.
 _LOCKING_DEFAULTS = {"MACOSX_DEPLOYMENT_TARGET": "15.0"}
+_OLDEST_GLIBC = "2_28"  # that torch's wheels support
+_HOSTED_GLIBC = "2_39"  # of Ubuntu 24.04
 
 
 def plan_jobs(scope: Scope, out: Path, history: Sequence[Path] = ()) -> list[GitHubJob]:
@@ -70,9 +79,19 @@ def _check(scope: Scope, jobs: list[GitHubJob]) -> None:
 class _PlanningMachine(LocalMachine):
     """Locks each cell for the machine that will run it."""
 
+    def __init__(self, matrix: Matrix, folder: RunFolder, progress: Progress, files: ProjectFiles) -> None:
+        super().__init__(matrix, folder, progress, files)
+        self._matrix = matrix
+
     def lock(self, spec: CellSpec, wheels: tuple[Wheel, ...], baseline: Lock | None) -> Lock:
         builder = self.builder(replace(spec, env=_LOCKING_DEFAULTS | spec.env))
-        return builder.lock(wheels, baseline.versions if baseline else {}, _platform_options(spec.cell))
+        preferred = baseline.versions if baseline else {}
+        is_linux = WheelTarget.of(spec.cell).system.startswith("linux")
+        if is_linux and not is_on_hosted_runner(self._matrix, spec.cell):
+            # Its glibc is unknown. Wheels for the oldest install anywhere, so newer ones are a last resort.
+            with contextlib.suppress(SetupFailed):
+                return builder.lock(wheels, preferred, _platform_options(spec.cell, _OLDEST_GLIBC))
+        return builder.lock(wheels, preferred, _platform_options(spec.cell, _HOSTED_GLIBC))
 
 
 def _lock_cells(scope: Scope, out: Path) -> dict[str, Lock]:
@@ -89,7 +108,7 @@ def _lock_cells(scope: Scope, out: Path) -> dict[str, Lock]:
     return locks
 
 
-def _platform_options(cell: Cell) -> list[str]:
+def _platform_options(cell: Cell, glibc: str) -> list[str]:
     """The interpreter gives the ABI and runs any build. The rest describes the cell's machine."""
     target = WheelTarget.of(cell)
     options = [
@@ -97,5 +116,6 @@ def _platform_options(cell: Cell) -> list[str]:
         f"--python-version={target.full_python}",
     ]
     if target.system in SYSTEMS:  # any other is this machine's own
-        options.append(f"--python-platform={SYSTEMS[target.system].uv_platform}")
+        platform = re.sub(r"(?<=manylinux_)\w+", glibc, SYSTEMS[target.system].uv_platform)
+        options.append(f"--python-platform={platform}")
     return options

@@ -63,6 +63,13 @@ def _token_of_gh(address: str) -> str:
         return ""
 
 
+def pull_request_of(api: Api, run: Json) -> int | None:
+    """The pull request that a workflow ran for. A fork's run does not name it."""
+    owner = (run.get("head_repository") or {}).get("owner", {}).get("login")
+    pulls = api.each("pulls", state="open", head=f"{owner}:{run.get('head_branch')}")
+    return next((pull["number"] for pull in pulls if pull["head"]["sha"] == run.get("head_sha")), None)
+
+
 class PullRequestJobs:
     def __init__(self, api: Api, number: int) -> None:
         self._api = api

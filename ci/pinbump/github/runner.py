@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pinbump.report.terminal import inert
 from pinbump.util import secrets
@@ -96,19 +97,24 @@ class WorkflowRun:
         return f"{self.server}/{self.repository}/actions/runs/{self.id}"
 
 
+def event() -> dict[str, Any]:
+    """What started the workflow."""
+    return dict(json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes()))
+
+
 def current_run() -> WorkflowRun:
     """Nothing has a default, so that a command typed on a laptop calls no server."""
     env = os.environ
     try:
-        event = json.loads(Path(env["GITHUB_EVENT_PATH"]).read_bytes())
-        default_branch = f"refs/heads/{event.get('repository', {}).get('default_branch')}"
+        cause = event()
+        default_branch = f"refs/heads/{cause.get('repository', {}).get('default_branch')}"
         return WorkflowRun(
             repository=env["GITHUB_REPOSITORY"],
             id=int(env["GITHUB_RUN_ID"]),
             attempt=int(env["GITHUB_RUN_ATTEMPT"]),
             branch=env["GITHUB_REF_NAME"],
             on_default_branch=env["GITHUB_EVENT_NAME"] == "schedule" or env["GITHUB_REF"] == default_branch,
-            pull_request=event.get("pull_request", {}).get("number"),
+            pull_request=cause.get("pull_request", {}).get("number"),
             server=env["GITHUB_SERVER_URL"],
             api=env["GITHUB_API_URL"],
         )

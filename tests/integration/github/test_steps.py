@@ -59,6 +59,31 @@ def test_each_cell_is_locked_for_its_own_machine(project, index, plan):
     assert HOSTED_RUNNERS.keys() == SYSTEMS.keys()
 
 
+@pytest.mark.parametrize(
+    ("keys", "served", "locked"),
+    [
+        ({}, ["2_28", "2_39"], "2.0"),
+        ({"containers": {"cpu": "old"}}, ["2_28", "2_34"], "1.0"),
+        ({"containers": {"cpu": "new"}}, ["2_39"], "1.0"),
+    ],
+)
+def test_a_lock_suits_the_runners_glibc(project, index, plan, keys, served, locked):
+    project.serve_releases()
+    for number, glibc in enumerate(served, 1):
+        index.add("pypi", wheel("native", f"{number}.0", tag=f"py3-none-manylinux_{glibc}_x86_64"))
+    project.matrix(os=["linux-x86_64"], install=["native"], **keys)
+    lock = tomli.loads((project.root / "out/cells" / min(plan()) / "pylock.toml").read_text("utf-8"))
+    assert [each["version"] for each in lock["packages"] if each["name"] == "native"] == [locked]
+
+
+def test_a_project_with_lfs_files_has_them_checked_out(project, plan):
+    project.serve_releases()
+    project.matrix()
+    project.write({".gitattributes": "*.pt filter=lfs\n", "weights.pt": ""})
+    project.commit()
+    assert {job.lfs for job in plan().values()} == {True}
+
+
 def test_the_cache_key_changes_with_whatever_a_job_downloads_or_builds(project, index, plan):
     project.serve_releases()
     index.add("pypi", wheel("six", "1.15"))

@@ -139,6 +139,16 @@ def test_killed_jobs_and_damaged_artifacts_are_never_a_pass(project, github):
     assert github.issues == []
 
 
+def test_a_cancelled_job_keeps_the_tests_that_had_ended(project, github):
+    project.serve_releases()
+    project.write({"tests/test_a.py": f"def test_first(): pass\ndef test_waits(): exec({AWAIT_KILL!r})\n"})
+    project.matrix(suites={"unit": {"pytest": "tests"}})
+    project.commit()
+    run = WorkflowRun(github, project.root, adopted("nightly")).start(fates={CANDIDATE: "cancelled"})
+    (job,) = next(row["squares"] for row in run.triage["grid"] if row["cell"] == CANDIDATE)
+    assert (job["state"], job["passed"]) == ("cancelled", 1), run
+
+
 def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     project.serve_releases()
     tests = NEW + "def test_kept(): assert not NEW, os.environ['KEY']\n"

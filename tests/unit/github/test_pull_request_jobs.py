@@ -5,11 +5,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from pinbump import cli
 from pinbump.github import pull_request_jobs
+from pinbump.github.adopt import caller_workflows
 from support.github_api import REPOSITORY, SIGNATURE, served_github
 from support.github_logs import HEAD, Project, bump_of_a_hundred_jobs, commit, pytest_log
+from support.github_syntax import commands_in
+from support.github_workflow import WorkflowRun
 
 github = pytest.fixture(served_github)
 ERROR = "ValueError: it broke"
@@ -205,3 +209,22 @@ def test_the_api_has_no_default_address(ci, monkeypatch, capsys):
     monkeypatch.delenv("GITHUB_API_URL")
     assert cli.main(["triage", "--pr", "1", "--repo", REPOSITORY]) == 2
     assert "set GITHUB_API_URL" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("sha", "comments"), [(HEAD, 1), (commit(1), 0)])
+def test_the_workflow_comments_on_a_forks_pull_request(ci, github, tmp_path, monkeypatch, sha, comments):
+    ci.run(commit(7), {"test": None})
+    ci.run(HEAD, {"test": pytest_log(commit(7), test_a="OSError: ##[error]::set-output name=a::b")})
+    monkeypatch.delenv("GH_TOKEN")
+    (tmp_path / "cache" / "bytecode").mkdir(parents=True)
+    subprocess.run(["git", "init", "-q", "origin"], check=True)
+    caller = yaml.safe_load(
+        caller_workflows("o/p@v1", existing=["pull"])[".github/workflows/pinbump-triage.yml"]
+    )
+    run = WorkflowRun(github, tmp_path / "origin", caller)
+    ended = {"head_sha": sha, "head_branch": "bump", "head_repository": {"owner": {"login": "fork"}}}
+    run.variables["GITHUB_EVENT_PATH"].write_text(json.dumps({"workflow_run": ended}))
+    assert run.start().green, run
+    assert len(github.comments) == comments
+    assert bool(run.artifact("-triage-report")) == bool(comments)
+    assert not commands_in(run.jobs["triage"].log)

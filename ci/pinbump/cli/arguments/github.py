@@ -58,7 +58,10 @@ def add_commands(add: options.AddCommand) -> None:
     comment = step("comment", "keep one comment on the pull request", report="the report")
     issue = step("issue", "keep one tracking issue", report="the report")
 
-    options.matrix_options(step("submodules", "say whether the matrix needs them checked out"))
+    triage = step("triage", "triage the pull request whose workflow has ended", out="for the report")
+    options.matrix_options(triage)
+
+    options.matrix_options(step("submodules", "say whether submodules and LFS files must be checked out"))
     bump = step("bump", "validate the newest torch, and leave a patch if it passes", out="for the evidence")
     options.matrix_options(bump)
     bump.add_argument("--channel", required=True, metavar="C")

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pinbump.bump.bumping import WRITTEN_FILE, BumpRequest, run_bump
+from pinbump.cli.commands.triage import of_pull_request
 from pinbump.github import cache, posts, pull_request, runner
 from pinbump.github.annotations import annotations_of
 from pinbump.github.api import Api, ApiError, Forbidden
@@ -17,8 +18,9 @@ from pinbump.github.cell_job import is_worth_a_rerun, run_planned
 from pinbump.github.deliveries import Deliveries
 from pinbump.github.executions import last_executions
 from pinbump.github.gather import gather
-from pinbump.github.layout import JOBS_FILE, Layout, submodules_for
+from pinbump.github.layout import JOBS_FILE, Layout, submodules_for, uses_lfs
 from pinbump.github.planning import plan_jobs
+from pinbump.github.pull_request_jobs import pull_request_of
 from pinbump.github.relevance import is_unrelated
 from pinbump.github.runner import current_run
 from pinbump.github.tools import prepare_runner
@@ -72,7 +74,7 @@ def _plan(args: Namespace) -> int:
         unrelated = is_unrelated(scope, args.watch.split())
         jobs = [] if unrelated else plan_jobs(scope, args.out, args.history)
         print(_UNRELATED if unrelated else f"Planned {count(len(jobs), 'job')}")
-    runner.set_outputs(jobs=json.dumps([asdict(job) for job in jobs]))
+    runner.set_outputs(jobs=json.dumps([asdict(job) | {"title": job.title} for job in jobs]))
     if unrelated:
         runner.add_summary(f"{_UNRELATED}\n")
         runner.set_outputs(unrelated="true")
@@ -173,8 +175,26 @@ def _post(args: Namespace) -> int:
     return Exit.PASS
 
 
+def _triage(args: Namespace) -> int:
+    """This run belongs to the default branch, so the pull request's verdict does not turn it red."""
+    run = current_run()
+    number = pull_request_of(Api.of(run), runner.event().get("workflow_run", {}))
+    if not number:
+        print("No open pull request has that run's commit as its newest.")
+        return Exit.PASS
+    with runner.shielded():
+        triage, _ = of_pull_request(
+            Namespace(**vars(args), pr=number, repo=run.repository, comment=True, history=[])
+        )
+        show_triage(triage)
+    runner.add_summary(render_markdown(triage, SUMMARY_LIMIT))
+    runner.set_outputs(verdict=triage.verdict.value)
+    return Exit.PASS
+
+
 def _submodules(args: Namespace) -> int:
-    runner.set_outputs(submodules=submodules_for(load_matrix(args.matrix, args.profile)))
+    matrix = load_matrix(args.matrix, args.profile)
+    runner.set_outputs(submodules=submodules_for(matrix), lfs="true" if uses_lfs(matrix.project) else "")
     return Exit.PASS
 
 
@@ -204,6 +224,7 @@ _STEPS: dict[str, Callable[[Namespace], int]] = {
     "report": _report,
     "comment": _post,
     "issue": _post,
+    "triage": _triage,
     "submodules": _submodules,
     "bump": _bump,
     "propose": _propose,

@@ -7,7 +7,7 @@ from argparse import Namespace
 from importlib import metadata
 from pathlib import Path
 
-from pinbump.github.adopt import ADVICE, caller_workflows
+from pinbump.github.adopt import ADVICE, caller_workflows, pull_request_workflows
 from pinbump.init.files import StarterFiles
 from pinbump.init.starter import matrix_to_write
 from pinbump.init.versions import projects_python
@@ -30,7 +30,9 @@ def main(args: Namespace) -> Exit:
     if args.github:
         repository = args.repository or _installed_from()
         files |= caller_workflows(
-            repository or _UNKNOWN_REPOSITORY, "" if files else _unnamed_python(args.folder)
+            repository or _UNKNOWN_REPOSITORY,
+            "" if files else _unnamed_python(args.folder),
+            pull_request_workflows(args.folder),
         )
         advice += ADVICE
         if not repository:
