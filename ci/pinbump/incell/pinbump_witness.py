@@ -91,6 +91,13 @@ def _blame_child(error: BaseException | None, captured: str = "") -> None:
         error.__cause__ = ChildProcessError((after_frames or lines[-1:])[0][:1000])
 
 
+def _label_of(context: Any) -> str:
+    parts = [] if context.msg is None else [f"[{context.msg}]"]
+    if context.kwargs:
+        parts.append(f"({', '.join(f'{name}={value}' for name, value in context.kwargs.items())})")
+    return " ".join(parts) or "(subtest)"
+
+
 def _listen_to_pytest(config_module: Any, folder: str) -> None:
     get_config = config_module.get_config
 
@@ -135,7 +142,9 @@ def _pytest_plugin(hookimpl: Any, folder: str) -> object:
                 message = (
                     "collection failure" if report.when == "collect" else crash.message if crash else text
                 )
-                self.tests.append((report.nodeid, report.outcome, message[:_TEXT_LIMIT], text))
+                context = getattr(report, "context", None)
+                label = quietly(_label_of, context) if hasattr(context, "kwargs") else ""
+                self.tests.append((report.nodeid, report.outcome, message[:_TEXT_LIMIT], text, label or ""))
 
         @hookimpl(hookwrapper=True, tryfirst=True)  # type: ignore[untyped-decorator]
         def pytest_sessionfinish(self, session: Any) -> Iterator[None]:
@@ -169,7 +178,13 @@ def _listen_to_unittest(suite_class: Any, folder: str) -> None:
         if not hasattr(result, "failures") or not _enter_session(folder):
             return run(suite, result, *arguments, **keywords)
         started: list[str] = []
-        start_test, describe = result.startTest, result._exc_info_to_string
+        passed_subtests: list[tuple[Any, str]] = []
+        start_test, describe, add_subtest = result.startTest, result._exc_info_to_string, result.addSubTest
+
+        def note_subtest(test: Any, subtest: Any, error: Any) -> None:
+            if error is None:
+                passed_subtests.append((subtest, ""))
+            add_subtest(test, subtest, error)
 
         def note_start(test: Any) -> None:
             started.append(test.id())
@@ -180,31 +195,34 @@ def _listen_to_unittest(suite_class: Any, folder: str) -> None:
             return describe(error, test)
 
         result.startTest, result._exc_info_to_string = note_start, describe_with_child
+        result.addSubTest = note_subtest
         try:
             return run(suite, result, *arguments, **keywords)
         finally:
-            del result.startTest, result._exc_info_to_string
-            tests = quietly(_unittest_results, started, result) or []
+            del result.startTest, result._exc_info_to_string, result.addSubTest
+            tests = quietly(_unittest_results, started, passed_subtests, result) or []
             _note_session(folder, tests, int(not result.wasSuccessful()), bool(result.shouldStop))
 
     suite_class.run = run_with_witness
 
 
-def _unittest_results(started: list[str], result: Any) -> list[Any]:
-    """In the form of pytest's node ids. A subtest's ending is its test's, if it is a failure."""
-    endings: dict[str, list[tuple[str, str]]] = {name: [] for name in started}
+def _unittest_results(started: list[str], passed_subtests: list[Any], result: Any) -> list[Any]:
+    """In the form of pytest's node ids."""
+    endings: dict[str, list[tuple[str, str, str]]] = {name: [] for name in started}
     lists = [("failed", result.failures), ("failed", result.errors), ("skipped", result.skipped)]
-    lists.append(("skipped", result.expectedFailures))
+    lists += [("skipped", result.expectedFailures), ("passed", passed_subtests)]
     lists.append(("failed", [(test, "unexpected success") for test in result.unexpectedSuccesses]))
     for outcome, entries in lists:
         for test, text in entries:
-            if outcome == "failed" or not hasattr(test, "test_case"):
-                name = getattr(test, "test_case", test).id()
-                endings.setdefault(name, []).append((outcome, str(text)[-_TEXT_LIMIT:]))
+            label = (quietly(test._subDescription) or "(subtest)") if hasattr(test, "test_case") else ""
+            name = getattr(test, "test_case", test).id()
+            endings.setdefault(name, []).append((outcome, str(text)[-_TEXT_LIMIT:], label))
     tests = []
     for name, found in endings.items():
         # A failed setUpClass is called "setUpClass (module.Class)".
         method, _, owner = name.partition(" (")
         owner, method = (owner[:-1], method) if owner else name.rpartition(".")[::2]
-        tests += [(f"{owner}::{method}", outcome, "", text) for outcome, text in found or [("passed", "")]]
+        if all(label for _, _, label in found):
+            found.append(("passed", "", ""))  # the test itself, whatever its subtests did
+        tests += [(f"{owner}::{method}", outcome, "", text, label) for outcome, text, label in found]
     return tests

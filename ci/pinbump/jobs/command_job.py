@@ -116,7 +116,7 @@ def _is_explained(finished: process.Finished, sessions: Sequence[Session]) -> bo
     """Whether the command was one run of pytest or unittest, whose tests say all that its status does."""
     if len(sessions) != 1 or not sessions[0].is_the_whole_command or not sessions[0].reports:
         return False
-    failures = [text for _, outcome, _, text in sessions[0].reports if outcome == "failed"]
+    failures = [text for _, outcome, _, text, _ in sessions[0].reports if outcome == "failed"]
     # Where nothing captured a child's error, only the command's output has it.
     lacks_a_cause = any("CalledProcessError" in text and "ChildProcessError" not in text for text in failures)
     return finished.status == sessions[0].status == int(bool(failures)) and not lacks_a_cause
@@ -129,7 +129,9 @@ def _with_heard(reported: Sequence[TestResult], heard: dict[TestKey, TestResult]
         classname = test.classname.removesuffix(test.case_place.mark) if test.case_place else test.classname
         same = unreported.pop((classname, test.name), None)
         is_worse = same and classname == test.classname and len(same.failures) > len(test.failures)
-        tests.append(same if same and is_worse else test)
+        if same and (is_worse or same.subtests):
+            test = same if is_worse else replace(test, subtests=same.subtests)  # JUnit has no labels
+        tests.append(test)
     return (*tests, *unreported.values())
 
 

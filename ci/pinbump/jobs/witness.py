@@ -5,6 +5,7 @@ A command's own account is not enough: it may test another torch, or overwrite i
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,7 +33,7 @@ _TOX_OVERRIDE = ";".join(
 class Session:
     """One run of pytest or unittest."""
 
-    reports: list[tuple[str, str, str, str]]  # a node id, an outcome, a message and a text
+    reports: list[tuple[str, str, str, str, str]]  # a node id, an outcome, a message, a text and a subtest
     status: int
     has_stopped: bool  # at a failure, with tests still to run
     parent: int  # the process that started it, if it was a program of its own
@@ -134,22 +135,28 @@ class Heard:
 
 def tests_of(sessions: Collection[Session], spelling: Spelling) -> dict[TestKey, TestResult]:
     """A test that ran in several sessions has failed if it did in any."""
-    endings: dict[TestKey, list[tuple[str, str, str]]] = {}
-    for nodeid, *ending in (report for session in sessions for report in session.reports):
-        outcome, message, text = ending
-        endings.setdefault(key_of(spelling.name(nodeid)), []).append((outcome, message, text))
-    tests = {}
-    for key, found in endings.items():
-        outcomes = {outcome for outcome, _, _ in found}
-        failures = [
-            Failure(spelling.text(message), spelling.text(text))
-            for outcome, message, text in found
-            if outcome == ("failed" if "failed" in outcomes else "rerun")
-        ]
-        if "failed" in outcomes:
-            tests[key] = TestResult(*key, Outcome.FAILED, tuple(dict.fromkeys(failures)))
-        elif "passed" in outcomes:
-            tests[key] = TestResult(*key, Outcome.FLAKY if failures else Outcome.PASSED, tuple(failures))
-        else:
-            tests[key] = TestResult(*key, Outcome.SKIPPED, skip_reason=spelling.text(found[0][2])[-200:])
-    return tests
+    endings: dict[TestKey, list[tuple[str, Failure]]] = {}
+    for nodeid, outcome, message, text, label in (each for session in sessions for each in session.reports):
+        said = Failure(spelling.text(message), spelling.text(text), subtest=spelling.name(label))
+        endings.setdefault(key_of(spelling.name(nodeid)), []).append((outcome, said))
+    return {key: _test_of(key, found) for key, found in endings.items()}
+
+
+def _test_of(key: TestKey, endings: list[tuple[str, Failure]]) -> TestResult:
+    failed = tuple(dict.fromkeys(said for outcome, said in endings if outcome == "failed"))
+    retried = tuple(said for outcome, said in endings if outcome == "rerun")
+    subtests: dict[str, Outcome] = {}
+    seen: Counter[str] = Counter()
+    for outcome, said in endings:
+        if said.subtest and outcome in ("passed", "skipped"):
+            seen[said.subtest] += 1
+            number = f" #{seen[said.subtest]}" if seen[said.subtest] > 1 else ""
+            subtests[said.subtest + number] = Outcome(outcome)
+    own = [(outcome, said) for outcome, said in endings if not said.subtest]
+    if failed:
+        return TestResult(*key, Outcome.FAILED, failed, subtests=subtests)
+    if any(outcome == "passed" for outcome, _ in own):
+        return TestResult(*key, Outcome.FLAKY if retried else Outcome.PASSED, retried, subtests=subtests)
+    return TestResult(
+        *key, Outcome.SKIPPED, skip_reason=(own or endings)[0][1].text[-200:], subtests=subtests
+    )

@@ -60,11 +60,14 @@ def lacks_its_device(pair: Pair) -> bool:
     accelerator = pair.traits.get("accelerator", "cpu")
     own = next((words for start, words in _OWN_DEVICE.items() if accelerator.startswith(start)), set())
     own = own and own | {"gpu", "accelerator"}
-    for test in pair.candidate.tests:
+    tests = pair.candidate.tests
+    if pair.candidate.proves_nothing and not pair.is_builtin:
+        tests = tuple(test for test in tests if not test.passed)  # all but the command that started them
+    for test in tests:
         named = _DEVICE.findall(test.skip_reason) or _DEVICE.findall(f"{pair.candidate.suite} {test.label}")
         if test.outcome is not Outcome.SKIPPED or not named or own.intersection(map(str.lower, named)):
             return False
-    return bool(pair.candidate.tests)
+    return bool(tests)
 
 
 def _missing_package(finding: Finding) -> str:

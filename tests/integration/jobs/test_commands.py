@@ -139,3 +139,19 @@ def test_an_exception_that_the_exit_status_hides_is_a_failure(cell, code):
 def test_a_session_that_ends_its_process_with_status_0_has_not_completed(cell):
     cell.write({"test_a.py": "import os\ndef test_a(): os._exit(0)"})
     assert cell.run("python", "-m", "pytest", kind="command").state is State.STOPPED_EARLY
+
+
+@pytest.mark.parametrize("runner", ["unittest", "pytest"])
+def test_a_commands_subtests_keep_their_labels(cell, runner):
+    tests = """
+        import unittest
+        class TestDevices(unittest.TestCase):
+            def test_each(self):
+                for device in ("cpu", "mps"):
+                    with self.subTest(device=device):
+                        if device == "mps": self.skipTest("no such device")
+    """
+    cell.write({"test_a.py": tests})
+    (test,) = cell.run("python", "-m", runner, kind="command").tests
+    assert test.passed
+    assert test.subtests == {"(device='cpu')": "passed", "(device='mps')": "skipped"}
