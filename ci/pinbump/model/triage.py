@@ -65,7 +65,7 @@ class Category(str, Enum):
     BROKEN_TRUNK = "broken_trunk", Meaning(Verdict.PASS, "Broken trunk", "broken on trunk", fails=True)
     FIXED = "fixed", Meaning(
         Verdict.PASS, "Fixed", "fixed", judges=True, on_baseline=True, resolved=True, retried=False)
-    SKIPPED = "skipped", Meaning(
+    SKIPPED = "skipped_by_change", Meaning(
         Verdict.PASS, "Skipped by the change", "skipped by the change",
         remedy="Make sure that you can do without what it tests", resolved=True, retried=False)
     DELETED = "deleted", Meaning(Verdict.PASS, "Deleted by the change", resolved=True, retried=False)

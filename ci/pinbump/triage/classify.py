@@ -24,6 +24,7 @@ from pinbump.triage.chance import category_of, looks_steady
 from pinbump.triage.findings import Finding, Subject
 
 _FIRST_ON_CANDIDATE, _FIRST_ON_BASELINE = Series(False, True), Series(True, True)
+_ALONE_ON_CANDIDATE = Series(False, False)
 _PASSED = Outcome.PASSED
 PASSES_UNEXPECTEDLY = "it is marked as an expected failure, and now passes"
 
@@ -200,7 +201,8 @@ def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Se
     ever_passed = any(
         each.is_retried or not each.failures for each in attempts if not each.series.on_baseline
     )
-    note = _note(category, evidence) if reruns else ""
+    fails_alone = any(each.failures for each in reruns if each.series == _ALONE_ON_CANDIDATE)
+    note = _note(category, evidence, fails_alone) if reruns else ""
     if test.outcome is Outcome.FLAKY:
         note = _joined("passed on its runner's retry", note)
     if test.outcome is Outcome.FLAKY and not reruns and category is not Category.FLAKY:
@@ -225,13 +227,15 @@ def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Se
     return replace(finding, note=PASSES_UNEXPECTEDLY) if finding.passes_unexpectedly else finding
 
 
-def _note(category: Category, evidence: Evidence) -> str:
+def _note(category: Category, evidence: Evidence, fails_alone: bool) -> str:
     alone = evidence.on_candidate.alone
     if category is Category.BROKEN_TRUNK:
         return "" if evidence.baseline.always else "the baseline failed in the same way when rerun"
     if category is Category.FLAKY:
         return "passed when rerun"
     if evidence.on_candidate.in_context.always and alone.total and not alone.failed:
+        if fails_alone:
+            return "needs the tests that run before it, and fails after them"
         return "passes alone, but not after the tests that run before it"
     if looks_steady(evidence):
         return "failed again when rerun" if evidence.candidate.total > 1 else ""

@@ -42,7 +42,10 @@ def test_the_baseline_runs_the_merge_bases_code_on_its_pin(project):
     assert [row["cell"] for row in done.triage["grid"]] == [BASELINE, CANDIDATE], done
     deleted = dict.fromkeys(["test_deleted", "test_file", "test_kinds[dropped]"], "deleted")
     assert done.status == 3
-    assert done.categories == deleted | {"test_hidden_by_torch": "lost", "test_removed_op": "skipped"}
+    assert done.categories == deleted | {
+        "test_hidden_by_torch": "lost",
+        "test_removed_op": "skipped_by_change",
+    }
     assert f"as of commit {head[:10]} with merge base {fork[:10]}" in done.markdown
 
     project.write({"tests/test_a.py": after.partition('if "2.11"')[0]})

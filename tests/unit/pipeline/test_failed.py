@@ -95,7 +95,7 @@ def test_a_changed_test_is_put_right_only_by_its_old_cause(machine, message, ver
 
 @pytest.mark.parametrize(
     ("ending", "category", "verdict"),
-    [(SKIP, "skipped", Verdict.PASS), (ABSENT, "lost", Verdict.INCONCLUSIVE)],
+    [(SKIP, "skipped_by_change", Verdict.PASS), (ABSENT, "lost", Verdict.INCONCLUSIVE)],
 )
 def test_to_skip_or_delete_a_test_is_no_fix(machine, ending, category, verdict):
     fake = machine({"test_a": breaks})

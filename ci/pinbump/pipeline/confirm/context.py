@@ -62,7 +62,8 @@ def _beyond_the_shard(sample: PairSample, parted: Sequence[TestResult]) -> None:
             job = _with_results(job, found, keys - passed_on_baseline)
         else:
             # These failures stay on as attempts, or a regression that comes and goes would be lost.
-            failed = tuple(test for test in wanted if test.failures and test.key in passed_on_baseline)
+            passes_now = {key for key, test in found.items() if not test.failures} & passed_on_baseline
+            failed = tuple(test for test in wanted if test.failures and test.key in passes_now)
             job = _with_results(job, found, keys)
             job = replace(job, reruns=(*job.reruns, Rerun(False, False, failed)) if failed else job.reruns)
         if job.state is State.COMPLETED and wider.state is not State.COMPLETED:
