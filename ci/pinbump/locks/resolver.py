@@ -74,7 +74,7 @@ class Resolver:
         return self._resolve(request, options, excluded)
 
     def _still_possible(self, request: ResolverInput) -> list[str]:
-        """The locked versions that no requirement rules out by itself."""
+        """The locked versions that no requirement rules out by itself, and the numpy that torch needs."""
         locked = self.wanted.locked
         versions = {
             name: each.version
@@ -88,7 +88,11 @@ class Resolver:
                 continue
             if requirement.url or not requirement.specifier.contains(version, prereleases=True):
                 del versions[requirement_name(line)]
-        return [f"{name}=={version}" for name, version in versions.items() if version]
+        kept = [f"{name}=={version}" for name, version in versions.items() if version]
+        torch = next(package.version for package in self.held if package.name == "torch")
+        if torch and torch.release < (2, 3) and "numpy" not in locked:
+            kept.append("numpy<2")  # it cannot use a later one, though it does not say so
+        return kept
 
     def _resolve(
         self, request: ResolverInput, options: Sequence[str], excluded: Sequence[str]

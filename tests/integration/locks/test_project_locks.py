@@ -409,3 +409,11 @@ def test_a_project_is_installed_on_a_python_that_it_does_not_allow_yet(project, 
     project.matrix(install="-e .")
     done = project.pinbump("cell", BASELINE, "--out", "out")
     assert done.status == 0, done
+
+
+def test_an_old_torch_gets_a_numpy_that_it_can_use(project, index):
+    index.add("release", torch("2.2.0+cpu"), torch("2.12.0+cpu"))
+    index.add("pypi", wheel("numpy", "1.26"), wheel("numpy", "2.0"))
+    assert [each.versions["numpy"] for each in lock_cells(project, baseline="2.2.0", install="numpy")] == [
+        "1.26"
+    ] * 2
