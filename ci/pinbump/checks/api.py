@@ -30,6 +30,7 @@ _BUILTIN_METHODS = {name for kind in (str, bytes, list, dict, set) for name in d
 _EFFECTS = {"breaks": None, "differs": Advisory.DIFFERS, "deprecated": Advisory.DEPRECATED}
 _PRIVATE_NAME = re.compile(r"\btorch\w*(?:\.\w+)*\._[A-Za-z][\w.]*\w")
 _LONGEST_ADVICE = 600
+_MOST_GUESSED_PLACES = 10
 
 
 class _Site(NamedTuple):
@@ -165,7 +166,14 @@ class Usage:
             if not (is_baseline and lookups[site.name].error):
                 untyped = [place for place in places if (method, place) not in typed]
                 judge.guess(site, lookups[site.name], truth_of(site), untyped)
-        return [_result(*each, is_baseline=is_baseline) for each in judge.subjects.items()]
+        # That a name is neither guarded nor deprecated needs saying only on the baseline.
+        return [
+            _result(subject, evidence, is_baseline=is_baseline)
+            for subject, evidence in judge.subjects.items()
+            if is_baseline
+            or evidence.error
+            or subject.advisory not in (Advisory.GUARDED, Advisory.DEPRECATED)
+        ]
 
 
 class _Judge:
@@ -219,11 +227,9 @@ class _Judge:
             evidence = self.subjects[_Subject(PROJECT, Advisory.DEPRECATED, label)]
             if warning and lines and not site.survives_absence:
                 what = (lookup.canonical or name) if label == name else label
-                evidence.error = (
-                    f"{what} is deprecated: {one_line(_public(warning, name) or 'torch says so', 200)}"
-                )
+                said = one_line(_public(warning, name), 200) or "torch says so"
+                evidence.error = said if said.startswith(f"{what} is") else f"{what} is deprecated: {said}"
                 evidence.advice = rows[0].advice_with_link if rows else _public(warning, name)
-                evidence.fallback_advice = _no_replacement(self._torch)
                 evidence.places.update(lines)
         defaults = lookup.defaults.get(site.form, {})
         if defaults and lines:
@@ -257,7 +263,13 @@ class _Judge:
         rows = list(changes_named(subject.label))
         lines = lines if truth in (Truth.HOLDS, Truth.FREE) else []
         if error and lines:
-            self._fail(subject, error, lookup, rows, lines)
+            # Nearly all of these were never a Tensor's, so only a known removal keeps every place.
+            shown = lines if rows or lookup.is_stub else sorted(lines)[:_MOST_GUESSED_PLACES]
+            self._fail(subject, error, lookup, rows, shown)
+            if len(shown) < len(lines):
+                self.subjects[
+                    subject
+                ].advice = f"Search for .{subject.label.rpartition('.')[2]}( to see every call."
         self.subjects[subject].sure = False
         if not error:
             self._list_changes(
@@ -285,8 +297,6 @@ class _Judge:
         elif not subject.label.startswith("torch."):
             package = subject.label.partition(".")[0]
             evidence.fallback_advice = f"Use what a release of {package} for torch {self._torch} offers."
-        else:
-            evidence.fallback_advice = _no_replacement(self._torch)
 
 
 def _rows_for(site: _Site, lookup: Lookup) -> list[ChangeRow]:
@@ -310,13 +320,6 @@ def _public(message: str, subject: str) -> str:
     return one_line(" ".join(kept), _LONGEST_ADVICE)
 
 
-def _no_replacement(torch: Version) -> str:
-    return (
-        f"torch {torch} names no public replacement. Keep a copy of the old code in the project, "
-        "or look for the name at https://github.com/pytorch/pytorch/releases"
-    )
-
-
 def _places(lines: Iterable[tuple[str, int]]) -> tuple[Place, ...]:
     return tuple(Place(*each) for each in sorted(lines))
 
@@ -325,9 +328,12 @@ def _result(subject: _Subject, evidence: _Evidence, *, is_baseline: bool) -> Tes
     """Only a candidate's results become findings, so only they keep their places."""
     key = heading(subject.owner, subject.advisory), subject.label
     if not evidence.error:
-        calls = _places(evidence.calls) if evidence.defaults and not is_baseline else ()
+        if is_baseline:
+            return TestResult(*key, Outcome.PASSED, advice=evidence.advice, defaults=evidence.defaults)
+        # A default that only became None nearly always stands for the old value.
+        defaults = {keyword: value for keyword, value in evidence.defaults.items() if value != "None"}
         return TestResult(
-            *key, Outcome.PASSED, places=calls, advice=evidence.advice, defaults=evidence.defaults
+            *key, Outcome.PASSED, places=_places(evidence.calls if defaults else ()), defaults=defaults
         )
     return TestResult(
         *key,

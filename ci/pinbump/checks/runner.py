@@ -163,8 +163,8 @@ class _Check:
 
 
 def _built_on_torch(packages: Mapping[str, Package], files: Iterable[SourceFile]) -> set[str]:
-    """The top-level modules of the packages that use torch, or that need such a package."""
-    found = {file.owner for file in files if file.scan.uses} - {PROJECT}
+    """The top-level modules of the packages that use torch or need such a one, but not torch's own needs."""
+    found = {file.owner for file in files if file.scan.uses} - {PROJECT, *packages["torch"].requires}
     needs = {name: package.requires for name, package in packages.items() if name != "torch"}
     while more := {name for name in needs.keys() - found if needs[name] & {"torch", *found}}:
         found |= more

@@ -76,8 +76,8 @@ def _instance_attributes(kind: type) -> frozenset[str]:
     """Those that the class declares, or that its methods set."""
     names = set(getattr(kind, "__annotations__", ()))
     for method in vars(kind).values():
-        if isinstance(method, FunctionType):
-            code = inspect.unwrap(method).__code__
+        code = getattr(inspect.unwrap(method), "__code__", None) if isinstance(method, FunctionType) else None
+        if code:  # a wrapper of compiled code has none
             names.update(step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR")
             if method.__name__ == "__init__":  # as for register_buffer
                 names.update(each for each in code.co_consts if isinstance(each, str))

@@ -26,6 +26,10 @@ from pinbump.triage.findings import Finding, Subject
 _FIRST_ON_CANDIDATE, _FIRST_ON_BASELINE = Series(False, True), Series(True, True)
 _ALONE_ON_CANDIDATE = Series(False, False)
 _PASSED = Outcome.PASSED
+_NO_REPLACEMENT = (
+    "torch names no public replacement. Keep a copy of the old code in the project, "
+    "or look for the name at https://github.com/pytorch/pytorch/releases"
+)
 PASSES_UNEXPECTEDLY = "it is marked as an expected failure, and now passes"
 
 
@@ -84,20 +88,18 @@ def _of_check(pair: Pair) -> Iterator[Finding]:
         if old and test.passed and test.defaults != old.defaults:
             test = _with_changed_defaults(old, test)
         if old and test.outcome is Outcome.FAILED:
-            test = replace(test, advice=test.advice or old.advice or test.fallback_advice)
+            last_resort = _NO_REPLACEMENT if test.places else ""
+            test = replace(test, advice=test.advice or old.advice or test.fallback_advice or last_resort)
             category = Category.ADVISORY if test.advisory else Category.NEW
             yield Finding(Subject.TEST, category, pair, test, test.failures)
 
 
 def _with_changed_defaults(old: TestResult, test: TestResult) -> TestResult:
-    """Fail a call that leaves out an argument whose default has changed.
-
-    A default that only became None nearly always stands for the old value.
-    """
+    """Fail a call that leaves out an argument whose default has changed."""
     changed = {
         keyword: (old.defaults[keyword], value)
         for keyword, value in test.defaults.items()
-        if value not in ("None", old.defaults.get(keyword, value))
+        if value != old.defaults.get(keyword, value)
     }
     if not changed:
         return test

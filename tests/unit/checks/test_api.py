@@ -22,11 +22,12 @@ sys.path.append(str(REPOSITORY / "ci/pinbump/incell"))
 from pinbump_api import answer_all
 
 TORCH = """
-import types, warnings
+import functools, types, warnings
 from torch import nn
 __version__ = "2.12.0" if NEW else "2.11.0"
 class Tensor:
     def sum(self) -> "Tensor": ...
+    __pow__ = functools.wraps(pow)(lambda self, other: None)
 def zeros(n) -> Tensor: ...
 def flips(x, fast=NEW, size=None if NEW else 3): ...
 ops = types.SimpleNamespace(aten=types.SimpleNamespace(transpose=types.SimpleNamespace(int=zeros)))
@@ -361,7 +362,7 @@ def test_a_name_is_followed_into_other_files(findings, source):
         ("torch.wanderer", "See whether torch.utils.wanderer does the same."),
         ("torch.flips(1)", "Pass fast=False to keep the old default."),
         ("torch.zeros(1).names", "Address dimensions by position"),
-        ("torch.hidden", "torch 2.12 names no public replacement"),
+        ("torch.hidden", "torch names no public replacement"),
     ],
 )
 def test_a_finding_says_what_to_write_and_names_nothing_private(findings, source, advice):
