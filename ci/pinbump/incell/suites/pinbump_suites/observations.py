@@ -2,5 +2,5 @@
 
 from typing import Callable
 
-# A list is compared as a set, a string or an integer exactly, and a float by its order of magnitude.
+# A list is compared as a set, a string or an integer exactly, and `error` by its order of magnitude.
 Observe = Callable[[str, "list[str] | str | int | float"], None]
