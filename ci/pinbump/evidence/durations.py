@@ -1,10 +1,9 @@
 """Tests and whole suites that have become much slower. Their times are stored with their own results."""
 
-import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pinbump.evidence.kind import Conclusions, EvidenceKind, Repeat
+from pinbump.evidence.kind import EvidenceKind, Repeat
 from pinbump.evidence.repeats import Readings, Steadiness, steadiness_of_growth
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
 from pinbump.model.results import Pair, Rerun
@@ -45,7 +44,8 @@ class _Suspect:
             own = [test.seconds for test in rerun.tests if test.key in keys and test.passed]
             return sum(own) if len(own) == len(keys) else None
 
-        return Readings.of(pair, total)
+        reruns = [each for each in pair.candidate.reruns if keys <= {test.key for test in each.tests}]
+        return Readings.of(reruns, total)
 
     def steadiness(self, pair: Pair) -> Steadiness:
         # On its own a test may pay for imports that another paid for, which must not water its ratio down.
@@ -66,32 +66,30 @@ class Durations(EvidenceKind):
 
     def to_repeat(self, pair: Pair) -> Repeat | None:
         undecided = [each for each in _suspects(pair) if each.steadiness(pair) is Steadiness.UNDECIDED]
+        undecided = [each for each in undecided if not each.readings(pair).is_hopeless]
         tests = [test for each in undecided for test in each.tests]
         if not tests:
             return None
-        return Repeat(frozenset(test.key for test in tests), whole=not all(test.nodeid for test in tests))
+        runs_alone = all(test.nodeid for test in tests) and not any(
+            s.readings(pair).misses for s in undecided
+        )
+        return Repeat(frozenset(test.key for test in tests), whole=not runs_alone)
 
     def compare(self, pair: Pair) -> Iterator[Difference]:
         of_suite = 0.0  # how many times as long the whole suite takes
-        for suspect in _suspects(pair) if pair.candidate.reruns else ():
+        for suspect in _suspects(pair) if pair.torch else ():  # others' results come from unknown machines
             readings, steadiness = suspect.readings(pair), suspect.steadiness(pair)
-            if steadiness is Steadiness.NOISE or not readings.repeats:
+            if steadiness is Steadiness.NOISE:
                 continue
-            before, now = statistics.median(readings.before), statistics.median(readings.now)
+            before, now = readings.medians(suspect.before, suspect.now)
             change = f"{before:.1f} s → {now:.1f} s{readings.caveat(steadiness)}"
+            found = Difference("duration", change, is_unproven=not readings.repeats)
             if suspect.is_suite:
-                of_suite = now / max(before, 1e-3)
+                of_suite = now / max(before, 1e-3) if readings.repeats else 0
                 tests = count(len(suspect.tests), "test")
-                yield Difference("duration", f"the suite {pair.candidate.suite}, timed on {tests}: {change}")
+                yield replace(found, change=f"the suite {pair.candidate.suite}, timed on {tests}: {change}")
             elif now > before * of_suite * _MUCH_SLOWER:
-                yield Difference("duration", change, tests=(suspect.tests[0].label,))
-
-    def conclude(self, pairs: Sequence[Pair], differences: Sequence[Difference]) -> Conclusions:
-        notes = []
-        for pair in (pair for pair in pairs if pair.torch):  # others' results come from unknown machines
-            if any(not suspect.readings(pair).repeats for suspect in _suspects(pair)):
-                notes.append(f"{pair.job} looked much slower, but was not repeated beside its baseline")
-        return Conclusions(notes)
+                yield replace(found, tests=(suspect.tests[0].label,))
 
 
 def _suspects(pair: Pair) -> list[_Suspect]:

@@ -1,10 +1,9 @@
 """A job whose largest process needs much more memory, or much more of a GPU's."""
 
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from pinbump.evidence.kind import Additions, Collected, Conclusions, EvidenceKind, Repeat
+from pinbump.evidence.kind import Additions, Collected, EvidenceKind, Repeat
 from pinbump.evidence.repeats import Readings, Steadiness, steadiness_of_growth
 from pinbump.model.results import Pair, Record, State
 from pinbump.model.specs import JobSpec
@@ -40,40 +39,36 @@ class Memory(EvidenceKind):
         }
 
     def to_repeat(self, pair: Pair) -> Repeat | None:
-        states = (steadiness_of_growth(readings, _is_much_more) for _, readings in self._suspects(pair))
-        return Repeat(whole=True) if Steadiness.UNDECIDED in states else None
+        for where in self._suspects(pair):
+            if steadiness_of_growth(self._readings(pair, where), _is_much_more) is Steadiness.UNDECIDED:
+                return Repeat(whole=True)
+        return None
 
     def compare(self, pair: Pair) -> Iterator[Difference]:
-        for where, readings in self._suspects(pair):
-            steadiness = steadiness_of_growth(readings, _is_much_more)
-            if readings.repeats and steadiness is not Steadiness.NOISE:
-                before, now = (megabytes(statistics.median(side)) for side in (readings.before, readings.now))
+        for where, first_runs in self._suspects(pair).items():
+            readings = self._readings(pair, where)
+            if (steadiness := steadiness_of_growth(readings, _is_much_more)) is not Steadiness.NOISE:
+                before, now = map(megabytes, readings.medians(*first_runs))
                 change = f"{before} → {now}{_WORDS[where]}{readings.caveat(steadiness)}"
                 test = self._test(pair) if where == "host" else ""
                 yield Difference(
-                    "memory", f"the suite {pair.candidate.suite}: {change}", tests=(test,) if test else ()
+                    "memory",
+                    f"the suite {pair.candidate.suite}: {change}",
+                    tests=(test,) if test else (),
+                    is_unproven=not readings.repeats,
                 )
 
-    def conclude(self, pairs: Sequence[Pair], differences: Sequence[Difference]) -> Conclusions:
-        jobs = [pair.job for pair in pairs if any(not each.repeats for _, each in self._suspects(pair))]
-        return Conclusions(
-            [
-                f"{job} seemed to need much more memory, but was not repeated beside its baseline"
-                for job in jobs
-            ]
-        )
-
-    def _suspects(self, pair: Pair) -> Iterator[tuple[str, Readings[float]]]:
-        jobs = (pair.baseline, pair.candidate)
-        if any(job.state is not State.COMPLETED or job.not_run for job in jobs):
-            return
-        for where in _WORDS:
+    def _suspects(self, pair: Pair) -> dict[str, tuple[float, float]]:
+        """The peaks of the first runs, for each kind of memory in which they are far apart."""
+        jobs, found = (pair.baseline, pair.candidate), {}
+        for where in _WORDS if all(job.state is State.COMPLETED and not job.not_run for job in jobs) else ():
             before, now = (self._peak(job.evidence, where) for job in jobs)
             if before and now and _is_much_more(before, now) and self._did_the_same(pair):
-                yield where, self._readings(pair, where)
+                found[where] = before, now
+        return found
 
     def _readings(self, pair: Pair, where: str) -> Readings[float]:
-        return Readings.of(pair, lambda rerun: self._peak(rerun.evidence, where))
+        return Readings.of(pair.candidate.reruns, lambda rerun: self._peak(rerun.evidence, where))
 
     def _peak(self, evidence: Mapping[str, Sequence[Record]], where: str) -> float | None:
         return max((record[where] for record in evidence.get(self.name, ())), default=None)
@@ -84,7 +79,8 @@ class Memory(EvidenceKind):
     def _did_the_same(self, pair: Pair) -> bool:
         """A test that stops early on the baseline, or that is not there, takes less of everything."""
         passed = {test.key for test in pair.baseline.tests if test.passed}
-        hungry = [test for test in pair.candidate.tests if test.nodeid == self._test(pair)]
+        nodeid = self._test(pair)
+        hungry = [test for test in pair.candidate.tests if test.nodeid == nodeid]
         return bool(passed) and (not hungry or any(test.key in passed for test in hungry))
 
 

@@ -41,7 +41,7 @@ class Observations(EvidenceKind):
 
     def to_repeat(self, pair: Pair) -> Repeat | None:
         scores = [each for each in _scores(pair) if each.steadiness is Steadiness.UNDECIDED]
-        scores = [each for each in scores if each.test.passed]
+        scores = [each for each in scores if each.test.passed and not each.readings.is_hopeless]
         if not scores or pair.is_builtin:  # whose models are seeded
             return None
         return Repeat(
@@ -77,11 +77,11 @@ def _scores(pair: Pair) -> Iterator[_Score]:
 
     def readings(key: TestKey, name: str, *, of_whole_jobs: bool) -> Readings[float]:
         def read(rerun: Rerun) -> float | None:
-            test = indexed[id(rerun)].get(key) if bool(rerun.seconds) == of_whole_jobs else None
-            value = test.observations.get(name) if test else None
+            value = indexed[id(rerun)][key].observations.get(name)
             return value if isinstance(value, int | float) else None
 
-        return Readings.of(pair, read)
+        reruns = [each for each in pair.candidate.reruns if bool(each.seconds) == of_whole_jobs]
+        return Readings.of([each for each in reruns if key in indexed[id(each)]], read)
 
     for test, name, old, new in _changes(pair):
         if not (isinstance(old, int | float) and isinstance(new, int | float)) or are_equal(old, new):
@@ -90,8 +90,8 @@ def _scores(pair: Pair) -> Iterator[_Score]:
             continue
         alone, in_job = (readings(test.key, name, of_whole_jobs=whole) for whole in (False, True))
         # If the test agrees on its own, the change may still need what the tests before it leave behind.
-        needs_job = not test.nodeid or (alone.repeats > 1 and len({*alone.before, *alone.now}) == 1)
-        is_in_job = needs_job or in_job.repeats > alone.repeats
+        agrees_alone = alone.repeats > 1 and len({*alone.before, *alone.now}) == 1
+        is_in_job = not test.nodeid or agrees_alone or alone.misses > 0 or in_job.repeats > alone.repeats
         yield _Score(test, name, old, new, in_job if is_in_job else alone, is_in_job)
 
 

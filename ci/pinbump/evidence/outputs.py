@@ -99,7 +99,7 @@ class Outputs(EvidenceKind):
         return next((tuple(record["lines"]) for record in evidence.get(self.name, ())), None)
 
     def _repeats(self, pair: Pair) -> Readings[Lines]:
-        return Readings.of(pair, lambda rerun: self._lines(rerun.evidence))
+        return Readings.of(pair.candidate.reruns, lambda rerun: self._lines(rerun.evidence))
 
     def _rows(self, pair: Pair) -> Rows:
         before, now = self._lines(pair.baseline.evidence), self._lines(pair.candidate.evidence)

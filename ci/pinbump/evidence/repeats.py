@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Generic, TypeVar
 
-from pinbump.model.results import Pair, Rerun
+from pinbump.model.results import Rerun
 
 T = TypeVar("T", bound=Hashable)
 _LEAST_REPEATS, _MOST_REPEATS = 3, 10
 _LEAST_WHEN_NOISY = 5
+_MOST_MISSES = 6
 # In standard errors. The upper one is high because the question is put again after every repeat.
 _NEAR, _FAR = 1.5, 5
 
@@ -31,23 +32,34 @@ class Readings(Generic[T]):
 
     before: Sequence[T]
     now: Sequence[T]
+    misses: int = 0  # repeats that gave none, as when a test needs another to have run before it
 
     @classmethod
-    def of(cls, pair: Pair, read: Callable[[Rerun], T | None]) -> "Readings[T]":
+    def of(cls, reruns: Sequence[Rerun], read: Callable[[Rerun], T | None]) -> "Readings[T]":
         sides: dict[bool, list[T]] = {True: [], False: []}
-        for rerun in pair.candidate.reruns:
+        for rerun in reruns:
             if (value := read(rerun)) is not None:
                 sides[rerun.on_baseline].append(value)
-        return cls(sides[True], sides[False])
+        return cls(sides[True], sides[False], len(reruns) - len(sides[True]) - len(sides[False]))
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.misses >= _MOST_MISSES
 
     @property
     def repeats(self) -> int:
         return min(len(self.before), len(self.now))
 
     def caveat(self, steadiness: Steadiness) -> str:
-        """What to add to a finding if the budget ended first."""
-        is_cut_short = self.repeats and steadiness is Steadiness.UNDECIDED
-        return f" (there was time for only {self.repeats + 1} runs on each side)" if is_cut_short else ""
+        """What to add to a finding that the repeats did not decide."""
+        if steadiness is not Steadiness.UNDECIDED:
+            return ""
+        if not self.repeats:
+            return " (in one run on each side)"
+        return f" (there was time for only {self.repeats + 1} runs on each side)"
+
+    def medians(self: "Readings[float]", *first_runs: float) -> Sequence[float]:
+        return [statistics.median(side) for side in (self.before, self.now)] if self.repeats else first_runs
 
 
 def steadiness_of_growth(

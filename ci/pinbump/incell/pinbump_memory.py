@@ -13,6 +13,8 @@ from pinbump_start import note, quietly
 if sys.platform != "win32":
     from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
 
+_NOTICEABLE = 16 << 20
+
 
 def _peak(*, of_children: bool = False) -> int:
     if sys.platform == "win32":
@@ -21,32 +23,44 @@ def _peak(*, of_children: bool = False) -> int:
     return most if sys.platform == "darwin" else most * 1024
 
 
-def _peak_since_exec() -> int:
+def _own_peak() -> int:
     """Linux's `getrusage` also counts what the parent held when it started this process."""
+    return int(quietly(_read_status) or _peak())
+
+
+def _read_status() -> int:
     with open("/proc/self/status", "rb") as status:  # noqa: PTH123
         return int(status.read().partition(b"VmHWM:")[2].split()[0]) * 1024
+
+
+def _reset_peak() -> None:
+    with open("/proc/self/clear_refs", "w") as control:  # noqa: PTH123
+        control.write("5")
 
 
 class _Meter:
     def __init__(self) -> None:
         self.before_test = self.largest_rise = 0
         self.test = ""
-        self._programs_peak = self._after_pause = 0
+        self._programs_peak = self._before_pause = self._after_pause = 0
 
     def pause(self) -> None:
         """From here to `resume`, the memory that is taken is pinbump's."""
-        if (peak := _peak()) > self._after_pause:
-            self._programs_peak = peak
+        self._before_pause = _own_peak()
+        if self._before_pause > self._after_pause:
+            self._programs_peak = max(self._programs_peak, self._before_pause)
 
     def resume(self) -> None:
-        self._after_pause = _peak()
+        self._after_pause = _own_peak()
+        if self._after_pause > self._before_pause + _NOTICEABLE:
+            quietly(_reset_peak)  # or the program's own rises would go unseen below it
+            self._after_pause = _own_peak()
 
     def write(self, folder: str) -> None:
         self.pause()
-        peak = quietly(_peak_since_exec) or _peak()
         record = {
-            "peak": peak,
-            "own": min(peak, self._programs_peak),
+            "peak": self._before_pause,
+            "own": self._programs_peak,
             "children": _peak(of_children=True),
             "device": quietly(_device_peak) or 0,
             "test": self.test,

@@ -200,6 +200,7 @@ class Difference:
     known: str = ""  # the link of the entry that excuses it; it then no longer blocks
     places: tuple[Place, ...] = ()  # in the project's source
     on_builtin_models: bool = False
+    is_unproven: bool = False  # it may be noise, so if `blocking` names it the run is only inconclusive
     evidence: str = "observations"  # the name of its kind
     data: dict[str, Any] = field(default_factory=dict)  # JSON that only its kind understands
 

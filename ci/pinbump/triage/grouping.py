@@ -47,7 +47,10 @@ def merged_differences(findings: Sequence[Finding]) -> tuple[Difference, ...]:
 
 def problems_of(findings: Sequence[Finding]) -> tuple[Problem, ...]:
     """Those of the run, then one per headline, the gravest first."""
-    of_run = [Problem(each.effect, each.note, each.cells) for each in findings if each.subject is Subject.RUN]
+    about_run = {
+        (each.effect, each.note, each.cells): None for each in findings if each.subject is Subject.RUN
+    }
+    of_run = [Problem(*fields) for fields in about_run]
     merged: dict[tuple[str, str, Verdict], Problem] = {}
     for finding in sorted((f for f in findings if f.subject is Subject.JOB), key=lambda f: f.pair.cell):
         key = (finding.note, finding.known, finding.effect)

@@ -11,13 +11,14 @@ from pinbump.model.triage import Category, Difference, Verdict
 from pinbump.triage.classify import classify
 from pinbump.triage.coverage import lacks_its_device, signs_of_a_broken_harness
 from pinbump.triage.edits import since_the_edit
-from pinbump.triage.findings import Finding, Subject
+from pinbump.triage.findings import Finding, Subject, about_run
 from pinbump.triage.known import Excuses
 from pinbump.triage.next_step import READ_THE_LOG, RESUME
 from pinbump.util.text import matches, one_line
 
 _NAMED_FILES = 5
 _MAKE_READABLE = "put right the files that the check could not read, or list them under `known` with a reason"
+_TO_REPEAT = "Run both sides on one machine, with `reruns` above 0"
 _NEVER_STARTED = (State.CANCELLED, State.UNAVAILABLE, State.PENDING, State.AWAITING_APPROVAL)
 
 
@@ -48,8 +49,13 @@ class Judge:
         findings = [*tests, *self._about_job(pair, tests)]
         if self.ran_the_jobs and _never_started(pair.candidate):
             findings = _with_lost_counted(findings)
-        found = differences(pair, self.policy.blocking_observations)
-        return findings + [self._about_difference(pair, difference) for difference in found]
+        for difference in differences(pair, self.policy.blocking_observations):
+            finding = self._about_difference(pair, difference)
+            if difference.is_unproven and finding.effect is Verdict.REGRESSION:
+                finding = self._about_difference(pair, replace(difference, blocks=False))
+                findings.append(about_run("a blocking measurement was not repeated", next_step=_TO_REPEAT))
+            findings.append(finding)
+        return findings
 
     def _about_difference(self, pair: Pair, difference: Difference) -> Finding:
         category = Category.CHANGED if difference.blocks else Category.ADVISORY

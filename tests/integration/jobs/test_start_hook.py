@@ -97,6 +97,9 @@ def test_the_peak_of_memory_names_its_test(cell):
 def test_what_the_recorder_takes_is_not_the_programs_memory(cell):
     code = "from pinbump_memory import meter\nmeter.pause()\nb'x' * (600 << 20)\nmeter.resume()"
     assert run_script(cell, code).evidence["memory"][0]["host"] < 500 << 20
+    if sys.platform == "linux":
+        job = run_script(cell, f"{code}\nb'x' * (200 << 20)")
+        assert 200 << 20 < job.evidence["memory"][0]["host"] < 300 << 20
 
 
 def run_notebook(cell, *sources):

@@ -79,6 +79,18 @@ def test_a_score_that_changes_only_after_other_tests_is_repeated_after_them(mach
     assert changes(made.triage()) == ["auc: 0.7 → 0.5"]
 
 
+def test_a_test_that_fails_on_its_own_is_measured_in_its_job(machine):
+    def measure(new, _, job):
+        if job.selection.nodeids:
+            return {"outcome": Outcome.FAILED, "failures": (Failure("KeyError: 'model'"),)}
+        return {"seconds": 1 + 3 * new, **score(0.5 + new)}
+
+    made = measuring(machine, measure)
+    triage = made.triage()
+    assert (changes(triage), triage.tests) == (["auc: 0.5 → 1.5", "duration: 1.0 s → 4.0 s"], ())
+    assert len(made.jobs) == 10
+
+
 def test_a_suite_whose_every_test_is_slower_is_one_finding(machine):
     made = measuring(machine, lambda new, *_: {"seconds": 0.8 if new else 0.2}, tests=8)
     assert changes(made.triage()) == ["duration: the suite unit, timed on 8 tests: 1.6 s → 6.4 s"]
@@ -119,10 +131,10 @@ def test_what_the_budget_cut_short_says_so(machine):
     assert changes(made.triage()) == [
         "duration: 200.0 s → 900.0 s (there was time for only 2 runs on each side)"
     ]
-    made.write_matrix(reruns=0)
+    made.write_matrix(reruns=0, blocking={"observations": "duration"})
     triage = made.triage()
-    assert changes(triage) == []
-    assert any("looked much slower" in note for note in triage.notes)
+    assert changes(triage) == ["duration: 200.0 s → 900.0 s (in one run on each side)"]
+    assert triage.sentence.startswith("Inconclusive: a blocking measurement was not repeated")
 
 
 def test_only_output_that_is_steady_on_each_side_is_shown(machine):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from pinbump.model.outcomes import Failure, FailureKind, Outcome, TestResult
-from pinbump.model.results import JobResult, Rerun, Revision, State
+from pinbump.model.results import JobResult, Revision, State
 from pinbump.model.settings import Known, Policy
 from pinbump.model.triage import Verdict
 from pinbump.report.markdown import render_markdown
@@ -278,13 +278,3 @@ def test_a_giant_name_is_cut():
     triage = matrix_triage((list(map(passing, names)), list(map(failing, names))))
     assert len({test.name for test in triage.tests}) == 2
     assert len(render_markdown(triage)) < 10_000
-
-
-def test_a_slower_test_is_reported_only_if_a_rerun_agrees():
-    def timed(**seconds):
-        return tuple(replace(passing(name), seconds=value) for name, value in seconds.items())
-
-    reruns = (Rerun(True, False, timed(slow=1, hiccup=1)), Rerun(False, False, timed(slow=8, hiccup=1.2)))
-    candidate = JobResult("unit", State.COMPLETED, timed(slow=9, hiccup=9, tiny=0.9), reruns=reruns * 3)
-    triage = matrix_triage((timed(slow=1, hiccup=1, tiny=0.01), candidate))
-    assert [(each.change, each.tests) for each in triage.observations] == [("1.0 s → 8.0 s", ("c::slow",))]

@@ -38,7 +38,8 @@ _ALWAYS_EXAMINED = 4
 # Past these seconds and this share of the process's time, calls are examined ever more rarely.
 _FREE_SECONDS, _SHARE_OF_TIME = 0.3, 0.02
 _MORE_FOR_EDGES = 4
-_SECONDS_TO_DISPATCH = 4e-6  # what a mode adds to a call outside `__torch_function__`
+# torch's dispatch to a mode cannot be timed here. It takes one to two times as long as a look at a call.
+_DISPATCH_PER_LOOK = 1.5
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _OURS = str(Path(__file__).parent) + os.sep
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
@@ -140,7 +141,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     # Seeing calls
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        call, kwargs, started = _call, kwargs or {}, perf_counter()
+        call, kwargs, started, spent = _call, kwargs or {}, perf_counter(), self._spent
         try:
             frame: Any = sys._getframe(1)
             if frame.f_code is _RELAY:
@@ -160,7 +161,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         except Exception:
             pass  # a fault of the recorder is not the project's
         frame = None
-        self._costs[_ENVIRONMENT.get(_TEST_VARIABLE)] += perf_counter() - started + _SECONDS_TO_DISPATCH
+        took = perf_counter() - started
+        look = max(0, took - (self._spent - spent))
+        self._costs[_ENVIRONMENT.get(_TEST_VARIABLE)] += took + look * _DISPATCH_PER_LOOK
         return call(function, args, kwargs)
 
     def _site(self, frame: FrameType) -> _Site:
