@@ -91,6 +91,18 @@ def test_a_test_that_fails_on_its_own_is_measured_in_its_job(machine):
     assert len(made.jobs) == 10
 
 
+def test_a_failure_in_a_repeat_is_rerun_like_any_other(machine):
+    attempts = iter(range(999))
+
+    def measure(new, _, job):
+        if new and next(attempts) == 1:
+            return {"outcome": Outcome.FAILED, "failures": (Failure("ValueError: nan"),)}
+        return printed(f"loss {new}")
+
+    triage = measuring(machine, measure).triage(command=COMMAND)
+    assert (triage.verdict, [test.category.value for test in triage.tests]) == (Verdict.PASS, ["flaky"])
+
+
 def test_a_suite_whose_every_test_is_slower_is_one_finding(machine):
     made = measuring(machine, lambda new, *_: {"seconds": 0.8 if new else 0.2}, tests=8)
     assert changes(made.triage()) == ["duration: the suite unit, timed on 8 tests: 1.6 s → 6.4 s"]

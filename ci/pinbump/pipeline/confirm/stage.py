@@ -74,7 +74,15 @@ def _rerun(sample: PairSample, early: Sequence[Rerun], announcer: Announcer) -> 
         RerunRounds(sample, announcer.tell).run()
         if _may_need_other_workers(sample):
             _repeat_whole(sample, [0], Repeat())
+        failures = _failed_attempts(sample)
         _repeat_for_evidence(sample)
+        if _failed_attempts(sample) > failures:
+            RerunRounds(sample, lambda finding: None).run()
+
+
+def _failed_attempts(sample: PairSample) -> int:
+    tests = (test for rerun in sample.pair.candidate.reruns for test in rerun.tests)
+    return sum(test.outcome is Outcome.FAILED for test in tests)
 
 
 def _may_need_other_workers(sample: PairSample) -> bool:
@@ -105,7 +113,15 @@ def _repeat_for_evidence(sample: PairSample) -> None:
         if wanted.whole:
             _repeat_whole(sample, [0], wanted)  # the first attempt's seed, so that it does the same work
         else:
-            sample.repeat(wanted.tests)
+            sample.keep([_as_measurement(each) for each in sample.reruns_of(wanted.tests, wanted.tests)])
+
+
+def _as_measurement(rerun: Rerun) -> Rerun:
+    """A test that passed in its job may need the tests before it, so failing on its own is no attempt."""
+    tests = [
+        each if each.passed else replace(each, outcome=Outcome.SKIPPED, failures=()) for each in rerun.tests
+    ]
+    return replace(rerun, tests=tuple(tests))
 
 
 def _repeat_whole(sample: PairSample, seeds: Sequence[int], wanted: Repeat) -> None:
