@@ -14,7 +14,7 @@ def outcomes(tmp_path_factory):
     def on(release):
         rows = [row for row in all_changes() if release in (row.release, release_before(row.release))]
         programs = {row.id: f"import torch\n{row.proof}" for row in rows}
-        python = python_with(release, tmp_path_factory.getbasetemp())
+        python = python_with(release)
         strict = [row.id for row in rows if row.effect == "deprecated"]
         return run_on(python, programs, tmp_path_factory.mktemp("proofs"), strict)
 

@@ -69,7 +69,7 @@ def outcomes(tmp_path_factory):
             before = START + PROGRAMS[row]
             after = fix(tmp_path_factory.mktemp("app"), before.encode(), rows=[row]).decode()
             programs |= {f"{row}-before": before, f"{row}-after": after}
-        return run_on(python_with(release, tmp_path_factory.getbasetemp()), programs, folder)
+        return run_on(python_with(release), programs, folder)
 
     return on
 

@@ -25,7 +25,7 @@ def checked(usage, release, folder, is_baseline):
     request = {"project": [], "installed_project": [], "suggest": False, "names": usage.questions()}
     asked, answers = folder / "questions.json", folder / f"{release}-{is_baseline}.jsonl"
     asked.write_text(json.dumps(request))
-    command = [python_with(release, folder), "-m", "pinbump_api", asked, answers]
+    command = [python_with(release), "-m", "pinbump_api", asked, answers]
     subprocess.run(command, env=os.environ | {"PYTHONPATH": str(IN_CELL)}, check=True)
     lookups = {name: Lookup(**fields) for name, fields in map(json.loads, answers.read_text().splitlines())}
     return JobResult(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from uv import find_uv_bin
 
 # Each program gets a fork of its own, so that torch is imported once and no program affects the next.
@@ -31,9 +32,11 @@ def release_before(release):
     return f"2.{int(release.partition('.')[2]) - 1}"
 
 
-def python_with(release, folder):
-    """The Python of an environment with this torch. REAL_TORCHES may name a folder that keeps them."""
-    venv = Path(os.environ.get("REAL_TORCHES", folder), release)
+def python_with(release):
+    """The Python of an environment with this torch. All of them together take tens of gigabytes."""
+    if not os.environ.get("REAL_TORCHES"):
+        pytest.skip("REAL_TORCHES must name a folder to keep an environment of each release in")
+    venv = Path(os.environ["REAL_TORCHES"], release)
     if not venv.exists():
         subprocess.run([find_uv_bin(), "venv", "-p", sys.executable, venv], check=True)
         install = ["pip", "install", "-p", venv, f"torch=={release}.*", "numpy<2", "setuptools"]
