@@ -27,7 +27,7 @@ TRAILER = re.compile(
 )
 # A compiler, a linker, a build tool or a test runner names a fault.
 DIAGNOSTIC = re.compile(
-    r"""(?:^|[:)]\ )(?:fatal\ |internal\ compiler\ )?error(?:\ [A-Z]{1,3}\d+|\[E\d+\])?\ ?:
+    r"""(?:^|[:)]\ |:\d{1,9}\ -\ )(?:fatal\ |internal\ compiler\ )?error(?:\ [A-Z]{1,3}\d+|\[E\d+\])?\ ?:
     |undefined\ (?:reference|symbol)|multiple\ definition\ of|^Undefined\ symbols
     |^\S{0,99}\bld(?:\.\w+)?:\ (?!.*in\ function)|^CMake\ Error|^g?make(?:\[\d+\])?:\ \*\*\*
     |:\ Failure$|^(?:FAIL|FAILED|ERROR):?\ \S+(?:::|\ \()|^E\ {3}|^not\ ok\ |^\d+\ -\ \S+\ \(

@@ -10,7 +10,7 @@ from pinbump.causes.terminal import indent_of
 from pinbump.causes.tracebacks import CHAIN_LINK, NATIVE_START, exceptions_in
 from pinbump.model.outcomes import OUTPUT_TYPE, Failure
 from pinbump.model.results import crash_failure, own_failure
-from pinbump.sources.log_text import LogText
+from pinbump.sources.log_text import ERROR_MARK, LogText
 from pinbump.util.crashes import Crash, crash_of
 
 
@@ -25,6 +25,7 @@ PYTEST_TOTALS = re.compile(r"(?:=+ )?(?:\d+ \w+(?: \w+)?, )*\d+ \w+(?: \w+)? in 
 _PYTEST_HEADING = re.compile(r"^(?:_+ (?!_ )(.*\S) _+|=+ .* =+)$", re.M)
 _PYTEST_PHASE = re.compile(r"^ERROR (?:at \w+ of|collecting) ")
 _PYTEST_ASIDE = re.compile(r"\A\s*\[gw\d+\] .*|^-+ (?:Captured|generated xml|coverage:) (?s:.*)", re.M)
+_DOCTEST_SOURCE = re.compile(r"^(?:\d{3,}|\?{3})(?: .*)?\n", re.M)
 _NODE = r"[^\s:]+\.\w+(?:::[^\s\[]+(?:\[.*?\])?)"
 _PYTEST_SUMMARY = re.compile(rf"(?:FAILED|ERROR) (?:\[[\d.]+s\] )?({_NODE}|\S+\.py)(?: - (.*))?$")
 _PYTEST_PROGRESS = re.compile(
@@ -43,8 +44,9 @@ _LONGEST_REPORT = 100_000  # bytes, of one test of unittest or CTest
 _NO_CAUSE = re.compile(
     r"""\++\ |\#\#\[|\[command\]|\s*\d+\ -\ \S+\ \([\w ]+\)|The\ following\ tests\ FAILED|FAILED\ \(\w+=\d
     |.{0,200}\b(?:exit(?:ed|ing)?\ (?:with\ )?(?:exit\ )?(?:code|status):?\ '?\d+'?\W*$
-        |Executing\ the\ custom\ container|failed\ to\ run\ script\ step)
-    |nox\ >\ Session|Found\ \d+\ errors?|info\ Visit\ """,
+        |Executing\ the\ custom\ container|failed\ to\ run\ script\ step|script\ exited\ with\ code
+        |did\ not\ run\ successfully|error\ while\ generating\ package)
+    |nox\ >\ Session|Found\ \d+\ errors?\ in\ |info\ Visit\ """,
     re.I | re.X,
 )
 _ERROR_WORDS = (b"rror", b"Traceback (most")
@@ -64,6 +66,7 @@ _CRASH = re.compile(
 )
 _SIGNALS = {"S": "SIGSEGV", "A": "SIGABRT", "B": "SIGBUS", "I": "SIGILL", "K": "SIGKILL", "F": "SIGFPE"}
 _DUMPED_FRAME = re.compile(r'File "[^"]*", line \d+ in (\w+)')
+_LABELLED = re.compile(r"(?i)(?:error|fatal|E):|\u00d7 ")
 _LAST_LINES = 30
 
 
@@ -132,11 +135,12 @@ def _pytest_report(log: LogText, start: int, end: int) -> Iterator[Logged]:
     for heading, following in pairwise([*_PYTEST_HEADING.finditer(text), None]):
         if heading and heading[1]:
             at, counted = log.after(at, text.count("\n", counted, heading.start())), heading.start()
-            title = _PYTEST_PHASE.sub("", heading[1])
+            title = _PYTEST_PHASE.sub("", heading[1]).removeprefix("[doctest] ")
             body = _PYTEST_ASIDE.sub(
                 "", text[heading.end() : following.start() if following else None]
             ).strip("\n")
-            if listed := summaries.get((title != heading[1], title)):
+            body = _DOCTEST_SOURCE.sub("", body) if heading[1].startswith("[doctest] ") else body
+            if listed := summaries.get((heading[1].startswith("ERROR "), title)):
                 yield Logged(at, listed.pop(0)[1], Failure("", body))
             elif exceptions_in(body):  # or else the heading is something that a test printed
                 yield Logged(at, title, Failure("", body))
@@ -156,7 +160,7 @@ def errors_in(log: LogText, start: int, end: int) -> tuple[list[Logged], int]:
     for at in sorted(places):
         line = log.line(at) if at >= done else ""
         is_traceback = bool(NATIVE_START.match(line))
-        if (is_traceback or is_diagnostic(line)) and not _NO_CAUSE.match(line) and not _CRASH.search(line):
+        if (is_traceback or is_diagnostic(line)) and not says_no_cause(line) and not _CRASH.search(line):
             lines = _block(log, at, end, is_traceback=is_traceback)
             done = log.after(at, len(lines))
             text = "\n".join(lines)
@@ -172,7 +176,9 @@ def _block(log: LogText, at: int, end: int, *, is_traceback: bool) -> list[str]:
     while (at := log.after(at)) < end and len(lines) < 1000:
         line = log.line(at)
         if line and indent_of(line) <= margin:
-            break
+            if not (is_traceback and _frame_follows(log, at)):
+                break
+            line = ""  # standard output, in the middle of a traceback
         lines.append(line)
     if is_traceback and at < end:
         # Nothing marks the end of a message. Only one that ends the step is known to have more lines.
@@ -180,7 +186,7 @@ def _block(log: LogText, at: int, end: int, *, is_traceback: bool) -> list[str]:
         lines.append(rest[0])
         for line in rest[1:]:
             if (
-                _NO_CAUSE.match(line)
+                says_no_cause(line)
                 or CHAIN_LINK.match(line)
                 or NATIVE_START.match(line)
                 or _CRASH.search(line)
@@ -188,6 +194,11 @@ def _block(log: LogText, at: int, end: int, *, is_traceback: bool) -> list[str]:
                 break
             lines.append(line)
     return lines
+
+
+def _frame_follows(log: LogText, at: int) -> bool:
+    between, frame, _ = log.text(at, log.after(at, 4)).partition('\n  File "')
+    return bool(frame) and not re.search(r"Traceback|Error|Exception", between)
 
 
 def crash_in(log: LogText, start: int, end: int, status: int = 0) -> list[Logged]:
@@ -209,19 +220,32 @@ def crash_in(log: LogText, start: int, end: int, status: int = 0) -> list[Logged
 
 
 def last_words(log: LogText, start: int, end: int, *, has_errors: bool) -> list[Logged]:
-    """The complaints with which a step ended, or else its last line. `start` is the end of its last error."""
+    """How a step ended, from the end of its last error at `start`."""
     first = max(start, log.before(end, _LAST_LINES))
-    lines = [("" if _NO_CAUSE.match(line) else line) for line in log.text(first, end).split("\n")]
-    said = [line.strip() for line in lines if line.strip()]
-    if any(PYTEST_TOTALS.match(line) and re.search("failed|error", line) for line in said):
+    marked = log.marked(first, end).split("\n")
+    lines = [line.removeprefix(ERROR_MARK) for line in marked]
+    lines = ["" if says_no_cause(line) else line for line in lines]
+    rows = {line.strip(): row for row, line in enumerate(lines) if line.strip()}
+    if any(PYTEST_TOTALS.match(line) and re.search("failed|error", line) for line in rows):
         return []  # tests failed, and nothing says which
-    errors = complaints_in(lines)
-    is_explained = has_errors and (first == start or any(map(TRAILER.match, said)))
-    if not errors and not is_explained:
-        errors = [line for line in said if not TRAILER.match(line)][-1:]
-    rows = {line.strip(): row for row, line in enumerate(lines)}
-    context = "\n".join(said)
+    context = "\n".join(rows)
+    complaints = {block.partition("\n")[0]: block for block in complaints_in(lines)}
+    errors = {
+        line: complaints.get(line, line)
+        for line, row in rows.items()
+        if marked[row].startswith(ERROR_MARK) or (line in complaints and _LABELLED.match(line))
+    }
+    is_explained = has_errors and (first == start or any(map(TRAILER.match, rows)))
+    said = [line for line in rows if not TRAILER.match(line)]
+    if said and not errors and not is_explained:
+        # One vague line may end any failure, so two such endings are alike only if all their lines are.
+        headline = next(iter(complaints), said[-1])
+        errors = {headline: "\n".join(dict.fromkeys((headline, *said)))}
     return [
-        Logged(log.after(first, rows[each.partition("\n")[0]]), "", own_failure(each, context))
-        for each in errors
+        Logged(log.after(first, rows[line]), "", own_failure(error, context))
+        for line, error in errors.items()
     ]
+
+
+def says_no_cause(line: str) -> bool:
+    return bool(_NO_CAUSE.match(line))

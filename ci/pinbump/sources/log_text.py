@@ -13,8 +13,8 @@ _GH_LINE = re.compile(rf"{_GH_COLUMNS}\ufeff?{_STAMP}")
 # A byte order mark can start any line. The last prefix is that of a Docker build.
 _PREFIX = rf"\ufeff?(?:{_STAMP}\.\d+Z ?)?(?:#\d+ \d+\.\d+ )?"
 _LONGEST_LINE = 4000
-_ERROR_MARK = re.compile(r"^##\[error\]", re.M)
-_RUN, _ERROR, _END_GROUP = "##[group]Run ", "##[error]", "##[endgroup]"
+_MARKED_LINE = re.compile(r"^##\[error\]", re.M)
+_RUN, ERROR_MARK, _END_GROUP = "##[group]Run ", "##[error]", "##[endgroup]"
 # The runner's own `Run` group lists a script's shell or an action's inputs. A script can print a group too.
 _SCRIPT_HEADER = re.compile(r"^shell: .*\{0\}", re.M)
 _ACTION_HEADER = re.compile(r"[^\n]*\n(?:with:\n|env:\n)|\S+ \S*[@/]\S*\n$")
@@ -35,7 +35,7 @@ class LogText:
         return plain(text.replace("^[[", "\x1b["))  # gh spells out the escape character
 
     def text(self, start: int, end: int) -> str:
-        return _ERROR_MARK.sub("", self.marked(start, end))
+        return _MARKED_LINE.sub("", self.marked(start, end))
 
     def line(self, start: int) -> str:
         return self.text(start, min(self.after(start), start + _LONGEST_LINE)).rstrip()
@@ -85,8 +85,8 @@ def steps_of(log: LogText) -> list[LogStep]:
     steps = [LogStep("", 0, 0, size, False, [])]
     marks = [(at, log.marked(at, log.after(at)).rstrip()) for at in log.lines_with(b"##[", 0, size)]
     for place, (at, line) in enumerate(marks):
-        if line.startswith(_ERROR) and at >= steps[-1].start:
-            steps[-1].errors.append((at, line.removeprefix(_ERROR)))
+        if line.startswith(ERROR_MARK) and at >= steps[-1].start:
+            steps[-1].errors.append((at, line.removeprefix(ERROR_MARK)))
         elif line.startswith(_RUN):
             ends = (each for each, mark in marks[place + 1 : place + 20] if mark == _END_GROUP)
             end = next(ends, at)

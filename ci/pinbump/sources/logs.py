@@ -8,7 +8,15 @@ from pathlib import Path
 from pinbump.causes.output import TRAILER, complaints_in
 from pinbump.model.outcomes import Failure
 from pinbump.model.results import State, own_failure
-from pinbump.sources.log_failures import PYTEST_TOTALS, Logged, crash_in, errors_in, failed_tests, last_words
+from pinbump.sources.log_failures import (
+    PYTEST_TOTALS,
+    Logged,
+    crash_in,
+    errors_in,
+    failed_tests,
+    last_words,
+    says_no_cause,
+)
 from pinbump.sources.log_text import LogStep, LogText, steps_of
 
 LARGEST_LOG = 64 << 20
@@ -22,11 +30,11 @@ _INTERRUPTIONS = (
         re.compile(
             r"runner has received a shutdown|lost communication with the server|No space left on device"
             r"|Failed to (?:download (?:archive|action)|resolve action download|initialize container)"
-            r"|Unable to download artifact|Docker pull failed|pod failed to come online"
+            r"|Unable to download artifact|pod failed to come online"
         ),
     ),
     (State.TIMED_OUT, re.compile(r"^The action .*has timed out|has exceeded the maximum execution time")),
-    (State.CANCELLED, re.compile(r"^The (?:operation|run) was canceled")),
+    (State.CANCELLED, re.compile(r"^The (?:operation|run) was canceled|^received SIGINT")),
 )
 # How output ends when all went well. Without a runner's markers, nothing else shows that it is whole.
 _SUCCESS = re.compile(
@@ -124,7 +132,8 @@ def _of_steps(log: LogText, steps: list[LogStep], failed: Sequence[FailedStep], 
     job = JobLog()
     for step in red:
         state, why = _interruption(step) or (State.COMPLETED, "")
-        found = _failures_of(log, step) if not why else failed_tests(log, step.start, step.errors[-1][0])[0]
+        stopped = bool(why or job.why)  # what a later step then says is an echo
+        found = failed_tests(log, step.start, step.errors[-1][0])[0] if stopped else _failures_of(log, step)
         listed = _listed(log, step, failed)
         # The page counts from the step's first line. A composite action's is before that of its script.
         top = next((each for each in steps[1:] if listed and log.time(each.header) >= listed.started), step)
@@ -172,8 +181,14 @@ def _failures_of(log: LogText, step: LogStep) -> list[Logged]:
     found = [*tests, *errors, *crash_in(log, reported, end, status)]
     if len(found) == len(errors):
         if not step.is_script and not exits and not errors:  # an action says itself why it failed
-            return [Logged(at, "", own_failure(said)) for at, said in step.errors]
-        found += last_words(log, explained, end, has_errors=bool(errors))
+            found += [
+                Logged(at, "", own_failure(said)) for at, said in step.errors if not says_no_cause(said)
+            ]
+        if not found and (commands := _place_of(log, "FAILED: ", step.start, end)):
+            # ninja goes on with other work after the command that failed, and the line that repeats it.
+            explained, end = log.after(commands[-1], 2), min(end, log.after(commands[-1], 10))
+        if errors or not found:
+            found += last_words(log, explained, end, has_errors=bool(errors))
     return found or [Logged(end, "", Failure(""))]
 
 

@@ -48,8 +48,16 @@ OUTPUTS = {
         "",
         'Name "x"',
     ),
+    "pyright": ('  /src/a.py:3:1 - error: "x" is not defined\n1 error, 0 warnings', "", '"x" is not'),
+    "a doctest": (
+        "==== FAILURES ====\n____ [doctest] a.f ____\n003 >>> f()\nExpected:\n    1\nGot:\n    2\n"
+        "==== short test summary info ====\nFAILED a.py::a.f\n==== 1 failed in 0.1s ====",
+        "a.py::a.f",
+        "Expected: 1 Got: 2",
+    ),
     "pip": ("Collecting torch\nERROR: No matching distribution found for torch==9", "", "No matching"),
     "uv": ("  \u00d7 No solution found when resolving:\n    Because there is no torch==9", "", "No solution"),
+    "a traceback with other output in it": (TRACEBACK.replace(":\n", ":\nprinted\n") + OLD, "", OLD),
     "a script": (f"starting\n{TRACEBACK}{OLD}", "", OLD),
     "a crash": (
         "Fatal Python error: Segmentation fault\n\nCurrent thread 0x01 (most recent call first):\n"
@@ -187,6 +195,22 @@ def test_an_old_failure_hides_no_error_or_crash(triage, old, more):
     report = triage(raw(step("ci", old, 1)), raw(step("ci", old + more, 1)))
     assert report["verdict"] == "regression"
     assert report["causes"][0]["logs"] == [{"job": "job", "place": "b/job.log", "line": 11 + old.count("\n")}]
+
+
+def test_a_line_that_ends_every_failure_makes_no_two_alike(triage):
+    def log(words):
+        return raw(step("ci", f"{words}\nThe build failed. See above.", 1))
+
+    assert categories(triage(log("the tree is dirty"), log("the wheel is too large"))) == {
+        "errors": "changed"
+    }
+    assert triage(log("the tree is dirty"), log("the tree is dirty"))["verdict"] == "pass"
+
+
+def test_a_command_that_ninja_could_not_run_is_named(read):
+    output = "FAILED: a.o\nscan a.cpp\nsh: 1: scan: not found\n" + "[2/9] Building b.o\n" * 50
+    (found,) = read(raw(step("ninja", output, 1))).failures
+    assert cause_of(found.failure).headline == "sh: 1: scan: not found"
 
 
 def test_an_error_is_found_far_from_the_end(read):
