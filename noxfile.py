@@ -84,3 +84,4 @@ def bench(session: nox.Session) -> None:
     session.run("python", "benchmarks/peers.py", *session.posargs)
     session.run("python", "benchmarks/overhead.py")
     session.run("python", "benchmarks/triage.py")
+    session.run("python", "benchmarks/logs.py")

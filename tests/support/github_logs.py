@@ -9,7 +9,7 @@ HEAD = "f" * 40
 
 
 def commit(number):
-    return f"{number:040d}"
+    return str(number) * 40
 
 
 def step(script, output="", status=0):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from pinbump.github.api import Api, Json
 from pinbump.github.runner import WorkflowRun
@@ -32,7 +33,9 @@ def keep_jobs_comment(api: Api, number: int, head: str, triage: Triage) -> str:
     comments = f"issues/{number}/comments"
     comment, _ = _own(api.each(comments), _JOBS, api.login() or BOT)
     lead = f"<!-- pinbump {_JOBS} run 0 -->\n"
-    body = lead + render_markdown(triage, BODY_LIMIT - len(lead))
+    # A hundred green rows would push the causes out of sight.
+    rows = tuple(row for row in triage.grid if not row.squares[0].passed)
+    body = lead + render_markdown(replace(triage, grid=rows), BODY_LIMIT - len(lead))
     if comment:
         api.send("PATCH", f"issues/comments/{comment['id']}", body=body)
         return "Updated the comment."

@@ -99,9 +99,12 @@ class PullRequestJobs:
             jobs = [self._judged(run, name) for name in self._jobs(run["id"])]
             found += [replace(job, name=f"{title} / {job.name}") for job in jobs]
             # A run can wait, or fail, with no job to show for it.
-            if _outcome(run) not in (*_GREEN, "skipped") and all(
-                map(_is_fine, self._jobs(run["id"]).values())
-            ):
+            latest = [attempts[0] for attempts in self._jobs(run["id"]).values()]
+            if run["status"] == "completed":
+                is_unexplained = not _is_fine(run) and all(map(_is_fine, latest))
+            else:
+                is_unexplained = all(job["status"] == "completed" for job in latest)
+            if is_unexplained:
                 why = f"GitHub says of the workflow: {_outcome(run).replace('_', ' ')}"
                 found.append(
                     CiJob(title, JobLog(Execution(0, _outcome(run)).state, why), run.get("html_url", ""))
@@ -176,7 +179,7 @@ class PullRequestJobs:
         if outcome == "skipped":
             return JobLog(State.DESELECTED)
         if outcome not in _RED:
-            return JobLog(Execution(0, outcome).state, f"GitHub says: {outcome.replace('_', ' ')}")
+            return JobLog(Execution(0, outcome).state, "GitHub has no result for the job")
         log = self._fetch(job)
         if outcome == "timed_out":
             return replace(log, state=State.TIMED_OUT, why="the job ran past its time limit")
@@ -251,8 +254,8 @@ def _outcome(job_or_run: Json) -> str:
     return str(job_or_run["conclusion"] or job_or_run["status"])
 
 
-def _is_fine(attempts: Attempts) -> bool:
-    return _outcome(attempts[0]) in (*_GREEN, "skipped")
+def _is_fine(job_or_run: Json) -> bool:
+    return _outcome(job_or_run) in (*_GREEN, "skipped")
 
 
 def _second(time: str | None) -> str:

@@ -160,6 +160,8 @@ class LogSource(Source):
     def describe(self, triage: Triage) -> Triage:
         triage = self._junit.describe(triage) if self._junit else triage
         notes = list(self._notes)
+        if skipped := sum(job.log.state is State.DESELECTED for job in self._jobs.values()):
+            notes.append(f"GitHub skipped {count(skipped, 'job')}, and what is skipped examines nothing")
         for job in self._jobs.values():
             unread = [each.why for each in job.trunk if each.why]
             if job.log.failures and not job.passed_once and (unread or not job.trunk):

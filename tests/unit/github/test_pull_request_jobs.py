@@ -1,6 +1,7 @@
 """`pinbump triage --pr`, against the loopback API."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -149,6 +150,21 @@ def test_a_job_with_nothing_to_read_is_inconclusive(ci, capsys, tmp_path, result
 def test_a_workflow_with_no_jobs_is_no_pass(ci, conclusion):
     ci.run(HEAD, {}, conclusion=conclusion)
     assert triage()["verdict"] == "inconclusive"
+
+
+def test_a_workflow_that_has_more_jobs_to_start_is_no_pass(ci):
+    ci.run(commit(7), {"test": RED})
+    ci.run(HEAD, {"test": RED_ON_7}, status="in_progress", conclusion=None)
+    assert [problem["state"] for problem in triage()["problems"]] == ["pending"]
+
+
+def test_the_token_of_gh_is_used_when_no_variable_has_one(ci, tmp_path, monkeypatch):
+    said = subprocess.CompletedProcess([], 0, f"{os.environ['GH_TOKEN']}\n")
+    for name in ("GH_TOKEN", "GITHUB_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(subprocess, "run", lambda command, **_: said)
+    api = pull_request_jobs.api_for(REPOSITORY)
+    assert api.get("pulls/1")["head"]["sha"] == HEAD
 
 
 def test_only_the_newest_run_counts_and_green_jobs_need_no_log(ci, github):
