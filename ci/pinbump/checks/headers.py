@@ -2,10 +2,9 @@
 
 import codecs
 import contextlib
-import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pinbump.checks.packages import Package
@@ -103,7 +102,6 @@ def _judge_standards(
     builds: list[tuple[str, str]], included: Mapping[str, list[Place]], torch: Package
 ) -> Iterator[TestResult]:
     """A result for each build file that chooses a C++ standard, above sources that include torch."""
-    least = functools.cache(functools.partial(_least_standard, torch))
     for file, text in builds:
         chosen = [
             (int(_DRAFT_STANDARDS.get(found, found)), Place(file, number))
@@ -121,7 +119,7 @@ def _judge_standards(
             continue
         key, needed = (
             (heading(PROJECT, advisory_of(file)), f"the C++ standard of {file}"),
-            max(map(least, headers)),
+            _least_standard(torch, headers),
         )
         too_old = [(standard, place) for standard, place in chosen if standard < needed]
         if not too_old:
@@ -140,9 +138,9 @@ def _judge_standards(
         )
 
 
-def _least_standard(torch: Package, header: str) -> int:
-    """The year of the oldest standard that this header and those that it includes accept, or 0."""
-    headers, seen, years = {header}, set(), [0]
+def _least_standard(torch: Package, included: Iterable[str]) -> int:
+    """The year of the oldest standard that these headers and those that they include accept, or 0."""
+    headers, seen, years = set(included), set(), [0]
     for _ in range(_MOST_INCLUDE_STEPS):
         seen |= headers
         texts = [_read(torch, folder + each) for each in headers for folder in _INCLUDE_FOLDERS]
@@ -150,6 +148,7 @@ def _least_standard(torch: Package, header: str) -> int:
         if max(years):
             break
         headers = {name.decode() for text in texts for name in _INCLUDE.findall(text)} - seen
+        headers = {name for name in headers if not name.startswith("ATen/ops/")}  # thousands, all generated
     return max(years)
 
 
