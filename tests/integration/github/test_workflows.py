@@ -297,7 +297,8 @@ def test_the_required_check_reports_on_a_pull_request_that_leaves_the_pin_alone(
     project.write({"README.md": "We use torch 2.11.0."})
     project.commit()
     caller = adopted("pull-request")
-    assert caller[True] == "pull_request"  # YAML's reading of `on`. With a filter, GitHub reports no check.
+    # YAML's reading of `on`. With a filter, GitHub reports no check.
+    assert caller[True] == ["pull_request", "merge_group"]
     run = WorkflowRun(github, project.root, caller, github.add_issue(pull_request={})["number"]).start()
     assert run.checks[REQUIRED_CHECK] == "success", run
     assert run.green, run
