@@ -31,11 +31,16 @@ Attempts = list[Json]  # of one job, the newest first
 
 
 def api_for(repository: str) -> Api:
-    """The API has no default address, so a token goes only where the user has said."""
+    """A token goes only where the user has said, or to github.com from a clone that came from there."""
+    remote = git.ask(Path(), "remote", "get-url", "upstream")  # a fork's pull requests are upstream's
+    remote = remote or git.ask(Path(), "remote", "get-url", "origin") or ""
     address = os.environ.get("GITHUB_API_URL", "").rstrip("/")
+    if not address and re.match(r"(\w+://)?([^/@]*@)?github\.com[:/]", remote):
+        address = "https://api.github.com"
     if not address:
-        raise InputError("set GITHUB_API_URL to the address of GitHub's API. docs/ci-logs.md gives it.")
-    repository = repository or _repository_of_checkout() or os.environ.get("GITHUB_REPOSITORY", "")
+        raise InputError("this is no clone from github.com, so set GITHUB_API_URL to the address of the API.")
+    in_remote = re.search(r"[:/]([\w-]+/[\w.-]+?)(?:\.git)?/?$", remote)
+    repository = repository or (in_remote and in_remote[1]) or os.environ.get("GITHUB_REPOSITORY", "")
     if not re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", repository, re.ASCII):
         raise InputError("name the repository with --repo OWNER/NAME, or run this in a clone of it.")
     token = os.environ.get("GH_TOKEN") or os.environ.get("GITHUB_TOKEN") or _token_of_gh(address)
@@ -45,14 +50,6 @@ def api_for(repository: str) -> Api:
         )
     secrets.declare(token.strip(), "GITHUB_TOKEN")
     return Api(f"{address}/repos/{repository}", token.strip())
-
-
-def _repository_of_checkout() -> str:
-    for remote in ("upstream", "origin"):  # a fork's pull requests are upstream's
-        address = git.ask(Path(), "remote", "get-url", remote) or ""
-        if found := re.search(r"[:/]([\w-]+/[\w.-]+?)(?:\.git)?/?$", address):
-            return found[1]
-    return ""
 
 
 def _token_of_gh(address: str) -> str:

@@ -221,7 +221,16 @@ def test_the_repository_comes_from_git(ci, github):
     assert cli.main(["triage", "--pr", "1", "--out", "out"]) == 0
 
 
-def test_the_api_has_no_default_address(ci, monkeypatch, capsys):
+@pytest.mark.parametrize("remote", ["git@github.com:owner/name.git", "https://github.com/owner/name"])
+def test_a_clone_from_github_needs_no_address(ci, monkeypatch, remote):
+    monkeypatch.delenv("GITHUB_API_URL")
+    monkeypatch.setattr(pull_request_jobs, "Api", lambda address, token: address)  # nothing is asked
+    subprocess.run(["git", "init", "-q"], check=True)
+    subprocess.run(["git", "remote", "add", "origin", remote], check=True)
+    assert pull_request_jobs.api_for("") == "https://api.github.com/repos/owner/name"
+
+
+def test_elsewhere_the_api_has_no_default_address(ci, monkeypatch, capsys):
     monkeypatch.delenv("GITHUB_API_URL")
     assert cli.main(["triage", "--pr", "1", "--repo", REPOSITORY]) == 2
     assert "set GITHUB_API_URL" in capsys.readouterr().err
