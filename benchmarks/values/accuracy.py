@@ -33,6 +33,7 @@ SUITES = {
         *("tests/test_x_transformers.py", "-k"),
         "kv_cache or cope or adaptive or custom_alibi or neo_mlp or laser or latent or hybrid_cache",
     ],
+    "lucidrains/x-transformers#training": ["tests/test_x_transformers.py", "-k", "ttt_custom_loss_optim"],
     "rtqichen/torchdiffeq": ["tests/norm_tests.py", "tests/api_tests.py"],
     "e3nn/e3nn": ["tests/nn", "-k", "activation or batchnorm or dropout or extract"],
 }
@@ -44,10 +45,13 @@ class Bench:
         paths = [HERE, HERE.parents[1] / "ci/pinbump/incell", ".", "src", os.environ.get("PYTHONPATH", "")]
         self.variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "TEST_DEVICE": "cpu"}
 
+    def checkout(self, name):
+        return (self.checkouts / name.partition("#")[0]).resolve()
+
     def pytest(self, name, arguments, **variables):
         command = [self.old, "-m", "pytest", "-q", "--color=no", "-p", "no:cacheprovider", *arguments]
         env = self.variables | variables
-        return subprocess.run(command, cwd=self.checkouts / name, env=env, capture_output=True, text=True)
+        return subprocess.run(command, cwd=self.checkout(name), env=env, capture_output=True, text=True)
 
     def replay(self, name, python, **variables):
         """The outcomes of the calls, and the changes by their ids."""
@@ -75,7 +79,7 @@ class Bench:
     def record(self, name, arguments):
         shutil.rmtree(self.work / name, ignore_errors=True)
         (self.work / name).mkdir(parents=True)
-        project = str((self.checkouts / name).resolve())
+        project = str(self.checkout(name))
         ran = self.pytest(name, arguments, PINBUMP_CALLS=str(self.work / name), PINBUMP_CALLS_PROJECT=project)
         (self.work / f"{name}.log").write_text(ran.stdout)
         size = sum(file.stat().st_size for file in (self.work / name).iterdir())
