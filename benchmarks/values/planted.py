@@ -5,12 +5,12 @@ import os
 
 import torch
 
-FAULTS = {}  # by name: the functions that it replaces, and what stands in for them
+FAULTS = {}  # by name: the functions that it replaces, what stands in for them, and which calls it affects
 
 
-def fault(*targets):
+def fault(*targets, when=lambda *args, **kwargs: True):
     def register(function):
-        FAULTS[function.__name__] = (targets, function)
+        FAULTS[function.__name__] = (targets, function, when)
 
     return register
 
@@ -67,12 +67,12 @@ def gelu_approximation(real, x, approximate="none"):
     return real(x, approximate="tanh")
 
 
-@fault("nn.functional.leaky_relu")
+@fault("nn.functional.leaky_relu", when=lambda *args, **kwargs: len(args) + len(kwargs) == 1)
 def leaky_relu_default_slope(real, x, negative_slope=0.02, inplace=False):
     return real(x, negative_slope, inplace)
 
 
-@fault("nn.functional.relu")
+@fault("nn.functional.relu", when=lambda x, *args, **kwargs: x.requires_grad and (x == 0).any())
 def relu_gradient_at_zero(real, x, inplace=False):
     return torch.where(x >= 0, x, torch.zeros_like(x)) if x.requires_grad else real(x, inplace)
 
@@ -87,19 +87,24 @@ def tanh_through_half(real, x):
     return with_gradient(real(x.half()).to(x.dtype), real(x))
 
 
-@fault("Tensor.argmax")
+def has_tied_maximum(x, dim=None, keepdim=False):
+    x, dim = (x.flatten(), 0) if dim is None else (x, dim)
+    return (x == x.amax(dim, keepdim=True)).sum(dim).max() > 1
+
+
+@fault("Tensor.argmax", when=has_tied_maximum)
 def argmax_last_of_ties(real, x, dim=None, keepdim=False):
     if dim is None:
         return x.numel() - 1 - real(x.flatten().flip(0))
     return x.shape[dim] - 1 - real(x.flip(dim), dim, keepdim)
 
 
-@fault("sign")
+@fault("sign", when=lambda x: (x == 0).any())
 def sign_of_zero(real, x):
     return real(x) + (x == 0)
 
 
-@fault("Tensor.__mod__")
+@fault("Tensor.__mod__", when=lambda x, other: (x * other < 0).any())
 def remainder_of_negatives(real, x, other):
     return x.fmod(other)
 
@@ -125,24 +130,24 @@ def loss_divides_by_one_less(real, x, *args, **kwargs):
     return real(x, *args, **kwargs) * (x.numel() / max(x.numel() - 1, 1))
 
 
-@fault("nn.functional.interpolate")
+@fault("nn.functional.interpolate", when=lambda *args, **kwargs: kwargs.get("mode") == "bilinear")
 def interpolate_corners(real, x, *args, **kwargs):
     if kwargs.get("mode") == "bilinear":
         kwargs["align_corners"] = not kwargs.get("align_corners")
     return real(x, *args, **kwargs)
 
 
-@fault("nn.functional.pad")
+@fault("nn.functional.pad", when=lambda x, pad, mode="", value=None: mode == "reflect")
 def reflection_repeats_the_edge(real, x, pad, mode="constant", value=None):
     return real(x, pad, "replicate" if mode == "reflect" else mode, value)
 
 
-@fault("nn.functional.scaled_dot_product_attention")
+@fault("nn.functional.scaled_dot_product_attention", when=lambda *args, scale=None, **kwargs: not scale)
 def attention_scale(real, query, *args, scale=None, **kwargs):
     return real(query, *args, scale=scale or (query.shape[-1] + 1) ** -0.5, **kwargs)
 
 
-@fault("nn.functional.dropout")
+@fault("nn.functional.dropout", when=lambda x, p=0.5, training=True, inplace=False: p and training)
 def dropout_rate(real, x, p=0.5, training=True, inplace=False):
     return real(x, p * 0.9, training, inplace)
 
@@ -193,12 +198,12 @@ def _replace(target, stand_in):
     setattr(owner, name, functools.wraps(real)(lambda *args, **kwargs: stand_in(real, *args, **kwargs)))
 
 
-def _logging(name):
+def _logging(name, when):
     seen = set()
 
     def log(real, *args, **kwargs):
         test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
-        if test and test not in seen:
+        if test and test not in seen and when(*args, **kwargs):
             seen.add(test)
             with open(os.environ["PLANTED_LOG"], "a") as file:  # noqa: PTH123
                 print(name, test, file=file)
@@ -208,9 +213,9 @@ def _logging(name):
 
 
 def plant():
-    for name, (targets, stand_in) in FAULTS.items():
+    for name, (targets, stand_in, when) in FAULTS.items():
         for target in targets:
             if "PLANTED_LOG" in os.environ:
-                _replace(target, _logging(name))
+                _replace(target, _logging(name, when))
             elif name == os.environ["PLANTED"]:
                 _replace(target, stand_in)

@@ -1,10 +1,11 @@
-"""Runs one stored call on this process's torch. As a program, it does so for another process."""
+"""Runs one stored call on this process's torch. `serve` does so for another process."""
 
 from __future__ import annotations
 
 import contextlib
 import faulthandler
 import functools
+import gc
 import json
 import os
 import subprocess
@@ -49,6 +50,8 @@ def device() -> str:
 
 
 def prepare() -> None:
+    gc.freeze()
+    gc.enable()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # sums then have one order
 
@@ -363,7 +366,3 @@ def serve() -> None:
         else:
             about = {"types": result.types, "tensors": [each for each, _ in packed]}
             _send(answers, about, [data for _, data in packed])
-
-
-if __name__ == "__main__":
-    serve()

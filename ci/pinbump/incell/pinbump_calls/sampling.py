@@ -20,6 +20,7 @@ from pinbump_calls.calls import Call
 BUDGET = 400 << 20  # bytes for one job, over all its processes. From half of it, calls are cut smaller
 _LARGEST_CALL, _LARGEST_CALL_WHEN_SHORT = 2 << 20, 64 << 10
 _LARGEST_MOVE = 256 << 10
+_WIDEST_LAYER = 1024
 _LARGEST_OBJECT = 16 << 20
 _MOST_SEARCHED_FOR_TIES = 1 << 16
 # What these give at a tie, a bound or a zero is a convention, and conventions change.
@@ -100,6 +101,10 @@ def cropped(call: Call, most: int) -> Call:
         most = max(most, _LARGEST_OBJECT if most == _LARGEST_CALL else 0)
         if call.size > most:  # its sizes depend on each other in ways that cutting would break
             raise calls.Unstorable
+    if not call.method and isinstance(names.callables().get(call.name), type) and ".nn." in call.name:
+        # A wide layer takes long to initialise. Halving keeps a width a multiple of its heads or groups.
+        for size in sorted(each for each in call.args if type(each) is int and each > _WIDEST_LAYER):
+            call = calls.narrowed(call, size, 0, size >> (size // _WIDEST_LAYER).bit_length())
     while call.size > most:
         largest = max((each.values for each in call.inputs), key=torch.numel)
         size = max(largest.shape, default=1)
