@@ -2,6 +2,7 @@
 
 import configparser
 import contextlib
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -116,9 +117,18 @@ class StarterFiles:
     def _imports(self) -> dict[str, list[tuple[bool, str]]]:
         return {}
 
+    def _code(self, name: str) -> str:
+        if not name.endswith(".ipynb"):
+            return self.text(name)
+        try:
+            cells = json.loads(self.text(name))["cells"]
+            return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+        except (ValueError, LookupError, TypeError):  # running it explains that
+            return ""
+
     def _imports_of(self, name: str) -> list[tuple[bool, str]]:
         if name not in self._imports:
-            found, text = [], self.text(name)
+            found, text = [], self._code(name)
             for indent, source, taken, plain in _IMPORT.findall(text):
                 if source.startswith("."):
                     levels = len(source) - len(source.lstrip("."))

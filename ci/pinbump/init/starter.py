@@ -258,7 +258,8 @@ class _Writer:
         if not install.lock:
             tested = python_files_in(files, [path for paths in suites.values() for path in paths])
             own = [name for name in files.python_files if not ASIDE.search(name)]
-            imported = files.imported(tested if tested and not self.for_command else [*tested, *own])
+            runnable = [name for name in files.names if name.endswith((".py", ".ipynb"))]
+            imported = files.imported(runnable if self.for_command else tested or own)
             missing = on_pypi(self.reader, undeclared(files, lines, imported, str(pytest_settings(files))))
             install.install += missing
             if missing:

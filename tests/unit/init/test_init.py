@@ -1,8 +1,10 @@
+import json
 import sys
 
 import pytest
 import yaml
 
+from pinbump.init.starter import matrix_to_run
 from pinbump.matrix.install_steps import flatten
 from pinbump.matrix.load import load_matrix
 from pinbump.model.settings import Locked
@@ -285,3 +287,11 @@ def test_init_works_with_no_index(project, index):
     matrix, said = started(project, {"requirements.txt": "torch==2.11.0"})
     assert matrix.cells[0].pin.torch == "2.11.0"
     assert "chosen without PyPI" in said
+
+
+def test_a_command_gets_what_the_examples_and_notebooks_import(project, index):
+    index.add("pypi", wheel("einops", "1"))
+    notebook = json.dumps({"cells": [{"cell_type": "code", "source": ["x = 1\n", "import einops"]}]})
+    project.write({"examples/a.py": "import numpy", "demo.ipynb": notebook})
+    starter = matrix_to_run(project.root, "2.12.0", "2.11.0", for_command=True)
+    assert yaml.safe_load(starter.text)["install"] == ["einops", "numpy"]
