@@ -2,7 +2,8 @@
 
     python benchmarks/no_file.py PATH/TO/torchinfo [--baseline 2.11.0] [--candidate 2.16.0] [-k EXPR]
 
-The target is 1.5 times. It runs the baseline each time (--fresh), as the bare pytests do.
+The target is 1.5 times. It runs the baseline each time (--fresh), as the bare pytests do. By default
+it leaves out the tests that download weights, and those that 2.16 breaks, which only pinbump would confirm.
 """
 
 import argparse
@@ -32,7 +33,7 @@ def main() -> None:
     parser.add_argument("project", type=Path)
     parser.add_argument("--baseline", default="2.11.0")
     parser.add_argument("--candidate", default="2.16.0")
-    parser.add_argument("-k", default="")
+    parser.add_argument("-k", default="not eval_order and not flan and not jit")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
