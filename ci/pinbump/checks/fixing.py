@@ -68,7 +68,11 @@ def fixable_in(triage: Triage) -> dict[str, Found]:
 def edits_for(project: Path, found: Mapping[str, Found]) -> SourceEdits:
     @functools.cache
     def texts() -> dict[str, str]:
-        files = (file for file in project_files(project, (), vendored=True) if file.endswith(_SOURCE))
+        files = (
+            file
+            for file in project_files(project, (), vendored=True, with_reports=True)
+            if file.endswith(_SOURCE)
+        )
         return {file: decode((project / file).read_bytes()) for file in files if (project / file).is_file()}
 
     @functools.cache

@@ -59,7 +59,9 @@ class _Check:
         # With --base, a use that the change adds must be tried on the baseline too, or it has no twin.
         for folder in filter(None, (job.cell.project, job.change)):
             self._files[folder] = [
-                file for file in project_files(folder, self._ignore) if file.endswith(suffixes)
+                file
+                for file in project_files(folder, self._ignore, with_reports=True)
+                if file.endswith(suffixes)
             ]
         self._notes: list[str] = []
         self._passed_over: list[str] = []

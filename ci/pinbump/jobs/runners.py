@@ -23,12 +23,13 @@ from pinbump.util.platforms import find_compiler
 
 NO_COMPILER = "the aoti suite needs a C++ compiler. Install one, name it in CXX, or leave the suite out"
 
+_RUNNER_NEEDS = ("pytest", "pytest-xdist")
 _BUILTIN_NEEDS = {"export": ("numpy",), "aoti": ("numpy", "setuptools"), "tosa": ("numpy", "tosa-tools")}
 
 
 def packages_for(suites: Sequence[Suite]) -> tuple[str, ...]:
     """What a cell needs in order to run these. A command may well be pytest too."""
-    needs = ["pytest", "pytest-xdist"]
+    needs = list(_RUNNER_NEEDS)
     for suite in suites:
         needs += suite.run_by.needs
         if suite.kind == "builtin":

@@ -5,28 +5,44 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+from pinbump.util.outputs import QUIET_REPORTS, REPORTS
 from pinbump.util.walk import source_files
 
 _INSTALLED_FOLDERS = frozenset({".hypothesis", "node_modules", "site-packages", "dist-packages"})
 _VENDORED_FOLDERS = frozenset(
     {"third_party", "third-party", "thirdparty", "3rdparty", "vendor", "vendored", "_vendor"}
 )
-# A folder that holds one of these is another repository, a build, an unpacked sdist, or a report.
-_FOREIGN_MARKS = (".git", "CMakeCache.txt", "PKG-INFO", "triage.json", "bisect.json")
+# A folder that holds one of these is another repository, a build, or an unpacked sdist.
+_FOREIGN_MARKS = (".git", "CMakeCache.txt", "PKG-INFO")
+_MARKS_OF_A_REPORT = ("triage.json", "bisect.json")
 
 
-def project_files(root: Path, ignore: tuple[str, ...], *, vendored: bool = False) -> list[str]:
-    """The project's own files, less other projects that lie among them."""
+def project_files(
+    root: Path, ignore: tuple[str, ...], *, vendored: bool = False, with_reports: bool = False
+) -> list[str]:
+    """The project's own files, less other projects that lie among them.
+
+    `with_reports` includes the user's files in a folder of reports, whose code runs though its pins stay.
+    """
     foreign = _INSTALLED_FOLDERS if vendored else _INSTALLED_FOLDERS | _VENDORED_FOLDERS
+
+    def holds_records(name: str) -> bool:
+        """What a project keeps in reports/ is a record of the past, unless it is a package."""
+        return (
+            name in (REPORTS, QUIET_REPORTS)
+            and not with_reports
+            and not (root / name / "__init__.py").exists()
+        )
 
     @cache
     def is_own(folder: str) -> bool:
         if not folder:
             return True
         parent, _, name = folder.rpartition("/")
-        if not is_own(parent) or name in foreign:
+        if not is_own(parent) or name in foreign or (not parent and holds_records(name)):
             return False
-        return not any(os.path.lexists(f"{root}/{folder}/{mark}") for mark in _FOREIGN_MARKS)
+        marks = _FOREIGN_MARKS if with_reports else (*_FOREIGN_MARKS, *_MARKS_OF_A_REPORT)
+        return not any(os.path.lexists(f"{root}/{folder}/{mark}") for mark in marks)
 
     files = []
     for file in source_files(root):

@@ -22,7 +22,9 @@ _ALWAYS_ENTERED = (ast.With, ast.AsyncWith, ast.Try, ast.ClassDef)
 def places_in(project: Path, ignore: tuple[str, ...], log: process.Log) -> Lines:
     """The lines on which the `api` check finds a use of torch."""
     sources = SourceSet(["torch"])
-    sources.add_project(project, [file for file in project_files(project, ignore) if file.endswith(".py")])
+    sources.add_project(
+        project, [file for file in project_files(project, ignore, with_reports=True) if file.endswith(".py")]
+    )
     cache = storage.cache_folder() / "scans" / storage.short_hash(project.resolve().name) / "reach.json"
     places = {file.path: {use.line for use in file.scan.uses} for file in sources.scan(cache, log)}
     return {file: tuple(sorted(lines)) for file, lines in sorted(places.items()) if lines}

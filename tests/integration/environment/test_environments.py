@@ -458,11 +458,12 @@ def test_the_projects_name_brings_no_space_into_an_environments_path(project):
 def test_a_python_other_than_the_running_one_is_found_on_the_path(project, monkeypatch):
     monkeypatch.setattr("pinbump.locks.uv.running_python", lambda: "3.0")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).resolve().parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PYENV_ROOT", str(project.root))
     project.serve_releases()
     project.matrix()
     done = project.run()
     assert done.status == 0, done
-    assert " python find " in done.log(), done
+    assert str(Path(sys.executable).resolve().parent) in done.log(), done
 
 
 def test_a_job_can_have_other_packages_than_its_cell(project):
@@ -474,5 +475,6 @@ def test_a_job_can_have_other_packages_than_its_cell(project):
     lab.ledger.plan(cell, ["smoke"])
     lab.lock(cell, lab.resolve([cell]), None)
     job = lab.job(cell, "smoke")
-    attempts = [lab.run(replace(job, packages=packages)) for packages in (("lib==1",), ())]
+    with lab.machine.claim([job.cell]):
+        attempts = [lab.run(replace(job, packages=packages)) for packages in (("lib==1",), ())]
     assert [attempt.tests[0].passed for attempt in attempts] == [False, True]

@@ -30,6 +30,7 @@ PROJECT = '[project]\nname = "mine"\n'
 )
 def test_reports_do_not_break_a_flat_projects_build(tmp_path, pyproject, folders, name):
     (tmp_path / "pyproject.toml").write_text(pyproject)
+    (tmp_path / "matrix.yaml").touch()
     for folder in folders:
         (tmp_path / folder).mkdir()
     assert reports_folder(tmp_path) == tmp_path / name
