@@ -155,7 +155,8 @@ def usual_spelling(name: str) -> str:
     """The first name of its family, so that a change is one finding however it was met."""
     word = family(name.split(".")[3] if name.startswith("torch.ops.") else name)
     alike = [each for each in callables() if family(each) == word]
-    return next((each for each in alike if each.endswith(f".{word}")), alike[0] if alike else name)
+    plain = (each for each in alike if each.endswith(f".{word}") and not each.startswith("torch.nn.init."))
+    return next(plain, alike[0] if alike else name)
 
 
 @functools.lru_cache(None)
