@@ -185,7 +185,11 @@ def logsumexp_without_shift(real, x, dim, keepdim=False):
     return x.exp().sum(dim, keepdim=keepdim).log()
 
 
-@fault("Tensor.median")
+def has_even_count(x, dim=None, keepdim=False):
+    return (x.numel() if dim is None else x.shape[dim]) % 2 == 0
+
+
+@fault("Tensor.median", when=has_even_count)
 def median_upper_of_two(real, x, *args, **kwargs):
     found = real(-x, *args, **kwargs)
     return type(found)((-found[0], found[1])) if isinstance(found, tuple) else -found
