@@ -21,6 +21,8 @@ from pinbump.wheels.http import Outage
 from pinbump.wheels.index_reader import in_parallel
 from pinbump.wheels.targets import WheelTarget
 
+_MOST_FILES_HASHED = 10  # of one package, on an index that lists no hashes
+
 
 @dataclass
 class ResolverInput:
@@ -131,7 +133,7 @@ class Compiler:
         return next((answer for answer in answers if answer is not None), False)
 
     def _is_copy(self, index: Table, name: str) -> bool | None:
-        """Whether the index has one of PyPI's files, and so the same project. None if it has no file."""
+        """Whether all the index's files are PyPI's. One of its own may be a fork. None if it has no file."""
         reader = self.uv.reader
         try:
             listed = reader.files_at(index["url"], name, is_flat=index.get("format") == "flat")
@@ -139,11 +141,13 @@ class Compiler:
             return False
         if not listed:
             return None
-        sha256 = listed[-1].sha256 or reader.sha256(listed[-1].url)
-        seen = storage.cache_folder() / "on-pypi" / storage.short_hash(f"{reader.access.pypi} {sha256}")
+        if sum(not link.sha256 for link in listed) > _MOST_FILES_HASHED:
+            return False
+        digests = sorted({link.sha256 or reader.sha256(link.url) for link in listed})
+        seen = storage.cache_folder() / "on-pypi" / storage.short_hash(f"{reader.access.pypi} {digests}")
         if not seen.exists():
             page = reader.page("pypi", "", name)
-            if sha256 not in {link.sha256 for link in (*page.links, *page.sdists)}:
+            if not {link.sha256 for link in (*page.links, *page.sdists)}.issuperset(digests):
                 return False
             storage.write_text(seen, "")
         return True
