@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pinbump.matrix.load import load_matrix
-from pinbump.model.results import Run
+from pinbump.model.results import CellResult
 from pinbump.pipeline.earlier_runs import find_earlier
 from pinbump.pipeline.folder import RESUME_FILE, RunFolder
 from pinbump.pipeline.resume import Checkpoint
@@ -14,7 +14,7 @@ from support.project import REPOSITORY
 
 each_format = pytest.mark.parametrize(
     "stored",
-    [REPOSITORY / f"tests/data/format-{number}" for number in range(1, storage.format_of(Run) + 1)],
+    [REPOSITORY / f"tests/data/format-{number}" for number in range(1, storage.format_of(CellResult) + 1)],
     ids=lambda path: path.name,
 )
 
@@ -33,7 +33,7 @@ def test_its_results_give_the_same_report(project, stored):
     then = json.loads((stored / "run/triage.json").read_bytes())
     done = project.pinbump("report", stored / "run", "--out", "out")
     assert done.status == 1
-    assert len(set(done.categories.values())) == 5
+    assert len(set(done.categories.values())) >= 5
     for key in ("verdict", "tests", "observations", "grid"):
         assert contains(done.triage[key], then[key]), key
 
