@@ -16,6 +16,7 @@ from pinbump.init.packages import WELL_KNOWN, conda_counterparts, on_pypi, undec
 from pinbump.init.testing import (
     extras_for_tests,
     groups_for_tests,
+    only_scripts,
     pytest_arguments,
     pytest_settings,
     python_files_in,
@@ -341,6 +342,8 @@ def _suite_lines(suites: dict[str, list[str]], builtin: list[str]) -> list[str]:
 def _left_out(files: StarterFiles, extras: list[str]) -> Iterator[str]:
     if others := [name for name in files.extras if name not in extras]:
         yield f"These extras are not installed: {_listed(others)}. Add any that the tests need."
+    if scripts := only_scripts(files):
+        yield f"pytest cannot import these tests, so run each as a command: {_listed(scripts)}."
     paths = re.findall(r"(?m)^\s*path\s*=\s*(\S.*?)\s*$", files.text(".gitmodules"))
     if empty := [path for path in paths if not any((files.root / path).glob("*"))]:
         yield (

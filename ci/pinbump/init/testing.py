@@ -15,8 +15,9 @@ from pinbump.util.pyproject import MalformedToml, read_toml, table_at
 
 _OTHER_PURPOSE = re.compile(r"docs?|gpu|cuda.*|cu\d+|rocm.*|xpu|tpu|mps")
 _NEEDS_A_GPU = re.compile(r"flash-attn.*|deepspeed|xformers|cupy.*|vllm|nvidia-.*|tensorrt.*|.*-gpu|.*-cu\d+")
-_TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
+_TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test|tests)\.py")
 _DEFINES_A_TEST = re.compile(r"(?m)^\s*(async +)?def test_?[\w]+\(|\(unittest\.TestCase\)")
+_RUNS_ON_IMPORT = re.compile(r"(?m)^\S.*parse_args\(|^unittest\.main\(")
 _MOST_FILES = 30
 _CI_FILE = re.compile(r"\.github/workflows/.*|\.gitlab-ci\.yml|tox\.ini|noxfile\.py")
 
@@ -56,11 +57,19 @@ def _beside_the_code(files: StarterFiles, covered: list[str]) -> list[str]:
     found = []
     for name in filter(_TEST_FILE.fullmatch, files.python_files):
         text = "" if name in inside or ASIDE.search(name) else files.text(name)
-        if _DEFINES_A_TEST.search(text) and not re.search(r"(?m)^\S.*parse_args\(", text):
+        if _DEFINES_A_TEST.search(text) and not _RUNS_ON_IMPORT.search(text):
             found.append(name)
     if len(found) > _MOST_FILES:
         return sorted({name.partition("/")[0] for name in found})
     return found
+
+
+def only_scripts(files: StarterFiles) -> list[str]:
+    """Files of tests that pytest cannot import, since they then read its arguments as their own."""
+    texts = {name: files.text(name) for name in filter(_TEST_FILE.fullmatch, files.python_files)}
+    return [
+        name for name, text in texts.items() if _DEFINES_A_TEST.search(text) and _RUNS_ON_IMPORT.search(text)
+    ]
 
 
 def pytest_settings(files: StarterFiles) -> dict[str, Any]:

@@ -295,3 +295,11 @@ def test_a_command_gets_what_the_examples_and_notebooks_import(project, index):
     project.write({"examples/a.py": "import numpy", "demo.ipynb": notebook})
     starter = matrix_to_run(project.root, "2.12.0", "2.11.0", for_command=True)
     assert yaml.safe_load(starter.text)["install"] == ["einops", "numpy"]
+
+
+def test_tests_that_start_themselves_on_import_are_named_and_not_given_to_pytest(project):
+    case = "import unittest\nclass A(unittest.TestCase): ...\n"
+    matrix, said = started(project, {"src/tests.py": case, "src/test_b.py": f"{case}unittest.main()"})
+    assert matrix.suites[0].arguments[0] == "src/tests.py"
+    assert "src/test_b.py" not in matrix.suites[0].arguments
+    assert "run each as a command: src/test_b.py" in said
