@@ -78,7 +78,7 @@ def recorded(silent, tmp_path_factory):
         "PYTHONPYCACHEPREFIX": str(project.cache / "bytecode"),
         "PYTHONDONTWRITEBYTECODE": "",
     }
-    hook = {"PINBUMP_CALLS": folder / "calls", "PINBUMP_CALLS_CODE": IN_CELL, "PINBUMP_CALLS_PROJECT": folder}
+    hook = {"PINBUMP_CALLS": folder / "calls", "PINBUMP_START": IN_CELL, "PINBUMP_CALLS_PROJECT": folder}
     ran = [
         subprocess.run(
             [python, "program.py"], cwd=folder, env=env, capture_output=True, text=True, check=True
@@ -95,7 +95,7 @@ def recorded(silent, tmp_path_factory):
             "args": [f"touch {folder}/ran"],
             "kwargs": {},
             "inputs": [],
-            "context": {"grad": 1},
+            "context": {"grad": True},
         }
         calls.append({"call": call, "offsets": [], "digest": name})
         with (folder / "calls/edited.jsonl").open("a") as file:
