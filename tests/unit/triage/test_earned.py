@@ -252,7 +252,7 @@ def test_a_cancelled_cell_is_not_covered():
     assert "covers 0 of 2 cells" in matrix_triage((cancelled, cancelled)).sentence
 
 
-@pytest.mark.parametrize("state", set(State) - {State.DESELECTED, State.NOT_RUN_HERE})
+@pytest.mark.parametrize("state", sorted(set(State) - {State.DESELECTED, State.NOT_RUN_HERE}))
 def test_an_inconclusive_report_ends_with_the_next_step(state):
     triage = matrix_triage(([A, B], JobResult("unit", state, (A,))))
     assert triage.verdict is Verdict.INCONCLUSIVE
