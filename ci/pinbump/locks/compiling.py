@@ -17,11 +17,8 @@ from pinbump.model.companions import comes_with_torch
 from pinbump.util import storage
 from pinbump.util.process import Finished
 from pinbump.util.pyproject import PYPROJECT, read_toml
-from pinbump.wheels.http import Outage
 from pinbump.wheels.index_reader import in_parallel
 from pinbump.wheels.targets import WheelTarget
-
-_MOST_FILES_HASHED = 10  # of one package, on an index that lists no hashes
 
 
 @dataclass
@@ -112,7 +109,7 @@ class Compiler:
         if sources.asks_pypi:
             # uv reports one conflict at a time, so the direct requirements are looked at too.
             suspects = sorted((names | used) - sources.assigned.keys() - {*self.held})
-            from_pypi = list(compress(suspects, in_parallel(self._is_copied_from_pypi, suspects)))
+            from_pypi = list(compress(suspects, in_parallel(self.uv.is_copied_from_pypi, suspects)))
         else:
             from_pypi = [name for name in {*lacking} - sources.assigned.keys() if name in self._own_packages]
         for name in from_pypi:
@@ -126,31 +123,11 @@ class Compiler:
     def _only_copies(self, indexes: Sequence[Table], names: Collection[str]) -> list[Table]:
         """Those of the indexes that have nothing of their own among these packages, nor for a build."""
         names = [*names, *self.uv.sources.for_builds]
-        return [index for index in indexes if False not in in_parallel(partial(self._is_copy, index), names)]
-
-    def _is_copied_from_pypi(self, name: str) -> bool:
-        answers = (self._is_copy(index, name) for index in self.uv.sources.searched)
-        return next((answer for answer in answers if answer is not None), False)
-
-    def _is_copy(self, index: Table, name: str) -> bool | None:
-        """Whether all the index's files are PyPI's. One of its own may be a fork. None if it has no file."""
-        reader = self.uv.reader
-        try:
-            listed = reader.files_at(index["url"], name, is_flat=index.get("format") == "flat")
-        except Outage:  # as where only uv can log in, through a keyring
-            return False
-        if not listed:
-            return None
-        if sum(not link.sha256 for link in listed) > _MOST_FILES_HASHED:
-            return False
-        digests = sorted({link.sha256 or reader.sha256(link.url) for link in listed})
-        seen = storage.cache_folder() / "on-pypi" / storage.short_hash(f"{reader.access.pypi} {digests}")
-        if not seen.exists():
-            page = reader.page("pypi", "", name)
-            if not {link.sha256 for link in (*page.links, *page.sdists)}.issuperset(digests):
-                return False
-            storage.write_text(seen, "")
-        return True
+        return [
+            index
+            for index in indexes
+            if False not in in_parallel(partial(self.uv.is_copy_of_pypi, index), names)
+        ]
 
     @cached_property
     def _own_packages(self) -> set[str]:

@@ -111,6 +111,8 @@ class Sources:
     @property
     def pooled(self) -> list[Table]:
         """Those that the project's own tool does not ask before PyPI, but together with it."""
+        if self.settings.get("index-strategy", "first-index") != "first-index":
+            return self.searched
         return [index for index in self.searched if index["url"] not in self._asked_in_turn]
 
     def is_pypi(self, index: str) -> bool:
@@ -175,7 +177,7 @@ class Sources:
         versions: Mapping[str, str] | None = None,
     ) -> Table:
         """As a uv.toml. It says nothing of the versions of what is `held` or `overruled`."""
-        settings = dict(self.settings)
+        settings = self.settings | {"index-strategy": "first-index"}  # any other lets a namesake in
         for key in ("constraint-dependencies", "override-dependencies", "build-constraint-dependencies"):
             dropped = held if key.startswith("build") else (*held, *overruled)
             settings[key] = [each for each in settings.get(key, ()) if _name_of(each) not in dropped]

@@ -12,10 +12,10 @@ from pathlib import Path
 import tomli_w
 import uv
 
-from pinbump.locks.sources import Sources
+from pinbump.locks.sources import Sources, Table
 from pinbump.locks.uv_errors import installer_failure
 from pinbump.model.results import SetupFailed
-from pinbump.util import process
+from pinbump.util import process, storage
 from pinbump.util.platforms import running_python
 from pinbump.wheels.http import Outage
 from pinbump.wheels.index_reader import IndexReader
@@ -26,6 +26,8 @@ _HARMLESS = re.compile(
     r"|CREDENTIALS_DIR|PYTHON_INSTALL_DIR|LOCK_TIMEOUT|GIT_LFS|INDEX_\w+_(USERNAME|PASSWORD))"
 )
 _OTHER_ENVIRONMENTS = ("VIRTUAL_ENV", "PYTHONHOME", "PYTHONPATH")
+_MOST_FILES_HASHED = 10  # of one package, on an index that lists no hashes
+_HELD_BACK = re.compile(r"`([\w.-]+)` was found on \S+, but not at the requested version")
 _BUILD_TIME_LIMIT = 6 * 3600
 
 
@@ -76,7 +78,43 @@ class Uv:
             with contextlib.suppress(Outage):
                 self.reader.http.get(limited[1].replace("****@", ""), {"Range": "bytes=0-0"})
                 return self._run(command)
+        # An index of copies must not hold back what a build needs. Only that one package is opened to PyPI.
+        held_back = _HELD_BACK.search(finished.tail) if "`build-system.requires`" in finished.tail else None
+        if (
+            not finished.ok
+            and held_back
+            and self.sources.asks_pypi
+            and self.is_copied_from_pypi(held_back[1])
+        ):
+            page = f"--find-links={self.reader.access.pypi.rstrip('/')}/{held_back[1]}/"
+            if page not in arguments:
+                return self.attempt([*arguments, page])
         return finished
+
+    def is_copied_from_pypi(self, name: str) -> bool:
+        """Whether the first index that has the package has only PyPI's files of it."""
+        answers = (self.is_copy_of_pypi(index, name) for index in self.sources.searched)
+        return next((answer for answer in answers if answer is not None), False)
+
+    def is_copy_of_pypi(self, index: Table, name: str) -> bool | None:
+        """Whether all the index's files are PyPI's. One of its own may be a fork. None if it has no file."""
+        reader = self.reader
+        try:
+            listed = reader.files_at(index["url"], name, is_flat=index.get("format") == "flat")
+        except Outage:  # as where only uv can log in, through a keyring
+            return False
+        if not listed:
+            return None
+        if sum(not link.sha256 for link in listed) > _MOST_FILES_HASHED:
+            return False
+        digests = sorted({link.sha256 or reader.sha256(link.url) for link in listed})
+        seen = storage.cache_folder() / "on-pypi" / storage.short_hash(f"{reader.access.pypi} {digests}")
+        if not seen.exists():
+            page = reader.page("pypi", "", name)
+            if not {link.sha256 for link in (*page.links, *page.sdists)}.issuperset(digests):
+                return False
+            storage.write_text(seen, "")
+        return True
 
     def run(self, doing: str, arguments: Sequence[str | Path], *, project_step: bool = False) -> str:
         if not (finished := self.attempt(arguments)).ok:

@@ -38,6 +38,7 @@ def is_ours(lock):
     ("place", "text"),
     [
         ("pyproject.toml", '[tool.uv]\nextra-index-url = ["URL"]'),
+        ("pyproject.toml", '[tool.uv]\nextra-index-url = ["URL"]\nindex-strategy = "unsafe-best-match"'),
         ("pyproject.toml", '[tool.uv]\nfind-links = ["../wheels"]'),
         ("pyproject.toml", '[tool.uv.pip]\nextra-index-url = ["URL"]'),
         ("pyproject.toml", EXPLICIT),
@@ -110,6 +111,18 @@ def test_an_index_that_copies_some_of_pypi_does_not_hold_a_package_back(project,
     [baseline] = lock_cells(project, install="-r wanted.txt", only_baseline=True)
     assert is_ours(baseline)
     assert baseline.versions["six"] == "2"
+
+
+def test_nor_does_it_hold_back_what_a_build_needs(project, namesake, index, private):
+    private.add("pypi", wheel("backend", "2"))
+    index.add("pypi", wheel("backend", "1"), wheel("backend", "2"))
+    project.write(
+        source_tree("app", build="from inhouse import OURS", build_requires=["backend<2", "inhouse"])
+    )
+    project.write({"wanted.txt": namesake("--extra-index-url URL\n-e .")})
+    project.matrix(install="-r wanted.txt")
+    done = project.pinbump("cell", BASELINE, "--out", "out")
+    assert done.status == 0, done
 
 
 def test_a_locked_package_of_pypi_stays_pypis(project, namesake, private, monkeypatch):
