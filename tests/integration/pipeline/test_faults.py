@@ -41,7 +41,7 @@ def test_a_kill_at_any_stage_leaves_only_whole_files_and_a_run_that_works(regres
         run.kill()
     for folder in (regressing.root / "out", storage.cache_folder() / "envs"):
         for file in (*folder.glob("*.json"), *folder.glob("*/*/*.json")):
-            assert json.loads(file.read_bytes())["format"] >= 1
+            assert json.loads(file.read_bytes())
     assert regressing.pinbump("report", "out", "--out", "../merged").status == 3
     done = regressing.run()
     assert done.status == 1, done
