@@ -22,7 +22,7 @@ from support.index import Index
 from support.project import BASELINE, CANDIDATE, Project
 
 FILES, TESTS_PER_FILE = 200, 100
-RUNS = 5
+RUNS = 3
 DATA_FILES = 100_000
 SHARDS, UNEVEN_TESTS, UNEVEN_SECONDS = 8, 400, 40
 
