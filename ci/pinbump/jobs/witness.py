@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pinbump.environment.audit import site_folders
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.jobs.journal import key_of
 from pinbump.jobs.spelling import Spelling
@@ -79,6 +80,9 @@ def _own_bytecode(folder: Path, environment: Environment) -> Path:
     """
     interpreter = environment.python.resolve().parents[1]
     shared = {storage.cache_folder(), environment.folder, environment.workdir, IN_CELL}
+    for file in (file for site in site_folders(environment.venv) for file in site.glob("*.pth")):
+        lines = map(Path, file.read_text("utf-8", "replace").splitlines())
+        shared.update(line for line in lines if line.is_absolute())
     shared |= {path.resolve() for path in shared}
     shared |= {
         folder for folder in interpreter.glob("lib/python3*") if not any(folder.glob("*-packages/torch"))
