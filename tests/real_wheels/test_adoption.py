@@ -13,6 +13,7 @@ from support.project import REPOSITORY
 PROJECT = {
     "pyproject.toml": '[project]\nname = "mine"\nversion = "1"\ndependencies = ["torch==2.15.0"]\n',
     "mine/__init__.py": "import torch\ndef double(x): return torch.tensor(x).mul(2).tolist()\n",
+    "mine/ship.py": "import torch\ndef ship(model, x): return torch.export.export(model, (x,))\n",
     "tests/test_mine.py": "from mine import double\ndef test_double(): assert double([1]) == [2]\n",
     "noxfile.py": "from pinbump import sessions\nsessions.register()\n",
 }
@@ -59,4 +60,4 @@ def test_init_and_run_in_another_project(tmp_path, source, command, suites):
     assert [row["installed"]["torch"] for row in triage["grid"]] == ["2.15.0", "2.16.0"]
     for row in triage["grid"]:
         passed = [square["suite"] for square in row["squares"] if square["passed"]]
-        assert passed == suites
+        assert sorted(passed) == suites
