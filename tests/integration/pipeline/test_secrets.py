@@ -67,7 +67,9 @@ def leaks(planted, texts):
 def written(*folders):
     """But for the copies of the project's own files, and what `setup`, Python and uv keep for themselves."""
     own = [Path(name).read_bytes() for name in (".env", "matrix.yaml")]
-    files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
+    files = (
+        path for folder in folders for path in folder.rglob("*") if path.is_file() and not path.is_symlink()
+    )
     return {
         path: path.read_text("utf-8", "replace")
         for path in files
@@ -79,6 +81,7 @@ def written(*folders):
 @pytest.mark.parametrize("seed", [23])
 def test_no_secret_is_written_and_the_run_can_be_used_again(seed, project, index, monkeypatch, tmp_path):
     chance = random.Random(seed)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))  # or the search would read this machine's caches
 
     def secret(symbols=""):
         letters = chance.choices(string.ascii_letters + string.digits, k=chance.randint(24, 44))
