@@ -97,11 +97,19 @@ def test_a_name_can_say_that_a_value_is_secret(name):
     assert secrets.mask(TOKEN) == secrets.MASK
 
 
+@pytest.mark.parametrize("value", ["x7k", "4821", "p@s$", "hunt2"])
+def test_a_short_secret_is_masked_where_it_stands_alone(value):
+    secrets.note_variables({"DB_PASSWORD": value})
+    assert secrets.mask(f"login('{value}') in a{value}0") == f"login('****') in a{value}0"
+
+
 def test_settings_are_not_taken_for_secrets(tmp_path):
     variables = {
         "TOKENIZERS_PARALLELISM": "false",
         "MAX_TOKENS": "128000",
         "SECRET": "1",
+        "MAX_TOKEN": "512",
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": "True",
         "USE_AUTH": "disabled",
         "TOKENIZER": "bert-base-uncased",
         "EOS_TOKEN": "<|endoftext|>",

@@ -20,7 +20,7 @@ from pinbump.project.listing import FolderListing, Kind, Original
 from pinbump.project.originals import CopyRules, Originals
 from pinbump.util import git, overlay, storage
 from pinbump.util.errors import PinbumpError
-from pinbump.util.overlay import Mounts, Overlay
+from pinbump.util.overlay import Mounts
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,8 @@ class Stage:
     def protecting(self) -> AbstractContextManager[Mounts]:
         """For the user's commands, which must see the data and must not change the checkout."""
         rules = self.originals.rules
-        overlays = [*self.copy.overlays, Overlay(self.copy.original, is_needed=False)]
-        has_overlays = not rules.plain_copies and overlay.works_on(self.copy.path)
-        return overlay.mounted(overlays if has_overlays else self.copy.overlays, rules.share)
+        kept = [self.copy.original]
+        return overlay.mounted(self.copy.overlays, rules.share, kept, may_mount=not rules.plain_copies)
 
     def _ignored(self) -> set[str]:
         if not (self.copy.path / ".git").exists():

@@ -11,8 +11,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from pinbump.environment.audit import site_folders
 from pinbump.environment.built import Environment
+from pinbump.environment.state import torch_stamp
 from pinbump.locks.uv import run_uv
 from pinbump.model.results import SetupFailed
 from pinbump.model.specs import CellSpec
@@ -27,8 +27,12 @@ def uses_overlays(spec: CellSpec) -> bool:
 
 def private_link_mode() -> str:
     """How uv installs files that share nothing with its cache. Where it cannot clone, it would hard-link."""
-    folder = storage.cache_folder()
-    return "clone" if storage.can_clone(folder, folder) else "copy"
+    return "clone" if _clones_in(storage.cache_folder()) else "copy"
+
+
+@cache
+def _clones_in(folder: Path) -> bool:
+    return storage.can_clone(folder, folder)
 
 
 @contextlib.contextmanager
@@ -37,16 +41,17 @@ def protected(
 ) -> Iterator[Environment]:
     """The environment to start the cell's processes in. `keeps_packages` lets them install for good."""
     assert environment.checkout
-    venv = environment.venv.resolve()
-    overlays = environment.checkout.overlays
-    if uses_overlays(spec):
-        overlays += [Overlay(folder, is_needed=False) for folder in _users_folders(spec, environment)]
-        overlays += [] if keeps_packages else [Overlay(venv)]
+    venv, may_mount = environment.venv.resolve(), uses_overlays(spec)
+    overlays = environment.checkout.overlays + ([Overlay(venv)] if may_mount and not keeps_packages else [])
     shared = [project / path for project in (spec.project, *spec.guarded) for path in spec.share]
-    with overlay.mounted(overlays, shared) as mounts:
+    torch = torch_stamp(environment)
+    with overlay.mounted(overlays, shared, _users_folders(spec, environment), may_mount=may_mount) as mounts:
         yield replace(environment, mounts=mounts.variables)
-        if venv in mounts.written and _touches_torch(mounts.written[venv], environment):
-            raise SetupFailed("a suite reinstalled torch, so it did not test the cell's own")
+        if refusal := mounts.refusal():
+            raise SetupFailed(refusal)
+        reinstalled = venv in mounts.written and torch_stamp(environment, mounts.written[venv])
+    if not keeps_packages and (reinstalled or torch_stamp(environment) != torch):
+        raise SetupFailed("a suite reinstalled torch, so it did not test the cell's own")
 
 
 def _users_folders(spec: CellSpec, environment: Environment) -> list[Path]:
@@ -65,8 +70,3 @@ def _users_folders(spec: CellSpec, environment: Environment) -> list[Path]:
 def _uvs_own_cache() -> str:
     finished = run_uv("cache", "dir")
     return finished.tail.strip() if finished.ok else ""
-
-
-def _touches_torch(written: Path, environment: Environment) -> bool:
-    held = [entry.name.replace("-", "_") for entry in environment.lock.held]
-    return any(any(site.glob(f"{name}-*.dist-info")) for site in site_folders(written) for name in held)

@@ -39,10 +39,10 @@ def files_in(venv: Path) -> str:
     return storage.short_hash(ascii(stamps))
 
 
-def torch_stamp(environment: Environment) -> list[tuple[str, int]]:
-    """Changes if a test reinstalls any of the torch family."""
-    held = {entry.name for entry in environment.lock.held}
-    return [(folder.name, folder.stat().st_mtime_ns) for folder in metadata_folders(environment.venv, held)]
+def torch_stamp(environment: Environment, venv: Path | None = None) -> list[tuple[str, int]]:
+    """Changes if a test reinstalls any of the torch family. `venv` may be what an overlay took for it."""
+    folders = metadata_folders(venv or environment.venv, {entry.name for entry in environment.lock.held})
+    return [(folder.name, folder.stat().st_mtime_ns) for folder in folders]
 
 
 def reason_to_rebuild(before: EnvironmentState | None, now: EnvironmentState) -> str:

@@ -59,17 +59,13 @@ def _mount_all(plan: str) -> None:
         lower = ":".join(map(_held, overlay["lower"]))
         # Without `volatile`, the end of the process would wait for the whole disk to be synced.
         options = f"lowerdir={lower},upperdir={_held(overlay['upper'])},workdir={_held(work)}"
-        overlays.append((overlay, f"{options},index=off,metacopy=off,volatile"))
+        overlays.append((overlay["at"], f"{options},index=off,metacopy=off,volatile"))
     in_place = [(_held(path), path) for path in told["in_place"]]
-    for overlay, options in overlays:
+    for at, options in overlays:
         try:
-            try:
-                _mount("overlay", overlay["at"], "overlay", 0, f"{options},{option}")
-            except PermissionError:  # root of a container, whose privileges do not reach the disk
-                _mount("overlay", overlay["at"], "overlay", 0, f"{options},userxattr")
-        except OSError:
-            if overlay["is_needed"]:
-                raise
+            _mount("overlay", at, "overlay", 0, f"{options},{option}")
+        except PermissionError:  # root of a container, whose privileges do not reach the disk
+            _mount("overlay", at, "overlay", 0, f"{options},userxattr")
     for source, path in in_place:
         _mount(source, path, "", _BIND | _RECURSIVE)
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # Each variable, and the module whose `start` gets its value.
 _STARTED_BY = {
+    "PINBUMP_GUARD": "pinbump_guard",
     "PINBUMP_WITNESS": "pinbump_witness",
     "PINBUMP_SEED": "pinbump_seeds",
     "PINBUMP_WARNINGS": "pinbump_warnings",

@@ -13,8 +13,6 @@ from pathlib import Path
 from pinbump.environment.built import Environment
 from pinbump.environment.home import make_home
 from pinbump.environment.protection import protected
-from pinbump.environment.state import torch_stamp
-from pinbump.model.results import SetupFailed
 from pinbump.model.specs import JobSpec
 from pinbump.util import storage
 
@@ -24,15 +22,12 @@ _TURNS: dict[Path, threading.Lock] = {}  # by the folder that the suites run in
 @contextlib.contextmanager
 def attempt(job: JobSpec, environment: Environment) -> Iterator[Environment]:
     """Raises SetupFailed if the job did something to its files that cannot be undone."""
-    torch = torch_stamp(environment)
     with (
         _same_files(job, environment),
         protected(job.cell, environment) as mounted,
         _own_folders(job, mounted) as prepared,
     ):
         yield prepared
-    if torch_stamp(environment) != torch:
-        raise SetupFailed("a suite reinstalled torch, so nothing since can be trusted")
 
 
 @contextlib.contextmanager

@@ -1,10 +1,12 @@
-"""Overlay mounts, which let a process write to a folder without changing it. Only Linux has them.
+"""Keeping a process from changing a folder.
 
-A process whose variables come from `mounted` is started through incell/pinbump_mount.py.
+An overlay mount takes the process's writes, but only Linux has them: incell/pinbump_mount.py starts it.
+Where there is none, incell/pinbump_guard.py makes each Python refuse to write there.
 """
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,9 +19,10 @@ from pathlib import Path
 import psutil
 
 from pinbump.util import storage
+from pinbump.util.notes import notes_in
 
-MOUNTS_VARIABLE = "PINBUMP_MOUNTS"
-_LAUNCHER = Path(__file__).parent.parent / "incell" / "pinbump_mount.py"
+_MOUNTS, _GUARD = "PINBUMP_MOUNTS", "PINBUMP_GUARD"
+_IN_CELL = Path(__file__).parent.parent / "incell"
 
 
 @dataclass(frozen=True)
@@ -28,66 +31,90 @@ class Overlay:
 
     at: Path
     under: tuple[Path, ...] = ()  # with these, `at` takes the writes, and also shows what they hold
-    is_needed: bool = True  # otherwise the process runs without it, if it cannot be mounted
 
 
 @dataclass(frozen=True)
 class Mounts:
     variables: dict[str, str]
     written: dict[Path, Path]  # for each overlaid folder, the one that took the writes
+    notes: Path | None = None  # of the guard
+
+    def refusal(self) -> str:
+        """What a Python was kept from doing, if anything."""
+        path = next(notes_in(self.notes), "") if self.notes else ""
+        return path and (
+            f"a process was kept from changing {path}, which is yours and not the copy's. "
+            "Have it use a relative path, or name that path under `share`"
+        )
 
 
 @contextlib.contextmanager
-def mounted(overlays: Sequence[Overlay], in_place: Sequence[Path] = ()) -> Iterator[Mounts]:
-    """The processes of one block see each other's writes. `in_place` names paths that stay the real ones."""
-    overlays = [each for each in overlays if each.is_needed or _may_cover(each.at)]
-    if not overlays:
+def mounted(
+    overlays: Sequence[Overlay],
+    in_place: Sequence[Path] = (),
+    kept: Sequence[Path] = (),
+    *,
+    may_mount: bool = True,
+) -> Iterator[Mounts]:
+    """The processes of one block see each other's writes.
+
+    The `kept` folders get an overlay if they can, and else the guard. `in_place` paths stay the real ones.
+    """
+    covered = [folder for folder in kept if may_mount and works_on(folder)]
+    guarded = [folder for folder in kept if folder not in covered and folder.is_dir()]
+    overlays = [*overlays, *map(Overlay, covered)]
+    if not overlays and not guarded:
         yield Mounts({}, {})
         return
     scratch = storage.private_folder(storage.cache_folder() / "mounts") / uuid.uuid4().hex[:12]
     try:
-        written, told = {}, []
+        (notes := scratch / "notes").mkdir(parents=True)
+        variables, written, told = {}, {}, []
         for number, each in enumerate(overlays):
             written[each.at] = upper = each.at if each.under else scratch / str(number)
             upper.mkdir(parents=True, exist_ok=True)
-            lower = each.under or [each.at]
-            told.append({"at": each.at, "upper": upper, "lower": lower, "is_needed": each.is_needed})
-        scratch.mkdir(exist_ok=True)
-        plan = {
-            "scratch": scratch,
-            "overlays": told,
-            "in_place": [path.resolve() for path in in_place if path.exists()],
-        }
-        yield Mounts({MOUNTS_VARIABLE: json.dumps(plan, default=str)}, written)
+            told.append({"at": each.at, "upper": upper, "lower": each.under or [each.at]})
+        real = [path.resolve() for path in in_place if path.exists()]
+        if overlays:
+            variables[_MOUNTS] = json.dumps(
+                {"scratch": scratch, "overlays": told, "in_place": real}, default=str
+            )
+        if guarded:
+            rules = [*(f"+{path}" for path in (*real, *_pinbumps_own())), *(f"-{path}" for path in guarded)]
+            variables[_GUARD] = "\n".join([str(notes), *rules])
+        yield Mounts(variables, written, notes)
     finally:
         storage.remove(scratch)
 
 
 def under_mounts(command: Sequence[str | Path], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-    """The command and the variables that start this command under the mounts that `env` asks for."""
+    """The command and the variables that start this command under the protection that `env` asks for."""
     variables = dict(env)
-    plan = variables.pop(MOUNTS_VARIABLE, "")
-    launcher = [sys.executable, "-I", "-S", str(_LAUNCHER), plan] if plan else []
+    if _GUARD in variables:
+        paths = [str(_IN_CELL / "elsewhere"), variables.get("PYTHONPATH")]
+        variables |= {"PINBUMP_START": str(_IN_CELL), "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    plan = variables.pop(_MOUNTS, "")
+    launcher = [sys.executable, "-I", "-S", str(_IN_CELL / "pinbump_mount.py"), plan] if plan else []
     return [*launcher, *map(str, command)], variables
 
 
 def works_on(folder: Path) -> bool:
     """Containers, older kernels and some security policies forbid it, so the answer comes from trying."""
-    return _may_cover(folder) and _try_on(folder, storage.cache_folder())
+    return sys.platform == "linux" and folder.is_dir() and _try_on(folder, _pinbumps_own())
 
 
-def _may_cover(folder: Path) -> bool:
-    """An overlay would hide the mounts below it, and the results that a cell writes for pinbump."""
-    if sys.platform != "linux" or not folder.is_dir():
-        return False
-    needed = [storage.cache_folder().resolve(), Path(tempfile.gettempdir()).resolve()]
-    if any(path.is_relative_to(folder) for path in needed):
-        return False
-    return not any(folder in Path(each.mountpoint).parents for each in psutil.disk_partitions(all=True))
+def _pinbumps_own() -> tuple[Path, Path]:
+    """Where a cell's processes write their results."""
+    return storage.cache_folder().resolve(), Path(tempfile.gettempdir()).resolve()
 
 
 @cache
-def _try_on(folder: Path, cache_folder: Path) -> bool:
+def _try_on(folder: Path, own: tuple[Path, ...]) -> bool:
+    # An overlay would hide these, and the mounts below it.
+    if any(path.is_relative_to(folder) for path in own):
+        return False
+    if any(folder in Path(each.mountpoint).parents for each in psutil.disk_partitions(all=True)):
+        return False
     with mounted([Overlay(folder)]) as mounts:
         command, _ = under_mounts([], mounts.variables)
         return subprocess.run(command, cwd="/", capture_output=True, check=False).returncode == 0

@@ -36,9 +36,12 @@ _NAME_OF_A_SETTING = re.compile(
     r"|(^|_)(CACHE|SORT|PUBLIC|PRIMARY|PARTITION)_KEY$|(^|_)(PAD|BOS|EOS|UNK|SEP|CLS|MASK)_TOKEN$"
 )
 # Masking one of these would blank out settings, versions and numbers, and hide nothing.
-_NO_SECRET = re.compile(r"(?is).{0,5}|enabled|disabled|default|v?\d+(\.\d+)+([.+a-z][\w.+]{0,20})?")
+_NO_SECRET = re.compile(
+    r"(?is).{0,2}|\d{3}|true|false|yes|off|none|null|auto|enabled|disabled|default"
+    r"|v?\d+(\.\d+)+([.+a-z][\w.+]{0,20})?"
+)
 # One of these may also be a word of pinbump's own, such as `baseline`, or a number in a report.
-_ORDINARY = re.compile(r"[A-Za-z][a-z]{1,11}(_[a-z]{2,12}){0,2}|\d{1,11}")
+_ORDINARY = re.compile(r"[A-Za-z][a-z]{1,11}(_[a-z]{2,12}){0,2}|\d{1,11}|.{1,5}")
 _RANDOM = re.compile(r"(?=.*[A-Za-z])(?=.*\d)|.*[a-z][A-Z].*[a-z][A-Z]")
 
 _ADDRESS = re.compile(r"://[^\s\"<>]+")
@@ -53,6 +56,7 @@ _ASSIGNMENT = re.compile(
 
 # pytest shortens long values and compares them in parts, so a part of a secret is masked too.
 _SHORTEST_PART, _SHORTEST_RANDOM_PART, _SAMPLE = 12, 8, 4
+_SHORTEST_SPELLING = 6  # a shorter one would be found inside other words
 _ELLIPSES = ("...", "…")
 _ELLIPSIS = re.compile(r"\.\.\.|…")
 
@@ -127,7 +131,10 @@ def note_address(address: str, name: str = "", *, is_secret: bool = False) -> No
     except ValueError:
         return
     user, password = parts.username or "", parts.password or ""
-    for part in (password, user if _is_token(user) or not password else ""):
+    for part in (
+        password,
+        user if _is_token(user) or (len(user) >= _SHORTEST_SPELLING and not password) else "",
+    ):
         if "${" not in part:
             declare(unquote(part))
             declare(part)
@@ -212,7 +219,7 @@ class _Patterns:
                 spellings |= set() if value in self._public else _spellings(value)
             elif not alone.search(self._public):
                 self.words[value] = alone
-                spellings |= _spellings(value) - {value}
+                spellings |= {each for each in _spellings(value) - {value} if len(each) >= _SHORTEST_SPELLING}
         self.spellings = sorted(spellings, key=lambda each: (-len(each), each))
         named = [pair for pair in known.by_name.items() if pair[1] in spellings or pair[1] in self.words]
         # The longest first. Of two names for one value, a variable's own comes before a part's.

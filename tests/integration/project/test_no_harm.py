@@ -85,7 +85,7 @@ def test_random_harm_reaches_nothing_of_the_users(project, has_overlay, tmp_path
     neighbour = make_neighbour(project, "lib")
     project.write({"vandal.py": VANDAL, "src/a.py": "a = 1", "../outside/set.bin": "outside"})
     (project.root / "linked").symlink_to("../outside")
-    # Only a mount can stop what goes by an absolute path.
+    # Without a mount, what goes by an absolute path ends the run, as the next test shows.
     roots = [".", str(project.root / "data"), str(project.root / "src")] if has_overlay else ["."]
     harm = ["python", "vandal.py", str(seed), *roots]
     setup = [["python", "vandal.py", "child", "src"]] if seed == 2 else []
@@ -103,6 +103,46 @@ def test_random_harm_reaches_nothing_of_the_users(project, has_overlay, tmp_path
     assert (tmp_path / "ran").read_text() == "x" * 5
     assert contents(*watched) == before
     assert not any(b"# harmed" in data for data, _ in contents(tmp_path / "uv cache").values())
+
+
+@pytest.mark.parametrize("where", ["suite", "setup"])
+def test_without_a_mount_python_cannot_write_by_an_absolute_path(project, monkeypatch, where):
+    monkeypatch.setattr(overlay, "works_on", lambda folder: False)
+    project.serve_releases()
+    code = f"""
+        import os, pathlib, shutil, subprocess, sys
+        root = pathlib.Path({str(project.root)!r})
+        model, mine = root / "model.pt", pathlib.Path("mine")
+        assert model.read_text() == "weights"
+        os.makedirs(root / "data", exist_ok=True)
+        (root / "kept/log").write_text("shared")
+        mine.symlink_to(model)
+        child = [sys.executable, "-c", f"open({{str(model)!r}}, 'a').write('x')"]
+        assert subprocess.run(child).returncode
+        for harm in (
+            lambda: mine.write_text(""), model.unlink, lambda: os.truncate(model, 1), lambda: model.chmod(0),
+            lambda: model.rename("moved"), lambda: mine.replace(model), lambda: shutil.rmtree(root / "data"),
+            lambda: shutil.copy(sys.executable, root), (root / "new").mkdir, (root / "new").touch,
+        ):
+            try:
+                harm()
+            except PermissionError:
+                continue
+            sys.exit("not refused")
+        mine.unlink()
+        (root / "kept/log").write_text("all refused")
+    """
+    suite = script(code)
+    settings = {"suites": {"one": suite}} if where == "suite" else {"setup": [suite["command"]]}
+    project.matrix(share=["kept"], **settings)
+    project.write({"model.pt": "weights", "data/1.bin": "1", "kept/log": ""})
+    before = contents(project.root)
+    done = project.run()
+    assert done.status == 3, done
+    assert "kept from changing" in done.stdout
+    changed = {path.name: data for path, (data, _) in contents(project.root).items() - before.items()}
+    assert changed == {"log": b"all refused"}
+    assert before.keys() <= contents(project.root).keys()
 
 
 def test_an_edit_of_torch_in_a_shell_reaches_no_verdict(project, has_overlay):

@@ -1,0 +1,60 @@
+"""Stops a Python from changing the user's folders by their absolute paths, where no overlay covers them."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+
+from pinbump_start import after_import, note
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
+# For each audit event, the places of the arguments that it changes.
+_CHANGES_CONTENTS = dict.fromkeys(("open", "os.truncate", "os.chmod", "os.chown", "os.utime"), (0,))
+_CHANGES_NAME = dict.fromkeys(("os.remove", "os.rmdir", "os.mkdir", "shutil.rmtree"), (0,))
+_CHANGES_NAME.update({"os.link": (1,), "os.symlink": (1,)})
+_EVENTS: dict[str, tuple[int, ...]] = {**_CHANGES_CONTENTS, **_CHANGES_NAME, "os.rename": (0, 1)}
+
+
+def start(told: str) -> None:
+    """`told` has a line for the folder of notes, then one for each path: + if it may change, - if not."""
+    notes, *lines = told.split("\n")
+    lines.sort(key=len, reverse=True)  # the innermost decides
+    rules = [(os.path.normcase(line[1:]) + os.sep, line[0]) for line in lines]
+
+    def check(event: str, path: str) -> None:
+        folder, name = os.path.split(path.rstrip(os.sep)) if event not in _CHANGES_CONTENTS else (path, "")
+        real = os.path.normpath(os.path.join(os.path.realpath(folder), name))  # noqa: PTH118
+        spelt = os.path.normcase(real) + os.sep
+        sign = next((sign for top, sign in rules if spelt.startswith(top)), "+")
+        if sign == "-" and not (event == "os.mkdir" and os.path.isdir(real)):  # noqa: PTH112
+            if "__pycache__" not in real:
+                note(notes, real)
+            raise PermissionError(errno.EACCES, "pinbump keeps this from being changed", real)
+
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _EVENTS or (event == "open" and not arguments[2] & _WRITES):
+            return
+        # As within rmtree, a name may be one in an open folder.
+        is_in_open_folder = event in ("os.remove", "os.rmdir") and arguments[1] not in (None, -1)
+        for place in () if is_in_open_folder else _EVENTS[event]:
+            if not isinstance(arguments[place], int):
+                check(event, os.fsdecode(arguments[place]))
+
+    def guard_saving(serialization: Any) -> None:
+        """torch.save opens its file in C++, which raises no event."""
+        writer = serialization._open_zipfile_writer_file
+        begin = writer.__init__
+
+        def begin_if_allowed(self: Any, name: Any) -> None:
+            check("open", os.fsdecode(name))
+            begin(self, name)
+
+        writer.__init__ = begin_if_allowed
+
+    sys.addaudithook(on_event)
+    after_import("torch.serialization", guard_saving)
