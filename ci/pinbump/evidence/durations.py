@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pinbump.evidence.kind import EvidenceKind, Repeat
 from pinbump.evidence.repeats import Readings, Steadiness, steadiness_of_growth
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
-from pinbump.model.results import Pair, Rerun
+from pinbump.model.results import JobResult, Pair, Rerun
 from pinbump.model.triage import Difference
 from pinbump.util.text import count
 
@@ -63,6 +63,9 @@ class Durations(EvidenceKind):
     name = "durations"
     heading = "Time and memory"
     counted_as = "much slower"
+
+    def measured(self, job: JobResult) -> list[str]:
+        return ["duration"]
 
     def to_repeat(self, pair: Pair) -> Repeat | None:
         undecided = [each for each in _suspects(pair) if each.steadiness(pair) is Steadiness.UNDECIDED]

@@ -71,6 +71,10 @@ class EvidenceKind:
         """The small JSON values to store with the job's result."""
         return ()
 
+    def measured(self, job: JobResult) -> Iterable[str]:
+        """The names of what it has measured in one job and could ask to have repeated."""
+        return ()
+
     def to_repeat(self, pair: Pair) -> Repeat | None:
         """What to run again to tell a change from noise. It is asked again after each attempt."""
         return None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pinbump.evidence.kind import Additions, Collected, EvidenceKind, Repeat
 from pinbump.evidence.repeats import Readings, Steadiness, steadiness_of_growth
-from pinbump.model.results import Pair, Record, State
+from pinbump.model.results import JobResult, Pair, Record, State
 from pinbump.model.specs import JobSpec
 from pinbump.model.triage import Difference
 from pinbump.util.text import megabytes
@@ -37,6 +37,9 @@ class Memory(EvidenceKind):
             "device": max(each["device"] for each in processes),
             "test": "" if silent else collected.clean(largest["test"]),
         }
+
+    def measured(self, job: JobResult) -> list[str]:
+        return ["memory"] if self.name in job.evidence else []
 
     def to_repeat(self, pair: Pair) -> Repeat | None:
         for where in self._suspects(pair):

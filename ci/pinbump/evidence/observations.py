@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pinbump.evidence.kind import EvidenceKind, Repeat
 from pinbump.evidence.repeats import Readings, Steadiness, are_equal, steadiness_of_score
 from pinbump.model.outcomes import Observed, TestKey, TestResult
-from pinbump.model.results import Pair, Rerun
+from pinbump.model.results import JobResult, Pair, Rerun
 from pinbump.model.triage import Difference
 
 
@@ -26,6 +26,13 @@ class _Score:
     def steadiness(self) -> Steadiness:
         return steadiness_of_score(self.readings)
 
+    @property
+    def is_unproven(self) -> bool:
+        """Whether it may be noise. Too few repeats suffice if each gave its side's first number."""
+        readings = self.readings
+        is_constant = {*readings.before} == {self.before} and {*readings.now} == {self.now}
+        return self.steadiness is Steadiness.UNDECIDED and not is_constant
+
     def __str__(self) -> str:
         readings = self.readings
         if not readings.repeats:
@@ -38,6 +45,9 @@ class _Score:
 
 class Observations(EvidenceKind):
     name = "observations"
+
+    def measured(self, job: JobResult) -> set[str]:
+        return {name for test in job.tests for name in test.observations}
 
     def to_repeat(self, pair: Pair) -> Repeat | None:
         scores = [each for each in _scores(pair) if each.steadiness is Steadiness.UNDECIDED]
@@ -60,7 +70,8 @@ class Observations(EvidenceKind):
                 yield Difference(name, f"{old} → {new}", tests=(test.label,))
         for score in _scores(pair):
             if score.steadiness is not Steadiness.NOISE:
-                yield Difference(score.name, str(score), tests=(score.test.label,))
+                is_unproven = score.is_unproven and not pair.is_builtin
+                yield Difference(score.name, str(score), tests=(score.test.label,), is_unproven=is_unproven)
 
 
 def _changes(pair: Pair) -> Iterator[tuple[TestResult, str, Observed, Observed | None]]:

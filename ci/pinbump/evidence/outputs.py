@@ -13,7 +13,7 @@ from pinbump.causes.versions import without_torch_version
 from pinbump.evidence.kind import Additions, Collected, EvidenceKind, Repeat
 from pinbump.evidence.repeats import Readings
 from pinbump.model.blocks import Block, Detail, Grid, Paragraph, Quoted
-from pinbump.model.results import Pair, Record
+from pinbump.model.results import JobResult, Pair, Record
 from pinbump.model.specs import JobSpec
 from pinbump.model.triage import Difference
 from pinbump.util.text import count
@@ -62,6 +62,9 @@ class Outputs(EvidenceKind):
             lines = _without_noise(collected.result.printed, installed.torch if installed else "")
             yield {"lines": [collected.clean(line) for line in lines]}
 
+    def measured(self, job: JobResult) -> list[str]:
+        return ["output"] if self.name in job.evidence else []
+
     def to_repeat(self, pair: Pair) -> Repeat | None:
         """One more run of each side shows what would differ even if torch did not."""
         return Repeat(whole=True) if not self._repeats(pair).repeats and self._rows(pair) else None
@@ -78,7 +81,7 @@ class Outputs(EvidenceKind):
                 "is_cut": _LEFT_OUT in lines,
                 "is_repeated": bool(self._repeats(pair).repeats),
             }
-            yield Difference("output", change, data=data)
+            yield Difference("output", change, data=data, is_unproven=not data["is_repeated"])
 
     def show_difference(self, difference: Difference, detail: Detail) -> Iterator[Block]:
         data, most = difference.data, detail.items * 2

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from pinbump.evidence import KINDS
 from pinbump.locks.lock import Lock
 from pinbump.model.cells import Cell
 from pinbump.model.results import JobResult, Rerun, State
@@ -19,6 +20,7 @@ from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.scope import BaselineRuns
 from pinbump.project.checkout import local_projects
 from pinbump.util.tasks import Resources, Task
+from pinbump.util.text import matches
 from pinbump.wheels.resolve import Plan
 
 JobId = tuple[str, str]  # a cell's id, and a suite
@@ -133,8 +135,10 @@ class Schedule:
         if self._follows_candidates(cell, suite):
             results = (self._ledger.job(each.id, suite) for each in self._candidates_of(cell))
             candidates = [result for result in results if result and result.tests]
-        has_failures = any(test.failures for each in candidates or () for test in each.tests)
-        if not job or (self._is_on_demand(cell) and (not has_failures or job.suite.run_by.is_check)):
+        is_needed = any(test.failures for each in candidates or () for test in each.tests)
+        if any(map(self._has_blocking_measurement, candidates or ())):
+            is_needed, candidates = True, None  # all of it, so that both sides can be repeated here
+        if not job or (self._is_on_demand(cell) and (not is_needed or job.suite.run_by.is_check)):
             self._ledger.record(cell.id, JobResult(suite, State.DESELECTED))
             return
         if job.selection.is_whole and candidates is None:
@@ -147,6 +151,11 @@ class Schedule:
                 run_baseline(lab, job, None if job.suite.run_by.is_check else candidates)
         else:
             lab.run_and_record(job)  # with no candidate here to recheck it, none is reused
+
+    def _has_blocking_measurement(self, job: JobResult) -> bool:
+        names = (name for kind in KINDS.values() for name in kind.measured(job))
+        blocking = self._scope.run.policy.blocking_observations
+        return any(matches(pattern, name) for name in names for pattern in blocking)
 
     def _follows_candidates(self, cell: Cell, suite: str) -> bool:
         """Whether a baseline's job waits, to run only what its candidates did not pass."""

@@ -18,7 +18,8 @@ from pinbump.util.text import matches, one_line
 
 _NAMED_FILES = 5
 _MAKE_READABLE = "put right the files that the check could not read, or list them under `known` with a reason"
-_TO_REPEAT = "Run both sides on one machine, with `reruns` above 0"
+_NOT_REPEATED = "a blocking measurement was not repeated enough to tell a change from noise"
+_TO_REPEAT = "Run both sides with `pinbump run`, with `reruns` above 0 and a `rerun_budget` that allows it"
 _NEVER_STARTED = (State.CANCELLED, State.UNAVAILABLE, State.PENDING, State.AWAITING_APPROVAL)
 
 
@@ -53,7 +54,7 @@ class Judge:
             finding = self._about_difference(pair, difference)
             if difference.is_unproven and finding.effect is Verdict.REGRESSION:
                 finding = self._about_difference(pair, replace(difference, blocks=False))
-                findings.append(about_run("a blocking measurement was not repeated", next_step=_TO_REPEAT))
+                findings.append(about_run(_NOT_REPEATED, next_step=_TO_REPEAT))
             findings.append(finding)
         return findings
 

@@ -5,9 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+from pinbump.github.gather import _overlaid
 from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.triage import Verdict
+from pinbump.pipeline.folder import today
+from pinbump.pipeline.runs import run_cell, run_with_baseline
+from pinbump.pipeline.scope import load_scope
+from pinbump.sources.runs import triage_run
 
 COMMAND = ("python", "-c", "pass")
 
@@ -72,6 +77,30 @@ def test_a_noisy_score_is_told_from_one_that_has_moved(machine):
 
     assert [found(0, seed) for seed in range(12)] == [False] * 12
     assert [found(5, seed) for seed in range(6)] == [True] * 6
+
+
+def noisy(_, chance, __):
+    return score(chance.random())
+
+
+def test_a_blocking_score_that_was_not_repeated_is_neither_a_regression_nor_a_pass(machine):
+    triage = measuring(machine, noisy, reruns=0, blocking={"observations": "auc"}).triage()
+    assert changes(triage) == ["auc: 0.844 → 0.758"]
+    assert triage.verdict is Verdict.INCONCLUSIVE
+
+
+@pytest.mark.parametrize(
+    ("measure", "verdict"), [(noisy, Verdict.PASS), (lambda new, *_: score(0.5 + new), Verdict.REGRESSION)]
+)
+def test_a_candidate_on_a_machine_of_its_own_repeats_a_blocking_score(machine, measure, verdict):
+    made = measuring(machine, measure, blocking={"observations": "auc"}, compare=False)
+    scope = load_scope(made.request())
+    baseline, candidate = scope.cells
+    elsewhere = run_cell(made.context(scope, "baseline"), baseline)
+    lab = made.context(scope, "candidate")
+    results = {candidate.id: run_with_baseline(lab, candidate)}
+    results[baseline.id] = _overlaid(elsewhere, [lab.ledger.results[baseline.id]])
+    assert triage_run(scope.run, results, today()).verdict is verdict
 
 
 def test_a_score_that_changes_only_after_other_tests_is_repeated_after_them(machine):
