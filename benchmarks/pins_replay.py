@@ -45,7 +45,8 @@ def family(vision: str = "", audio: str = "", **others: str) -> dict[str, str]:
     return {name: version for name, version in versions.items() if version}
 
 
-REPLAYS = (
+# The rules were first developed with these at hand.
+FIRST = (
     Replay("pytorch/executorch", "294c328ca5", "2.12 0.27", Move("2.13.0", "test", family("0.28.0"))),
     Replay("pytorch/executorch", "d66a37c3f7", "2.11 0.26", Move("2.12.0", "test", family("0.27.0"))),
     Replay(
@@ -82,6 +83,24 @@ REPLAYS = (
     Replay(
         "ahmetoner/whisper-asr-webservice", "5ece911", "2.6", Move("2.7.1", "release", family(audio="2.7.1"))
     ),
+)
+# These were chosen later, by their subjects. docs/pins.md has their counts from before any rule had met them.
+LATER = (
+    Replay(
+        "huggingface/lerobot",
+        "1c388c000",
+        "2.8.0 0.23.0 0.6.0",
+        Move("2.10.0", "release", family("0.25.0", torchcodec="0.10.0")),
+    ),
+    Replay("microsoft/CyberBattleSim", "850fa70", "2.2.0", Move("2.7.0", "release")),
+    Replay("invoke-ai/InvokeAI", "699736486b", "2.6", Move("2.7.0", "release")),
+    Replay("bmaltais/kohya_ss", "67f5f7b1", "2.4 0.19", Move("2.5.0", "release", family("0.20.0"))),
+    Replay("mosaicml/llm-foundry", "eeb7a79f1", "2.6", Move("2.7.0", "release")),
+    Replay("LaurentMazare/tch-rs", "2f7d641", "2.9", Move("2.10.0", "release")),
+    Replay("facebookresearch/fairchem", "c55b61b14", "2.8", Move("2.13.0", "release")),
+    Replay("m-bain/whisperX", "617835d", "2.7", Move("2.8.0", "release", family(audio="2.8.0"))),
+    Replay("remsky/Kokoro-FastAPI", "8a55cd5", "2.6", Move("2.7.1", "release")),
+    Replay("predibase/lorax", "c57704b0", "2.2", Move("2.3.0", "release")),
 )
 
 
@@ -133,7 +152,7 @@ def main() -> int:
     print("| Project | Commit | To |", " | ".join(KINDS), "| listed in all |")
     print("| --- " * (len(KINDS) + 4) + "|")
     missed = 0
-    for case in REPLAYS:
+    for case in (*FIRST, *LATER):
         name = case.project.partition("/")[2]
         if args.projects and name not in args.projects:
             continue
