@@ -131,10 +131,8 @@ def note_address(address: str, name: str = "", *, is_secret: bool = False) -> No
     except ValueError:
         return
     user, password = parts.username or "", parts.password or ""
-    for part in (
-        password,
-        user if _is_token(user) or (len(user) >= _SHORTEST_SPELLING and not password) else "",
-    ):
+    user_is_secret = _is_token(user) or (len(user) >= _SHORTEST_SPELLING and not password)  # `git` is not
+    for part in (password, user if user_is_secret else ""):
         if "${" not in part:
             declare(unquote(part))
             declare(part)
