@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pinbump.bisect.answer import Answer, Tried, answer_of, seen_in, tried_of
-from pinbump.bisect.counting import Counting
 from pinbump.bisect.question import Choice, Question
-from pinbump.bisect.repeats import Confirmation, WheelSample, confirm, varying_in
+from pinbump.bisect.repeats import Confirmation, Counting, WheelSample, confirm, varying_in
 from pinbump.bisect.search import MOST_BREAKS, breaks, next_place
 from pinbump.bisect.symptoms import Case, Judgement, Symptom, blurred, judge
 from pinbump.bisect.trials import Trials

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 
 from pinbump.causes import cause_of
-from pinbump.causes.steady_names import steady_name
+from pinbump.causes.versions import steady_name
 from pinbump.model.outcomes import Failure, TestKey, TestResult
 from pinbump.model.results import CellResult, Pair, State
 from pinbump.model.specs import Selection

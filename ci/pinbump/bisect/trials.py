@@ -89,7 +89,7 @@ class Visit:
             planned = _pending(lab, cell, [job.suite.name for job in jobs])
             results[cell.id] = replace(planned, installed=environment.installed)
             for job in jobs:
-                lab.run_and_record(replace(job, is_rerun=self._has_run))
+                lab.ledger.finish(cell.id, lab.run(replace(job, is_rerun=self._has_run)))
             self._has_run = True
             storage.write_text(path, storage.to_json(self.result, compact=True))
         return list(self.result.jobs)

@@ -1,6 +1,8 @@
-"""Blank the torch version that a failure found installed, and leave a version that it asks for."""
+"""Blank what two runs may differ in: the installed version of torch, and the addresses in a test's name."""
 
 import re
+
+from pinbump.incell.pinbump_ids import steady  # type: ignore[import-not-found]
 
 _RELEASE = r"\d{1,4}\.\d{1,4}\.\d{1,4}(?:(?:a|b|rc)\d{1,3})?"
 _LOCAL = r"\+(?:cpu|cu\d|rocm|xpu|git)(?:[\w.]{0,40}\w)?"
@@ -29,3 +31,8 @@ def _blank(match: re.Match[str]) -> str:
     if _ASKS_FOR.search(match.string[max(0, start - 40) : start]):
         return match[0]
     return match.string[match.start() : start] + "<torch>"
+
+
+def steady_name(name: str, torch_version: str = "") -> str:
+    """The name as a cell compares it, and without the version of torch, which differs between cells."""
+    return name and without_torch_version(steady(name), torch_version)

@@ -23,6 +23,7 @@ def start(folder: str) -> None:
     def note_torch(torch: Any) -> None:
         program = " ".join([sys.executable, *getattr(sys, "argv", ())[:1]])
         note(folder, ("torch", torch.__file__, program))
+        _listen_for_crashes(folder)
 
     after_import("torch", note_torch)
     _listen_for_exceptions(folder)
@@ -30,8 +31,17 @@ def start(folder: str) -> None:
     after_import("unittest.suite", lambda suite: _listen_to_unittest(suite.TestSuite, folder))
 
 
+def _listen_for_crashes(folder: str) -> None:
+    """A pipe keeps them out of the command's exit status. The file stays empty unless there is one."""
+    import faulthandler
+
+    if _IN_A_SESSION not in os.environ and not faulthandler.is_enabled():
+        file = f"{folder}/../crashes/{os.path.basename(sys.argv[0])}.{os.getpid()}"  # noqa: PTH119
+        faulthandler.enable(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600), all_threads=False)
+
+
 def _listen_for_exceptions(folder: str) -> None:
-    """A pipe or a thread keeps them out of the command's exit status."""
+    """A pipe, a thread or a child process keeps them out of the command's exit status."""
 
     def note_error(kind: Any, error: BaseException, trace: Any) -> None:
         if _IN_A_SESSION not in os.environ and isinstance(error, Exception):
@@ -51,7 +61,25 @@ def _listen_for_exceptions(folder: str) -> None:
 
         threading.excepthook = on_threads_exception
 
+    def listen_to_children(multiprocessing: Any) -> None:
+        """multiprocessing prints a child's exception itself, and calls no hook."""
+        bootstrap = multiprocessing.BaseProcess._bootstrap
+
+        def bootstrap_with_witness(child: Any, *arguments: Any, **keywords: Any) -> Any:
+            def run_with_witness(run: Any = child.run) -> None:
+                try:
+                    run()
+                except Exception:
+                    quietly(note_error, *sys.exc_info())
+                    raise
+
+            child.run = run_with_witness
+            return bootstrap(child, *arguments, **keywords)
+
+        multiprocessing.BaseProcess._bootstrap = bootstrap_with_witness
+
     sys.excepthook = on_exception
+    after_import("multiprocessing.process", listen_to_children)
     after_import("threading", listen_to_threads)
 
 

@@ -1,12 +1,11 @@
 """A suite that is a command, with or without JUnit files of its own."""
 
 import re
-import shlex
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from pinbump.causes import last_error
 from pinbump.environment.built import Environment
@@ -21,19 +20,13 @@ from pinbump.model.twins import join_files
 from pinbump.util import process
 from pinbump.util.crashes import crash_of
 
-# Short options count only after the program that they belong to: `bash -x` stops nothing.
-_SHORT_OPTIONS = {
-    "pytest": re.compile(r"-[qvsl]*x[qvsl]*"),
-    "py.test": re.compile(r"-[qvsl]*x[qvsl]*"),
-    "unittest": re.compile(r"-[qvbc]*f[qvbc]*"),
-    "xmlrunner": re.compile(r"-[qvbc]*f[qvbc]*"),
-}
+# pytest and unittest are heard directly. Of other runners there are only the options to go by.
 _AT_FIRST_FAILURE = re.compile(
-    r"--?(exitfirst|stop-on-failure|fail-?fast|bail|gtest_fail_fast|notest_keep_going)(=(1|true))?"
+    r"(?<!\S)--?(stop-on-failure|fail-?fast|bail(?! \d)|gtest_fail_fast|notest_keep_going)"
+    r"(=(1|true))?(?![\w=-])"
 )
 _AFTER_SOME = re.compile(r"--(?:maxfail|bail)[= ](\d+)")
-_NEXT_COMMAND = ("&&", "||", ";", "|")
-# pytest's own account, which also covers addopts and scripts.
+# pytest's own account, for one that runs out of hearing, as in a container.
 _PYTEST_STOPPED = re.compile(
     r"!{3,} (?:[\w.]*Interrupted: )?"
     r"(stopping after \d+ failures|\d+ errors? during collection|Test failed, continuing from this test)"
@@ -80,10 +73,9 @@ def run_command(
     sessions = said.sessions
     heard = tests_of(sessions, spelling)
     stopped = "pytest or unittest did not reach its end" if said.has_stopped else ""
-    for program, text in said.raised if finished.ok else ():
-        heard.setdefault(
-            ("python", program), single_test(("python", program), Failure("", spelling.text(text)))
-        )
+    for program, death in said.died if finished.ok else ():
+        key = ("python", program)
+        heard.setdefault(key, single_test(key, replace(death, text=spelling.text(death.text))))
     if not suite.junit:
         fault = Fault(failure) if failure and state is not State.COMPLETED else None
         test = replace(single_test((suite.kind, suite.name), failure), seconds=seconds)
@@ -107,7 +99,7 @@ def run_command(
         return JobResult(suite.name, State.UNREADABLE, tests, Fault.said(unreadable))
     if not written:
         return JobResult(suite.name, State.MISSING, tests, Fault.said(f"the command wrote no {suite.junit}"))
-    if sign := (failures and why_stopped(words_of(suite.arguments), finished.tail, failures)) or stopped:
+    if sign := (failures and why_stopped(suite.arguments, finished.tail, failures)) or stopped:
         return _stopped_early(JobResult(suite.name, state, tests), sign)
     return JobResult(suite.name, state, tests, exit_status=finished.status, junit_files=len(written))
 
@@ -166,36 +158,11 @@ def _stored(test: TestResult, spelling: Spelling) -> TestResult:
     )
 
 
-def words_of(arguments: Sequence[str]) -> list[str]:
-    """A command's arguments, with the script of a shell's -c split into its words."""
-    words = []
-    for place, argument in enumerate(arguments):
-        follows_c = place and re.fullmatch(r"-\w*c", arguments[place - 1])
-        if not follows_c or not any(PurePath(each).stem.endswith("sh") for each in arguments[:place]):
-            words.append(argument)
-            continue
-        script = shlex.shlex(argument, posix=True, punctuation_chars=";&|")
-        script.whitespace_split = True
-        try:
-            words += list(script)
-        except ValueError:
-            words += argument.split()
-    return words
-
-
-def why_stopped(words: Sequence[str], output: str, failures: int) -> str:
+def why_stopped(command: Sequence[str], output: str, failures: int) -> str:
     """What shows that a command left tests unrun, if anything does. An old failure could hide a new one."""
     if said := _PYTEST_STOPPED.search(output):
         return f'pytest says "{said[1]}"'
-    short = None
-    for place, word in enumerate(words):
-        if some := _AFTER_SOME.match(" ".join(words[place : place + 2])):
-            if 0 < int(some[1]) <= failures:
-                return f"it has `{some[0]}`"
-        elif failures and (_AT_FIRST_FAILURE.fullmatch(word) or (short and short.fullmatch(word))):
-            return f"it has `{word}`"
-        elif word in _NEXT_COMMAND:
-            short = None
-        else:
-            short = _SHORT_OPTIONS.get(PurePath(word).name.removesuffix(".exe"), short)
-    return ""
+    text = " ".join(command)
+    options = [some for some in _AFTER_SOME.finditer(text) if 0 < int(some[1]) <= failures]
+    options += _AT_FIRST_FAILURE.finditer(text) if failures else ()
+    return f"it has `{options[0][0]}`" if options else ""

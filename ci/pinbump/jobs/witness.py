@@ -14,7 +14,7 @@ from pinbump.environment.audit import site_folders
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.jobs.journal import key_of
 from pinbump.jobs.spelling import Spelling
-from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
+from pinbump.model.outcomes import Failure, FailureKind, Outcome, TestKey, TestResult
 from pinbump.model.results import Fault, JobResult, State, own_failure
 from pinbump.model.specs import JobSpec
 from pinbump.util import storage
@@ -48,6 +48,7 @@ def run_witnessed(job: JobSpec, environment: Environment, run: Callable[[JobSpec
     with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as scratch:
         own = environment.variables(job.suite.env)
         (folder := Path(scratch, "notes")).mkdir()
+        Path(scratch, "crashes").mkdir()
         bytecode = _own_bytecode(Path(scratch, "bytecode"), environment)
         variables = {
             _VARIABLE: str(folder),
@@ -127,14 +128,19 @@ class Heard:
 
     sessions: list[Session]
     has_stopped: bool  # a session left tests unrun, at a failure or because its process ended
-    raised: list[tuple[str, str]]  # each program that an exception escaped from, with the traceback
+    died: list[tuple[str, Failure]]  # each program that crashed, or that an exception escaped from
 
     @classmethod
     def of(cls, job: JobSpec) -> "Heard":
-        notes = list(notes_in(Path(job.variables[_VARIABLE])))
+        folder = Path(job.variables[_VARIABLE])
+        notes = list(notes_in(folder))
         sessions = [Session(*fields) for kind, *fields in notes if kind == "session"]
         has_stopped = notes.count(("began",)) > len(sessions) or any(each.has_stopped for each in sessions)
-        return cls(sessions, has_stopped, [tuple(fields) for kind, *fields in notes if kind == "raised"])
+        died = [(fields[0], Failure("", fields[1])) for kind, *fields in notes if kind == "raised"]
+        for file in sorted(folder.with_name("crashes").iterdir()):
+            if text := file.read_text("utf-8", "replace"):
+                died.append((file.stem, own_failure(text.partition("\n")[0], text, FailureKind.CRASH)))
+        return cls(sessions, has_stopped, died)
 
 
 def tests_of(sessions: Collection[Session], spelling: Spelling) -> dict[TestKey, TestResult]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
-from pinbump.causes.steady_names import steady_name
+from pinbump.causes.versions import steady_name
 from pinbump.environment.built import Environment
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import JobResult, State

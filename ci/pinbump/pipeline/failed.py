@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
-from pinbump.model.results import LEFT_OUT, RUN_FILE, Pair, State
-from pinbump.model.retried import RetriedJob, RetriedTest
+from pinbump.model.results import LEFT_OUT, RUN_FILE, Pair, RetriedJob, RetriedTest, State
 from pinbump.model.settings import COMPANIONS_JOB
 from pinbump.model.specs import Request, Selection
 from pinbump.model.triage import Category, Verdict
@@ -161,9 +160,9 @@ def _needs_other_tests(finding: Finding) -> bool:
     """A test that has never failed on its own would look fixed if it ran alone."""
     if finding.effect is Verdict.PASS:
         return False
-    for evidence in finding.evidence:
-        alone = evidence.on_candidate.alone
-        if evidence.order_matters or (alone.total and not alone.failed):
+    for counts in finding.counts:
+        alone = counts.on_candidate.alone
+        if counts.order_matters or (alone.total and not alone.failed):
             return True
     return False
 
@@ -173,10 +172,10 @@ def _retried(finding: Finding, twin: TestResult | None) -> RetriedTest:
     baseline_causes = causes_on_baseline(finding.pair, twin) if twin else None
     blocked = finding.effect is not Verdict.PASS
     repeat = 1
-    for evidence in finding.evidence:
-        if blocked and not evidence.order_matters and not evidence.candidate.always:
-            repeat = max(repeat, evidence.candidate.total)
-        if evidence.baseline.failed:
+    for counts in finding.counts:
+        if blocked and not counts.order_matters and not counts.candidate.always:
+            repeat = max(repeat, counts.candidate.total)
+        if counts.baseline.failed:
             baseline_causes = None  # it has failed so on the baseline without any edit
     if finding.category is Category.BROKEN_BY_EDIT:
         baseline_causes = ()
@@ -186,7 +185,7 @@ def _retried(finding: Finding, twin: TestResult | None) -> RetriedTest:
     nodeid = finding.test.nodeid
     if twin and twin.nodeid != nodeid:  # its parameters are spelt differently in each process
         nodeid = nodeid.partition("[")[0]
-    failed_alone = any(evidence.on_candidate.alone.failed for evidence in finding.evidence)
+    failed_alone = any(counts.on_candidate.alone.failed for counts in finding.counts)
     varies = finding.test.function in finding.pair.candidate.varying
     return RetriedTest(
         *finding.test.key,

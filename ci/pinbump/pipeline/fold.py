@@ -74,6 +74,19 @@ def fold_jobs(attempts: Sequence[JobResult], role: Role) -> JobResult:
     return replace(_combined(standing, ending, role), selection=selection)
 
 
+def superseding(first: JobResult, again: JobResult, role: Role) -> JobResult:
+    """A job, once another attempt of the same run has taken its place.
+
+    A candidate's first failures stay on as attempts, or a regression that comes and goes would be lost.
+    """
+    again = replace(again, reruns=first.reruns, varying=first.varying, unconfirmed=first.unconfirmed)
+    failed = tuple(test for test in first.tests if test.failures)
+    if not failed or role == "baseline":
+        return again
+    as_attempt = Rerun(False, first.selection == again.selection, failed)
+    return replace(again, reruns=(*first.reruns, as_attempt), crowded=first.crowded)
+
+
 def _combined(parts: Sequence[JobResult], ending: JobResult, role: Role) -> JobResult:
     """`ending`, with the tests and conditions of all the parts."""
     tests: dict[TestKey, TestResult] = {}

@@ -8,6 +8,7 @@ from pinbump.model.outcomes import RUNNER_TYPE, Outcome, TestKey, TestResult
 from pinbump.model.results import JobResult, Pair, Rerun, State
 from pinbump.model.settings import RerunBudget
 from pinbump.model.specs import JobSpec, Selection
+from pinbump.pipeline.fold import superseding
 from pinbump.pipeline.lab import Lab
 from pinbump.triage.attempts import broken_modules, enclosing
 from pinbump.triage.pairs import named_like, pair_of
@@ -75,13 +76,11 @@ class PairSample(Sample):
         self.lab.ledger.record((cell or self.candidate).id, job)
         self.pair = self._recorded_pair()
 
-    def widen(self, cell: Cell, selection: Selection) -> JobResult | None:
+    def widen(self, job: JobSpec, selection: Selection) -> JobResult:
         """Run more of the suite than the job holds. Later attempts in context take theirs from this one."""
-        job = self.lab.job(cell, self.suite)
-        if not job:
-            return None
-        self._wider[cell.id] = self.add([replace(job, selection=selection, is_rerun=True)])[0]
-        return self._wider[cell.id]
+        [wider] = self.add([replace(job, selection=selection, is_rerun=True)])
+        self._wider[job.cell.cell.id] = wider
+        return wider
 
     def context(self, cell: Cell, keys: Collection[TestKey]) -> list[TestResult]:
         own = self.pair.baseline if cell is self.baseline else self.pair.candidate
@@ -91,12 +90,12 @@ class PairSample(Sample):
         job, wider = self.lab.job(cell, self.suite), self._wider.get(cell.id)
         return replace(job, selection=wider.selection) if job and wider else job
 
-    def run_whole(self, cell: Cell) -> JobResult | None:
-        """Run one side's job again. Its result takes the place of the first."""
-        job = self.lab.job(cell, self.suite)
-        result = self.lab.run_and_record(job) if job else None
-        self.pair = self._recorded_pair()
-        return result
+    def run_again(self, cell: Cell, selection: Selection | None = None) -> None:
+        """Run one side's job again, or a wider selection. The result takes the place of the first."""
+        job, first = self.lab.job(cell, self.suite), self.lab.ledger.job(cell.id, self.suite)
+        if job and first:
+            again = self.widen(job, selection) if selection else self.lab.run_and_record(job)
+            self.record(superseding(first, again, cell.role), cell)
 
     def attempt(self, cell: Cell, nodeids: Sequence[str] | None, seed: int = 0) -> JobResult:
         """These tests on their own, or the whole job."""

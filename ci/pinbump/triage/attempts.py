@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from pinbump.causes import cause_of
 from pinbump.causes.comparison import AttemptFailure, Series, compare, describe_difference
-from pinbump.causes.steady_names import steady_name
-from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
+from pinbump.causes.versions import steady_name
+from pinbump.model.outcomes import Failure, FailureKind, Outcome, TestKey, TestResult
 from pinbump.model.results import Pair, own_failure
 
 _UNSAID = own_failure("it failed, and its runner tried it again")
@@ -34,7 +34,7 @@ class Tally(NamedTuple):
         return f"{self.failed} of {self.total}"
 
 
-class Counts(NamedTuple):
+class SideCounts(NamedTuple):
     """One side's attempts."""
 
     in_context: Tally
@@ -46,17 +46,26 @@ class Counts(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Evidence:
+class FailureCounts:
     """How often a failure of the candidate's showed on each side."""
 
     failures: tuple[Failure, ...]  # several, where the baseline shows none of them
-    on_candidate: Counts
-    on_baseline: Counts
-    any_on_baseline: Counts  # of this failure or another
+    on_candidate: SideCounts
+    on_baseline: SideCounts
+    any_on_baseline: SideCounts  # of this failure or another
     began_later: bool = False  # the baseline shows it in every attempt but its first
     needs_repeats: bool = False
     difference: str = ""  # from the baseline's failure
     later: tuple[Failure, ...] = ()  # those of later attempts, where the baseline shows none of them either
+
+    first_was_crowded: bool = False  # the candidate's first attempt ran beside another cell's tests
+
+    @property
+    def is_crash(self) -> bool:
+        """Whether the process crashed. One kill beside other tests only means that memory ran short."""
+        kinds = {failure.kind for failure in self.failures}
+        starved = self.first_was_crowded and self.candidate.failed == 1
+        return FailureKind.CRASH in kinds or (FailureKind.KILLED in kinds and not starved)
 
     @property
     def order_matters(self) -> bool:
@@ -108,7 +117,7 @@ def later_attempts(pair: Pair) -> dict[TestKey, list[Attempt]]:
     return found
 
 
-def evidence_of(pair: Pair, attempts: Sequence[Attempt]) -> list[Evidence]:
+def count_failures(pair: Pair, attempts: Sequence[Attempt]) -> list[FailureCounts]:
     """Count the failures: each one that the baseline shows too, and then all the others together."""
     left = [_failures_in(pair, attempt) for attempt in attempts]
     first_old = next((list(each.values()) for each in _of_baseline(attempts, left) if each), [])
@@ -120,8 +129,8 @@ def evidence_of(pair: Pair, attempts: Sequence[Attempt]) -> list[Evidence]:
             number, focus = next(iter(left[place].items()))
             showing, needs_repeats = _take_alike(focus, left)
             if any(attempts[each].series.on_baseline for each in showing):
-                evidence = _counted((attempt.failures[number],), attempts, showing)
-                found.append(replace(evidence, needs_repeats=True) if needs_repeats else evidence)
+                counts = _counted((attempt.failures[number],), attempts, showing)
+                found.append(replace(counts, needs_repeats=True) if needs_repeats else counts)
             else:
                 novel.append((place, attempt.failures[number], focus))
                 showing_novel |= showing
@@ -132,6 +141,7 @@ def evidence_of(pair: Pair, attempts: Sequence[Attempt]) -> list[Evidence]:
         difference = "; ".join(describe_difference(old, focus)) if old else ""
         later = tuple(failure for place, failure, _ in novel if place != first_place)
         found.append(replace(_counted(failures, attempts, showing_novel), difference=difference, later=later))
+    found = [replace(each, first_was_crowded=pair.candidate.crowded) for each in found]
     # A failure that only shows when the test lacks the tests before it is pinbump's doing.
     return [each for each in found if each.candidate.failed] or found
 
@@ -172,16 +182,16 @@ def _nearest(focus: AttemptFailure, failures: dict[int, AttemptFailure]) -> int:
     return next(iter(same_subtest or failures))
 
 
-def _counted(failures: tuple[Failure, ...], attempts: Sequence[Attempt], showing: set[int]) -> Evidence:
+def _counted(failures: tuple[Failure, ...], attempts: Sequence[Attempt], showing: set[int]) -> FailureCounts:
     totals = Counter(attempt.series for attempt in attempts)
     failed = Counter(attempts[place].series for place in showing)
     failed_at_all = Counter(attempt.series for attempt in attempts if attempt.failures)
 
-    def counts(failed: Counter[Series], *, on_baseline: bool) -> Counts:
+    def counts(failed: Counter[Series], *, on_baseline: bool) -> SideCounts:
         in_context, alone = Series(on_baseline, True), Series(on_baseline, False)
-        return Counts(Tally(failed[in_context], totals[in_context]), Tally(failed[alone], totals[alone]))
+        return SideCounts(Tally(failed[in_context], totals[in_context]), Tally(failed[alone], totals[alone]))
 
     now, before = counts(failed, on_baseline=False), counts(failed, on_baseline=True)
     reruns = [place for place, attempt in enumerate(attempts) if attempt.series.on_baseline][1:]
     began_later = before.in_context.total > 1 and showing.issuperset(reruns)
-    return Evidence(failures, now, before, counts(failed_at_all, on_baseline=True), began_later)
+    return FailureCounts(failures, now, before, counts(failed_at_all, on_baseline=True), began_later)

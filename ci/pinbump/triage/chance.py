@@ -2,9 +2,8 @@
 
 from math import comb
 
-from pinbump.model.outcomes import FailureKind
 from pinbump.model.triage import Category
-from pinbump.triage.attempts import Evidence, Tally
+from pinbump.triage.attempts import FailureCounts, Tally
 
 # Strict, because the counts are looked at again after every attempt. 7 of 20 against 0 of 20 is beyond it.
 BEYOND_CHANCE = 0.005
@@ -23,44 +22,41 @@ def chance_of(candidate: Tally, baseline: Tally) -> float:
     return ways / comb(candidate.total + baseline.total, failures)
 
 
-def category_of(evidence: Evidence, *, crowded: bool = False, allowed: int | None = None) -> Category:
-    """The category that the counts support.
-
-    `crowded`: the first attempt ran beside another cell's tests. `allowed`: the matrix's limit on attempts.
-    """
+def category_of(counts: FailureCounts, allowed: int | None = None) -> Category:
+    """The category that the counts support. `allowed` is the matrix's limit on attempts."""
     enough = min(allowed or LEAST_TO_EXCUSE, LEAST_TO_EXCUSE)
-    candidate, baseline = evidence.candidate, evidence.baseline
+    candidate, baseline = counts.candidate, counts.baseline
     blamed = Category.NEW if baseline.total else Category.UNCLASSIFIED
-    is_outage = evidence.began_later and baseline.total >= min(enough, LEAST_FOR_OUTAGE)
+    is_outage = counts.began_later and baseline.total >= min(enough, LEAST_FOR_OUTAGE)
     if candidate.always and (baseline.always or is_outage):
         return Category.BROKEN_TRUNK
     if (candidate.always and not baseline.failed) or chance_of(candidate, baseline) < BEYOND_CHANCE:
         return blamed
-    if _is_crash(evidence, crowded):
+    if counts.is_crash:
         return Category.BROKEN_TRUNK if baseline.failed else blamed
     if candidate.always:
         return Category.BROKEN_TRUNK if candidate.total >= LEAST_TO_EXCUSE else Category.UNCLASSIFIED
-    if evidence.on_candidate.in_context.always:
+    if counts.on_candidate.in_context.always:
         return blamed  # it has yet to pass after the tests that run before it
     if candidate.total >= enough and (baseline.failed or candidate.failed == 1):
         return Category.FLAKY
     return Category.UNCLASSIFIED
 
 
-def looks_steady(evidence: Evidence) -> bool:
+def looks_steady(counts: FailureCounts) -> bool:
     """Whether it fails every time on the candidate, and never on the baseline."""
-    return evidence.candidate.always and not evidence.baseline.failed
+    return counts.candidate.always and not counts.baseline.failed
 
 
-def is_decided(evidence: Evidence, *, crowded: bool = False) -> bool:
-    candidate, baseline = evidence.candidate, evidence.baseline
-    if evidence.needs_repeats:
+def is_decided(counts: FailureCounts) -> bool:
+    candidate, baseline = counts.candidate, counts.baseline
+    if counts.needs_repeats:
         return False
     if candidate.always and baseline.always:
         return True
-    if looks_steady(evidence) or (_is_crash(evidence, crowded) and not baseline.failed):
+    if looks_steady(counts) or (counts.is_crash and not baseline.failed):
         return candidate.total >= LEAST_TO_BLAME
-    if candidate.always and evidence.began_later:
+    if candidate.always and counts.began_later:
         return baseline.total >= LEAST_FOR_OUTAGE
     chance = chance_of(candidate, baseline)
     if chance < BEYOND_CHANCE or (not baseline.total and candidate.failed > 1):
@@ -68,10 +64,3 @@ def is_decided(evidence: Evidence, *, crowded: bool = False) -> bool:
     if candidate.total < LEAST_TO_EXCUSE:
         return False
     return chance > PLAINLY_CHANCE if baseline.failed else candidate.failed == 1
-
-
-def _is_crash(evidence: Evidence, crowded: bool) -> bool:
-    """Whether the process crashed. One kill beside another cell's tests only means that memory ran short."""
-    kinds = {failure.kind for failure in evidence.failures}
-    starved = crowded and evidence.candidate.failed == 1
-    return FailureKind.CRASH in kinds or (FailureKind.KILLED in kinds and not starved)

@@ -7,17 +7,17 @@ from functools import partial
 
 from pinbump.causes import cause_of
 from pinbump.causes.comparison import Series
-from pinbump.causes.steady_names import steady_name
+from pinbump.causes.versions import steady_name
 from pinbump.model.outcomes import Advisory, Outcome, TestKey, TestResult
 from pinbump.model.results import Pair, State, own_failure
 from pinbump.model.triage import Category, Verdict
 from pinbump.triage.attempts import (
     Attempt,
-    Evidence,
+    FailureCounts,
     attempt_of,
     broken_modules,
+    count_failures,
     enclosing,
-    evidence_of,
     later_attempts,
 )
 from pinbump.triage.chance import category_of, looks_steady
@@ -179,15 +179,15 @@ def _labels(test: TestResult, outcome: Outcome, torch: str) -> Counter[str]:
     return Counter(steady_name(label, torch) for label in labels)
 
 
-def _judged(pair: Pair, attempts: Sequence[Attempt]) -> list[tuple[Category, Evidence]]:
+def _judged(pair: Pair, attempts: Sequence[Attempt]) -> list[tuple[Category, FailureCounts]]:
     """Judge how the attempts ended. If the candidate's runner retried any, also judge how they began."""
-    judge = partial(category_of, crowded=pair.candidate.crowded, allowed=pair.candidate.attempts_allowed)
+    judge = partial(category_of, allowed=pair.candidate.attempts_allowed)
     endings = [each._replace(failures=()) if each.is_retried else each for each in attempts]
-    judged = [(judge(each), each) for each in evidence_of(pair, endings)]
+    judged = [(judge(each), each) for each in count_failures(pair, endings)]
     if any(each.is_retried and not each.series.on_baseline for each in attempts):
-        for evidence in evidence_of(pair, attempts):
-            category = judge(evidence)
-            judged.append((Category.FLAKY if category is Category.BROKEN_TRUNK else category, evidence))
+        for counts in count_failures(pair, attempts):
+            category = judge(counts)
+            judged.append((Category.FLAKY if category is Category.BROKEN_TRUNK else category, counts))
     return judged
 
 
@@ -196,7 +196,7 @@ def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Se
     attempts = [*attempt_of(test, _FIRST_ON_CANDIDATE), *attempt_of(old, _FIRST_ON_BASELINE), *reruns]
     judged = _judged(pair, attempts)
     judged.sort(key=lambda each: each[0].rank)
-    category, evidence = judged[0]
+    category, counts = judged[0]
     failures = tuple(dict.fromkeys(f for kind, each in judged if kind is category for f in each.failures))
     on_baseline = [() if each.is_retried else each.failures for each in attempts if each.series.on_baseline]
     broken_before = bool(on_baseline) and all(on_baseline)
@@ -204,7 +204,7 @@ def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Se
         each.is_retried or not each.failures for each in attempts if not each.series.on_baseline
     )
     fails_alone = any(each.failures for each in reruns if each.series == _ALONE_ON_CANDIDATE)
-    note = _note(category, evidence, fails_alone) if reruns else ""
+    note = _note(category, counts, fails_alone) if reruns else ""
     if test.outcome is Outcome.FLAKY:
         note = _joined("passed on its runner's retry", note)
     if test.outcome is Outcome.FLAKY and not reruns and category is not Category.FLAKY:
@@ -229,21 +229,21 @@ def _of_failing(pair: Pair, old: TestResult | None, test: TestResult, reruns: Se
     return replace(finding, note=PASSES_UNEXPECTEDLY) if finding.passes_unexpectedly else finding
 
 
-def _note(category: Category, evidence: Evidence, fails_alone: bool) -> str:
-    alone = evidence.on_candidate.alone
+def _note(category: Category, counts: FailureCounts, fails_alone: bool) -> str:
+    alone = counts.on_candidate.alone
     if category is Category.BROKEN_TRUNK:
-        return "" if evidence.baseline.always else "the baseline failed in the same way when rerun"
+        return "" if counts.baseline.always else "the baseline failed in the same way when rerun"
     if category is Category.FLAKY:
         return "passed when rerun"
-    if evidence.on_candidate.in_context.always and alone.total and not alone.failed:
+    if counts.on_candidate.in_context.always and alone.total and not alone.failed:
         if fails_alone:
             return "needs the tests that run before it, and fails after them"
         return "passes alone, but not after the tests that run before it"
-    if looks_steady(evidence):
-        return "failed again when rerun" if evidence.candidate.total > 1 else ""
+    if looks_steady(counts):
+        return "failed again when rerun" if counts.candidate.total > 1 else ""
     if category is Category.NEW:
-        return "fails more often than chance explains" if evidence.candidate.failed > 1 else ""
-    return "the attempts ran out before they could tell it from chance" if evidence.baseline.total else ""
+        return "fails more often than chance explains" if counts.candidate.failed > 1 else ""
+    return "the attempts ran out before they could tell it from chance" if counts.baseline.total else ""
 
 
 def _joined(*notes: str) -> str:

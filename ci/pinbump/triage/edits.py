@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pinbump.causes import cause_of
-from pinbump.causes.steady_names import steady_name
+from pinbump.causes.versions import steady_name
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
-from pinbump.model.results import Pair, State, own_failure
-from pinbump.model.retried import RetriedJob, RetriedTest
+from pinbump.model.results import Pair, RetriedJob, RetriedTest, State, own_failure
 from pinbump.model.triage import Category, Verdict
 from pinbump.triage.findings import Finding, Subject, about_run
 from pinbump.triage.grouping import cause_id

@@ -7,7 +7,7 @@ from pinbump.causes import Cause, beside_old, cause_of
 from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import JobResult, Pair, State
 from pinbump.model.triage import Category, Difference, Verdict
-from pinbump.triage.attempts import Evidence
+from pinbump.triage.attempts import FailureCounts
 
 _NO_JOB = JobResult("run", State.COMPLETED)
 _NO_PAIR = Pair("", "", _NO_JOB, _NO_JOB)
@@ -30,7 +30,7 @@ class Finding:
     failures: tuple[Failure, ...] = ()  # for a changed test, only those that the baseline lacks
     baseline_failures: tuple[Failure, ...] = ()
     note: str = ""  # where the subject is no test, this is the headline
-    evidence: tuple[Evidence, ...] = ()  # for a test that failed, what decided its category first
+    counts: tuple[FailureCounts, ...] = ()  # for a test that failed, what decided its category first
     cells: tuple[str, ...] = ()  # those that a finding about the run names
     lost_tests: int = 0  # of a job that never ran, those that pass on its baseline
     known: str = ""  # the link or the reason of the entry that excuses it

@@ -146,7 +146,7 @@ def _group(
         advice=sample.test.advice,
     )
     if changed:
-        difference = one_line(sample.evidence[0].difference)
+        difference = one_line(sample.counts[0].difference)
         entry = "" if sample.known else entry_for(changed, today)
         group = replace(group, difference=difference, known_entry=entry)
     return explained(group, sample.pair.candidate, sample.failures)
@@ -181,14 +181,14 @@ def _listed(finding: Finding, cause: str) -> ListedTest:
 
 
 def _attempts(finding: Finding) -> str:
-    if not finding.evidence:
+    if not finding.counts:
         return ""
-    candidate, baseline = finding.evidence[0].candidate, finding.evidence[0].baseline
+    candidate, baseline = finding.counts[0].candidate, finding.counts[0].baseline
     if candidate.total == 1 and baseline.total <= 1:
         return ""
     if not baseline.total:
         return f"failed {candidate}"
-    others = finding.evidence[0].other_failures_on_baseline
+    others = finding.counts[0].other_failures_on_baseline
     if others and not baseline.failed:
         return f"failed {candidate}; baseline {others} of {baseline.total}, for another cause"
     return f"failed {candidate}; baseline {baseline}" + (

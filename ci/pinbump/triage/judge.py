@@ -117,7 +117,8 @@ class Judge:
             return [replace(self.about_job(pair, why), next_step=_MAKE_READABLE) for why in _unread(pair)]
         if any(finding.effect is Verdict.REGRESSION for finding in tests):
             return []
-        if why := _unchecked(pair, tests):
+        if job.unconfirmed:
+            why = "the run ended before this job's reruns and its comparison of values"
             return [replace(self.about_job(pair, why), next_step=RESUME)]
         if why := _unexplained_ending(pair):
             return [replace(self.about_job(pair, why), next_step=READ_THE_LOG)]
@@ -143,18 +144,6 @@ def _unread(pair: Pair) -> list[str]:
         named += f" and {len(unread) - _NAMED_FILES} more"
     remedy = "Mend what cannot be parsed, or name it under `checks: {ignore: [...]}` in matrix.yaml"
     return [f"the uses of torch in {named} cannot be read. {remedy}"] if unread else []
-
-
-def _unchecked(pair: Pair, tests: list[Finding]) -> str:
-    if not pair.candidate.unconfirmed:
-        return ""
-    if pair.baseline.reused_from:
-        return "the run ended before the baseline's reused result was checked"
-    if (pair.candidate.crowded or pair.baseline.crowded) and any(finding.evidence for finding in tests):
-        return "the run ended before the failures that were met side by side were confirmed alone"
-    if any(evidence.needs_repeats for finding in tests for evidence in finding.evidence):
-        return "the run ended before the old failures whose figures differ were rerun"
-    return ""
 
 
 def _unexplained_ending(pair: Pair) -> str:

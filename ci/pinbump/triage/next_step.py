@@ -44,7 +44,7 @@ def _for_test(finding: Finding) -> str:
         return f"get the lost tests to run on the candidate, {_OR_ACCEPT}"
     if finding.passes_unexpectedly:
         return "remove the mark from the expected failures that now pass, or limit it to the old torch"
-    if finding.evidence and not finding.evidence[0].baseline.total:
+    if finding.counts and not finding.counts[0].baseline.total:
         return f"fix the failures that have no result on the baseline to be compared with, {_OR_ACCEPT}"
     if finding.test.outcome is Outcome.FAILED and not any(each.message for each in finding.failures):
         return f"make the tests say why they fail, {_OR_ACCEPT}"

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from pinbump.causes.steady_names import steady_name
+from pinbump.causes.versions import steady_name
 from pinbump.model.outcomes import TestKey, TestResult
 from pinbump.model.results import CellResult, JobResult, Pair, State
 from pinbump.model.settings import COMPANIONS_JOB

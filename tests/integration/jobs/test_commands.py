@@ -126,14 +126,25 @@ def test_another_torch_is_seen_where_a_script_sets_its_own_pythonpath(cell, tmp_
 
 @pytest.mark.parametrize(
     "code",
-    ["1 / 0", "import threading; threading.Thread(target=lambda: 1 / 0).start()"],
-    ids=["main", "thread"],
+    [
+        "1 / 0",
+        "import threading; threading.Thread(target=lambda: 1 / 0).start()",
+        "import multiprocessing as m; m.get_context('fork').Process(target=lambda: 1 / 0).start()",
+    ],
+    ids=["main", "thread", "child"],
 )
 def test_an_exception_that_the_exit_status_hides_is_a_failure(cell, code):
     cell.write({"train.py": code})
     job = cell.run("sh", "-c", "python train.py | tee log", kind="command")
     assert outcomes(job) == {"unit": "passed", "train.py": "failed"}
     assert "ZeroDivisionError" in cause_of(job.tests[1].failures[0]).headline
+
+
+def test_a_crash_that_a_pipe_hides_is_a_failure(cell):
+    cell.write({"train.py": "import os, torch; os.abort()"})
+    job = cell.run("sh", "-c", "python train.py | tee log", kind="command")
+    assert outcomes(job) == {"unit": "passed", "train.py": "failed"}
+    assert job.tests[1].failures[0].crash
 
 
 def test_a_session_that_ends_its_process_with_status_0_has_not_completed(cell):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from pinbump.causes.steady_names import steady_name
+from pinbump.causes.versions import steady_name
 from pinbump.incell.pinbump_ids import assign_shards, split_digest, steady
 
 IDS = [f"tests/test_{number % 7}.py::test_{number}" for number in range(300)]

@@ -4,7 +4,7 @@ import pytest
 
 from pinbump.model.outcomes import Outcome, TestResult
 from pinbump.model.results import JobResult, State
-from pinbump.pipeline.added_skips import skipped_by_change
+from pinbump.pipeline.deleted_tests import skipped_by_change
 from support.project import Project
 
 PLAIN = "def test_a(): pass\n"

@@ -48,6 +48,11 @@ def test_what_was_met_side_by_side_is_confirmed_alone(machine, behaviour, verdic
     assert side_by_side(machine, behaviour).triage().verdict.value == verdict
 
 
+def test_a_job_whose_values_could_not_be_compared_is_no_pass(machine, monkeypatch):
+    monkeypatch.setattr("pinbump.pipeline.confirm.stage.with_values", lambda *arguments: 1 / 0)
+    assert machine({"test_a": fine}).triage().verdict is Verdict.INCONCLUSIVE
+
+
 def test_a_job_that_could_not_start_beside_another_runs_again_alone(machine):
     fake = machine(core_count=2)
     met = threading.Barrier(2)

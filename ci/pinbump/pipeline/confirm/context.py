@@ -31,21 +31,9 @@ def restore_context(sample: PairSample) -> None:
     if parted and sample.pair.candidate.selection.shard:
         _beyond_the_shard(sample, parted)
     elif parted:
-        _whole_suite(sample)
-
-
-def _whole_suite(sample: PairSample) -> None:
-    """Its results take the place of those of the few tests."""
-    selection = Selection(sample.pair.candidate.selection.keyword)
-    for cell in sample.sides:
-        job = sample.lab.ledger.job(cell.id, sample.suite)
-        if job and (whole := sample.widen(cell, selection)):
-            reruns = job.reruns
-            if cell is sample.candidate and (failed := tuple(test for test in job.tests if test.failures)):
-                reruns += (Rerun(False, False, failed),)
-            sample.record(
-                replace(whole, unconfirmed=job.unconfirmed, reruns=reruns, varying=job.varying), cell
-            )
+        selection = Selection(sample.pair.candidate.selection.keyword)
+        for cell in sample.sides:
+            sample.run_again(cell, selection)
 
 
 def _beyond_the_shard(sample: PairSample, parted: Sequence[TestResult]) -> None:
@@ -53,9 +41,10 @@ def _beyond_the_shard(sample: PairSample, parted: Sequence[TestResult]) -> None:
     selection, keys = _wider_selection(sample, parted), {test.key for test in parted}
     passed_on_baseline = {test.key for test in sample.pair.baseline.tests if test.passed}
     for cell in sample.sides:
-        wider, job = sample.widen(cell, selection), sample.lab.ledger.job(cell.id, sample.suite)
-        if not wider or not job:
+        spec, job = sample.lab.job(cell, sample.suite), sample.lab.ledger.job(cell.id, sample.suite)
+        if not spec or not job:
             continue
+        wider = sample.widen(spec, selection)
         wanted = [test for test in job.tests if test.key in keys]
         found = {test.key: test for test in sample.as_rerun(cell, wider, wanted, in_context=True).tests}
         if cell is sample.baseline:

@@ -3,7 +3,7 @@
 Only the tests that the candidate did not pass run again. If they end otherwise, the whole job does.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from pinbump.causes import causes_of
@@ -12,7 +12,6 @@ from pinbump.model.results import LEFT_OUT, JobResult, Pair, Rerun, State
 from pinbump.model.triage import Category
 from pinbump.pipeline.baselines import keep_for_reuse
 from pinbump.pipeline.confirm.context import restore_context
-from pinbump.pipeline.confirm.varying import find_varying_names
 from pinbump.pipeline.sampling import PairSample, only_of
 from pinbump.triage.classify import classify
 from pinbump.triage.judge import differences
@@ -76,7 +75,7 @@ def _retry_alone(sample: PairSample) -> None:
     if _may_have_collided(sample.pair.baseline):
         _run_baseline_again(sample)
     if _may_have_collided(sample.pair.candidate):
-        _run_candidate_again(sample)
+        sample.run_again(sample.candidate)
     pair = sample.pair
     lost = {finding.test.key for finding in classify(pair) if finding.category is Category.LOST}
     passed_before = {test.key for test in pair.baseline.tests if test.passed}
@@ -89,7 +88,7 @@ def _retry_alone(sample: PairSample) -> None:
     if _ends_otherwise(pair.baseline, [r for r in reruns if r.on_baseline], doubtful - lost - is_comparable):
         _run_baseline_again(sample)
     if _ends_otherwise(pair.candidate, [r for r in reruns if not r.on_baseline], doubtful - failing):
-        _run_candidate_again(sample)
+        sample.run_again(sample.candidate)
     sample.keep(only_of(reruns, failing))
 
 
@@ -111,21 +110,51 @@ def _extent(test: TestResult) -> tuple[Outcome, int]:
 
 
 def _run_baseline_again(sample: PairSample) -> None:
-    result, job = sample.run_whole(sample.baseline), sample.lab.job(sample.baseline, sample.suite)
-    if result and job:
-        keep_for_reuse(sample.lab, job, result)
-
-
-def _run_candidate_again(sample: PairSample) -> None:
-    """The first run's failures stay on as attempts, or a regression that comes and goes would be lost."""
-    first = sample.pair.candidate
-    result = sample.run_whole(sample.candidate)
-    failed = tuple(test for test in first.tests if test.failures)
-    if result and failed:
-        result = replace(result, reruns=(*first.reruns, Rerun(False, True, failed)), crowded=True)
-    if result:
-        sample.record(replace(result, varying=first.varying))
+    sample.run_again(sample.baseline)
+    lab, cell = sample.lab, sample.baseline
+    if (job := lab.job(cell, sample.suite)) and (result := lab.ledger.job(cell.id, sample.suite)):
+        keep_for_reuse(lab, job, result)
 
 
 def _ending(test: TestResult) -> tuple[object, ...]:
     return (test.outcome, len(test.failures), *(cause.key for cause in causes_of(test.failures)))
+
+
+def find_varying_names(sample: PairSample) -> None:
+    suspects = renamed_functions(sample.pair)
+    if not suspects or len(sample.sides) < 2:
+        return
+    # As they were recorded, before any was given its twin's name.
+    recorded = sample.lab.ledger.job(sample.baseline.id, sample.suite) or sample.pair.baseline
+    first = [test for test in recorded.tests if test.function in suspects]
+    nodeids = list(dict.fromkeys(test.nodeid.partition("[")[0] for test in first))
+    again = sample.attempt(sample.baseline, nodeids if all(nodeids) else None)
+    before, now = _names(first, suspects), _names(again.tests, suspects)
+    on_candidate = _names(sample.pair.candidate.tests, suspects)
+    varying = []
+    for key in sorted(suspects):
+        # A shard or a quick baseline ran only some of the cases, so there may be more now.
+        if len(now[key]) >= len(before[key]) and now[key].isdisjoint(before[key] - on_candidate[key]):
+            varying.append(key)
+    if varying:
+        sample.record(replace(sample.pair.candidate, varying=tuple(varying)))
+
+
+def renamed_functions(pair: Pair) -> set[TestKey]:
+    """The functions for which each side has a case or a subtest that the other lacks."""
+    tests = (*pair.baseline.tests, *pair.candidate.tests)
+    functions = {test.function for test in tests if test.subtests or test.failures or "[" in test.name}
+    before, now = _names(pair.baseline.tests, functions), _names(pair.candidate.tests, functions)
+    return {key for key in functions if before[key] - now[key] and now[key] - before[key]}
+
+
+def _names(
+    tests: Iterable[TestResult], functions: Collection[TestKey]
+) -> dict[TestKey, set[tuple[str, str]]]:
+    """For each function, the names of its cases, each with the labels of its subtests."""
+    names: dict[TestKey, set[tuple[str, str]]] = {key: set() for key in functions}
+    for test in tests:
+        if test.function in names:
+            labels = ("", *test.subtests, *(failure.subtest for failure in test.failures))
+            names[test.function].update((test.name, label) for label in labels)
+    return names

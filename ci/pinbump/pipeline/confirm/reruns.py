@@ -9,7 +9,7 @@ from pinbump.model.results import Pair
 from pinbump.model.settings import RerunBudget
 from pinbump.model.triage import Category, Verdict
 from pinbump.pipeline.sampling import PairSample
-from pinbump.triage.attempts import Evidence
+from pinbump.triage.attempts import FailureCounts
 from pinbump.triage.chance import LEAST_TO_EXCUSE, is_decided, looks_steady
 from pinbump.triage.classify import classify
 from pinbump.triage.edits import failing_as_before
@@ -72,19 +72,16 @@ class RerunRounds:
         findings = classify(self.pair)
         as_before = failing_as_before(self.pair, findings)
         for finding in findings:
-            if not finding.evidence or finding.test.key in as_before:
+            if not finding.counts or finding.test.key in as_before:
                 continue
-            figures_differ = any(evidence.needs_repeats for evidence in finding.evidence)
-            if finding.effect is Verdict.PASS and not figures_differ and self._is_settled(finding):
+            figures_differ = any(counts.needs_repeats for counts in finding.counts)
+            if finding.effect is Verdict.PASS and not figures_differ and _is_settled(finding):
                 continue
             cause = tuple(cause.key for cause in finding.causes)
             if finding.category is Category.BROKEN_TRUNK:
                 cause = (*cause, *finding.test.key)  # another test's figures say nothing of this one's
             by_cause.setdefault(cause, []).append(finding)
         return by_cause
-
-    def _is_settled(self, finding: Finding) -> bool:
-        return all(is_decided(each, crowded=self.pair.candidate.crowded) for each in finding.evidence)
 
     def _first_of(self, findings: list[Finding]) -> list[TestKey]:
         # Each rerun of a hang costs the whole time limit.
@@ -97,12 +94,12 @@ class RerunRounds:
         undecided = []
         has_steady_test = False
         for finding in findings:
-            attempts = finding.evidence[0].on_candidate
+            attempts = finding.counts[0].on_candidate
             rounds = self._rounds[finding.test.key]
             # One test of a cause is enough to show that the cause is steady.
             cause_is_confirmed = has_steady_test and _is_steady(finding) and attempts.together.total > 1
             has_steady_test |= _is_steady(finding)
-            if cause_is_confirmed or self._is_settled(finding) or rounds >= attempts.together.total:
+            if cause_is_confirmed or _is_settled(finding) or rounds >= attempts.together.total:
                 continue  # the last means that a rerun gave no result for it
             # Whatever the budget, a test that passed alone is tried once in context.
             is_owed = attempts.in_context.total == 1 and self._needs_context(finding)
@@ -112,14 +109,14 @@ class RerunRounds:
 
     def _needs_context(self, finding: Finding) -> bool:
         """Whether its next attempt follows the tests that ran before it."""
-        if not finding.test.nodeid or any(evidence.order_matters for evidence in finding.evidence):
+        if not finding.test.nodeid or any(counts.order_matters for counts in finding.counts):
             return True
-        if _is_steady(finding) or any(evidence.needs_repeats for evidence in finding.evidence):
+        if _is_steady(finding) or any(counts.needs_repeats for counts in finding.counts):
             return False
-        attempts = finding.evidence[0].on_candidate
+        attempts = finding.counts[0].on_candidate
         if attempts.in_context.total == 1:
             # Two attempts on its own show whether its text merely varies.
-            return attempts.alone.total > 1 or not _always_fails(finding.evidence) or _passed_before(finding)
+            return attempts.alone.total > 1 or not _always_fails(finding.counts) or _passed_before(finding)
         # A failure may need both its context and luck, so repeats keep the context if time allows.
         tests = self.sample.context(self.sample.candidate, {finding.test.key})
         seconds = sum(test.seconds + _OVERHEAD_SECONDS for test in tests)
@@ -137,17 +134,21 @@ class RerunRounds:
             tests = tuple(test for test in job.tests if test.key in keys or not test.classname)
             sides[side] = replace(job, tests=tests)
         pair = replace(self.pair, candidate=sides["candidate"], baseline=sides["baseline"])
-        return {finding.test.key: finding for finding in classify(pair) if finding.evidence}
+        return {finding.test.key: finding for finding in classify(pair) if finding.counts}
+
+
+def _is_settled(finding: Finding) -> bool:
+    return all(map(is_decided, finding.counts))
 
 
 def _is_steady(finding: Finding) -> bool:
     """Each of its failures is in every attempt of the candidate's, and in all or none of the baseline's."""
     return all(
-        looks_steady(each) or (each.candidate.always and each.baseline.always) for each in finding.evidence
+        looks_steady(each) or (each.candidate.always and each.baseline.always) for each in finding.counts
     )
 
 
-def _always_fails(found: Sequence[Evidence]) -> bool:
+def _always_fails(found: Sequence[FailureCounts]) -> bool:
     return sum(each.on_candidate.together.failed for each in found) >= found[0].on_candidate.together.total
 
 

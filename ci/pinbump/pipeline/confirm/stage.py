@@ -9,14 +9,13 @@ from pinbump.model.cells import Cell
 from pinbump.model.outcomes import Outcome
 from pinbump.model.results import JobResult, Pair, Rerun, State
 from pinbump.model.triage import Category
-from pinbump.pipeline.added_skips import skipped_by_change
 from pinbump.pipeline.comparing import with_values
 from pinbump.pipeline.confirm import rechecks
 from pinbump.pipeline.confirm.context import parted_tests
 from pinbump.pipeline.confirm.early import Announcer
 from pinbump.pipeline.confirm.explaining import explain_job
 from pinbump.pipeline.confirm.reruns import RerunRounds
-from pinbump.pipeline.deleted_tests import deleted_tests
+from pinbump.pipeline.deleted_tests import deleted_tests, skipped_by_change
 from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.sampling import PairSample, only_of
 from pinbump.triage.classify import classify
@@ -91,7 +90,7 @@ def _may_need_other_workers(sample: PairSample) -> bool:
     if len({test.worker.partition(".")[0] for test in pair.candidate.tests}) < 2:
         return False
     flaky = [finding for finding in classify(pair) if finding.category is Category.FLAKY]
-    return any(each.candidate.failed == 1 and not each.baseline.failed for f in flaky for each in f.evidence)
+    return any(each.candidate.failed == 1 and not each.baseline.failed for f in flaky for each in f.counts)
 
 
 def _wanted_by_evidence(pair: Pair) -> Repeat | None:
