@@ -30,7 +30,7 @@ from pinbump.model.companions import is_of_torchs_build
 from pinbump.model.results import SetupFailed
 from pinbump.model.specs import CellSpec
 from pinbump.project.checkout import Checkout
-from pinbump.util.pyproject import MalformedToml, read_toml
+from pinbump.util.errors import InputError
 from pinbump.util.text import one_line, without_credentials
 from pinbump.util.walk import relative_path
 from pinbump.wheels.family import Wheel
@@ -94,13 +94,13 @@ class Locker:
         part = chosen_part(self.spec.locked, self.spec.project)
         part = replace(part, pyproject=self.checkout.locate(part.pyproject))
         path, run_uv = self.checkout.locate(file), partial(self.uv.run, f"reading {file}")
-        target = self.target
+        target, kind = self.target, format_in(self.spec.locked)
         try:
             reading = Reading(
-                path, read_toml(path), part, target.environment, target.accelerator, run_uv, self.scratch
+                path, kind.load(path), part, target.environment, target.accelerator, run_uv, self.scratch
             )
-            lock = format_in(self.spec.locked).read(reading)
-        except (MalformedToml, *DAMAGE) as error:
+            lock = kind.read(reading)
+        except (InputError, *DAMAGE) as error:
             raise SetupFailed(f"{file} is damaged: {one_line(repr(error))}") from error
         packages = in_parallel(self._with_source, lock.packages.values())
         lock = replace(lock, file=file, packages={package.name: package for package in packages})

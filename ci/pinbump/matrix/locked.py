@@ -11,7 +11,8 @@ from pinbump.matrix.forms import Form, Table
 from pinbump.matrix.install_steps import flatten, local_path, parse_step
 from pinbump.model.cells import Cell
 from pinbump.model.settings import InstallStep, Locked, Matrix
-from pinbump.util.pyproject import PYPROJECT, MalformedToml, read_pyproject, read_toml, table_at
+from pinbump.util.errors import InputError
+from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
 from pinbump.util.text import one_line
 from pinbump.util.yaml_nodes import Node
 
@@ -46,9 +47,8 @@ def chosen_part(locked: Locked, project: Path) -> ProjectPart:
     home = home_of(locked, project)
     groups = locked.groups
     if groups is None:
-        groups = tuple(
-            format_in(locked).default_groups(read_toml(project / locked.file), read_pyproject(home))
-        )
+        kind = format_in(locked)
+        groups = tuple(kind.default_groups(kind.load(project / locked.file), read_pyproject(home)))
     return ProjectPart(home / PYPROJECT, True, groups, locked.extras)
 
 
@@ -67,11 +67,11 @@ def check_locked(node: Node, locked: Locked, project: Path) -> None:
         raise node.error(
             f"`{one_line(locked.file)}` does not exist. Paths start at the folder of the matrix file."
         )
-    try:
-        lock = read_toml(path)
-    except MalformedToml as error:
-        raise node.error(f"{locked.file} is damaged: {error}") from None
     kind = format_in(locked)
+    try:
+        lock = kind.load(path)
+    except InputError as error:
+        raise node.error(str(error)) from None
     for key in kind.required_keys:
         if key not in lock:
             raise node.error(f"{locked.file} is damaged: it has no `{key}`. Restore it, or lock again.")

@@ -11,6 +11,8 @@ from packaging.version import Version
 
 from pinbump.formats.declared import ProjectPart
 from pinbump.model.companions import comes_with_torch
+from pinbump.util.decoding import decode
+from pinbump.util.errors import InputError
 
 Table = dict[str, Any]
 # What reading a damaged lock raises.
@@ -81,6 +83,12 @@ class LockFormat:
 
     def parse(self, text: str) -> Table:
         return tomli.loads(text)
+
+    def load(self, path: Path) -> Table:
+        try:
+            return self.parse(decode(path.read_bytes(), errors="strict"))
+        except DAMAGE as error:
+            raise InputError(f"{path.name} is damaged: {error}. Restore it, or lock again.") from None
 
     def parse_or_empty(self, text: str) -> Table:
         """For those who go on without a damaged lock. `locked` says what is wrong with it."""
