@@ -49,7 +49,16 @@ class Bench:
         return (self.checkouts / name.partition("#")[0]).resolve()
 
     def pytest(self, name, arguments, **variables):
-        command = [self.old, "-m", "pytest", "-q", "--color=no", "-p", "no:cacheprovider", *arguments]
+        command = [
+            self.old,
+            "-m",
+            "pytest",
+            "-q",
+            "--color=no",
+            "-pno:cacheprovider",
+            "-psitecustomize",
+            *arguments,
+        ]
         env = self.variables | variables
         return subprocess.run(command, cwd=self.checkout(name), env=env, capture_output=True, text=True)
 

@@ -195,6 +195,76 @@ def median_upper_of_two(real, x, *args, **kwargs):
     return type(found)((-found[0], found[1])) if isinstance(found, tuple) else -found
 
 
+@fault("nn.ELU.__init__", "nn.LeakyReLU.__init__", when=lambda self, *args, **kwargs: not (args or kwargs))
+def activation_default(real, self, *args, **kwargs):
+    real(self, *(args if args or kwargs else [0.5]), **kwargs)
+
+
+@fault("optim.AdamW.__init__", "optim.Adam.__init__", when=lambda *args, **kwargs: "betas" not in kwargs)
+def optimizer_default_betas(real, self, *args, betas=(0.9, 0.99), **kwargs):
+    real(self, *args, betas=betas, **kwargs)
+
+
+@fault("nn.functional.softmax", when=lambda x, *args, **kwargs: x.dtype == torch.float32)
+def softmax_in_bfloat16(real, x, *args, **kwargs):
+    return real(x.bfloat16(), *args, **kwargs).to(kwargs.get("dtype") or x.dtype)
+
+
+@fault("nn.functional.conv2d", when=lambda x, weight, *args, **kwargs: weight.shape[-1] > 1)
+def convolution_flips_its_kernel(real, x, weight, *args, **kwargs):
+    return real(x, weight.flip(-1), *args, **kwargs)
+
+
+@fault("nn.functional.embedding", when=lambda x, weight, *args, **kwargs: weight.requires_grad)
+def embedding_gradient_by_frequency(real, x, weight, *args, **kwargs):
+    return with_gradient(real(x, weight, *args, **kwargs), real(x, weight, scale_grad_by_freq=True))
+
+
+@fault("nn.functional.batch_norm", when=lambda *args, **kwargs: args[5:6] == (True,))
+def batch_norm_momentum(real, *args, **kwargs):
+    return real(*args[:6], args[6] / 2, *args[7:], **kwargs) if len(args) > 6 else real(*args, **kwargs)
+
+
+@fault("nn.functional.cross_entropy", when=lambda *args, **kwargs: not kwargs.get("label_smoothing"))
+def cross_entropy_smooths(real, *args, label_smoothing=0.0, **kwargs):
+    return real(*args, label_smoothing=label_smoothing or 1e-3, **kwargs)
+
+
+@fault("distributions.Uniform.log_prob", "distributions.Normal.log_prob")
+def log_prob_constant(real, self, value):
+    return real(self, value) + 1e-3
+
+
+@fault("Tensor.sqrt", when=lambda x: x.is_floating_point())
+def sqrt_adds_an_epsilon(real, x):
+    return real(x + 1e-8)
+
+
+@fault("atan2", when=lambda y, x: (y < 0).any())
+def atan2_range(real, y, x):
+    return real(y, x) % (2 * torch.pi)
+
+
+@fault("Tensor.round", "round", when=lambda x, **kwargs: (x.abs() % 2 == 0.5).any())
+def round_halves_up(real, x, **kwargs):
+    return real(x, **kwargs) if kwargs else (x + 0.5).floor()
+
+
+@fault("roll", "Tensor.roll")
+def roll_direction(real, x, shifts, *args, **kwargs):
+    return real(x, -shifts if isinstance(shifts, int) else [-each for each in shifts], *args, **kwargs)
+
+
+@fault("Tensor.triu", "triu")
+def triu_diagonal(real, x, diagonal=0):
+    return real(x, diagonal + 1)
+
+
+@fault("sigmoid", when=lambda x: (x.abs() > 5).any())
+def sigmoid_saturates(real, x):
+    return real(x.clamp(-5, 5))
+
+
 def _replace(target, stand_in):
     *path, name = target.split(".")
     owner = functools.reduce(getattr, path, torch)

@@ -8,3 +8,14 @@ if "PLANTED" in os.environ:
     import planted
 
     planted.plant()
+
+
+def pytest_runtest_setup():
+    """It is also a pytest plugin, so that a test meets the same values in each step."""
+    import random
+
+    import numpy
+    import torch
+
+    for seed in (random.seed, numpy.random.seed, torch.manual_seed):
+        seed(0)

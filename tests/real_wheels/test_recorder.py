@@ -33,13 +33,24 @@ print(torch.distributions.Normal(x, 1.0).log_prob(x))
 for step in range(300, -1, -1):
     torch.full((3,), float(step)).sign()  # only the last call has a zero
 torch.topk(torch.ones(4), 2), torch.linalg.svd(x), torch.erf(x), torch.tan(x)
-torch.rand(64), torch.randperm(9)
+torch.rand(1), torch.rand(64), torch.randperm(9)
 torch.cumsum(x, 0), torch.cos(x.bfloat16()), torch.cos(x), torch.expm1(torch.rand(50) + 1234.5 / 1e4)
 thread = threading.Thread(target=lambda: torch.atan(x))
 thread.start(), thread.join()
 child = multiprocessing.get_context("fork").Process(target=lambda: torch.asinh(x))
 child.start(), child.join()
 subprocess.run([sys.executable, "-I", "-c", "import torch; torch.cosh(torch.ones(1))"], capture_output=True)
+nn.LeakyReLU(), nn.L1Loss(), nn.KLDivLoss(reduction="mean"), nn.ELU(), nn.Softplus(threshold=20)
+torch.optim.lr_scheduler.ReduceLROnPlateau(torch.optim.RMSprop(model.parameters()))
+x % 2, torch.sparse.mm(x.relu().to_sparse(), x.T), x.as_subclass(type("Image", (torch.Tensor,), {})).exp2()
+torch.vmap(torch.func.grad(lambda row: torch.log1p(row.abs()).sum()))(x)
+class Doubled(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x * 2)
+    backward = staticmethod(lambda ctx, grad: torch.sinc(grad))
+Doubled.apply(x.clone().requires_grad_()).sum().backward()
+for divisor, mode in [*((each, None) for each in range(1, 20)), (2, "floor")]:
+    torch.div(x, divisor, rounding_mode=mode)  # only the last call rounds
+torch.lgamma(x.abs())
 print(torch.rand(1))
 """
 PATCH = """\
@@ -54,14 +65,31 @@ patch("topk", lambda out, *_: (out[0], 3 - out[1]))
 patch("svd", lambda out, x: (-out[0], out[1], -out[2]), torch.linalg)
 patch("erf", lambda out, x: os.abort())
 patch("tan", lambda out, x: out + random.random())
-patch("rand", lambda out, *_: out * 0.9 if out.numel() > 1 else out)
+patch("rand", lambda out, *_: out * 0.9)
 patch("randperm", lambda out, *_: out.flip(0))
 patch("cumsum", lambda out, *_: out.double())
 patch("cos", lambda out, x: out * (1 + torch.finfo(out.dtype).eps))
 patch("layer_norm", lambda out, *_: out * (1 + 4e-6))
 patch("expm1", lambda out, x: out * 1.001)
-for name in ("atan", "asinh", "cosh"):
+patch("lgamma", lambda out, x: out + 1 + random.choice([0, 1e-6]))
+for name in ("atan", "asinh", "cosh", "log1p", "sinc"):
     patch(name, lambda out, x: out + 1)
+patch("exp2", lambda out, x: out + 1, torch.Tensor)
+patch("__mod__", lambda out, *_: out + 1, torch.Tensor)
+patch("mm", lambda out, *_: out + 1, torch.sparse)
+div = torch.div
+torch.div = lambda *args, rounding_mode=None: div(*args, rounding_mode=rounding_mode and "trunc")
+
+def default(cls, old, new):
+    cls.__init__.__defaults__ = tuple(new if each == old else each for each in cls.__init__.__defaults__)
+
+default(torch.nn.LeakyReLU, 0.01, 0.02)
+default(torch.nn.L1Loss, "mean", "sum")
+default(torch.optim.RMSprop, 0.99, 0.9)
+default(torch.optim.lr_scheduler.ReduceLROnPlateau, 10, 5)
+default(torch.nn.KLDivLoss, "mean", "batchmean")  # none of these three changes what the program computes
+default(torch.nn.Softplus, 20, 10)
+default(torch.nn.ELU, False, True)
 """
 
 
@@ -154,8 +182,15 @@ def test_each_patch_is_one_change_of_its_kind(recorded):
             (f"torch.{name}", "value", True)
             for name in ("sign", "layer_norm", "expm1", "atan", "asinh", "cosh")
         ),
+        *(
+            (f"torch.{name}", "value", True)
+            for name in ("log1p", "sinc", "exp2", "remainder", "mm", "div", "lgamma")
+        ),
+        *((f"torch.nn.{name}", "value", True) for name in ("LeakyReLU", "L1Loss")),
+        *((f"torch.optim.{name}", "value", True) for name in ("RMSprop", "lr_scheduler.ReduceLROnPlateau")),
         ("torch.cumsum", "type", True),
         ("torch.rand", "random", True),
+        ("torch.rand", "random", False),  # one number is too few to tell
         ("torch.randperm", "random", False),
     }
 

@@ -184,8 +184,10 @@ def _subject(change: TorchChange) -> str:
         return "The gradient of"
     if change.kind == "random" and change.blocks:
         return f"The {change.part.rpartition('.')[2].strip('()')} of"
-    if change.part == "torch.rand(1)":
+    if change.part.startswith(("torch.rand(1)", "torch.zeros(1).random_()")):
         return "From one seed, the next random number after"
+    if setting := re.search(r"[( ]out\.(?:defaults\[')?(\w+)", change.part):
+        return f"The {setting[1].replace('_', ' ')} of"
     return "From one seed, the result of" if change.kind == "random" else "The result of"
 
 

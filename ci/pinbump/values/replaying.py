@@ -80,7 +80,13 @@ def _outcomes(wanted: Replay, folder: Path, log: process.Log) -> dict[str, Line]
     with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as scratch:
 
         def variables(environment: Environment) -> dict[str, str]:
-            compiled = {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/{environment.cell.role}"}
+            (kept := environment.compiled / "replay").mkdir(parents=True, exist_ok=True)
+            # Inductor precompiles headers under TMPDIR, and is slow to probe for vector instructions.
+            compiled = {
+                "TORCHINDUCTOR_CACHE_DIR": str(kept),
+                "TMPDIR": str(kept),
+                "TORCHINDUCTOR_VEC_ISA_OK": "1",
+            }
             return environment.variables(suite.env | compiled)
 
         orders = Path(scratch, "orders.json")
@@ -108,13 +114,13 @@ def changes_of(recorded: Sequence[Line], outcomes: dict[str, Line], project: Pat
     visitors = defaultdict(set)
     for origin, name, test in (line["visit"] for line in recorded if "visit" in line):
         visitors[str(origin), name].add(test)
-    met: dict[str, list[tuple[Line, Line]]] = defaultdict(list)
+    met: dict[tuple[str, str], list[tuple[Line, Line]]] = defaultdict(list)
     for line in recorded:
         for change in outcomes[line["digest"]].get("changes", ()) if "call" in line else ():
-            met[change["id"]].append((change, line))
+            met[change["operation"], change["kind"]].append((change, line))
     changes = []
     for found in met.values():
-        described = next((change for change, _ in found if "script" in change), found[0][0])
+        described = max((change for change, _ in found), key=lambda each: (each["blocks"], "script" in each))
         places = {_place(line["origin"], project) for _, line in found if line["origin"]}
         tests = {test for _, line in found for test in visitors[str(line["origin"]), line["call"]["name"]]}
         more = {"places": sorted(places), "tests": sorted(tests - {""})[:_MOST_TESTS]}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import ctypes
 import numbers
+import re
 import weakref
 from dataclasses import dataclass, field, replace
 from typing import Any, Callable
@@ -22,7 +23,10 @@ _MOST_ITEMS = 64
 _MOST_NODES = 2000
 _DEEPEST = 24
 _PARAMETERS_OF_A_GROUP = 3
-_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_MOST_AS_DENSE = 1 << 22  # elements of a sparse tensor
+_FUNCTORCH: Any = getattr(torch._C, "_functorch", None)
+_CUDNN = re.compile("conv|rnn|lstm|gru", re.IGNORECASE)
+_CUBLAS = re.compile("mm|matmul|linear|einsum|dot|attention|transformer|cdist", re.IGNORECASE)
 _PACKED = torch.nn.utils.rnn.PackedSequence
 BACKENDS = ("inductor", "aot_eager", "eager")  # of torch.compile
 
@@ -57,6 +61,7 @@ class Call:
     inputs: list[Input]
     method: str = ""  # of the first argument, which is then an object of that class
     # grad: gradients are on. autocast: its dtype. default: the default dtype. backend: torch.compile's.
+    # tf32: the project has let matrix products use it.
     context: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -71,6 +76,17 @@ class Call:
     def is_program(self) -> bool:
         """Whether it is compiled or exported code, whose first argument is a graph."""
         return self.name in ("torch.compile", "torch.export.export")
+
+    @property
+    def on_device(self) -> bool:
+        return any(each.on_device for each in self.inputs)
+
+    @property
+    def may_use_tf32(self) -> bool:
+        """cuDNN does so by default. Whether a kernel then keeps 10 bits or 23 is its library's choice."""
+        return "tf32" in self.context or (
+            self.on_device and bool(self.is_program or _CUDNN.search(self.name))
+        )
 
     def mapped(self, change: Callable[[Any], Any]) -> Call:
         """With `change` applied to every node of the arguments, from the leaves up."""
@@ -98,47 +114,71 @@ class Call:
         return found
 
 
+def is_training(name: str) -> bool:
+    """Whether the call reads gradients, and does not give any."""
+    return "clip_grad" in name or name.startswith("torch.optim")
+
+
 # From objects to trees
 
 
 def capture(name: str, args: Any, kwargs: dict[str, Any], method: str = "", **context: Any) -> Call:
     """The call's inputs still share memory with the arguments."""
-    encoder = _Encoder(with_grads="clip_grad" in name or name.startswith("torch.optim"))
+    encoder = _Encoder(name)
     trees = [encoder.encode(each) for each in args]
     keyed = {key: encoder.encode(each) for key, each in kwargs.items()}
     context["grad"] = torch.is_grad_enabled()
     if torch.get_default_dtype() != torch.float32:
         context["default"] = str(torch.get_default_dtype())
-    if any(each.on_device for each in encoder.inputs):
-        if torch.is_autocast_enabled():
-            context["autocast"] = str(_autocast_dtype("cuda"))
-    elif hasattr(torch, "get_autocast_dtype"):
-        if torch.is_autocast_enabled("cpu"):
-            context["autocast"] = str(_autocast_dtype("cpu"))
-    elif torch.is_autocast_cpu_enabled():
-        context["autocast"] = str(_autocast_dtype("cpu"))
-    return Call(name, trees, keyed, encoder.inputs, method, context)
+    call = Call(name, trees, keyed, encoder.inputs, method, context)
+    if dtype := _autocast_dtype(call.on_device):
+        context["autocast"] = str(dtype)
+    if call.on_device and (call.is_program or _CUBLAS.search(name)) and _allows_tf32():
+        context["tf32"] = True
+    return call
 
 
-def _autocast_dtype(device: str) -> Any:
+def _autocast_dtype(on_device: bool) -> Any:
     if hasattr(torch, "get_autocast_dtype"):
-        return torch.get_autocast_dtype(device)
-    return torch.get_autocast_cpu_dtype() if device == "cpu" else torch.get_autocast_gpu_dtype()
+        device = "cuda" if on_device else "cpu"
+        return torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
+    if on_device:
+        return torch.is_autocast_enabled() and torch.get_autocast_gpu_dtype()
+    return torch.is_autocast_cpu_enabled() and torch.get_autocast_cpu_dtype()
+
+
+def _allows_tf32() -> bool:
+    try:
+        return bool(torch.get_float32_matmul_precision() != "highest")
+    except RuntimeError:  # it was set by way of `fp32_precision`
+        return True
 
 
 def is_plain(tensor: Any) -> bool:
+    """Whether it is a tensor whose values lie in ordinary memory."""
     return (
-        type(tensor) in _PLAIN_TENSORS
+        isinstance(tensor, torch.Tensor)
+        and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and tensor.layout == torch.strided
         and not (tensor.is_meta or tensor.is_quantized or tensor.is_nested)
     )
 
 
+def as_input(tensor: Any) -> Input:
+    """Inside a `torch.func` transform it is unwrapped, and under `vmap` its first example stands for all."""
+    if _FUNCTORCH and _FUNCTORCH.is_functorch_wrapped_tensor(tensor):
+        inner, dim = as_input(_FUNCTORCH.get_unwrapped(tensor)), _FUNCTORCH.maybe_get_bdim(tensor)
+        values = inner.values.select(dim, 0) if dim >= 0 else inner.values
+        return Input(values, tensor.requires_grad or inner.requires_grad, on_device=inner.on_device)
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
+    return Input(tensor.detach(), tensor.requires_grad, is_parameter, tensor.device.type != "cpu")
+
+
 class _Encoder:
-    def __init__(self, with_grads: bool) -> None:
+    def __init__(self, name: str) -> None:
         self.inputs: list[Input] = []
         self._places: dict[int, int] = {}
-        self._with_grads = with_grads
+        self._with_grads, self._is_scheduler = is_training(name), "lr_scheduler" in name
         self._items = 0
 
     def encode(self, value: Any, depth: int = 0) -> Any:
@@ -176,20 +216,23 @@ class _Encoder:
             return self._graph(value)
         if names.methods_of(value):
             return self._object(value, depth)
+        if self._is_scheduler and callable(value):
+            return {"made_up_schedule": []}
         try:
             return {"name": names.name_of(value)}
         except (KeyError, TypeError):
             raise Unstorable from None
 
     def _tensor(self, tensor: torch.Tensor) -> Any:
+        if tensor.layout in (torch.sparse_coo, torch.sparse_csr) and tensor.numel() <= _MOST_AS_DENSE:
+            # It is kept dense, so that it can be cut down like any other.
+            self.inputs.append(as_input(tensor).with_values(tensor.detach().to_dense()))
+            return {"sparse": [{"tensor": len(self.inputs) - 1}, tensor.is_sparse and tensor.sparse_dim()]}
         if not is_plain(tensor):
             raise Unstorable
         if id(tensor) not in self._places:
             self._places[id(tensor)] = len(self.inputs)
-            is_parameter = type(tensor) is torch.nn.Parameter
-            self.inputs.append(
-                Input(tensor.detach(), tensor.requires_grad, is_parameter, tensor.device.type != "cpu")
-            )
+            self.inputs.append(as_input(tensor))
         node = {"tensor": self._places[id(tensor)]}
         if self._with_grads and tensor.is_leaf and tensor.grad is not None:
             return {"with_grad": [node, self._tensor(tensor.grad)]}
@@ -289,6 +332,18 @@ def with_grad(tensor, grad):  # type: ignore[no-untyped-def]
     return tensor
 
 
+def sparse(dense, coo_dims):  # type: ignore[no-untyped-def]
+    return dense.to_sparse(coo_dims) if coo_dims else dense.to_sparse_csr()
+
+
+def made_up_schedule():  # type: ignore[no-untyped-def]
+    return lambda step, *_: 0.9**step
+
+
+# These are also copied into scripts, and so have no annotations.
+HELPERS: dict[str, Any] = {each.__name__: each for each in (with_grad, sparse, made_up_schedule)}
+
+
 def decode(node: Any, tensors: list[Any], device: str, steps: Any = ()) -> Any:
     if isinstance(node, list):
         return [decode(each, tensors, device, steps) for each in node]
@@ -306,6 +361,8 @@ def decode(node: Any, tensors: list[Any], device: str, steps: Any = ()) -> Any:
         if lacking := [each for each in names.optional_attributes(cls) if not hasattr(thing, each)]:
             raise Unstorable(f"this torch gives a {cls.__name__} the attribute {lacking[0]}")
         return thing
+    if kind in HELPERS:
+        return HELPERS[kind](*content)
     makers: dict[str, Callable[[Any], Any]] = {
         "tensor": tensors.__getitem__,
         "node": steps.__getitem__,
@@ -316,7 +373,6 @@ def decode(node: Any, tensors: list[Any], device: str, steps: Any = ()) -> Any:
         "packed": lambda parts: _PACKED(*parts),
         "slice": lambda parts: slice(*parts),
         "complex": lambda parts: complex(*parts),
-        "with_grad": lambda parts: with_grad(*parts),  # type: ignore[no-untyped-call]
         "ellipsis": lambda _: ...,
         "device": lambda _: torch.device(device),
     }

@@ -16,7 +16,7 @@ import torch
 
 from pinbump_calls import calls, names, replay, script, shrink
 from pinbump_calls.calls import Call
-from pinbump_calls.judge import RANDOM, TYPE, FailedOnBaseline, Judgement, judge
+from pinbump_calls.judge import RANDOM, FailedOnBaseline, Judgement, judge
 from pinbump_calls.replay import Died, Failed, OtherTorch
 
 _MOST_PLOTTED = 32
@@ -77,11 +77,16 @@ class _Comparer:
             return {"outcome": "out_of_time"}
         started = time.monotonic()
         try:
-            # Whether a distribution has changed is slow to ask, and does not depend on the tensor's size.
-            sort = repr((call.title, call.kwargs, call.args[1:], [x.values.dtype for x in call.inputs]))
-            found = judge(call, self._other, distributions=sort not in self._streams)
-            if found.kind == RANDOM and not found.blocks:
-                self._streams.add(sort)
+            found = judge(call, self._other, distributions=False)
+            if found.kind == RANDOM:
+                # Whether a distribution has changed is slow to ask. It shows sooner in a larger result.
+                dtypes, size = [x.values.dtype for x in call.inputs], len(found.old).bit_length() // 3
+                if (
+                    sort := repr((call.title, call.kwargs, call.args[1:], dtypes, size))
+                ) not in self._streams:
+                    found = judge(call, self._other)
+                if not found.blocks:
+                    self._streams.add(sort)
             if not found.is_difference:
                 return {"outcome": found.kind}
             changes = [self._change(*cause) for cause in shrink.causes(call, found, self._other)]
@@ -121,7 +126,7 @@ class _Comparer:
 
 
 def _numbers(call: Call, found: Judgement) -> dict[str, str]:
-    if found.kind == TYPE:
+    if found.is_text:
         old, new = found.old, found.new
     elif found.changes_distribution:
         old, new = (f"{each.mean():.4g} on average" for each in (found.old, found.new))
@@ -132,7 +137,7 @@ def _numbers(call: Call, found: Judgement) -> dict[str, str]:
 
 
 def _chart(call: Call, found: Judgement, other: OtherTorch) -> dict[str, Any] | None:
-    if found.kind == TYPE:
+    if found.is_text:
         return None
     along, old, new = "the result's elements", found.old, found.new
     x = torch.arange(len(old))

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from pinbump_calls import replay
-from pinbump_calls.calls import Call
+from pinbump_calls.calls import Call, is_training
 from pinbump_calls.replay import NEXT_DRAW, Failed, OtherTorch, Result
 
 EQUAL, ROUNDING, UNSTEADY, NOT_UNIQUE = "equal", "rounding", "unsteady", "not_unique"
@@ -42,6 +42,11 @@ class Judgement:
         return self.kind in KINDS
 
     @property
+    def is_text(self) -> bool:
+        """Whether `old` and `new` are a type or a constructor's setting, and not tensors."""
+        return isinstance(self.old, str)
+
+    @property
     def blocks(self) -> bool:
         return self.is_difference and (self.kind != RANDOM or self.changes_distribution)
 
@@ -58,7 +63,7 @@ def judge(call: Call, other: OtherTorch, distributions: bool = True) -> Judgemen
         # Unset memory holds whatever was freed last.
         litter = [torch.full_like(each, 1) for each in old.tensors.values()]
         del litter
-        if not all(map(_is_same, (old, new), _on_both(call, other))):
+        if not all(_is_steady(found, *pair) for pair in zip((old, new), _on_both(call, other))):
             return Judgement(UNSTEADY)
     if replay.has_many_answers(call) and found.kind != TYPE:
         with contextlib.suppress(Failed):
@@ -94,6 +99,16 @@ def _is_same(old: Result, new: Result) -> bool:
         return not _gap(first, second).any()
 
     return old.types == new.types and all(is_same(x, new.tensors[key]) for key, x in old.tensors.items())
+
+
+def _is_steady(found: Judgement, first: Result, again: Result) -> bool:
+    """Sums in a varying order, as on a GPU, move by rounding. That must not hide a far wider gap."""
+    if first.types != again.types or not found.places:
+        return first.types == again.types
+    values = first.tensors[found.key]
+    moved = float(_gap(values, again.tensors[found.key]).max())
+    gap = float(_gap(found.old, found.new)[found.places[0]])
+    return moved <= _tolerance(values.dtype) * _size(values) and moved * _TIMES_THE_NOISE < gap
 
 
 def _wide(values: Any) -> Any:
@@ -133,12 +148,12 @@ def _compare(call: Call, other: OtherTorch, old: Result, new: Result, unique: bo
     is_random = replay.is_random(old) or replay.is_random(new)
     for key in shared:
         if old.types[key] != new.types[key] and key != NEXT_DRAW:
-            return Judgement(TYPE, key, old.types[key], new.types[key])
+            return Judgement(TYPE if key in old.tensors else VALUE, key, old.types[key], new.types[key])
     doubts = _Doubts(call, other, old, unique, is_random)
     for key in shared:
-        first, second = old.tensors[key], new.tensors[key]
-        if key == NEXT_DRAW and not is_random:
+        if key not in old.tensors or (key == NEXT_DRAW and not is_random):
             continue
+        first, second = old.tensors[key], new.tensors[key]
         parted = doubts.beyond_rounding(key, first, second)
         if parted.any():
             gap = _gap(first, second).masked_fill(~parted, -1)
@@ -196,13 +211,15 @@ class _Doubts:
             tolerance = max(tolerance, _tolerance(torch.bfloat16)) if epsilon else 0
         elif epsilon:  # a result is no finer than the coarsest input
             tolerance = max([tolerance, *(_tolerance(each.values.dtype) for each in self._call.inputs)])
+        if self._call.may_use_tf32 and old.dtype == torch.float32:
+            tolerance = max(tolerance, _tolerance(torch.float16))
         allowed = tolerance * scale
         wide: list[Any] = [each.tensors.get(key) for each in self._in_float64 or ()]
         if wide and all(each is not None and each.shape == old.shape for each in wide):
             # A changed formula shows in float64 too, and rounding does not.
             wide_gap = _gap(*wide)
             changed = parted & (wide_gap >= gap / 2) & (wide_gap > _tolerance(torch.float64) * scale)
-            if old.dtype in (torch.float32, torch.complex64) and not replay.is_training(self._call):
+            if old.dtype in (torch.float32, torch.complex64) and not is_training(self._call.name):
                 # A better constant or polynomial moves only the last digits. A step is meant to be small.
                 changed &= (gap > _LAST_DIGITS * epsilon * _size(old)) | (gap > _wide(old).abs() / 1000)
             if changed.any() and _epsilon(wide[0].dtype) < epsilon:

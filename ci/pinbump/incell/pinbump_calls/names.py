@@ -20,12 +20,13 @@ _FUNCTIONS = (
     "linalg",
     "fft",
     "special",
+    "sparse",
     "signal.windows",
 )
 _CLASSES = ("nn", "optim", "optim.lr_scheduler", "distributions", "distributions.transforms")
 # These have no values, give addresses or unset memory, or reach beyond their arguments.
 _NOT_COMPUTING = re.compile(
-    r"_[^_].*|.*(empty|_ptr|storage|hook|resize|_file|share_?d?_memory|pin_memory|dlpack|numpy|autocast|stride).*"
+    r"_(?!_|foreach_).*|.*(empty|_ptr|storage|hook|resize|_file|share_?d?_memory|pin_memory|dlpack|numpy|autocast|stride).*"
     r"|.*(backward|grad_?$|_cache|is_(?!close|nonzero)|has_|_norm$(?<=weight_norm)|spectral_norm|names?_?$).*"
     r"|__(array|cuda|deepcopy|dir|format|hash|init|iter|len|new|reduce|repr|[gs]etstate|torch|class|.*attr).*"
     r"|__(bool|int|float|index|complex|delitem|sizeof|str|subclasshook)__"
@@ -41,6 +42,8 @@ _OPERATORS = (
 )
 _OPERATORS += " iadd isub imul itruediv"
 _GRAPH_METHODS = ("size", "dim", "numel", "clone", "contiguous", "detach")
+_SYNONYMS = {"truediv": "div", "mod": "remainder", "floordiv": "floor_divide", "absolute": "abs"}
+_SYNONYMS.update(clip="clamp", clamp_min="clamp", clamp_max="clamp")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)
 
@@ -143,17 +146,23 @@ def methods_of(thing: object) -> tuple[str, ...]:
 
 def family(name: str) -> str:
     """One word for the spellings of an operation: torch.clamp, Tensor.clamp_ and torch.clip are `clamp`."""
-    word = name.rpartition(".")[2].strip("_")
-    word = re.sub(r"^[ir](?=(add|sub|mul|truediv|floordiv|mod|pow|matmul)$)", "", word)
-    word = re.sub(r"^(clip|clamp_min|clamp_max)$", "clamp", word)
-    return {"truediv": "div", "mod": "remainder", "floordiv": "floor_divide", "absolute": "abs"}.get(
-        word, word
-    )
+    word = name.split(".")[3 if name.startswith("torch.ops.") else -1].strip("_")
+    word = re.sub(r"^foreach_|^[ir](?=(add|sub|mul|truediv|floordiv|mod|pow|matmul)$)", "", word)
+    return _SYNONYMS.get(word, word)
+
+
+@functools.lru_cache(None)
+def as_operator(name: str) -> str:
+    """torch reports `x % y` as `Tensor.remainder`, though what ran was `Tensor.__mod__`."""
+    word = name.rpartition(".")[2]
+    stem = {"div": "truediv", "remainder": "mod"}.get(word.rstrip("_"), word.rstrip("_"))
+    spelt = f"torch.Tensor.__{'i' * word.endswith('_')}{stem}__"
+    return spelt if spelt in callables() else name
 
 
 def usual_spelling(name: str) -> str:
     """The first name of its family, so that a change is one finding however it was met."""
-    word = family(name.split(".")[3] if name.startswith("torch.ops.") else name)
+    word = family(name)
     alike = [each for each in callables() if family(each) == word]
     plain = (each for each in alike if each.endswith(f".{word}") and not each.startswith("torch.nn.init."))
     return next(plain, alike[0] if alike else name)

@@ -2,14 +2,15 @@
 
 A TorchFunctionMode sees each operation on tensors. If the project or a dependency made it, it is the
 call. If torch's own Python made it, the call is the outermost function of torch on the stack, such as
-`trunc_normal_` or `Adam.step`, and its arguments are read from its frame. So no function or module
-is replaced, and pickling, scripting and signatures stay as they are.
+`trunc_normal_` or `Adam.step`, and its arguments are read from its frame. So pickling, scripting
+and signatures stay as they are. Only what touches no tensor, as a scheduler, has to be wrapped.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import dis
 import functools
 import inspect
 import linecache
@@ -30,14 +31,15 @@ from pinbump_start import after_import, place_of
 from torch import _C
 from torch.overrides import _pop_mode, _push_mode
 
-from pinbump_calls import calls, names, sampling
+from pinbump_calls import calls, names
+from pinbump_calls.sampling import Sample, Store
 
-_MOST_SIGNATURES = 8  # kept for one call in the source; so many more may be kept for unusual values
-_MOST_UNUSUAL = 12
 _ALWAYS_EXAMINED = 4
 # Past these seconds and this share of the process's time, calls are examined ever more rarely.
 _FREE_SECONDS, _SHARE_OF_TIME = 0.3, 0.02
-_MORE_FOR_EDGES = 4
+# Calls whose result at a tie or a bound is a convention get so many times that, and some seconds each.
+_MORE_FOR_EDGES, _SECONDS_FOR_EDGES = 4, 0.05
+_LARGE = 1 << 18  # elements, from which looking at a tensor takes memory that matters
 # torch's dispatch to a mode cannot be timed here. It takes one to two times as long as a look at a call.
 _DISPATCH_PER_LOOK = 1.5
 _TORCH = str(Path(torch.__file__).parent) + os.sep
@@ -53,6 +55,7 @@ _HAVE_FAST_PATHS = tuple(
     each.forward.__code__
     for each in (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer, torch.nn.TransformerEncoder)
 )
+_WITHOUT_TRANSFORMS = getattr(_C, "_DisableFuncTorch", contextlib.nullcontext)
 _QUESTIONS = frozenset(("__get__", "dim", "size", "numel", "__len__", "stride", "is_contiguous"))
 
 
@@ -75,19 +78,9 @@ class _Site:
         self.call = _calling_from(frame)
         self.is_torch = _is_torch(frame)
         self.has_fast_path = any(self.code is each for each in _HAVE_FAST_PATHS)
-        self.samples: dict[str, _Sample] = {}
-
-
-class _Sample:
-    """What has been kept of one site's calls of one name."""
-
-    def __init__(self, name: str) -> None:
-        self.count = self.unusual = 0
-        self.edges: dict[Any, set[Any]] = {}  # by signature
-        self.visits: set[Any] = set()
-        self.is_unstorable = False
-        self.patience = _MORE_FOR_EDGES if sampling.HAS_EDGES.search(name) else 1
-        self.reads_values = not (sampling.MOVES.fullmatch(name) or sampling.OVERWRITES.fullmatch(name))
+        instruction = dis.opname[self.code.co_code[frame.f_lasti]]
+        self.is_operator = instruction.startswith(("BINARY_", "INPLACE_", "UNARY_", "COMPARE_"))
+        self.samples: dict[str, Sample] = {}
 
 
 def _is_torch(frame: FrameType) -> bool:
@@ -102,7 +95,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._sites: dict[tuple[int, int], _Site] = {}
         self._files: dict[str, str] = {}
         self._visits: set[Any] = set()
-        self._started, self._spent = perf_counter(), 0.0
+        self._started, self._spent, self._searched = perf_counter(), 0.0, 0.0
         self._names = names.names()
         self._functions: dict[int, list[Any]] = {}  # by the address of their code
         for each in self._names:
@@ -113,7 +106,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _open(self) -> None:
         self._costs: dict[Any, float] = defaultdict(float)  # the seconds that recording took, by test
-        self._store, self._busy = sampling.Store(self._folder), threading.Lock()
+        self._store, self._busy = Store(self._folder), threading.Lock()
 
     def start(self) -> None:
         self._enter()
@@ -121,7 +114,12 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._open)
         self._follow_threads()
-        self._follow_schedulers()
+        self._follow_backward()
+        for cls in (torch.nn.Module, torch.optim.Optimizer, torch.distributions.Transform):
+            self._follow(cls, "__init__")
+        for cls in _scheduler_classes():
+            for method in {"__init__", "step"}.intersection(vars(cls)):
+                self._follow(cls, method)
         after_import("torch.export", self._avoid_export)
         after_import("torch._dynamo.eval_frame", self._avoid_compiling)
         after_import("torch._dynamo.output_graph", self._follow_compiled)
@@ -153,7 +151,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             site = self._site(frame)
             call = site.call
             if not site.is_torch:
-                self._see(frame, self._names.get(function, ""), lambda: (args, kwargs), function=function)
+                name = self._names.get(function, "")
+                name = names.as_operator(name) if site.is_operator else name
+                self._see(frame, name, lambda: (args, kwargs), function=function)
             elif site.has_fast_path or getattr(function, "__name__", "") not in _QUESTIONS:
                 self._see_inside(frame, function, args, kwargs)
                 if site.has_fast_path:
@@ -206,7 +206,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if name and code.co_name in names.methods_of(thing):
             return name, code.co_name, thing
         if name and getattr(inspect.unwrap(names.look_up(name).__init__), "__code__", None) is code:
-            is_on_meta = _C._len_torch_function_stack() and torch.empty(0).is_meta
+            with self._absent():
+                is_on_meta = _C._len_torch_function_stack() and torch.empty(0).is_meta
             return "" if is_on_meta else name, "", names.look_up(name)
         return "", "", None
 
@@ -221,7 +222,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     ) -> bool:
         """Note the use of torch, and keep the call if it is of a new sort. False if it cannot be kept."""
         site, title = self._site(caller), name + method
-        sample = site.samples.get(title) or site.samples.setdefault(title, _Sample(name))
+        sample = site.samples.get(title) or site.samples.setdefault(title, Sample(name))
         sample.count += 1
         origin = self._origin(caller)
         # Far faster than os.environ, and pytest's variable reaches child processes.
@@ -231,37 +232,44 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return not sample.is_unstorable
         if not self._busy.acquire(blocking=False):
             return True
-        started = perf_counter()
-        meter.pause()
+        started, is_kept, is_paused = perf_counter(), False, False
         try:
-            place = f"{caller.f_code.co_filename}:{caller.f_lineno}", self._place(origin)
             if is_new_visit:
                 sample.visits.add(visit)
-                self._note_visit(caller, place, name)
-            if name and not sample.is_unstorable and not _is_transformed():
-                with _C.DisableTorchFunction():
+                self._note_visit(caller, self._place(origin), name)
+            if name and not sample.is_unstorable and not _is_watched():
+                with _C.DisableTorchFunction(), _WITHOUT_TRANSFORMS():
                     args, kwargs = arguments()
-                    if _is_new_sort(sample, name, method, [*args, *kwargs.values()], kwargs):
+                    if is_paused := any(isinstance(x, torch.Tensor) and x.numel() > _LARGE for x in args):
+                        meter.pause()
+                    if is_kept := sample.is_new_sort(method, args, kwargs):
                         if isinstance(function, FunctionType):
                             kwargs = _without_defaults(function, kwargs, caller)
                         call = calls.capture(name, args, kwargs, method, **context)
-                        self._store.keep(call, site=place[0], origin=place[1], test=_test())
+                        self._store.keep(call, origin=self._place(origin), test=_test())
         except Exception as error:
             if not isinstance(error, calls.Unstorable):
                 self._store.note(fault=f"{name}: {error!r}")
             # Where a method fails so, the operations inside it are kept in its place.
             sample.is_unstorable = len(sample.edges) <= 1 and bool(method or name.startswith("torch.export"))
         finally:
-            meter.resume()
-            self._spent += perf_counter() - started
+            if is_paused:
+                meter.resume()
+            took = perf_counter() - started
+            self._spent += took
+            if not (is_kept or is_new_visit):
+                self._searched += took
+                sample.searched += took
             self._busy.release()
         return not sample.is_unstorable
 
-    def _has_time_for(self, sample: _Sample) -> bool:
+    def _has_time_for(self, sample: Sample) -> bool:
         if sample.count <= _ALWAYS_EXAMINED or sample.count & (sample.count - 1) == 0:
             return True
         allowed = _FREE_SECONDS + _SHARE_OF_TIME * (perf_counter() - self._started)
-        return sample.reads_values and self._spent < allowed * sample.patience
+        if sample.has_edges:
+            return self._searched < allowed * _MORE_FOR_EDGES or sample.searched < _SECONDS_FOR_EDGES
+        return sample.reads_values and self._searched < allowed
 
     # Where in the project
 
@@ -300,7 +308,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 self._visits.add(line)
                 lines.append(line)
             frame = frame.f_back
-        visit = (place[1], name, _test())
+        visit = (place, name, _test())
         if lines or visit not in self._visits:
             self._visits.add(visit)
             self._store.note(visit=visit, lines=lines)
@@ -371,26 +379,44 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
         threading.Thread._bootstrap_inner = run_recorded  # type: ignore[attr-defined]
 
-    def _follow_schedulers(self) -> None:
-        """A scheduler touches no tensor, so the mode never sees one."""
+    def _follow_backward(self) -> None:
+        """`backward()` has passed through the mode, which is therefore off when it reaches a Function's."""
+        apply = torch.autograd.function.BackwardCFunction.apply
 
-        def recorded(step: Any) -> Any:
-            @functools.wraps(step)
-            def recorded_step(*args: Any, **kwargs: Any) -> Any:
-                call = _call
-                if _C._len_torch_function_stack():  # not while compiling
-                    with contextlib.suppress(Exception), self._absent():
-                        site = self._site(sys._getframe(1))
-                        call = site.call
-                        if not site.is_torch:
-                            name = names.public_class(args[0])
-                            self._see(sys._getframe(1), name, lambda: (args, kwargs), "step")
-                return call(step, args, kwargs)
+        @functools.wraps(apply)
+        def apply_recorded(node: Any, *args: Any) -> Any:
+            if _C._len_torch_function_stack() or node._forward_cls.__module__.startswith("torch."):
+                return apply(node, *args)
+            self._enter()
+            try:
+                return apply(node, *args)
+            finally:
+                self._leave()
 
-            return recorded_step
+        torch.autograd.function.BackwardCFunction.apply = apply_recorded
 
-        for each in _scheduler_classes():
-            each.step = recorded(each.step)
+    def _follow(self, cls: Any, method: str) -> None:
+        """Wrap a method that may touch no tensor. A base class's `__init__` shows its subclass's."""
+        function = vars(cls)[method]
+
+        @functools.wraps(function)
+        def recorded(thing: Any, /, *args: Any, **kwargs: Any) -> Any:
+            call = _call
+            if _C._len_torch_function_stack():  # not while compiling
+                with contextlib.suppress(Exception):
+                    site = self._site(sys._getframe(1))
+                    call = site.call
+                    if method == "step" and not site.is_torch:
+                        name = names.public_class(thing)
+                        self._see(sys._getframe(1), name, lambda: ((thing, *args), kwargs), method)
+                    elif not site.is_torch:
+                        self._see(sys._getframe(1), self._names.get(cls, ""), lambda: (args, kwargs))
+                    elif cls not in _scheduler_classes():
+                        self._see_inside(sys._getframe(1), None, (), {})
+            return call(function, (thing, *args), kwargs)
+
+        recorded.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        setattr(cls, method, recorded)
 
     def _avoid_export(self, module: Any) -> None:
         export = module.export
@@ -464,9 +490,10 @@ def _test() -> str:
     return os.fsdecode(_ENVIRONMENT.get(_TEST_VARIABLE, "")).rpartition(" (")[0]
 
 
+@functools.lru_cache(None)
 def _scheduler_classes() -> set[Any]:
     classes = [each for each in vars(torch.optim.lr_scheduler).values() if isinstance(each, type)]
-    return {each for each in classes if "step" in vars(each) and not issubclass(each, torch.optim.Optimizer)}
+    return {each for each in classes if hasattr(each, "step") and not issubclass(each, torch.optim.Optimizer)}
 
 
 def _outside_torch(frame: Any) -> Any:
@@ -475,38 +502,14 @@ def _outside_torch(frame: Any) -> Any:
     return frame
 
 
-def _is_transformed() -> bool:
+def _is_watched() -> bool:
     """Whether something is watching operations, and would see the recorder's own."""
-    functorch = getattr(_C, "_functorch", None)
     return bool(
         _C._get_tracing_state()
         or _C._len_torch_dispatch_stack()
         or torch.autograd._profiler_enabled()
-        or getattr(functorch, "peek_interpreter_stack", lambda: None)() is not None
         or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
     )
-
-
-def _is_new_sort(sample: _Sample, name: str, method: str, arguments: list[Any], kwargs: Any) -> bool:
-    """Whether the call has a signature, or an unusual value, that none kept from its site has had."""
-    if method == "step":  # what a step does depends on how many came before
-        count = sample.count
-        if count <= (64 if "scheduler" in name else 3) or count & (count - 1) == 0:
-            return True
-    signature = sampling.signature([arguments[:6], arguments[6:], list(kwargs), torch.is_grad_enabled()])
-    is_new = signature not in sample.edges and len(sample.edges) < _MOST_SIGNATURES
-    if is_new:
-        sample.edges[signature] = set()
-    if not sample.reads_values or sample.unusual >= _MOST_UNUSUAL:
-        return is_new
-    seen = sample.edges.get(signature, next(iter(sample.edges.values())))
-    try:
-        unseen = sampling.edges(name, arguments) - seen
-    except RuntimeError:  # a dtype that has no such operations
-        return is_new
-    seen |= unseen
-    sample.unusual += bool(unseen and not is_new)
-    return is_new or bool(unseen)
 
 
 def _arguments(frame: Any, thing: Any, method: str) -> tuple[list[Any], dict[str, Any]]:
@@ -541,11 +544,23 @@ def _defaults(function: Any) -> dict[str, Any]:
 
 
 def _without_defaults(function: Any, kwargs: dict[str, Any], caller: FrameType) -> dict[str, Any]:
-    """Each torch then uses its own default, unless the caller's code names the argument."""
-    defaults = _defaults(function)
-    named: set[Any] = set()
-    for constant in caller.f_code.co_consts:
-        named.update(constant if isinstance(constant, tuple) else [constant])
+    """Each torch then uses its own default, unless the call names the argument."""
+    defaults, named = _defaults(function), _keywords(caller.f_code, caller.f_lasti)
     return {
         key: value for key, value in kwargs.items() if key in named or value is not defaults.get(key, ...)
     }
+
+
+@functools.lru_cache(1024)
+def _keywords(code: CodeType, offset: int) -> set[Any]:
+    """Those of the call at this instruction. With `**kwargs`, any word in the code may be one."""
+    last = [each for each in _instructions(code) if each.offset <= offset][-3:]
+    constants = [code.co_consts[each.arg or 0] for each in last if each.opcode in dis.hasconst]
+    if last[-1].opname == "CALL_FUNCTION_EX":
+        constants = [code.co_consts, *code.co_consts]
+    return {word for each in constants if isinstance(each, tuple) for word in each if isinstance(word, str)}
+
+
+@functools.lru_cache(16)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))

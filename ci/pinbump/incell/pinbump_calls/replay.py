@@ -6,8 +6,10 @@ import contextlib
 import faulthandler
 import functools
 import gc
+import inspect
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -19,13 +21,23 @@ from typing import IO, Any
 import torch
 
 from pinbump_calls import calls, names
-from pinbump_calls.calls import Call
+from pinbump_calls.calls import Call, is_training
 
 TIME_LIMIT, TIME_LIMIT_OF_A_PROGRAM = 60, 600  # seconds; past them the process ends
 _MOST_COMPARED = 1 << 20  # elements of one result
 _SEEDS, _SECONDS_FOR_SEEDS = 400, 4
-NEXT_DRAW = "torch.rand(1)"
+DEVICE = {"cpu": "cpu", "xpu": "xpu"}.get(os.environ.get("PINBUMP_ACCELERATOR", "cpu"), "cuda")
+# As a script writes it. A call that has moved a generator on is random. `rand` is likelier to change itself.
+NEXT_DRAW = (
+    "torch.zeros(1).random_()" + (DEVICE != "cpu") * f' + torch.zeros(1).to("{DEVICE}").random_().cpu()'
+)
 STATISTICS = ("mean", "std", "min", "max", "median")
+# These arguments of a constructor choose how it works, and not what it gives.
+_OF_NO_CONSEQUENCE = re.compile(
+    "foreach|fused|capturable|differentiable|inplace|verbose|.*(cache|check|nested).*"
+)
+_CHECKS_VALUES = re.compile("loss|entropy|multinomial|bernoulli|poisson|distributions", re.IGNORECASE)
+_BAD_VALUE = re.compile("out of (bounds|range)|between 0 and 1|probabilit|negative|must be|>=|expects")
 
 
 class Failed(Exception):
@@ -41,12 +53,7 @@ class Result:
     """Each tensor is named by how a script gets it: `out[0]`, `x1` (changed in place) or `grads[0]`."""
 
     tensors: dict[str, torch.Tensor] = field(default_factory=dict)
-    types: dict[str, str] = field(default_factory=dict)  # the dtype and shape of each
-
-
-def device() -> str:
-    accelerator = os.environ.get("PINBUMP_ACCELERATOR", "cpu")
-    return accelerator if accelerator in ("cpu", "xpu") else "cuda"
+    types: dict[str, str] = field(default_factory=dict)  # the dtype and shape of each, and then any settings
 
 
 def prepare() -> None:
@@ -56,23 +63,20 @@ def prepare() -> None:
     torch.set_num_threads(1)  # sums then have one order
 
 
+# It computes nothing of its own, or a change in `sum` would seem to be one in every gradient.
 def backward(outputs, inputs):  # type: ignore[no-untyped-def]
-    total = 0
-    for each in outputs:
-        each = torch.view_as_real(each.resolve_conj()) if each.is_complex() else each
-        weights = 1 + torch.arange(each.numel(), device=each.device).reshape(each.shape) % 7 / 4
-        total = total + (each * weights.to(each.dtype)).sum()
-    grads = torch.autograd.grad(total, inputs, allow_unused=True)
+    outputs = [torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in outputs]
+    cycle = torch.tensor([1, 1.25, 1.5, 1.75, 2, 2.25, 2.5])
+    weights = [cycle.repeat(y.numel() // 7 + 1)[: y.numel()].reshape(y.shape).to(y) for y in outputs]
+    grads = torch.autograd.grad(outputs, inputs, weights, allow_unused=True)
     return [torch.zeros_like(x) if grad is None else grad for x, grad in zip(inputs, grads)]
 
 
 def is_copied(call: Call, each: calls.Input) -> bool:
     """Whether the call is given a copy of this input, since a leaf cannot be changed in place."""
-    return bool(each.requires_grad and not each.parameter and call.context["grad"] and not is_training(call))
-
-
-def is_training(call: Call) -> bool:
-    return "clip_grad" in call.name or call.name.startswith("torch.optim")
+    return bool(
+        each.requires_grad and not each.parameter and call.context["grad"] and not is_training(call.name)
+    )
 
 
 @contextlib.contextmanager
@@ -80,8 +84,11 @@ def _context(call: Call) -> Iterator[None]:
     faulthandler.dump_traceback_later(TIME_LIMIT_OF_A_PROGRAM if call.is_program else TIME_LIMIT, exit=True)
     try:
         torch.set_default_dtype(names.look_up(call.context.get("default", "torch.float32")))
+        torch.set_float32_matmul_precision("high" if "tf32" in call.context else "highest")
         yield
     except Exception as error:
+        if "CUDA error" in str(error):
+            os._exit(1)  # every later call on the device would fail too, so another process goes on
         raise Failed(f"{type(error).__name__}: {error}"[:300]) from None
     finally:
         torch.set_default_dtype(torch.float32)
@@ -107,7 +114,7 @@ def _invoke(call: Call, seed: int, watcher: Any = None) -> tuple[list[Any], list
     """Returns the leaves, the tensors that the call was given, its arguments, and what it returned."""
     leaves, tensors = [], []
     for each in call.inputs:
-        leaf = each.values.to(device() if each.on_device else "cpu", copy=True)
+        leaf = each.values.to(DEVICE if each.on_device else "cpu", copy=True)
         leaf = (
             torch.nn.Parameter(leaf, each.requires_grad)
             if each.parameter
@@ -115,16 +122,16 @@ def _invoke(call: Call, seed: int, watcher: Any = None) -> tuple[list[Any], list
         )
         leaves.append(leaf)
         tensors.append(leaf.clone() if is_copied(call, each) else leaf)
-    args = calls.decode(call.args, tensors, device())
-    kwargs = {key: calls.decode(each, tensors, device()) for key, each in call.kwargs.items()}
+    args = calls.decode(call.args, tensors, DEVICE)
+    kwargs = {key: calls.decode(each, tensors, DEVICE) for key, each in call.kwargs.items()}
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.set_grad_enabled(call.context["grad"]))
         if "autocast" in call.context:
-            kind = device() if any(each.on_device for each in call.inputs) else "cpu"
+            kind = DEVICE if call.on_device else "cpu"
             stack.enter_context(torch.autocast(kind, names.look_up(call.context["autocast"])))
         given = args
         if call.is_program:
-            given = [*args[1:], *calls.decode(calls.constants_of(call.args[0]), tensors, device())]
+            given = [*args[1:], *calls.decode(calls.constants_of(call.args[0]), tensors, DEVICE)]
             function = args[0] if watcher else _program(call, args[0], given)
         elif not call.method:
             function = names.look_up(call.name)
@@ -135,7 +142,7 @@ def _invoke(call: Call, seed: int, watcher: Any = None) -> tuple[list[Any], list
         else:
             function, given = getattr(args[0], call.method), args[1:]
         # Seeding every kind of device takes a hundred times as long.
-        (torch.default_generator if device() == "cpu" else torch).manual_seed(seed)
+        (torch.default_generator if DEVICE == "cpu" else torch).manual_seed(seed)
         stack.enter_context(watcher or contextlib.nullcontext())
         return leaves, tensors, args, function(*given, **kwargs)
 
@@ -157,16 +164,29 @@ def _flatten(value: Any, path: str, found: dict[str, Any]) -> None:
         held = {f".{key}": each for key, each in vars(value).items() if key[0] != "_"}
         if isinstance(value, torch.nn.Module):
             held.update({f".state_dict()[{key!r}]": each for key, each in value.state_dict().items()})
-        if isinstance(value, torch.optim.Optimizer):
-            held = {f".defaults[{key!r}]": each for key, each in value.defaults.items()}
         for key, each in held.items():
-            # Flags and counters are an object's own business.
-            if isinstance(each, (torch.Tensor, float)) or (isinstance(each, tuple) and is_floats(each)):
+            if isinstance(each, (torch.Tensor, float)):  # flags and counters are its own business
                 _flatten(each, path + key, found)
 
 
-def is_floats(values: Any) -> bool:
-    return all(isinstance(each, float) for each in values)
+def _settings(thing: Any) -> dict[str, str]:
+    """What a new object holds for its constructor's optional arguments. None leaves the choice for later."""
+    is_optimizer = isinstance(thing, torch.optim.Optimizer)
+    held = thing.defaults if is_optimizer else vars(thing)
+    found: dict[str, Any] = {}
+    for name, parameter in inspect.signature(type(thing).__init__).parameters.items():
+        if parameter.default is parameter.empty or _OF_NO_CONSEQUENCE.fullmatch(name):
+            continue
+        value, path = held.get(name), f"out.defaults[{name!r}]" if is_optimizer else f"out.{name}"
+        if isinstance(value, (bool, str)):
+            found[f"{type(value).__name__}({path})"] = value
+        elif isinstance(value, (int, float)):
+            found[f"float({path})"] = float(value)
+        elif isinstance(value, tuple) and all(isinstance(each, (int, float)) for each in value):
+            found[f"[*map(float, {path})]"] = [*map(float, value)]
+    if isinstance(thing, torch.nn.Module):
+        found["sorted(dict(out.named_parameters()))"] = sorted(dict(thing.named_parameters()))
+    return {key: repr(value) for key, value in found.items()}
 
 
 def _unique(call: Call, args: list[Any], out: Any) -> Any:
@@ -204,29 +224,28 @@ def _run(call: Call, seed: int, unique: bool = False, forward_only: bool = False
     _flatten(_unique(call, args, out) if unique else out, "out", found)
     for place, (each, tensor) in enumerate(zip(call.inputs, tensors)):
         # A kernel may update statistics without counting that as a change.
-        may_change = tensor._version or is_training(call) or "norm" in call.name.lower()
+        may_change = tensor._version or is_training(call.name) or "norm" in call.name.lower()
         if (
             may_change
             and tensor is not out
-            and (tensor._version or not each.requires_grad or is_training(call))
+            and (tensor._version or not each.requires_grad or is_training(call.name))
         ):
             found[f"x{place}"] = tensor
-    if (call.method == "step" and isinstance(args[0], names.SCHEDULER)) or (
-        "Plateau" in call.name and call.method
-    ):
-        for place, group in enumerate(args[0].optimizer.param_groups):
-            _flatten(group["lr"], f"thing.optimizer.param_groups[{place}]['lr']", found)
+    if call.name.startswith("torch.optim.lr_scheduler"):
+        path, scheduler = ("thing", args[0]) if call.method else ("out", out)
+        for place, group in enumerate(scheduler.optimizer.param_groups):
+            _flatten(group["lr"], f"{path}.optimizer.param_groups[{place}]['lr']", found)
     if forward_only:
         return found
     outputs = differentiable(found)
     wanted = [leaf for leaf in leaves if leaf.requires_grad]
-    draw = torch.rand(1, device=device() if any(each.on_device for each in call.inputs) else "cpu")
-    if call.context["grad"] and outputs and wanted and not is_training(call):
+    draw = _draw()
+    if call.context["grad"] and outputs and wanted and not is_training(call.name):
         with contextlib.suppress(RuntimeError):  # it has no derivative
             grads = backward([found[key] for key in outputs], wanted)  # type: ignore[no-untyped-call]
             for place, grad in enumerate(grads):
                 _flatten(grad, f"grads[{place}]", found)
-    return {**found, NEXT_DRAW: draw}
+    return {**found, NEXT_DRAW: draw, **(_settings(out) if names.methods_of(out) else {})}
 
 
 def differentiable(found: dict[str, Any]) -> list[str]:
@@ -242,20 +261,47 @@ def run(call: Call, unique: bool = False, seeds: int = 0) -> Result:
     """Forward and backward, from a fixed seed. With `seeds`, statistics of the output under each."""
     result = Result()
     with _context(call):
+        if call.on_device and not call.is_program:
+            _try_on_the_cpu(call)
         for key, tensor in (_statistics(call, seeds) if seeds else _run(call, 0, unique)).items():
+            if isinstance(tensor, str):
+                result.types[key] = tensor
+                continue
             result.types[key] = f"{tensor.dtype} {list(tensor.shape)}"
-            result.tensors[key] = tensor.detach().reshape(-1)[:: stride_for(tensor.numel())].cpu()
+            # Until it is cloned, a gradient that is all zeros may have no memory.
+            result.tensors[key] = tensor.detach().reshape(-1)[:: stride_for(tensor.numel())].cpu().clone()
     return result
 
 
+def _try_on_the_cpu(call: Call) -> None:
+    """Cutting a call down can put an index out of range. That raises on a CPU, but disables a GPU."""
+    if _CHECKS_VALUES.search(call.name) or any(
+        x.values.dtype in (torch.int64, torch.int32) for x in call.inputs
+    ):
+        try:
+            _invoke(replace(call, inputs=[replace(each, on_device=False) for each in call.inputs]), 0)
+        except (RuntimeError, ValueError) as error:  # or else the CPU lacks the kernel
+            if _BAD_VALUE.search(str(error)):
+                raise
+
+
+def _draw() -> Any:
+    draw = torch.zeros(1).random_()
+    return draw if DEVICE == "cpu" else draw + torch.zeros(1).to(DEVICE).random_().cpu()
+
+
 @functools.lru_cache(None)
-def _first_draw(device: str) -> float:
+def _first_draw(dtype: Any) -> float:
     torch.manual_seed(0)
-    return float(torch.rand(1, device=device))
+    torch.set_default_dtype(dtype)
+    draw = _draw()
+    torch.set_default_dtype(torch.float32)
+    return float(draw)
 
 
 def is_random(result: Result) -> bool:
-    return float(result.tensors[NEXT_DRAW]) not in (_first_draw("cpu"), _first_draw(device()))
+    draw = result.tensors[NEXT_DRAW]
+    return float(draw) != _first_draw(draw.dtype)
 
 
 def stride_for(elements: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import math
@@ -19,6 +20,7 @@ from pinbump_calls.calls import Call
 
 BUDGET = 400 << 20  # bytes for one job, over all its processes. From half of it, calls are cut smaller
 _LARGEST_CALL, _LARGEST_CALL_WHEN_SHORT = 2 << 20, 64 << 10
+_MOST_SIGNATURES, _MOST_WITH_NUMBERS = 24, 8  # kept for one call in the source
 _LARGEST_MOVE = 256 << 10
 _WIDEST_LAYER = 1024
 _LARGEST_OBJECT = 16 << 20
@@ -41,19 +43,21 @@ OVERWRITES = re.compile(
 )
 
 
-def signature(value: Any, depth: int = 0) -> Any:
+def signature(value: Any, with_numbers: bool, depth: int = 0) -> Any:
     """What chooses a kernel or a formula: dtypes, ranks and plain arguments."""
     if isinstance(value, torch.Tensor):
-        return value.dtype, value.dim(), value.requires_grad, value.numel() == 0
+        return value.dtype, value.dim(), value.layout, value.requires_grad, value.numel() == 0
     if isinstance(value, (list, tuple)):
-        return tuple(signature(each, depth + 1) for each in value[:6]) if depth < 3 else ()
-    if value is None or isinstance(value, (int, float, str, torch.dtype)):
+        items = value[: 6 if depth else None] if depth < 3 else ()
+        return tuple([signature(each, with_numbers, depth + 1) for each in items])
+    if value is None or isinstance(value, (bool, str, torch.dtype)):
         return value
-    if isinstance(value, torch.optim.Optimizer):
-        return type(value), str(value.defaults)
+    if isinstance(value, (int, float)):
+        return value if with_numbers else (type(value), value < 0, value == 0)
     if names.methods_of(value):
-        plain = [each for each in vars(value).values() if type(each) in (bool, str, float)]
-        return type(value), *plain
+        held = value.defaults if isinstance(value, torch.optim.Optimizer) else vars(value)
+        plain = [each for each in held.values() if type(each) in (bool, str, int, float)]
+        return type(value), signature(plain, with_numbers)
     return type(value)
 
 
@@ -62,7 +66,7 @@ def edges(name: str, arguments: list[Any]) -> set[Any]:
     if arguments and names.methods_of(arguments[0]):
         held = list(vars(arguments[0]).values())
         arguments = [*arguments[1:], *(each for each in held if isinstance(each, (float, torch.Tensor)))]
-    tensors = [each.detach() for each in arguments if calls.is_plain(each) and each.numel()][:3]
+    tensors = [calls.as_input(each).values for each in arguments if calls.is_plain(each) and each.numel()][:3]
     tensors = [each for each in tensors if not each.is_complex() and each.dtype != torch.bool]
     found: set[Any] = set()
     has_edges = HAS_EDGES.search(name)
@@ -93,6 +97,43 @@ def edges(name: str, arguments: list[Any]) -> set[Any]:
                 holds["tie at an end"] = max(int((tensor == end).sum()) for end in (low, high)) > 1
         found.update((place, edge) for edge, is_held in holds.items() if is_held)
     return found
+
+
+class Sample:
+    """What has been kept of the calls of one name that one instruction has made."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.count = 0
+        self.searched = 0.0  # the seconds spent on calls that were not kept
+        self.visits: set[Any] = set()
+        self.is_unstorable = False
+        self.has_edges = bool(HAS_EDGES.search(name))
+        self.reads_values = not (MOVES.fullmatch(name) or OVERWRITES.fullmatch(name))
+        self.edges: dict[Any, set[Any]] = {}  # by signature, without its numbers
+        self._with_numbers: set[Any] = set()
+
+    def is_new_sort(self, method: str, args: Any, kwargs: dict[str, Any]) -> bool:
+        """Whether the call has a signature, or an unusual value, that none kept from here has had."""
+        is_early = self.count <= (64 if "scheduler" in self.name else 3)
+        if method == "step" and (is_early or self.count & (self.count - 1) == 0):
+            return True  # what a step does depends on how many came before
+        arguments = [*args, *kwargs.values()]
+        described, is_new = [*arguments, *kwargs, torch.is_grad_enabled()], False
+        # A number that changes with every call must not use up the room for another dtype or mode.
+        if len(self._with_numbers) < _MOST_WITH_NUMBERS:
+            is_new = (exact := signature(described, True)) not in self._with_numbers
+            self._with_numbers.add(exact)
+        sort = signature(described, False)
+        if sort not in self.edges and len(self.edges) < _MOST_SIGNATURES:
+            is_new, self.edges[sort] = True, set()
+        if self.reads_values:
+            seen = self.edges.get(sort, next(iter(self.edges.values())))
+            with contextlib.suppress(RuntimeError):  # a dtype that has no such operations
+                found = edges(self.name, arguments)
+                is_new |= not found <= seen
+                seen |= found
+        return is_new
 
 
 def cropped(call: Call, most: int) -> Call:

@@ -15,6 +15,7 @@ from pinbump_calls.judge import TYPE, Judgement
 from pinbump_calls.shrink import MOST_SHOWN, pattern_of
 
 _LONGEST_LIST = 8  # of numbers in an example
+_SIGNS = {"__add__": "+", "__sub__": "-", "__mul__": "*", "__truediv__": "/", "__mod__": "%"}
 
 
 class NeedsData(Exception):
@@ -57,7 +58,7 @@ def _tensor(each: calls.Input, call: Call) -> str:
     if order != sorted(order):
         text += f".permute({order}).contiguous().permute({[order.index(dim) for dim in sorted(order)]})"
     if each.on_device:
-        text += f'.to("{replay.device()}")'
+        text += f'.to("{replay.DEVICE}")'
     if each.parameter:
         return f"torch.nn.Parameter({text}{'' if each.requires_grad else ', requires_grad=False'})"
     return text + (".requires_grad_()" if each.requires_grad else "")
@@ -79,12 +80,12 @@ def _source(node: Any) -> str:
     if kind == "dict":
         return "{" + ", ".join(f"{_source(key)}: {_source(each)}" for key, each in content) + "}"
     if kind in ("ellipsis", "device"):
-        return "..." if kind == "ellipsis" else repr(replay.device())
+        return "..." if kind == "ellipsis" else repr(replay.DEVICE)
     inner = ", ".join(map(_source, content))
     if kind == "tuple":
         return f"({inner}{',' * (len(content) == 1)})"
     makers = {"size": "torch.Size([{}])", "packed": "torch.nn.utils.rnn.PackedSequence({})"}
-    makers.update({each: each + "({})" for each in ("slice", "complex", "with_grad")})
+    makers.update({each: each + "({})" for each in ("slice", "complex", *calls.HELPERS)})
     return makers[kind].format(inner)
 
 
@@ -92,6 +93,8 @@ def _called(name: str, args: list[str], kwargs: Any) -> str:
     if not all(key.isidentifier() for key, _ in kwargs):
         raise calls.Unstorable
     owner, _, method = name.rpartition(".")
+    if owner == "torch.Tensor" and method in _SIGNS:
+        return f"{args[0]} {_SIGNS[method]} {args[1]}"
     if owner == "torch.Tensor":
         name, args = f"{args[0]}.{method}", args[1:]
     return f"{name}({', '.join([*args, *(f'{key}={_source(each)}' for key, each in kwargs)])})"
@@ -117,7 +120,7 @@ def _forward(call: Call, seed: str, with_gradients: bool) -> list[str]:
     lines = [f"x{place} = {_tensor(each, call)}" for place, each in enumerate(call.inputs)]
     if with_gradients:
         lines.append(f"inputs = [{', '.join(f'x{n}' for n, x in enumerate(call.inputs) if x.requires_grad)}]")
-    if call.name.endswith("_") or call.method or "inplace" in call.kwargs or call.is_program:
+    if re.search("[^_]_$|__(i|set)", call.name) or call.method or "inplace" in call.kwargs or call.is_program:
         lines += [
             f"x{n} = x{n}.clone()" for n, each in enumerate(call.inputs) if replay.is_copied(call, each)
         ]
@@ -138,7 +141,7 @@ def _forward(call: Call, seed: str, with_gradients: bool) -> list[str]:
         [] if call.context["grad"] or not any(x.requires_grad for x in call.inputs) else ["torch.no_grad()"]
     )
     if "autocast" in call.context:
-        kind = replay.device() if any(each.on_device for each in call.inputs) else "cpu"
+        kind = replay.DEVICE if call.on_device else "cpu"
         contexts.append(f'torch.autocast("{kind}", {_source({"name": call.context["autocast"]})})')
     return (
         [*lines, f"with {', '.join(contexts)}:", f"    out = {called}"]
@@ -164,14 +167,15 @@ def write(call: Call, found: Judgement, baseline: str) -> str:
         lines = _forward(call, "0" if replay.is_random(replay.run(call)) else "", is_gradient)
         if is_gradient:
             lines.append(f"grads = backward([{', '.join(replay.outputs_with_gradients(call))}], inputs)")
-        if found.kind == TYPE:
-            lines += [f"got = {found.key}", 'got = f"{got.dtype} {list(got.shape)}"']
+        if found.is_text:
+            as_text = 'f"{got.dtype} {list(got.shape)}"' if found.kind == TYPE else "repr(got)"
+            lines += [f"got = {found.key}", f"got = {as_text}"]
             expected, same = repr(found.old), "got == expected"
         else:
             shape = re.findall(r"\d+", replay.run(call).types[found.key].partition("[")[2])
-            place = found.places[0]
+            place, whole = found.places[0], f"({found.key})" if " + " in found.key else found.key
             lines.append(
-                f"got = {found.key}.flatten()[{place * replay.stride_for(math.prod(map(int, shape)))}].item()"
+                f"got = {whole}.flatten()[{place * replay.stride_for(math.prod(map(int, shape)))}].item()"
             )
             old, new = found.old[place].item(), found.new[place].item()
             expected, same = _values(old, found.old.dtype), "got == expected" if old == old else "got != got"
@@ -183,6 +187,8 @@ def write(call: Call, found: Judgement, baseline: str) -> str:
         f'print(f"torch {{torch.__version__}} gives {{got}}; torch {baseline} gave {{expected}}")',
         f"raise SystemExit(0 if {same} else 1)",
     ]
+    if "tf32" in call.context:
+        lines.insert(0, 'torch.set_float32_matmul_precision("high")')
     if "default" in call.context:
         lines.insert(0, f"torch.set_default_dtype({_source({'name': call.context['default']})})")
     title = f"# Written by pinbump. It exits with 1 if {call.title} is not as it was in torch {baseline}.\n"
@@ -219,7 +225,7 @@ def _check_numbers(call: Call) -> None:
 
 def _with_helpers(body: str) -> str:
     parts = []
-    for helper in (calls.restore, calls.with_grad, replay.backward):
+    for helper in (calls.restore, *calls.HELPERS.values(), replay.backward):
         if re.search(rf"(?<![\w.]){helper.__name__}\(", body):
             parts.append(re.sub(r"  # type: .*", "", inspect.getsource(helper)))
     text = "\n\n".join([*parts, body])
