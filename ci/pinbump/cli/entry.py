@@ -21,29 +21,37 @@ from pinbump.util.errors import Exit, PinbumpError
 
 _EXIT_STATUSES = "exit status: 0 pass, 1 regression or drift, 2 bad input, 3 inconclusive, 130 interrupted"
 _SECONDS_TO_STOP = 10  # a second Ctrl-C must not cost the report
+_FIRST_IN_HELP = {
+    "every day": ("run", "check", "bump", "init", "triage"),
+    "to look into a failure": ("explain", "repro", "shell", "bisect"),
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "pinbump",
-        description="Find out whether it is safe to move a project's PyTorch pin.",
-        epilog=_EXIT_STATUSES,
+        "pinbump", epilog=_EXIT_STATUSES, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--version", action="version", version=f"pinbump {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", help="`pinbump COMMAND --help` lists its options"
+    )
+    jobs: dict[str, str] = {}
 
     def add(
         name: str, says: str, *groups: Callable[[argparse.ArgumentParser], None]
     ) -> argparse.ArgumentParser:
-        command = commands.add_parser(
-            name, help=says, description=says, epilog=_EXIT_STATUSES, allow_abbrev=False
-        )
+        jobs[name] = says
+        command = commands.add_parser(name, description=says, epilog=_EXIT_STATUSES, allow_abbrev=False)
         for group in groups:
             group(command)
         return command
 
     for family in (running, bumping, github):
         family.add_commands(add)
+    lines = ["Find out whether it is safe to move a project's PyTorch pin. Start with:", "", "  pinbump run"]
+    for heading, names in (*_FIRST_IN_HELP.items(), ("other commands", tuple(jobs))):
+        lines += ["", f"{heading}:", *(f"  {name:10} {jobs.pop(name)}" for name in names if name in jobs)]
+    parser.description = "\n".join(lines)
     return parser
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pinbump.formats.declared import requirement_name
 from pinbump.formats.setuptools import Setup
 from pinbump.matrix.install_steps import flatten, local_path
-from pinbump.model.results import SetupFailed
+from pinbump.model.results import IN_COPIES, SetupFailed
 from pinbump.model.settings import InstallStep, Matrix
 from pinbump.model.specs import CellSpec
 from pinbump.project.copies import Copy
@@ -88,7 +88,7 @@ def where_tests_run(matrix: Matrix) -> list[str]:
         return []
     project = matrix.project.resolve()
     if any(project.is_relative_to(root) for root in roots_of(project, copied_folders(matrix))):
-        return ["Tests ran in a copy of the checkout for each cell, which was put back after every job"]
+        return [IN_COPIES]
     return ["Tests shared your checkout (`checkout: shared`), so each could see what others wrote there"]
 
 

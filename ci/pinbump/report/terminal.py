@@ -1,9 +1,11 @@
 """The report on a terminal, or as plain lines where there is none."""
 
+import itertools
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from rich import box
 from rich.console import Console
@@ -21,6 +23,7 @@ from pinbump.model.blocks import (
     Paragraph,
     Verbatim,
 )
+from pinbump.model.results import IN_COPIES, Revision
 from pinbump.model.triage import Category, Triage, Verdict
 from pinbump.report.outline import outline
 from pinbump.report.words import is_linkable
@@ -29,6 +32,7 @@ from pinbump.util.text import one_line, printable
 _STYLES = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
 _DIFF_STYLES = {"+": "green", "-": "red"}
 _TRACED = tuple(category for category in Category if category.meaning.traced)
+_SCREEN_LINES, _BRIEF_LINES = 40, 3
 _DETAIL = Detail(causes=15, items=6, places=10, traces=_TRACED, environments=False)
 
 
@@ -50,12 +54,40 @@ def inert(text: str) -> str:
     return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", printable(text)).replace("##[", "## [")
 
 
-def show_triage(triage: Triage) -> None:
-    show_blocks(outline(triage, _DETAIL))
+def show_triage(triage: Triage, next_command: str = "") -> None:
+    """A report that would not fit a screen gives only a few lines to what does not affect the verdict."""
+    shown = replace(triage, notes=tuple(note for note in triage.notes if note != IN_COPIES), next_step="")
+    if not triage.revision.merge_base:  # the reader knows when it ran, and on what
+        shown = replace(shown, started="", revision=Revision())
+    blocks = list(outline(shown, _DETAIL))
+    screen = console()
+    with screen.capture() as whole:
+        _draw(screen, blocks)
+    _draw(screen, blocks if whole.get().count("\n") <= _SCREEN_LINES else _shortened(blocks))
+    if step := triage.next_step or next_command:
+        _draw(screen, [Paragraph([""]), Paragraph([f"Next: {step}."])])
+
+
+def _shortened(blocks: Sequence[Block]) -> Iterator[Block]:
+    starts = [at for at, block in enumerate(blocks) if isinstance(block, Heading) and block.level == 2]
+    for start, end in itertools.pairwise([0, *starts, len(blocks)]):
+        heading, *body = blocks[start:end]
+        assert isinstance(heading, Heading)
+        if heading.effect:
+            yield from blocks[start:end]
+            continue
+        lines = [block.line for block in body if isinstance(block, Heading)]
+        lines = lines or [line for block in body if isinstance(block, Bullets) for line in block.lines]
+        yield from (heading, Bullets(lines[:_BRIEF_LINES])) if lines else (heading,)
+        if len(lines) > _BRIEF_LINES:
+            yield Bullets([["The report has the rest."]])
 
 
 def show_blocks(blocks: Iterable[Block]) -> None:
-    screen = console()
+    _draw(console(), blocks)
+
+
+def _draw(screen: Console, blocks: Iterable[Block]) -> None:
     for block in blocks:
         match block:
             case Heading(level, line, effect):

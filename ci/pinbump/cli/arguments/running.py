@@ -22,7 +22,7 @@ def add_commands(add: options.AddCommand) -> None:
     )
     run = add(
         "run",
-        "run the tests on both torches and report; it needs no matrix.yaml",
+        "run the tests, or a command, on the old torch and the new",
         *running,
         options.cell_options,
         options.verdict_options,
@@ -48,7 +48,7 @@ def add_commands(add: options.AddCommand) -> None:
     )
 
     checking = (options.matrix_options, options.cell_options, options.out_option)
-    check = add("check", "find what a bump breaks, with no tests and no matrix.yaml", *checking)
+    check = add("check", "find the uses of torch that a bump breaks, and fix them", *checking)
     _versions(check)
     check.add_argument(
         "--fix", action="store_true", help="make the edits that keep behaviour, and check again"
@@ -76,7 +76,7 @@ def add_commands(add: options.AddCommand) -> None:
 
     triage = add(
         "triage",
-        "triage a pull request's CI jobs, or two folders of their logs or JUnit XML",
+        "find the new failures among a pull request's CI jobs, logs or JUnit",
         options.matrix_options,
         options.history_option,
         options.out_option,

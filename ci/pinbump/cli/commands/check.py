@@ -59,7 +59,7 @@ def main(args: Namespace) -> Exit:
             summary.append(f"--fix would edit {size}.")
     # With --diff alone, stdout holds only the diff, for `git apply`.
     with contextlib.redirect_stdout(sys.stderr if args.diff and not args.fix else sys.stdout):
-        status = conclude(outcome.triage, outcome.folder)
+        status = conclude(outcome.triage, outcome.folder, None if args.fix else request)
     for line in summary:
         print(inert(line), file=sys.stderr)
     if outcome.interrupted:

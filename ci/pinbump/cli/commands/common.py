@@ -9,6 +9,7 @@ from pinbump.matrix.axes import normal_version
 from pinbump.model.specs import Request
 from pinbump.model.triage import Triage
 from pinbump.pipeline.folder import RunFolder, shown_path
+from pinbump.report.next_command import next_command
 from pinbump.report.terminal import show_triage
 from pinbump.util.errors import Exit, InputError
 
@@ -35,8 +36,9 @@ def has_no_matrix(request: Request) -> bool:
     return request.matrix == Request.matrix and not request.matrix.exists()
 
 
-def conclude(triage: Triage, folder: RunFolder) -> Exit:
+def conclude(triage: Triage, folder: RunFolder, request: Request | None = None) -> Exit:
+    """With the `request` of a run or a check, it also says what to type next."""
     print(file=sys.stderr)
-    show_triage(triage)
+    show_triage(triage, next_command(triage, request) if request else "")
     print(f"\nReport: {shown_path(folder.path / 'triage.html')} (also .md and .json)", file=sys.stderr)
     return triage.verdict.status

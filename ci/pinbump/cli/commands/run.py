@@ -56,7 +56,7 @@ def main(args: Namespace) -> Exit:
         with folder.exclusive():
             scope, checkpoint = reopen(request, folder)
             outcome = resume_matrix(Lab.open(scope, folder.path), checkpoint, args.history)
-    status = conclude(outcome.triage, outcome.folder)
+    status = conclude(outcome.triage, outcome.folder, request)
     if not outcome.interrupted:
         return status
     matrix = [] if request.matrix.resolve() == Request.matrix.resolve() else ["--matrix", str(request.matrix)]

@@ -1,0 +1,35 @@
+"""What to type after a run or a check. An inconclusive report has its own next step."""
+
+import shlex
+
+from pinbump.model.specs import Request
+from pinbump.model.triage import Triage, Verdict
+
+
+def next_command(triage: Triage, request: Request) -> str:
+    options = ["--matrix", str(request.matrix)] if request.matrix != Request.matrix else []
+    options += ["--profile", request.profile] if request.profile else []
+
+    def typed(*words: str) -> str:
+        return f"`{shlex.join(['pinbump', *words, *options])}`"
+
+    tested = {row.installed.torch for row in triage.grid if row.installed and row.role == "candidate"}
+    version = tested.pop().partition("+")[0] if len(tested) == 1 else "VERSION"
+    # These say which torches to compare only where the user did, since a matrix's may be of any channel.
+    torches = [request.version] if request.version else []
+    torches += ["--baseline", request.baseline] if request.baseline else []
+    if triage.verdict is Verdict.PASS:
+        if set(triage.suites) <= set(triage.checks):
+            return f"test the bump with {typed('run', *torches)}"
+        if triage.partial:
+            return "finish with a whole `pinbump run`"
+        return f"move the pin with {typed('bump', version, '--write')}"
+    causes = [group for group in triage.causes if group.effect is Verdict.REGRESSION]
+    if any(suite in triage.checks for group in causes for suite in group.suites):
+        return f"{typed('check', *torches, '--fix')} makes the edits that are safe, and lists the rest"
+    if causes or any(problem.effect is Verdict.REGRESSION for problem in triage.problems):
+        return f"edit your code, then run what failed with {typed('run', '--failed')}"
+    accept = "adapt your code and run again, or accept the change under `known` in matrix.yaml"
+    if any(each.blocks and each.data.get("script") for each in triage.observations):
+        return f"{accept}. {typed('bisect')} finds the release that made it"
+    return accept
