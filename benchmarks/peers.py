@@ -1,7 +1,8 @@
 """Time to a verdict: pinbump, tox-uv and bare pytest, on the same wheels and tests. Run: nox -s bench
 
 Every contender has its downloads warm, may write bytecode and compiles none ahead, gets one thread per
-process, an empty Inductor cache and the same workers, and runs both torch versions at once.
+process, an empty Inductor cache and the same workers, and runs both torch versions at once. pinbump
+has `compare: false` except where it says that it compares values.
 """
 
 import argparse
@@ -94,6 +95,7 @@ class Bench:
         self.env |= {"OMP_NUM_THREADS": "1", "PINBUMP_CACHE_DIR": f"{folder}/cache", **work.variables}
         pins = [{"channel": "pypi", "torch": version} for version in TORCH.values()]
         self.matrix = {"baseline": pins[0], "candidates": pins[1], "install": work.install, "checks": []}
+        self.matrix |= {"compare": False, "profiles": {"values": {"compare": True}}}
         (folder / "project").mkdir(exist_ok=True)
         self.write_matrix(work.suites)
         deps = "\n    ".join([*work.install, *RUNNER])
@@ -177,6 +179,7 @@ def first_runs(bench: Bench, *, whole: bool) -> Contenders:
     contenders = {"tox-uv": bench.tox, "pinbump --quick": lambda: bench.pinbump("--quick", first=True)}
     if whole:
         contenders["pinbump"] = lambda: bench.pinbump(first=True)
+        contenders["pinbump, comparing values"] = lambda: bench.pinbump("--profile=values", first=True)
     return contenders
 
 
