@@ -75,7 +75,10 @@ class Bench:
         lines = [json.loads(line) for line in journal.read_text().splitlines()]
         changes = {}
         for change in (each for line in lines for each in line.get("changes", ())):
-            changes[change["id"]] = changes.get(change["id"], {}) | change
+            if change["kind"] == "duration":
+                print(f"  slower: {change['call']}, {change['old']} to {change['new']}")
+            else:
+                changes[change["id"]] = changes.get(change["id"], {}) | change
         return Counter(line["outcome"] for line in lines if "outcome" in line), changes
 
     def confirms(self, change, python):

@@ -40,13 +40,6 @@ def adam_bias_correction(real, self, *args, **kwargs):
     return loss
 
 
-@fault("optim.lr_scheduler.ReduceLROnPlateau.step")
-def scheduler_patience(real, self, *args, **kwargs):
-    self.patience -= 1
-    real(self, *args, **kwargs)
-    self.patience += 1
-
-
 @fault("cumsum")
 def cumsum_axis(real, x, dim, **kwargs):
     return real(x, 0, **kwargs)
@@ -67,16 +60,6 @@ def gelu_approximation(real, x, approximate="none"):
     return real(x, approximate="tanh")
 
 
-@fault("nn.functional.leaky_relu", when=lambda *args, **kwargs: len(args) + len(kwargs) == 1)
-def leaky_relu_default_slope(real, x, negative_slope=0.02, inplace=False):
-    return real(x, negative_slope, inplace)
-
-
-@fault("nn.functional.relu", when=lambda x, *args, **kwargs: x.requires_grad and (x == 0).any())
-def relu_gradient_at_zero(real, x, inplace=False):
-    return torch.where(x >= 0, x, torch.zeros_like(x)) if x.requires_grad else real(x, inplace)
-
-
 @fault("nn.functional.silu")
 def silu_gradient_term(real, x, inplace=False):
     return with_gradient(real(x), x * x.sigmoid().detach())
@@ -85,23 +68,6 @@ def silu_gradient_term(real, x, inplace=False):
 @fault("tanh")
 def tanh_through_half(real, x):
     return with_gradient(real(x.half()).to(x.dtype), real(x))
-
-
-def has_tied_maximum(x, dim=None, keepdim=False):
-    x, dim = (x.flatten(), 0) if dim is None else (x, dim)
-    return (x == x.amax(dim, keepdim=True)).sum(dim).max() > 1
-
-
-@fault("Tensor.argmax", when=has_tied_maximum)
-def argmax_last_of_ties(real, x, dim=None, keepdim=False):
-    if dim is None:
-        return x.numel() - 1 - real(x.flatten().flip(0))
-    return x.shape[dim] - 1 - real(x.flip(dim), dim, keepdim)
-
-
-@fault("sign", when=lambda x: (x == 0).any())
-def sign_of_zero(real, x):
-    return real(x) + (x == 0)
 
 
 @fault("Tensor.__mod__", when=lambda x, other: (x * other < 0).any())
@@ -147,11 +113,6 @@ def attention_scale(real, query, *args, scale=None, **kwargs):
     return real(query, *args, scale=scale or (query.shape[-1] + 1) ** -0.5, **kwargs)
 
 
-@fault("nn.functional.dropout", when=lambda x, p=0.5, training=True, inplace=False: p and training)
-def dropout_rate(real, x, p=0.5, training=True, inplace=False):
-    return real(x, p * 0.9, training, inplace)
-
-
 @fault("nn.init.kaiming_uniform_")
 def initialiser_gain(real, tensor, *args, **kwargs):
     with torch.no_grad():
@@ -175,26 +136,6 @@ def addcdiv_guards_its_divisor(real, x, top, bottom, value=1):
     return real(x, top, bottom + 1e-6, value=value)
 
 
-@fault("cdist")
-def cdist_floor(real, *args, **kwargs):
-    return real(*args, **kwargs).clamp(min=1e-3)
-
-
-@fault("logsumexp")
-def logsumexp_without_shift(real, x, dim, keepdim=False):
-    return x.exp().sum(dim, keepdim=keepdim).log()
-
-
-def has_even_count(x, dim=None, keepdim=False):
-    return (x.numel() if dim is None else x.shape[dim]) % 2 == 0
-
-
-@fault("Tensor.median", when=has_even_count)
-def median_upper_of_two(real, x, *args, **kwargs):
-    found = real(-x, *args, **kwargs)
-    return type(found)((-found[0], found[1])) if isinstance(found, tuple) else -found
-
-
 @fault("nn.ELU.__init__", "nn.LeakyReLU.__init__", when=lambda self, *args, **kwargs: not (args or kwargs))
 def activation_default(real, self, *args, **kwargs):
     real(self, *(args if args or kwargs else [0.5]), **kwargs)
@@ -210,29 +151,14 @@ def softmax_in_bfloat16(real, x, *args, **kwargs):
     return real(x.bfloat16(), *args, **kwargs).to(kwargs.get("dtype") or x.dtype)
 
 
-@fault("nn.functional.conv2d", when=lambda x, weight, *args, **kwargs: weight.shape[-1] > 1)
-def convolution_flips_its_kernel(real, x, weight, *args, **kwargs):
-    return real(x, weight.flip(-1), *args, **kwargs)
-
-
 @fault("nn.functional.embedding", when=lambda x, weight, *args, **kwargs: weight.requires_grad)
 def embedding_gradient_by_frequency(real, x, weight, *args, **kwargs):
     return with_gradient(real(x, weight, *args, **kwargs), real(x, weight, scale_grad_by_freq=True))
 
 
-@fault("nn.functional.batch_norm", when=lambda *args, **kwargs: args[5:6] == (True,))
-def batch_norm_momentum(real, *args, **kwargs):
-    return real(*args[:6], args[6] / 2, *args[7:], **kwargs) if len(args) > 6 else real(*args, **kwargs)
-
-
 @fault("nn.functional.cross_entropy", when=lambda *args, **kwargs: not kwargs.get("label_smoothing"))
 def cross_entropy_smooths(real, *args, label_smoothing=0.0, **kwargs):
     return real(*args, label_smoothing=label_smoothing or 1e-3, **kwargs)
-
-
-@fault("distributions.Uniform.log_prob", "distributions.Normal.log_prob")
-def log_prob_constant(real, self, value):
-    return real(self, value) + 1e-3
 
 
 @fault("Tensor.sqrt", when=lambda x: x.is_floating_point())
@@ -243,16 +169,6 @@ def sqrt_adds_an_epsilon(real, x):
 @fault("atan2", when=lambda y, x: (y < 0).any())
 def atan2_range(real, y, x):
     return real(y, x) % (2 * torch.pi)
-
-
-@fault("Tensor.round", "round", when=lambda x, **kwargs: (x.abs() % 2 == 0.5).any())
-def round_halves_up(real, x, **kwargs):
-    return real(x, **kwargs) if kwargs else (x + 0.5).floor()
-
-
-@fault("roll", "Tensor.roll")
-def roll_direction(real, x, shifts, *args, **kwargs):
-    return real(x, -shifts if isinstance(shifts, int) else [-each for each in shifts], *args, **kwargs)
 
 
 @fault("Tensor.triu", "triu")

@@ -50,11 +50,11 @@ class Doubled(torch.autograd.Function):
 Doubled.apply(x.clone().requires_grad_()).sum().backward()
 for divisor, mode in [*((each, None) for each in range(1, 20)), (2, "floor")]:
     torch.div(x, divisor, rounding_mode=mode)  # only the last call rounds
-torch.lgamma(x.abs())
+torch.lgamma(x.abs()), torch.digamma(x)
 print(torch.rand(1))
 """
 PATCH = """\
-import os, random, torch
+import os, random, time, torch
 
 def patch(name, change, owner=torch):
     real = getattr(owner, name)
@@ -74,6 +74,7 @@ patch("expm1", lambda out, x: out * 1.001)
 patch("lgamma", lambda out, x: out + 1 + random.choice([0, 1e-6]))
 for name in ("atan", "asinh", "cosh", "log1p", "sinc"):
     patch(name, lambda out, x: out + 1)
+patch("digamma", lambda out, x: time.sleep(0.01) or out)
 patch("exp2", lambda out, x: out + 1, torch.Tensor)
 patch("__mod__", lambda out, *_: out + 1, torch.Tensor)
 patch("mm", lambda out, *_: out + 1, torch.sparse)
@@ -189,6 +190,7 @@ def test_each_patch_is_one_change_of_its_kind(recorded):
         *((f"torch.nn.{name}", "value", True) for name in ("LeakyReLU", "L1Loss")),
         *((f"torch.optim.{name}", "value", True) for name in ("RMSprop", "lr_scheduler.ReduceLROnPlateau")),
         ("torch.cumsum", "type", True),
+        ("torch.digamma", "duration", False),
         ("torch.rand", "random", True),
         ("torch.rand", "random", False),  # one number is too few to tell
         ("torch.randperm", "random", False),

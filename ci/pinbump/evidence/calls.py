@@ -19,6 +19,7 @@ from pinbump.model.values import (
     TorchChange,
     as_json,
     records_of,
+    replays_of,
 )
 from pinbump.util import storage
 from pinbump.util.text import count
@@ -48,7 +49,7 @@ class Calls(EvidenceKind):
         return f"{count(number, 'change')} in what torch computes"
 
     def compare(self, pair: Pair) -> Iterator[Difference]:
-        for replayed in _replays(pair):
+        for replayed in replays_of(pair):
             for change in replayed.changes:
                 what = change.operation
                 if change.kind == "random":
@@ -64,7 +65,7 @@ class Calls(EvidenceKind):
 
     def conclude(self, pairs: Sequence[Pair], differences: Sequence[Difference]) -> Conclusions:
         recordings = [each for pair in pairs for each in records_of(Recorded, pair.baseline)]
-        replays = [each for pair in pairs for each in _replays(pair)]
+        replays = [each for pair in pairs for each in replays_of(pair)]
         reasons = {reason for pair in pairs for reason in _why_not_compared(pair)}
         if not (replays or reasons):
             return Conclusions()
@@ -162,13 +163,8 @@ def scripts(triage: Triage) -> dict[str, str]:
     return {script_file(each): each.data["script"] for each in with_scripts(triage)}
 
 
-def _replays(pair: Pair) -> list[Replayed]:
-    """A baseline that ran on a machine of its own has replayed for its candidates."""
-    return [each for each in records_of(Replayed, pair.candidate, pair.baseline) if each.cell == pair.cell]
-
-
 def _why_not_compared(pair: Pair) -> list[str]:
-    if _replays(pair):
+    if replays_of(pair):
         return []
     records = records_of(NotCompared, pair.candidate, pair.baseline)
     reasons = [each.reason for each in records if each.cell in ("", pair.cell)]

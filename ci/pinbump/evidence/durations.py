@@ -1,4 +1,4 @@
-"""Tests and whole suites that have become much slower. Their times are stored with their own results."""
+"""Tests, whole suites and replayed calls that have become much slower."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from pinbump.evidence.repeats import Readings, Steadiness, steadiness_of_growth
 from pinbump.model.outcomes import Outcome, TestKey, TestResult
 from pinbump.model.results import JobResult, Pair, Rerun
 from pinbump.model.triage import Difference
+from pinbump.model.values import replays_of
 from pinbump.util.text import count
 
 # What is worth telling. Whether it is real is for the repeats to say.
@@ -93,6 +94,9 @@ class Durations(EvidenceKind):
                 yield replace(found, change=f"the suite {pair.candidate.suite}, timed on {tests}: {change}")
             elif now > before * of_suite * _MUCH_SLOWER:
                 yield replace(found, tests=(suspect.tests[0].label,))
+        for call in (each for replayed in replays_of(pair) for each in replayed.slower):
+            change = f"a call of {call.operation}: {call.old} → {call.new}"
+            yield Difference("duration", change, tests=call.tests, places=call.places)
 
 
 def _suspects(pair: Pair) -> list[_Suspect]:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
 from pinbump.model.outcomes import Place
-from pinbump.model.results import JobResult
+from pinbump.model.results import JobResult, Pair
 from pinbump.util import storage
 
 EVIDENCE = "calls"  # the key in JobResult.evidence
@@ -65,6 +65,7 @@ class Replayed:
     changes: tuple[TorchChange, ...] = ()
     places: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the lines that use torch, by file
     reached: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    slower: tuple[TorchChange, ...] = ()  # of the kind `duration`, with times for `old` and `new`
 
 
 Kept = TypeVar("Kept", Recorded, NotCompared, Replayed)
@@ -78,6 +79,11 @@ def with_record(job: JobResult, record: Recorded | NotCompared | Replayed) -> Jo
 def records_of(kind: type[Kept], *jobs: JobResult) -> list[Kept]:
     stored = (each for job in jobs for each in job.evidence.get(EVIDENCE, ()) if isinstance(each, dict))
     return [storage.from_plain(each[kind.__name__], kind) for each in stored if kind.__name__ in each]
+
+
+def replays_of(pair: Pair) -> list[Replayed]:
+    """A baseline that ran on a machine of its own has replayed for its candidates."""
+    return [each for each in records_of(Replayed, pair.candidate, pair.baseline) if each.cell == pair.cell]
 
 
 def as_json(value: Any) -> dict[str, Any]:

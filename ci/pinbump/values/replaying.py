@@ -56,13 +56,15 @@ def replay(wanted: Replay, log: process.Log) -> Replayed | NotCompared:
     places: reach.Lines = {}
     with contextlib.suppress(Unanswered):
         places = reach.places_in(project, wanted.ignore, log)
+    changes = changes_of(recorded, outcomes, project)
     return Replayed(
         cell,
         wanted.recording.id,
         dict(Counter(line["outcome"] for line in outcomes.values())),
-        changes_of(recorded, outcomes, project),
+        tuple(each for each in changes if each.kind != "duration"),
         places,
         reach.reached_of(places, project, _seen_lines(recorded)),
+        tuple(each for each in changes if each.kind == "duration"),
     )
 
 

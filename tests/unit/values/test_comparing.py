@@ -29,7 +29,7 @@ STREAM = replace(CLAMP, kind="random", operation="torch.randn", blocks=False)
 def recording(machine):
     """Makes a machine whose baseline records, and whose replay finds these changes."""
 
-    def make(*changes, called=True, finishes=True, **keys):
+    def make(*changes, called=True, finishes=True, slower=(), **keys):
         made = machine()
         run, made.replays = made.run, []
 
@@ -42,7 +42,7 @@ def recording(machine):
             found = Replayed(
                 cell, "r1", {"equal": 5, "rounding": 2}, changes, {"net.py": (7, 9)}, {"net.py": (7,)}
             )
-            return found if finishes else NotCompared(UNFINISHED, cell)
+            return replace(found, slower=slower) if finishes else NotCompared(UNFINISHED, cell)
 
         made.run, made.replay = run_recorded, replay
         made.write_matrix(**keys)
@@ -75,6 +75,18 @@ def test_a_difference_blocks_and_is_in_every_report(recording):
     assert "not finite" in html
     assert "print('<b>')" not in html
     assert (run.folder.path / "differences/gradient-torch-clamp.py").read_text() == SCRIPT
+
+
+def test_a_slower_call_is_listed_among_times_and_is_no_difference(recording):
+    slower = (TorchChange("duration", "torch.erf", "torch.erf", False, CLAMP.places, old="1 ms", new="6 ms"),)
+    run = finished(recording(slower=slower))
+    assert [(each.name, each.change) for each in run.triage.observations] == [
+        ("duration", "a call of torch.erf: 1 ms → 6 ms")
+    ]
+    assert (run.triage.verdict, json.loads(report(run, "json"))["differences"]) == (Verdict.PASS, [])
+    assert "net.py:7" in report(run, "md")
+    blocked = finished(recording(slower=slower, blocking={"observations": "duration"}), fresh=True)
+    assert blocked.triage.verdict is Verdict.REGRESSION
 
 
 KNOWN = {"cause": "gradient: torch.clamp", "link": "https://example.invalid/1", "expires": "2999-01-01"}

@@ -16,7 +16,7 @@ import torch
 
 from pinbump_calls import calls, names, replay, script, shrink
 from pinbump_calls.calls import Call
-from pinbump_calls.judge import RANDOM, FailedOnBaseline, Judgement, judge
+from pinbump_calls.judge import RANDOM, FailedOnBaseline, Judgement, judge, on_both, slower
 from pinbump_calls.replay import Died, Failed, OtherTorch
 
 _MOST_PLOTTED = 32
@@ -77,20 +77,11 @@ class _Comparer:
             return {"outcome": "out_of_time"}
         started = time.monotonic()
         try:
-            found = judge(call, self._other, distributions=False)
-            if found.kind == RANDOM:
-                # Whether a distribution has changed is slow to ask. It shows sooner in a larger result.
-                dtypes, size = [x.values.dtype for x in call.inputs], len(found.old).bit_length() // 3
-                if (
-                    sort := repr((call.title, call.kwargs, call.args[1:], dtypes, size))
-                ) not in self._streams:
-                    found = judge(call, self._other)
-                if not found.blocks:
-                    self._streams.add(sort)
-            if not found.is_difference:
-                return {"outcome": found.kind}
-            changes = [self._change(*cause) for cause in shrink.causes(call, found, self._other)]
-            return {"outcome": "different", "changes": changes}
+            first = on_both(call, self._other)
+            found = self._judge(call, first)
+            causes = shrink.causes(call, found, self._other) if found.is_difference else []
+            changes = [*(self._change(*cause) for cause in causes), *self._slowdown(call, first)]
+            return {"outcome": "different" if causes else found.kind, "changes": changes}
         except Died:
             return {"outcome": "crashed"}
         except Failed as error:
@@ -103,17 +94,26 @@ class _Comparer:
         finally:
             self._time_left[backend] -= (time.monotonic() - started) * call.is_program
 
+    def _judge(self, call: Call, first: Any) -> Judgement:
+        found = judge(call, self._other, distributions=False, first=first)
+        if found.kind == RANDOM:
+            # Whether a distribution has changed is slow to ask. It shows sooner in a larger result.
+            dtypes, size = [x.values.dtype for x in call.inputs], len(found.old).bit_length() // 3
+            if (sort := repr((call.title, call.kwargs, call.args[1:], dtypes, size))) not in self._streams:
+                found = judge(call, self._other, first=first)
+            if not found.blocks:
+                self._streams.add(sort)
+        return found
+
+    def _slowdown(self, call: Call, first: Any) -> Iterator[dict[str, Any]]:
+        if seconds := slower(call, self._other, *first):
+            old, new = (f"{each * 1000:.3g} ms" for each in seconds)
+            yield {**_named(call, "duration"), "blocks": False, "old": old, "new": new}
+
     def _change(self, call: Call, found: Judgement) -> dict[str, Any]:
         """Only the first call of each change is shrunk and described."""
-        operation = call.title if call.method or call.is_program else names.usual_spelling(call.name)
-        identity = f"{operation} {found.kind}{' distribution' * found.changes_distribution}"
-        change: dict[str, Any] = {
-            "id": identity,
-            "kind": found.kind,
-            "operation": operation,
-            "call": call.title,
-        }
-        change["blocks"] = found.blocks
+        change = {**_named(call, found.kind), "blocks": found.blocks}
+        identity = change["id"] = change["id"] + " distribution" * found.changes_distribution
         if identity in self._described:
             return change
         call, found = shrink.shrink(call, found, self._other)
@@ -123,6 +123,11 @@ class _Comparer:
             return change  # and no numbers, which would be the user's. A later call may do better
         self._described.add(identity)
         return {**change, "script": text, **_numbers(call, found), "chart": _chart(call, found, self._other)}
+
+
+def _named(call: Call, kind: str) -> dict[str, Any]:
+    operation = call.title if call.method or call.is_program else names.usual_spelling(call.name)
+    return {"id": f"{operation} {kind}", "kind": kind, "operation": operation, "call": call.title}
 
 
 def _numbers(call: Call, found: Judgement) -> dict[str, str]:

@@ -23,6 +23,7 @@ _EPSILONS = {torch.float16: 8, torch.bfloat16: 8, torch.float64: 1e6}
 _EPSILONS_OF_OTHERS = 64
 _TIMES_THE_NOISE = 16
 _LAST_DIGITS = 16
+_TIMINGS, _MUCH_SLOWER, _LEAST_SECONDS = 12, 3, 3e-4
 _MASK = 9e3
 _FEWEST_SEEDS = 20
 _KOLMOGOROV_SMIRNOV = 2.9  # a chance of 1e-7 for each statistic
@@ -51,9 +52,9 @@ class Judgement:
         return self.is_difference and (self.kind != RANDOM or self.changes_distribution)
 
 
-def judge(call: Call, other: OtherTorch, distributions: bool = True) -> Judgement:
-    """Raises Failed if either torch cannot run the call."""
-    old, new = _on_both(call, other)
+def judge(call: Call, other: OtherTorch, distributions: bool = True, first: Any = None) -> Judgement:
+    """Raises Failed if either torch cannot run the call. `first` is what `on_both` gave, if it has run."""
+    old, new = first or on_both(call, other)
     if _is_same(old, new):
         return Judgement(EQUAL)
     found = _compare(call, other, old, new)
@@ -63,11 +64,11 @@ def judge(call: Call, other: OtherTorch, distributions: bool = True) -> Judgemen
         # Unset memory holds whatever was freed last.
         litter = [torch.full_like(each, 1) for each in old.tensors.values()]
         del litter
-        if not all(_is_steady(found, *pair) for pair in zip((old, new), _on_both(call, other))):
+        if not all(_is_steady(found, *pair) for pair in zip((old, new), on_both(call, other))):
             return Judgement(UNSTEADY)
     if replay.has_many_answers(call) and found.kind != TYPE:
         with contextlib.suppress(Failed):
-            if not _compare(call, other, *_on_both(call, other, unique=True), unique=True).is_difference:
+            if not _compare(call, other, *on_both(call, other, unique=True), unique=True).is_difference:
                 return Judgement(NOT_UNIQUE)
     if found.kind == GRADIENT and replay.is_random(old) and _draws_otherwise(call, other, old):
         found = replace(found, kind=RANDOM)
@@ -76,7 +77,17 @@ def judge(call: Call, other: OtherTorch, distributions: bool = True) -> Judgemen
     return found
 
 
-def _on_both(call: Call, other: OtherTorch, **options: Any) -> tuple[Result, Result]:
+def slower(call: Call, other: OtherTorch, old: Result, new: Result) -> tuple[float, float] | None:
+    """Both torches' best seconds, if the candidate's stay far above. Noise only adds to a time."""
+    before, now = old.seconds, new.seconds
+    for _ in range(_TIMINGS):
+        if now < max(before * _MUCH_SLOWER, before + _LEAST_SECONDS):
+            return None
+        before, now = min(before, replay.run(call).seconds), min(now, other.run(call).seconds)
+    return before, now
+
+
+def on_both(call: Call, other: OtherTorch, **options: Any) -> tuple[Result, Result]:
     other.ask(call, **options)
     try:
         old = replay.run(call, **options)
@@ -177,7 +188,7 @@ class _Doubts:
     def _in_float64(self) -> tuple[Result, Result] | None:
         if not (self._is_random or self._call.is_program):  # those draw other numbers, or compile again
             with contextlib.suppress(Failed):
-                return _on_both(_widened(self._call), self._other, unique=self._unique)
+                return on_both(_widened(self._call), self._other, unique=self._unique)
         return None
 
     def _noise(self, key: str, result: Any, where: Any, wide: bool = False) -> float:
@@ -265,7 +276,7 @@ def _nudged(call: Call, sign: int) -> Call:
 
 def _draws_otherwise(call: Call, other: OtherTorch, result: Result) -> bool:
     """Other draws can give the same output by chance, as among ties, but not under many seeds."""
-    old, new = _on_both(call, other, seeds=_FEWEST_SEEDS)
+    old, new = on_both(call, other, seeds=_FEWEST_SEEDS)
     tolerance = max(_tolerance(each.dtype) for each in result.tensors.values()) / 8
     pairs = (
         (each, new.tensors.get(key, each)) for key, each in old.tensors.items() if key.endswith(".std()")
@@ -275,7 +286,7 @@ def _draws_otherwise(call: Call, other: OtherTorch, result: Result) -> bool:
 
 def _changed_distribution(call: Call, other: OtherTorch, result: Result) -> Judgement | None:
     """Compares statistics of the output over many seeds, which are independent where elements are not."""
-    old, new = _on_both(call, other, seeds=400)
+    old, new = on_both(call, other, seeds=400)
     tolerance = max(_tolerance(each.dtype) for key, each in result.tensors.items())
     is_coarse = tolerance >= _tolerance(torch.float16)
     widest, found = 0.0, None

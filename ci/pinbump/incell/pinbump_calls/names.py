@@ -160,6 +160,7 @@ def as_operator(name: str) -> str:
     return spelt if spelt in callables() else name
 
 
+@functools.lru_cache(None)
 def usual_spelling(name: str) -> str:
     """The first name of its family, so that a change is one finding however it was met."""
     word = family(name)

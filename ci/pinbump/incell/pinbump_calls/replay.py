@@ -54,6 +54,15 @@ class Result:
 
     tensors: dict[str, torch.Tensor] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)  # the dtype and shape of each, and then any settings
+    seconds: float = 0.0  # forward and backward
+
+    @contextlib.contextmanager
+    def timing(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        if DEVICE != "cpu":
+            getattr(torch, DEVICE).synchronize()
+        self.seconds += time.perf_counter() - started
 
 
 def prepare() -> None:
@@ -110,7 +119,7 @@ def _program(call: Call, graph: Any, args: list[Any]) -> Any:
     return _programs[key]
 
 
-def _invoke(call: Call, seed: int, watcher: Any = None) -> tuple[list[Any], list[Any], list[Any], Any]:
+def _invoke(call: Call, seed: int, around: Any = None) -> tuple[list[Any], list[Any], list[Any], Any]:
     """Returns the leaves, the tensors that the call was given, its arguments, and what it returned."""
     leaves, tensors = [], []
     for each in call.inputs:
@@ -132,7 +141,8 @@ def _invoke(call: Call, seed: int, watcher: Any = None) -> tuple[list[Any], list
         given = args
         if call.is_program:
             given = [*args[1:], *calls.decode(calls.constants_of(call.args[0]), tensors, DEVICE)]
-            function = args[0] if watcher else _program(call, args[0], given)
+            is_watched = isinstance(around, torch.overrides.TorchFunctionMode)
+            function = args[0] if is_watched else _program(call, args[0], given)
         elif not call.method:
             function = names.look_up(call.name)
         elif call.method not in names.methods_of(args[0]):
@@ -143,7 +153,7 @@ def _invoke(call: Call, seed: int, watcher: Any = None) -> tuple[list[Any], list
             function, given = getattr(args[0], call.method), args[1:]
         # Seeding every kind of device takes a hundred times as long.
         (torch.default_generator if DEVICE == "cpu" else torch).manual_seed(seed)
-        stack.enter_context(watcher or contextlib.nullcontext())
+        stack.enter_context(around or contextlib.nullcontext())
         return leaves, tensors, args, function(*given, **kwargs)
 
 
@@ -218,8 +228,9 @@ def has_many_answers(call: Call) -> bool:
     return names.family(call.name) in words.split()
 
 
-def _run(call: Call, seed: int, unique: bool = False, forward_only: bool = False) -> dict[str, Any]:
-    leaves, tensors, args, out = _invoke(call, seed)
+def _run(call: Call, seed: int, unique: bool = False, timed: Result | None = None) -> dict[str, Any]:
+    """Only forward, unless there is a result to note the time in."""
+    leaves, tensors, args, out = _invoke(call, seed, timed and timed.timing())
     found: dict[str, Any] = {}
     _flatten(_unique(call, args, out) if unique else out, "out", found)
     for place, (each, tensor) in enumerate(zip(call.inputs, tensors)):
@@ -235,13 +246,13 @@ def _run(call: Call, seed: int, unique: bool = False, forward_only: bool = False
         path, scheduler = ("thing", args[0]) if call.method else ("out", out)
         for place, group in enumerate(scheduler.optimizer.param_groups):
             _flatten(group["lr"], f"{path}.optimizer.param_groups[{place}]['lr']", found)
-    if forward_only:
+    if not timed:
         return found
     outputs = differentiable(found)
     wanted = [leaf for leaf in leaves if leaf.requires_grad]
     draw = _draw()
     if call.context["grad"] and outputs and wanted and not is_training(call.name):
-        with contextlib.suppress(RuntimeError):  # it has no derivative
+        with contextlib.suppress(RuntimeError), timed.timing():  # it has no derivative
             grads = backward([found[key] for key in outputs], wanted)  # type: ignore[no-untyped-call]
             for place, grad in enumerate(grads):
                 _flatten(grad, f"grads[{place}]", found)
@@ -254,7 +265,7 @@ def differentiable(found: dict[str, Any]) -> list[str]:
 
 def outputs_with_gradients(call: Call) -> list[str]:
     with _context(call):
-        return differentiable(_run(call, 0, forward_only=True))
+        return differentiable(_run(call, 0))
 
 
 def run(call: Call, unique: bool = False, seeds: int = 0) -> Result:
@@ -263,7 +274,7 @@ def run(call: Call, unique: bool = False, seeds: int = 0) -> Result:
     with _context(call):
         if call.on_device and not call.is_program:
             _try_on_the_cpu(call)
-        for key, tensor in (_statistics(call, seeds) if seeds else _run(call, 0, unique)).items():
+        for key, tensor in (_statistics(call, seeds) if seeds else _run(call, 0, unique, result)).items():
             if isinstance(tensor, str):
                 result.types[key] = tensor
                 continue
@@ -312,7 +323,7 @@ def _statistics(call: Call, seeds: int) -> dict[str, Any]:
     rows: dict[str, list[float]] = {}
     deadline = time.monotonic() + _SECONDS_FOR_SEEDS
     for seed in range(min(seeds, _SEEDS)):
-        for key, tensor in _run(call, seed, forward_only=True).items():
+        for key, tensor in _run(call, seed).items():
             if tensor.numel() and not tensor.is_complex():
                 values = tensor.detach().double()
                 for name in STATISTICS:
@@ -386,7 +397,7 @@ class OtherTorch:
             tensors = [calls.unpack_tensor(*pair) for pair in zip(message["tensors"], blobs)]
         except KeyError as error:
             raise Failed(f"a dtype that the baseline lacks: {error}") from None
-        return Result(dict(zip(message["types"], tensors)), message["types"])
+        return Result(dict(zip(message["types"], tensors)), message["types"], message["seconds"])
 
     def run(self, call: Call, **options: Any) -> Result:
         self.ask(call, **options)
@@ -410,5 +421,5 @@ def serve() -> None:
         except Exception as error:
             _send(answers, {"error": str(error)}, [])
         else:
-            about = {"types": result.types, "tensors": [each for each, _ in packed]}
+            about = {**vars(result), "tensors": [each for each, _ in packed]}
             _send(answers, about, [data for _, data in packed])
