@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pinbump.checks.packages import installed_stamps
+from pinbump.environment.audit import installed_digest
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.environment.probe import IMPORT_TIME_LIMIT
 from pinbump.jobs.command_job import failure_of
@@ -62,7 +62,7 @@ def look_up(
 ) -> dict[str, Lookup]:
     """The last answers are kept whole, since one import can change what another name resolves to."""
     code = [file.read_bytes() for file in sorted(IN_CELL.glob("pinbump_api*.py"))]
-    installed = installed_stamps(environment.venv)
+    installed = installed_digest(environment.venv)
     key = fingerprint(
         questions, project.modules, code, installed, environment.cell.role, environment.cell_env
     )

@@ -1,9 +1,7 @@
 """The packages that are installed in a cell, with their files."""
 
-import contextlib
 import csv
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,17 +47,6 @@ class Package:
         """Without strays such as `tests`, where one has the package's own name."""
         own = self.name.replace("-", "_")
         return [own] if own in self.modules else self.modules
-
-    def python_files(self) -> Iterator[tuple[str, bytes]]:
-        for file in self.files:
-            if file.endswith(".py"):
-                with contextlib.suppress(OSError):
-                    yield file, (self.site / file).read_bytes()
-
-
-def installed_stamps(venv: Path) -> list[tuple[str, int]]:
-    """Changes whenever a package is installed, removed or rebuilt."""
-    return [(folder.name, folder.stat().st_mtime_ns) for folder in metadata_folders(venv)]
 
 
 def installed_packages(venv: Path) -> dict[str, Package]:

@@ -17,8 +17,9 @@ from pinbump.checks import abi
 from pinbump.checks.api import Usage
 from pinbump.checks.headers import BUILD_SUFFIXES, CPP_SUFFIXES, judge_headers
 from pinbump.checks.lookups import OwnCode, Unanswered, look_up
-from pinbump.checks.packages import Package, installed_packages, installed_stamps
-from pinbump.checks.sources import PROJECT, SOURCE_SUFFIXES, SourceFile, SourceSet, scans_of
+from pinbump.checks.packages import Package, installed_packages
+from pinbump.checks.sources import PROJECT, SOURCE_SUFFIXES, SourceFile, SourceSet, importers_in, scans_of
+from pinbump.environment.audit import installed_digest
 from pinbump.environment.built import IN_CELL, Environment
 from pinbump.jobs.imports_job import companions_of
 from pinbump.jobs.invocation import Listeners
@@ -63,6 +64,7 @@ class _Check:
                 for file in project_files(folder, self._ignore, with_reports=True)
                 if file.endswith(suffixes)
             ]
+        self._installed = installed_digest(environment.venv)
         self._notes: list[str] = []
         self._passed_over: list[str] = []
 
@@ -90,9 +92,7 @@ class _Check:
             with contextlib.suppress(OSError):
                 status = os.stat(path)  # noqa: PTH116 - pathlib would double the cost
                 stamps.append((path, status.st_size, status.st_mtime_ns))
-        return fingerprint(
-            self._job.without_code(), stamps, installed_stamps(self._environment.venv), sys.version
-        )
+        return fingerprint(self._job.without_code(), stamps, self._installed, sys.version)
 
     def _is_ignored(self, label: str) -> bool:
         name = label.replace("().", ".").partition("(")[0].partition(" ")[0]  # without a call's arguments
@@ -106,7 +106,16 @@ class _Check:
         sources = SourceSet(sorted(roots), self._newer_parser())
         for folder, paths in self._files.items():
             sources.add_project(folder, paths)
-        sources.add_dependencies([each for each in packages.values() if each.name != "torch"], self._ignore)
+        listed = storage.Cached(
+            self._environment.compiled / "checks" / "importers.json",
+            fingerprint(self._installed, sorted(roots)),
+            dict[str, dict[str, str]],
+        )
+        importers = listed.read() or listed.write(
+            {name: importers_in(each, sorted(roots)) for name, each in packages.items() if name != "torch"}
+        )
+        for name, digests in importers.items():
+            sources.add_dependency(packages[name], digests, self._ignore)
         files = list(sources.scan(scans_of(self._job.cell.project, "api"), self._log))
         unread = self._unread([file for file in files if file.owner == PROJECT and file.scan.error])
 

@@ -1,5 +1,6 @@
 """The Python files that a cell holds, each scanned once and remembered by its contents."""
 
+import contextlib
 import json
 import os
 import re
@@ -89,26 +90,16 @@ class SourceSet:
             self._own.append((folder, file, digest))
             self._files[digest] = folder / file, True
 
-    def add_dependencies(self, packages: Sequence[Package], ignore: tuple[str, ...]) -> None:
-        """A file that is also the project's is left out."""
-        own = set(self._files)
-        for package in packages:
-            files, copies = [], 0
-            for file, source in package.python_files():
-                if (
-                    not imports_any(source, self._settings.roots)
-                    or _TESTS.search(file)
-                    or covers(ignore, file)
-                ):
-                    continue
-                if digest_of(source) in own:
-                    copies += 1
-                else:
-                    files.append((file, key_of(digest_of(source), False)))
-                    self._files[files[-1][1]] = package.site / file, False
-            self._installed.append((package, files))
-            if copies > len(files) or package.is_from_a_folder:
-                self.installed_project.append(package)
+    def add_dependency(self, package: Package, digests: Mapping[str, str], ignore: tuple[str, ...]) -> None:
+        """`digests` are from `importers_in`. A file that is also the project's is left out."""
+        wanted = {file: digest for file, digest in digests.items() if not covers(ignore, file)}
+        files = [
+            (file, key_of(digest, False)) for file, digest in wanted.items() if digest not in self._files
+        ]
+        self._files |= {key: (package.site / file, False) for file, key in files}
+        self._installed.append((package, files))
+        if len(wanted) > 2 * len(files) or package.is_from_a_folder:
+            self.installed_project.append(package)
 
     def scan(self, cache: Path, log: process.Log) -> Iterator[SourceFile]:
         scans = _recall_or_scan(self._files, self._settings, cache, log)
@@ -123,6 +114,17 @@ class SourceSet:
                 # A companion's uses of itself say nothing of torch.
                 scan = scan._replace(uses=[use for use in scan.uses if root_of(use.name) not in its_own])
                 yield SourceFile(file, package.name, Advisory.DEPENDENCIES, scan, str(package.site))
+
+
+def importers_in(package: Package, roots: Sequence[str]) -> dict[str, str]:
+    """The digest of each file that imports one of these modules, outside the package's tests."""
+    digests = {}
+    for file in package.files:
+        if file.endswith(".py") and not _TESTS.search(file):
+            with contextlib.suppress(OSError):
+                if imports_any(source := (package.site / file).read_bytes(), roots):
+                    digests[file] = digest_of(source)
+    return digests
 
 
 def scans_of(project: Path, name: str) -> Path:

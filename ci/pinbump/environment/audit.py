@@ -1,5 +1,6 @@
 """What an environment really holds: its packages, what was overridden, and what is built against torch."""
 
+import hashlib
 import mmap
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -32,6 +33,15 @@ def metadata_folders(venv: Path, packages: Collection[str] | None = None) -> lis
     return sorted(
         f for f in folders if packages is None or canonicalize_name(f.name.partition("-")[0]) in packages
     )
+
+
+def installed_digest(venv: Path) -> str:
+    """Changes with the files of any package, and not when one is only installed again."""
+    digest = hashlib.sha256()
+    for folder in metadata_folders(venv):
+        record = folder / "RECORD"
+        digest.update(record.read_bytes() if record.is_file() else folder.name.encode())
+    return digest.hexdigest()
 
 
 class Audit:

@@ -15,9 +15,11 @@ from pinbump.init.files import ASIDE, StarterFiles
 from pinbump.locks.uv import installed_python
 from pinbump.matrix.axes import default_channel, exact_version
 from pinbump.model.cells import LATEST
+from pinbump.model.specs import fingerprint
 from pinbump.pins import Survey, scan
 from pinbump.pins.mentions import Mention, leading_version
 from pinbump.pins.ranges import standard_range
+from pinbump.util import storage
 from pinbump.util.errors import InputError
 from pinbump.util.platforms import running_python, running_system
 from pinbump.util.pyproject import table_at
@@ -219,13 +221,17 @@ class VersionChooser:
     def _has_wheels(self, python: str) -> bool:
         """An old pin of numpy, say, does not build on a newer Python."""
         reader = self.reader
+        if not reader:
+            return True
 
         def lacks_wheel(name: str) -> bool:
-            assert reader
             version = Version(self.pinned_packages[name])
             return is_built_only_for_others(reader.page("pypi", "", name), version, _target(python))
 
-        return not reader or not any(in_parallel(lacks_wheel, self.pinned_packages))
+        # These pages take seconds to read, and a release does not lose its wheels.
+        key = fingerprint(self.pinned_packages, _target(python), reader.access.pypi)
+        cached = storage.Cached(storage.cache_folder() / "metadata" / f"{key}.json", key, bool)
+        return cached.read() or cached.write(not any(in_parallel(lacks_wheel, self.pinned_packages)))
 
 
 def projects_python(files: StarterFiles) -> str:

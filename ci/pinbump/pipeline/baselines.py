@@ -25,7 +25,7 @@ MAX_AGE = timedelta(days=7)
 def run_baseline(lab: Lab, job: JobSpec, candidates: Sequence[JobResult] | None) -> None:
     """`candidates` are their results for this job, when it is to run only what they did not pass."""
     cell = job.cell.cell
-    if kept := reusable(lab, job):
+    if (kept := reusable(lab, job)) and _still_skips(lab, job, kept):
         lab.folder.write_log(cell.id, kept.suite, f"# not run: its result is reused from {kept.reused_from}")
         lab.ledger.finish(cell.id, kept)
     elif candidates and _passed_whole(job, candidates):
@@ -45,6 +45,16 @@ def reusable(lab: Lab, job: JobSpec) -> JobResult | None:
         return None
     age = datetime.now(timezone.utc) - datetime.fromisoformat(kept.reused_from)
     return kept if age < MAX_AGE and has_its_recording(kept, environment) else None
+
+
+def _still_skips(lab: Lab, job: JobSpec, kept: JobResult) -> bool:
+    """A stale skip would hide a lost test. It is tried now, while the candidate runs."""
+    skipped = {test.key: test.nodeid for test in kept.tests if test.outcome is Outcome.SKIPPED}
+    if not skipped or not all(skipped.values()):
+        return not skipped
+    live = lab.run(job.rerun_of(tuple(skipped.values())))
+    again = {test.key for test in live.tests if test.outcome is Outcome.SKIPPED}
+    return live.state is State.COMPLETED and again >= skipped.keys()
 
 
 def keep_for_reuse(lab: Lab, job: JobSpec, result: JobResult) -> None:

@@ -52,7 +52,7 @@ def _reused_baseline_is_stale(sample: PairSample) -> bool:
     pair = sample.pair
     if not pair.baseline.reused_from:
         return False
-    keys = unpassed(pair)
+    keys = unpassed(pair) - skipped_on_both(pair)
     doubtful = {test.key: test for test in (*pair.candidate.tests, *pair.baseline.tests) if test.key in keys}
     if pair.candidate.state is not State.COMPLETED or not all(test.nodeid for test in doubtful.values()):
         return True
