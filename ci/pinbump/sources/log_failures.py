@@ -18,6 +18,7 @@ class Logged(NamedTuple):
     at: int  # where its line starts
     test: str  # empty for an error outside any test
     failure: Failure
+    end: int = 0  # of an error's own lines
 
 
 _PYTEST_REPORT = re.compile(r"=+ (?:FAILURES|ERRORS) =+$")
@@ -31,8 +32,8 @@ _PYTEST_SUMMARY = re.compile(rf"(?:FAILED|ERROR) (?:\[[\d.]+s\] )?({_NODE}|\S+\.
 _PYTEST_PROGRESS = re.compile(
     rf"(?:\[gw\d+\] \[ *\d+%\] (?:FAILED|ERROR) ({_NODE})$|({_NODE}) (?:FAILED|ERROR)\b)"
 )
-_UNITTEST = re.compile(r"(?:FAIL|ERROR)(?: \[[\d.]+s\])?: (\w+) \(([\w.]+)\)(.*)")
-_UNITTEST_END = re.compile(r"^(?:={70}|-{70}\nRan \d+ test.*|Stdout:|Stderr:)$", re.M)
+_UNITTEST = re.compile(r"(?:FAIL|ERROR)(?: \[[\d.]+s\])?: (?:(\S+) \(([^\s()]+)\)(.*)|(.+))")
+_UNITTEST_END = re.compile(r"^(?:={70}|-{70}\nRan \d+ test.*|Stdout:|Stderr:|-+ >> begin captured .*)$", re.M)
 _GOOGLETEST = re.compile(r"\[  FAILED  \] ([\w/]+\.[\w/]+).* \(\d+ ms\)$")
 _CTEST = re.compile(
     r" *\d+/\d+ Test +#\d+: (\S+) \.* *(?:\*\*\*|(?=\w+ \w+\*\*\*))(?!Skipped|Not Run \(D)(.*?) +[\d.]+ sec$"
@@ -68,6 +69,16 @@ _SIGNALS = {"S": "SIGSEGV", "A": "SIGABRT", "B": "SIGBUS", "I": "SIGILL", "K": "
 _DUMPED_FRAME = re.compile(r'File "[^"]*", line \d+ in (\w+)')
 _LABELLED = re.compile(r"(?i)(?:error|fatal|E):|\u00d7 ")
 _LAST_LINES = 30
+_MOST_WRAPPERS = 3  # around one command, as of tox, make and Docker
+AT_A_PLACE = re.compile(r"\S+[:(]\d+")
+_SAYS_IT_FAILED = re.compile(
+    r"(?i)\b(?:exit(?:ed|ing)?|non-?zero|return ?code|failed with)\b|\b(?:fail(?:ed|ure)|error \d+)\W*$"
+)
+_SAYS_WHY = re.compile(
+    r"(?i)\b(?:not found|no (?:such|matching|solution|module)|does not exist|denied|invalid|unsupported"
+    r"|missing|mismatch|conflict\w*|unknown|unrecogni[sz]ed|undefined|requires"
+    r"|(?:cannot|could not|unable to) (?:find|open|locate|resolve|read|import|load|access|connect))\b"
+)
 
 
 def failed_tests(log: LogText, start: int, end: int) -> tuple[list[Logged], int]:
@@ -87,10 +98,11 @@ def failed_tests(log: LogText, start: int, end: int) -> tuple[list[Logged], int]
             named[match[1]], done = Logged(at, match[1], Failure(match[2] or "")), log.after(at)
         elif match := _PYTEST_PROGRESS.match(line):
             named.setdefault(test := match[1] or match[2], Logged(at, test, Failure("")))
-        elif (match := _UNITTEST.match(line)) and log.line(log.before(at, 1)).startswith("====="):
+        elif (match := _UNITTEST.match(line)) and _is_unittests(log, at):
             text, done = _up_to(_UNITTEST_END, log, at, end)
-            test = f"{match[2].removesuffix(f'.{match[1]}')}::{match[1]}"
-            found.append(Logged(at, test, Failure("", text.partition("-" * 70)[2], subtest=match[3].strip())))
+            test = match[4] or f"{match[2].removesuffix(f'.{match[1]}')}::{match[1]}"
+            failure = Failure("", text.partition("-" * 70)[2], subtest=(match[3] or "").strip())
+            found.append(Logged(at, test, failure))
         elif match := _GOOGLETEST.match(line):
             began = max(log.data.rfind(b"[ RUN      ]", done, at), log.before(at, 200), done)
             failure = Failure("", log.text(log.after(began), at), OUTPUT_TYPE)
@@ -105,6 +117,11 @@ def failed_tests(log: LogText, start: int, end: int) -> tuple[list[Logged], int]
     reported = {each.test for each in found}
     found += [each for test, each in named.items() if reported.isdisjoint((test, _title_of(test)))]
     return found, done
+
+
+def _is_unittests(log: LogText, at: int) -> bool:
+    """Whether a line is the heading of a report. A test's docstring may follow it."""
+    return log.line(log.before(at, 1)).endswith("=" * 70) and "-" * 70 in log.text(at, log.after(at, 6))
 
 
 def _title_of(nodeid: str) -> str:
@@ -165,7 +182,7 @@ def errors_in(log: LogText, start: int, end: int) -> tuple[list[Logged], int]:
             done = log.after(at, len(lines))
             text = "\n".join(lines)
             if not TRAILER.match(error := last_error(text)):
-                found.setdefault(error, Logged(at, "", own_failure(error, text)))
+                found.setdefault(error, Logged(at, "", own_failure(error, text), done))
     return list(found.values()), done
 
 
@@ -240,11 +257,47 @@ def last_words(log: LogText, start: int, end: int, *, has_errors: bool) -> list[
     if said and not errors and not is_explained:
         # One vague line may end any failure, so two such endings are alike only if all their lines are.
         headline = next(iter(complaints), said[-1])
-        errors = {headline: "\n".join(dict.fromkeys((headline, *said)))}
-    return [
-        Logged(log.after(first, rows[line]), "", own_failure(error, context))
-        for line, error in errors.items()
-    ]
+        error = "\n".join(dict.fromkeys((headline, *said)))
+        return [Logged(log.after(first, rows[headline]), "", own_failure(error, context))]
+    places = {log.after(first, rows[line]): error for line, error in errors.items()}
+    return [Logged(at, "", own_failure(error, context), log.after(at)) for at, error in places.items()]
+
+
+def with_earlier_lines(log: LogText, found: list[Logged], start: int) -> list[Logged]:
+    """Add the lines before it to a last error that may be a wrapper's, or unlike failures would be equal.
+
+    `start` is where the step's output starts, or where its last report of a test ends.
+    """
+    known = [each for each in found if each.test or (each.end and not _is_vague(each.failure.message))]
+    start = max([start, *(each.end for each in known)])
+    vague = sorted((each for each in found if each.end and each.at >= start), key=lambda each: each.at)
+    found = list(found)
+    for each in vague[-_MOST_WRAPPERS:]:
+        first = max(start, log.before(each.at, _LAST_LINES))
+        lines = [line for line in log.text(first, each.at).splitlines() if line.strip()]
+        if known and (first == start or any(TRAILER.match(line.strip()) for line in lines)):
+            break
+        lines = [line for line in lines if not says_no_cause(line) and not TRAILER.match(line.strip())]
+        headline, *rest = each.failure.message.splitlines()
+        if lines and _says_it_failed(headline):
+            likeliest = [*lines, *complaints_in(lines)][-1].strip().partition("\n")[0]
+            headline += f" (after: {likeliest})"
+        message = "\n".join(dict.fromkeys([headline, *rest, *lines]))
+        found[found.index(each)] = each._replace(failure=own_failure(message, each.failure.text))
+        start, known = each.end, []
+    return found
+
+
+def _says_it_failed(error: str) -> bool:
+    line = error.partition("\n")[0]
+    return bool(_SAYS_IT_FAILED.search(line)) and not AT_A_PLACE.match(line)
+
+
+def _is_vague(error: str) -> bool:
+    """An error is taken at its word only if it has a place, a tool's own form or a reason."""
+    line = error.partition("\n")[0]
+    has_form = AT_A_PLACE.match(line) or (is_diagnostic(line) and not _LABELLED.match(line))
+    return _says_it_failed(line) or not (has_form or _SAYS_WHY.search(line))
 
 
 def says_no_cause(line: str) -> bool:

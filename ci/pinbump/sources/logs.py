@@ -9,6 +9,7 @@ from pinbump.causes.output import TRAILER, complaints_in
 from pinbump.model.outcomes import Failure
 from pinbump.model.results import State, own_failure
 from pinbump.sources.log_failures import (
+    AT_A_PLACE,
     PYTEST_TOTALS,
     Logged,
     crash_in,
@@ -16,6 +17,7 @@ from pinbump.sources.log_failures import (
     failed_tests,
     last_words,
     says_no_cause,
+    with_earlier_lines,
 )
 from pinbump.sources.log_text import LogStep, LogText, steps_of
 
@@ -42,7 +44,6 @@ _SUCCESS = re.compile(
     r"|\[100%\] Built target|\[(\d+)/\1\] |Job succeeded|Finished: SUCCESS|nox > Session \S+ was successful"
     r"|Successfully (?:built|installed)|congratulations :\)|Total Test time"
 )
-_SOURCE_ERROR = re.compile(r"\S+[:(]\d+")
 _MERGE = re.compile(r"HEAD is now at \w+ Merge [0-9a-f]{40} into ([0-9a-f]{40})$")
 
 
@@ -139,7 +140,7 @@ def _of_steps(log: LogText, steps: list[LogStep], failed: Sequence[FailedStep], 
         top = next((each for each in steps[1:] if listed and log.time(each.header) >= listed.started), step)
         top = step if listed and log.time(step.header) <= listed.started else top
         failures = []
-        for at, test, failure in sorted(found, key=lambda each: each.at):
+        for at, test, failure, _ in sorted(found, key=lambda each: each.at):
             anchor = ""
             if listed:
                 hidden = log.data.count(b"##[endgroup]", top.header, at)
@@ -182,14 +183,16 @@ def _failures_of(log: LogText, step: LogStep) -> list[Logged]:
     if len(found) == len(errors):
         if not step.is_script and not exits and not errors:  # an action says itself why it failed
             found += [
-                Logged(at, "", own_failure(said)) for at, said in step.errors if not says_no_cause(said)
+                Logged(at, "", own_failure(said), log.after(at))
+                for at, said in step.errors
+                if not says_no_cause(said)
             ]
         if not found and (commands := _place_of(log, "FAILED: ", step.start, end)):
             # ninja goes on with other work after the command that failed, and the line that repeats it.
             explained, end = log.after(commands[-1], 2), min(end, log.after(commands[-1], 10))
         if errors or not found:
             found += last_words(log, explained, end, has_errors=bool(errors))
-    return found or [Logged(end, "", Failure(""))]
+    return with_earlier_lines(log, found, reported) or [Logged(end, "", Failure(""))]
 
 
 def _of_plain_output(log: LogText) -> JobLog:
@@ -203,17 +206,17 @@ def _of_plain_output(log: LogText) -> JobLog:
         return JobLog(failures=_located(log, [*tests, *errors] or [Logged(size, "", Failure(""))]))
     if _SUCCESS.match(last) or (PYTEST_TOTALS.match(last) and " passed" in last):
         # Tests that pass may print any error, but a compiler's or a type checker's stands.
-        errors = [each for each in errors if _SOURCE_ERROR.match(each.failure.message)]
+        errors = [each for each in errors if AT_A_PLACE.match(each.failure.message)]
         return JobLog(failures=_located(log, [*tests, *errors]))
     found = [*tests, *errors, *crash]
     if not tests and not crash and complaints_in(ending):
         found += last_words(log, explained, size, has_errors=True)
     if errors or crash or reported or (found and not tests):
-        return JobLog(failures=_located(log, found))
+        return JobLog(failures=_located(log, with_earlier_lines(log, found, reported)))
     why = "the log shows neither a failure's cause nor that the job ran to its end"
     return JobLog(State.UNREADABLE, why, _located(log, found), is_recognized=bool(found))
 
 
 def _located(log: LogText, found: list[Logged], step: str = "") -> tuple[LogFailure, ...]:
     found = sorted(found, key=lambda each: each.at)
-    return tuple(LogFailure(test, failure, step, log.number(at)) for at, test, failure in found)
+    return tuple(LogFailure(test, failure, step, log.number(at)) for at, test, failure, _ in found)

@@ -28,6 +28,12 @@ OUTPUTS = {
         "m.T::test_a",
         OLD,
     ),
+    "nose": (
+        f"{RULE}\nFAIL: m.test_a\n{THIN}\n{TRACEBACK}{OLD}\n----- >> begin captured logging << -----\nat 3\n"
+        f"{THIN}\nRan 2 tests in 0.1s\n\nFAILED (failures=1)",
+        "m.test_a",
+        OLD,
+    ),
     "googletest in CTest": (
         "1/1 Test #1: ops ......***Failed    0.01 sec\n[ RUN      ] Add.Ints\na.cpp:4: Failure\n"
         "Value of: ok\n"
@@ -205,6 +211,37 @@ def test_a_line_that_ends_every_failure_makes_no_two_alike(triage):
         "errors": "changed"
     }
     assert triage(log("the tree is dirty"), log("the tree is dirty"))["verdict"] == "pass"
+
+
+WRAPPERS = [
+    "ERROR: the build failed",
+    "ERROR: see above",
+    "error: Recipe `test` failed on line 3",
+    "error: Bad exit status from /var/tmp/rpm-tmp (%build)",
+    "##[error]Some checks did not pass",
+    "make: *** [Makefile:3: test] Error 7\nERROR: py311: commands failed",
+    f"{TRACEBACK}RuntimeError: Command docker exec -t box /exec failed with exit code 1",
+    "error: stopped\n" + "removing a container\n" * 40,
+]
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_wrappers_error_does_not_stand_for_the_cause_before_it(triage, wrapper):
+    old, new = (FORMS["raw"](f"starting\nthe {what} is stale\n{wrapper}") for what in ("index", "model"))
+    assert triage(old, old)["verdict"] == "pass"
+    assert triage(old, new)["verdict"] == "regression"
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS[:-1])
+@pytest.mark.parametrize("cause", [GCC, pytest_output(test_a=OLD), f"{TRACEBACK}{OLD}"])
+def test_a_wrapper_after_a_known_cause_leaves_that_excused(triage, wrapper, cause):
+    old, new = (FORMS["raw"](f"{what}\n{cause}\n{wrapper}") for what in ("building a", "building b"))
+    assert triage(old, new)["verdict"] == "pass"
+
+
+def test_the_line_before_a_wrapper_is_in_the_headline(read):
+    (found,) = read(FORMS["raw"]("starting\nthe index is stale\nERROR: the build failed")).failures
+    assert cause_of(found.failure).headline == "ERROR: the build failed (after: the index is stale)"
 
 
 def test_a_command_that_ninja_could_not_run_is_named(read):
