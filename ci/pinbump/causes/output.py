@@ -31,7 +31,7 @@ DIAGNOSTIC = re.compile(
     |undefined\ (?:reference|symbol)|multiple\ definition\ of|^Undefined\ symbols
     |^\S{0,99}\bld(?:\.\w+)?:\ (?!.*in\ function)|^CMake\ Error|^g?make(?:\[\d+\])?:\ \*\*\*
     |:\ Failure$|^(?:FAIL|FAILED|ERROR):?\ \S+(?:::|\ \()|^E\ {3}|^not\ ok\ |^\d+\ -\ \S+\ \(
-    |^(?:\w+\.){0,9}[A-Z]\w*(?:Error|Exception)(?::|$)|^terminate\ called""",
+    |^(?:\w+\.){0,9}[A-Z]\w*(?:Error|Exception)(?::|$)|^terminate\ called|^SUMMARY:\ \w+Sanitizer:""",
     re.X,
 )
 _COMPLAINT = re.compile(

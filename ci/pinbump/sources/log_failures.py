@@ -1,7 +1,7 @@
 """The failures in one step of a log: its failed tests, the errors of its tools, and a crash."""
 
 import re
-from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Logged(NamedTuple):
     at: int  # where its line starts
     test: str  # empty for an error outside any test
     failure: Failure
-    end: int = 0  # of an error's own lines
+    end: int = 0  # of its own lines, if the lines before may be needed to tell it from another
 
 
 _PYTEST_REPORT = re.compile(r"=+ (?:FAILURES|ERRORS) =+$")
@@ -43,14 +43,16 @@ _LONGEST_REPORT = 100_000  # bytes, of one test of unittest or CTest
 
 # A line that only repeats a script, or says that a command failed.
 _NO_CAUSE = re.compile(
-    r"""\++\ |\#\#\[|\[command\]|\s*\d+\ -\ \S+\ \([\w ]+\)|The\ following\ tests\ FAILED|FAILED\ \(\w+=\d
+    r"""\++\ |\#\#\[|\[command\]|travis_\w+:|\s*\d+\ -\ \S+\ \([\w ]+\)
+    |The\ following\ tests\ FAILED|FAILED\ \(\w+=\d
     |.{0,200}\b(?:exit(?:ed|ing)?\ (?:with\ )?(?:exit\ )?(?:code|status):?\ '?\d+'?\W*$
+        |exited\ with\ \d+(?:\ during\ )?\.$
         |Executing\ the\ custom\ container|failed\ to\ run\ script\ step|script\ exited\ with\ code
         |did\ not\ run\ successfully|error\ while\ generating\ package)
     |nox\ >\ Session|Found\ \d+\ errors?\ in\ |info\ Visit\ """,
     re.I | re.X,
 )
-_ERROR_WORDS = (b"rror", b"Traceback (most")
+_ERROR_WORDS = (b"rror", b"Traceback (most", b"SUMMARY: ")
 _RARE_ERROR_WORDS = (
     b"ndefined ",
     b"multiple def",
@@ -141,13 +143,15 @@ def _up_to(ending: re.Pattern[str], log: LogText, at: int, end: int) -> tuple[st
     return text, log.after(start, text.count("\n"))
 
 
-def _pytest_report(log: LogText, start: int, end: int) -> Iterator[Logged]:
+def _pytest_report(log: LogText, start: int, end: int) -> list[Logged]:
     """Each traceback, under the test's id in the short summary. Both list the tests in one order."""
     text = log.text(start, end)
     summaries: dict[tuple[bool, str], list[re.Match[str]]] = {}
     for line in text.rpartition(" short test summary info ")[2].splitlines():
         if match := _PYTEST_SUMMARY.match(line):
             summaries.setdefault((line.startswith("ERROR"), _title_of(match[1])), []).append(match)
+    found: list[Logged] = []
+    doubtful: list[Logged] = []  # a test may print what looks like a heading
     at, counted = start, 0
     for heading, following in pairwise([*_PYTEST_HEADING.finditer(text), None]):
         if heading and heading[1]:
@@ -158,11 +162,16 @@ def _pytest_report(log: LogText, start: int, end: int) -> Iterator[Logged]:
             ).strip("\n")
             body = _DOCTEST_SOURCE.sub("", body) if heading[1].startswith("[doctest] ") else body
             if listed := summaries.get((heading[1].startswith("ERROR "), title)):
-                yield Logged(at, listed.pop(0)[1], Failure("", body))
-            elif exceptions_in(body):  # or else the heading is something that a test printed
-                yield Logged(at, title, Failure("", body))
+                found.append(Logged(at, listed.pop(0)[1], Failure("", body)))
+            else:
+                (found if exceptions_in(body) else doubtful).append(Logged(at, title, Failure("", body)))
     for listed in summaries.values():
-        yield from (Logged(start, match[1], Failure(match[2] or "")) for match in listed)
+        found += [Logged(start, match[1], Failure(match[2] or "")) for match in listed]
+    unread = sum(map(int, re.findall(r"(\d+) (?:failed|error)", log.line(end)))) - len(found)
+    if unread > 0:
+        # Trunk cannot excuse a failure with no message, so none that was missed can hide.
+        found += doubtful + [Logged(end, "", Failure(""))] * (unread > len(doubtful))
+    return found
 
 
 def errors_in(log: LogText, start: int, end: int) -> tuple[list[Logged], int]:
@@ -233,7 +242,8 @@ def crash_in(log: LogText, start: int, end: int, status: int = 0) -> list[Logged
         re.findall(r"^\[ RUN +\] (\S+)\n(?!(?s:.*)^\[ +(?:OK|FAILED) )", text, re.M)
     )
     at = log.after(at, text.count("\n", 0, said.start())) if said else end
-    return [Logged(at, "", crash_failure(crash, text, "".join(f" in {name}" for name in inside)))]
+    failure = crash_failure(crash, text, "".join(f" in {name}" for name in inside))
+    return [Logged(at, "", failure, 0 if inside else log.after(at))]
 
 
 def last_words(log: LogText, start: int, end: int, *, has_errors: bool) -> list[Logged]:
@@ -264,7 +274,7 @@ def last_words(log: LogText, start: int, end: int, *, has_errors: bool) -> list[
 
 
 def with_earlier_lines(log: LogText, found: list[Logged], start: int) -> list[Logged]:
-    """Add the lines before it to a last error that may be a wrapper's, or unlike failures would be equal.
+    """Add its earlier lines to a last error that says little, as a wrapper's does. It could hide any cause.
 
     `start` is where the step's output starts, or where its last report of a test ends.
     """
@@ -283,7 +293,7 @@ def with_earlier_lines(log: LogText, found: list[Logged], start: int) -> list[Lo
             likeliest = [*lines, *complaints_in(lines)][-1].strip().partition("\n")[0]
             headline += f" (after: {likeliest})"
         message = "\n".join(dict.fromkeys([headline, *rest, *lines]))
-        found[found.index(each)] = each._replace(failure=own_failure(message, each.failure.text))
+        found[found.index(each)] = each._replace(failure=replace(each.failure, message=message))
         start, known = each.end, []
     return found
 

@@ -42,8 +42,9 @@ _INTERRUPTIONS = (
 _SUCCESS = re.compile(
     r"OK(?: \(.*\))?$|100% tests passed|\[  PASSED  \]|Success: no issues|All checks passed"
     r"|\[100%\] Built target|\[(\d+)/\1\] |Job succeeded|Finished: SUCCESS|nox > Session \S+ was successful"
-    r"|Successfully (?:built|installed)|congratulations :\)|Total Test time"
+    r"|Successfully (?:built|installed)|congratulations :\)|Total Test time|Done\. Your build exited with 0"
 )
+_ENDS_IN_FAILURE = re.compile(r"\bexit(?:ed)? (?:with )?(?:exit )?(?:code |status )?[1-9]\d*\W*$")
 _MERGE = re.compile(r"HEAD is now at \w+ Merge [0-9a-f]{40} into ([0-9a-f]{40})$")
 
 
@@ -209,8 +210,9 @@ def _of_plain_output(log: LogText) -> JobLog:
         errors = [each for each in errors if AT_A_PLACE.match(each.failure.message)]
         return JobLog(failures=_located(log, [*tests, *errors]))
     found = [*tests, *errors, *crash]
-    if not tests and not crash and complaints_in(ending):
-        found += last_words(log, explained, size, has_errors=True)
+    has_failed = bool(_ENDS_IN_FAILURE.search(last))
+    if not tests and not crash and (has_failed or complaints_in(ending)):
+        found += last_words(log, explained, size, has_errors=bool(errors) or not has_failed)
     if errors or crash or reported or (found and not tests):
         return JobLog(failures=_located(log, with_earlier_lines(log, found, reported)))
     why = "the log shows neither a failure's cause nor that the job ran to its end"

@@ -49,6 +49,12 @@ OUTPUTS = {
         "",
         "`f()'",
     ),
+    "a sanitizer": (
+        "==7==ERROR: AddressSanitizer: heap-use-after-free on address 0x61b0\n    #0 0x55 in f() a.cpp:3\n"
+        "SUMMARY: AddressSanitizer: heap-use-after-free a.cpp:3 in f()",
+        "",
+        "heap-use-after-free a.cpp:3",
+    ),
     "mypy": (
         'a.py:3: error: Name "x" is not defined  [name-defined]\nFound 1 error in 1 file',
         "",
@@ -60,6 +66,11 @@ OUTPUTS = {
         "==== short test summary info ====\nFAILED a.py::a.f\n==== 1 failed in 0.1s ====",
         "a.py::a.f",
         "Expected: 1 Got: 2",
+    ),
+    "pytest with no summary": (
+        "==== ERRORS ====\n____ ERROR collecting t.py ____\nimport file mismatch:\n==== 1 error in 0.1s ====",
+        "t.py",
+        "import file mismatch",
     ),
     "pip": ("Collecting torch\nERROR: No matching distribution found for torch==9", "", "No matching"),
     "uv": ("  \u00d7 No solution found when resolving:\n    Because there is no torch==9", "", "No solution"),
@@ -213,6 +224,17 @@ def test_a_line_that_ends_every_failure_makes_no_two_alike(triage):
     assert triage(log("the tree is dirty"), log("the tree is dirty"))["verdict"] == "pass"
 
 
+def test_a_failed_test_that_could_not_be_read_is_not_excused(triage):
+    old = pytest_output(test_a=OLD)
+    new = old.replace("1 failed", "2 failed")
+    assert triage(FORMS["raw"](old), FORMS["raw"](new))["verdict"] == "regression"
+
+
+def test_plain_output_that_ends_with_an_exit_status_has_failed(read):
+    (found,) = read("a.py:3:1: E303 too many blank lines\nDone. Your build exited with 1.").failures
+    assert "E303" in found.failure.message
+
+
 WRAPPERS = [
     "ERROR: the build failed",
     "ERROR: see above",
@@ -221,6 +243,7 @@ WRAPPERS = [
     "##[error]Some checks did not pass",
     "make: *** [Makefile:3: test] Error 7\nERROR: py311: commands failed",
     f"{TRACEBACK}RuntimeError: Command docker exec -t box /exec failed with exit code 1",
+    "run.sh: line 3: 4021 Aborted                 (core dumped) ./a",
     "error: stopped\n" + "removing a container\n" * 40,
 ]
 
