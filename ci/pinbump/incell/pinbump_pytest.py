@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import warnings
 from collections.abc import Generator
 from functools import lru_cache
+from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +46,12 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     parser.addoption("--pinbump-orders", help="the file that says what pinbump wants run")
     if not pluginmanager.has_plugin("cacheprovider"):
         parser.addini("cache_dir", "pinbump sets it")
+    # A broken release of a plugin may lack its own module, and would stop pytest on any torch.
+    for distribution in metadata.distributions():
+        for entry in distribution.entry_points:
+            if entry.group == "pytest11" and not find_spec(re.split(r"[.: ]", entry.value)[0]):
+                print(f"pinbump left out the plugin {entry.name}, whose module is not installed")
+                pluginmanager.set_blocked(entry.name)
 
 
 @lru_cache(maxsize=None)

@@ -113,6 +113,16 @@ class StarterFiles:
                     modules.add(parts[0].lower())
         return modules
 
+    def absolute_imports(self, name: str) -> list[str]:
+        found = _IMPORT.findall(self.text(name))
+        names = [source or plain for indent, source, _, plain in found if not indent]
+        return [
+            each.split()[0]
+            for listed in names
+            for each in listed.split(",")
+            if each.strip()[:1].isidentifier()
+        ]
+
     @cached_property
     def _imports(self) -> dict[str, list[tuple[bool, str]]]:
         return {}

@@ -209,9 +209,15 @@ class _Writer:
         if install.setup:
             lines += ["setup: # builds the project against each torch"]
             lines += [f"  - {_yaml(step)}" for step in install.setup]
-        if not suites and not self.for_command:
+        # Those that run unittest as they are imported need no arguments.
+        scripts = [name for name in only_scripts(files) if "parse_args(" not in files.text(name)]
+        if others := [name for name in only_scripts(files) if name not in scripts[:_MOST_NAMED]]:
+            self._notes.append(
+                f"pytest cannot import these tests, so run each as a command: {_listed(others)}."
+            )
+        if not suites and not scripts and not self.for_command:
             self._notes.append("No tests were found. Add yours, or a command, under `suites` in matrix.yaml.")
-        return [*lines, *_suite_lines(suites, _builtin_suites(files))]
+        return [*lines, *_suite_lines(suites, scripts[:_MOST_NAMED], _builtin_suites(files))]
 
     def _with_members(self, tests: list[str], install: FirstInstall) -> dict[str, list[str]]:
         """A suite for each member of a workspace, since their test modules often share names."""
@@ -227,8 +233,7 @@ class _Writer:
             if not (
                 has_testpaths and set(python_files_in(files, paths)) <= set(python_files_in(files, tests))
             ):
-                name = re.sub(r"[^A-Za-z0-9._-]", "-", folder).strip("-._")[-60:].lstrip("-._")
-                suites[name] = paths
+                suites[_suite_name(folder)] = paths
         if not has_testpaths:
             tests = [
                 path for path in tests if not f"{path}/".startswith(tuple(f"{m}/" for m in files.members))
@@ -323,8 +328,12 @@ def _locked_line(files: StarterFiles, lock: str, groups: list[str], extras: list
     return f"locked: {value} # only torch, and what it forces, will move"
 
 
-def _suite_lines(suites: dict[str, list[str]], builtin: list[str]) -> list[str]:
-    if not suites and not builtin:
+def _suite_name(path: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "-", path).strip("-._")[-60:].lstrip("-._")
+
+
+def _suite_lines(suites: dict[str, list[str]], scripts: list[str], builtin: list[str]) -> list[str]:
+    if not suites and not scripts and not builtin:
         return ["suites: none # or {unit: {pytest: tests}}, or {train: {command: python train.py}}"]
     lines = ["suites:"]
     for name, tests in suites.items():
@@ -335,6 +344,7 @@ def _suite_lines(suites: dict[str, list[str]], builtin: list[str]) -> list[str]:
             lines += [f"      - {_yaml(path)}" for path in tests]
     return [
         *lines,
+        *(f"  {_suite_name(file)}: {{command: {_yaml(['python', file])}}}" for file in scripts),
         *(f"  {name}: builtin # pinbump's own models, as the source uses this" for name in builtin),
     ]
 
@@ -342,8 +352,6 @@ def _suite_lines(suites: dict[str, list[str]], builtin: list[str]) -> list[str]:
 def _left_out(files: StarterFiles, extras: list[str]) -> Iterator[str]:
     if others := [name for name in files.extras if name not in extras]:
         yield f"These extras are not installed: {_listed(others)}. Add any that the tests need."
-    if scripts := only_scripts(files):
-        yield f"pytest cannot import these tests, so run each as a command: {_listed(scripts)}."
     paths = re.findall(r"(?m)^\s*path\s*=\s*(\S.*?)\s*$", files.text(".gitmodules"))
     if empty := [path for path in paths if not any((files.root / path).glob("*"))]:
         yield (

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +11,7 @@ from packaging.utils import canonicalize_name
 from pinbump.formats import declared
 from pinbump.formats.declared import requirement_name
 from pinbump.init.files import ASIDE, TEST_NAMES, StarterFiles
-from pinbump.init.packages import module_of
+from pinbump.init.packages import WELL_KNOWN, module_of
 from pinbump.util.pyproject import MalformedToml, read_toml, table_at
 
 _OTHER_PURPOSE = re.compile(r"docs?|gpu|cuda.*|cu\d+|rocm.*|xpu|tpu|mps")
@@ -48,7 +49,28 @@ def pytest_arguments(files: StarterFiles) -> list[str]:
         re.fullmatch(r"(.*_)?tests\.py|test[A-Z].*", name) for name in names
     ):
         paths += ["-o", "python_files=test*.py *_test.py *_tests.py"]
+    if "pythonpath" not in settings and (folders := _import_folders(files, python_files_in(files, paths))):
+        paths += ["-o", f"pythonpath={shlex.join(folders)}"]
     return paths
+
+
+def _import_folders(files: StarterFiles, tests: list[str]) -> list[str]:
+    """Those that the tests import from as a script would, and that pytest does not put on the path."""
+
+    def holds(folder: str, module: str) -> bool:
+        return (files.root / folder / f"{module}.py").is_file() or (files.root / folder / module).is_dir()
+
+    installed = {"torch", *sys.stdlib_module_names, *map(module_of, {*files.declared_names, *WELL_KNOWN})}
+    is_installed = (files.root / "setup.py").is_file() or bool(files.pyproject)
+    found = []
+    for name in tests:
+        own = name.rpartition("/")[0]
+        folders = [own] if holds(own, "__init__") else []
+        folders += [] if is_installed else ["src"]
+        for module in {dotted.partition(".")[0] for dotted in files.absolute_imports(name)}:
+            if module.lower() not in installed and not holds("", module):
+                found += [folder for folder in folders if holds(folder, module)][:1]
+    return sorted(set(found))
 
 
 def _beside_the_code(files: StarterFiles, covered: list[str]) -> list[str]:
@@ -66,7 +88,8 @@ def _beside_the_code(files: StarterFiles, covered: list[str]) -> list[str]:
 
 def only_scripts(files: StarterFiles) -> list[str]:
     """Files of tests that pytest cannot import, since they then read its arguments as their own."""
-    texts = {name: files.text(name) for name in filter(_TEST_FILE.fullmatch, files.python_files)}
+    names = [name for name in files.python_files if _TEST_FILE.fullmatch(name) and not ASIDE.search(name)]
+    texts = {name: files.text(name) for name in names}
     return [
         name for name, text in texts.items() if _DEFINES_A_TEST.search(text) and _RUNS_ON_IMPORT.search(text)
     ]

@@ -210,6 +210,14 @@ def pytest_runtest_protocol(item, nextitem):
 """
 
 
+def test_a_plugin_that_lacks_its_own_module_is_left_out(cell):
+    entry = {"METADATA": "Name: broken\nVersion: 1\n", "entry_points.txt": "[pytest11]\nbroken = absent\n"}
+    cell.write({f"broken-1.dist-info/{name}": text for name, text in entry.items()})
+    cell.write({"test_a.py": "def test_a(): pass"})
+    (test,) = cell.run().tests
+    assert test.passed
+
+
 def test_a_subtest_that_passes_on_a_plugins_retry_is_flaky(cell):
     test = """
         tries = []

@@ -299,7 +299,22 @@ def test_a_command_gets_what_the_examples_and_notebooks_import(project, index):
 
 def test_tests_that_start_themselves_on_import_are_named_and_not_given_to_pytest(project):
     case = "import unittest\nclass A(unittest.TestCase): ...\n"
-    matrix, said = started(project, {"src/tests.py": case, "src/test_b.py": f"{case}unittest.main()"})
+    matrix, _ = started(project, {"src/tests.py": case, "src/test_b.py": f"{case}unittest.main()"})
     assert matrix.suites[0].arguments[0] == "src/tests.py"
     assert "src/test_b.py" not in matrix.suites[0].arguments
-    assert "run each as a command: src/test_b.py" in said
+    assert matrix.suites[1].arguments == ("python", "src/test_b.py")
+
+
+@pytest.mark.parametrize(
+    ("files", "is_added"),
+    [
+        ({"src/__init__.py": "", "src/test_a.py": "import net\ndef test_a(): ..."}, True),
+        ({"tests/test_a.py": "from net import Net"}, True),
+        ({"tests/test_a.py": "from net import Net", "setup.py": ""}, False),
+        ({"src/__init__.py": "", "src/test_a.py": "from .net import Net\ndef test_a(): ..."}, False),
+        ({"tests/test_a.py": "import logging", "src/logging.py": ""}, False),
+    ],
+)
+def test_a_folder_that_the_tests_import_from_as_scripts_do_is_put_on_the_path(project, files, is_added):
+    matrix, _ = started(project, {"src/net.py": "", **files})
+    assert ("pythonpath=src" in matrix.suites[0].arguments) is is_added
