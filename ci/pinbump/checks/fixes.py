@@ -27,6 +27,7 @@ Arguments = list[cst.Arg]
 SCRIPT = "torchscript-script"
 _TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 _TRUE, _FALSE = m.Name("True"), m.Name("False")
+_TAKES_ITS_DTYPE = m.Call(m.Attribute(attr=m.Name(m.MatchRegex("(as_)?tensor|full|arange"))))
 
 
 def _option(arguments: Arguments, keyword: str, rewrite: Callable[[cst.Arg], cst.Arg]) -> Arguments | None:
@@ -273,8 +274,12 @@ class _Editor(cst.CSTTransformer):
         return updated_node.with_changes(decorators=[], leading_lines=lines, lines_after_decorators=[])
 
     def _runs_alike_as_python(self, function: cst.FunctionDef) -> bool:
-        """TorchScript passes copies of lists and dicts, and `is_scripting` tells it from Python."""
+        """TorchScript copies lists and dicts, makes a float of an int, and answers `is_scripting`."""
         parameters = [each for each in function.params.params if each.annotation]
+        floats = [m.Name(each.name.value) for each in parameters if m.findall(each, m.Name("float"))]
+        for call in m.findall(function.body, _TAKES_ITS_DTYPE) if floats else ():
+            if m.findall(call, m.OneOf(*floats)) and not m.findall(call, m.Arg(keyword=m.Name("dtype"))):
+                return False
         is_container = m.Name(m.MatchRegex("(?i)list|dict"))
         for parameter in (each for each in parameters if m.findall(each, is_container)):
             given = m.Name(parameter.name.value)

@@ -47,6 +47,7 @@ LEFT = [
     f"{F}g = torch.jit.script(f)\ng.save(path)",
     f"{F}torch.jit.script(f).save(path)",
     "@torch.jit.script\ndef f(xs: List[int]): xs.append(1)",
+    "@torch.jit.script\ndef f(n: float): return torch.full((2,), n)",
     "def g(): return torch.jit.is_scripting()\n@torch.jit.script\ndef f(): return g()",
 ]
 
