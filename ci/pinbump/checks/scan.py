@@ -130,7 +130,9 @@ def _is_own_member(name: str, classes: dict[str, ClassFacts]) -> bool:
         return False
     member, _, beyond = (rest or "__init__").partition(".")
     meaning = facts.members.get(member.rstrip("()"))
-    return not facts.bases if meaning is None else not meaning or (meaning.endswith("()") and not beyond)
+    if meaning is None:
+        return all(not base or is_standard(base) for base in facts.bases)
+    return not meaning or (meaning.endswith("()") and not beyond)
 
 
 def _parse(source: bytes, settings: ScanSettings) -> list[ast.stmt]:
@@ -200,12 +202,13 @@ def main(request_file: str, scans_file: str) -> None:
     gc.disable()  # syntax trees hold no cycles, and searching them for some takes a quarter of the time
     warnings.simplefilter("ignore")  # such as those about the project's escape sequences
     request = json.loads(Path(request_file).read_bytes())
-    settings, scans = ScanSettings(*request["settings"]), {}
-    for path, is_own in request["files"]:
-        source = Path(path).read_bytes()
-        scan = scan_source(source, settings, is_notebook=path.endswith(".ipynb"), is_own=is_own)
-        scans[key_of(digest_of(source), is_own)] = scan
-    Path(scans_file).write_text(json.dumps(scans, separators=(",", ":")), "utf-8")
+    settings = ScanSettings(*request["settings"])
+    with Path(scans_file).open("w", encoding="utf-8") as scans:
+        for path, is_own in request["files"]:
+            source = Path(path).read_bytes()
+            scan = scan_source(source, settings, is_notebook=path.endswith(".ipynb"), is_own=is_own)
+            text = json.dumps(scan, separators=(",", ":"), check_circular=False)
+            print(key_of(digest_of(source), is_own), text, file=scans)
 
 
 def key_of(digest: str, is_own: bool) -> str:

@@ -51,6 +51,11 @@ def root_of(name: str) -> str:
     return name.partition(":")[0].partition(".")[0]
 
 
+@functools.lru_cache(maxsize=1 << 16)
+def _children(owners: tuple[Alias, ...], attribute: str) -> tuple[Alias, ...]:
+    return tuple(alias.child(attribute) for alias in owners)
+
+
 class Module:
     """What all the scopes of one file share."""
 
@@ -116,9 +121,11 @@ class Namespace:
         return namespace
 
     def lookup(self, variable: str) -> tuple[Alias, ...]:
-        holder = self._holder_of(variable)
-        if holder:
-            return holder.aliases[variable]
+        namespace: Namespace | None = self
+        while namespace:
+            if variable in namespace.aliases:
+                return namespace.aliases[variable]
+            namespace = namespace.outer
         if not self.module.starred or hasattr(builtins, variable):
             return ()
         return tuple(module.child(variable) for module in self.module.starred)
@@ -131,7 +138,7 @@ class Namespace:
             return self.lookup(node.id)
         if isinstance(node, ast.Attribute):
             owners = self.meanings(node.value)
-            return owners and tuple([alias.child(node.attr) for alias in owners])
+            return owners and _children(owners, node.attr)
         if not isinstance(node, ast.Call):
             return ()
         return self.looked_up_by_name(node) or tuple(

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import filelock
 
@@ -25,7 +26,7 @@ from pinbump.jobs.command_job import failure_of
 from pinbump.model.outcomes import Advisory
 from pinbump.model.specs import fingerprint
 from pinbump.pins.files import covers
-from pinbump.util import process, storage
+from pinbump.util import process, secrets, storage
 from pinbump.util.platforms import usable_cores
 
 PROJECT = "project"
@@ -36,6 +37,13 @@ _TESTS = re.compile(r"(^|/)(tests?/|test_[^/]*$)")
 _FILES_PER_WORKER = 100  # fewer do not repay its start
 _MOST_WORKERS = 8
 _TIME_LIMIT = 1800
+
+
+class _Scans(dict[str, Scan]):
+    """By their keys. Cells that are checked at once share them, which takes a weak reference."""
+
+
+_IN_USE: WeakValueDictionary[tuple[Path, str], _Scans] = WeakValueDictionary()
 
 
 class SourceFile(NamedTuple):
@@ -66,21 +74,23 @@ class SourceSet:
         self._files: dict[str, tuple[Path, bool]] = {}  # by key: a file, and whether it is the project's
         self._own: list[tuple[Path, str, str]] = []  # each file's folder, path and key
         self._installed: list[tuple[Package, list[tuple[str, str]]]] = []
+        self._scans: Mapping[str, Scan] = {}  # held, for another cell to find
         self._ready: list[SourceFile] = []  # those that need no scan
 
     def add_project(self, folder: Path, files: Sequence[str]) -> None:
         for file in files:
-            if not os.path.isfile(folder / file):
+            path = folder / file
+            if not os.path.isfile(path):
                 continue
             try:
                 if file.endswith(CHECKPOINT_SUFFIXES):
-                    names = names_in_checkpoint(folder / file)
+                    names = names_in_checkpoint(path)
                     uses = [Use(name, "", 1) for name in names if root_of(name) in self._settings.roots]
                     self._ready.append(
                         SourceFile(file, PROJECT, advisory_of(file), Scan.of(uses), str(folder))
                     )
                     continue
-                digest = digest_of((folder / file).read_bytes())
+                digest = digest_of(path.read_bytes())
             except (OSError, ValueError) as error:
                 failed = Scan.of(
                     error=str(getattr(error, "strerror", error)), hides_torch=file.endswith(".py")
@@ -88,7 +98,7 @@ class SourceSet:
                 self._ready.append(SourceFile(file, PROJECT, None, failed, str(folder)))
                 continue
             self._own.append((folder, file, digest))
-            self._files[digest] = folder / file, True
+            self._files[digest] = path, True
 
     def add_dependency(self, package: Package, digests: Mapping[str, str], ignore: tuple[str, ...]) -> None:
         """`digests` are from `importers_in`. A file that is also the project's is left out."""
@@ -102,7 +112,7 @@ class SourceSet:
             self.installed_project.append(package)
 
     def scan(self, cache: Path, log: process.Log) -> Iterator[SourceFile]:
-        scans = _recall_or_scan(self._files, self._settings, cache, log)
+        self._scans = scans = _recall_or_scan(self._files, self._settings, cache, log)
         changed = Scan.of(error="it changed while it was read", hides_torch=True)
         yield from self._ready
         for folder, file, key in self._own:
@@ -135,21 +145,25 @@ def scans_of(project: Path, name: str) -> Path:
 def _recall_or_scan(
     paths: Mapping[str, tuple[Path, bool]], settings: ScanSettings, cache: Path, log: process.Log
 ) -> dict[str, Scan]:
-    """One cell at a time, so that the second finds what the first has scanned."""
+    """One cell at a time, so that the second finds what the first has scanned.
+
+    The file has a line for each scan, so that only those in use are parsed, and none is written out twice.
+    """
     code = [file.read_bytes() for file in sorted(_HERE.glob("*.py"))]
-    key = fingerprint(settings.roots, settings.keywords, code, sys.version_info[:2])
-    cached = storage.Cached(cache, key, dict[str, Any])
+    header = fingerprint(settings.roots, settings.keywords, code, sys.version_info[:2])
     cache.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(cache.with_suffix(".lock")):
-        try:
-            stored = cached.read() or {}
-            scans = {digest: Scan.from_json(stored[digest]) for digest in paths if digest in stored}
-        except (ValueError, KeyError, TypeError):
-            stored, scans = {}, {}
-        if settings.parser:  # another cell's Python may have been too old for these
-            scans = {digest: scan for digest, scan in scans.items() if not scan.error}
+        scans = _IN_USE.setdefault((cache, header), _Scans())
+        first, *rows = cache.read_text("utf-8", "replace").split("\n") if cache.is_file() else [""]
+        stored = dict(row.partition(" ")[::2] for row in rows) if first == header else {}
+        for key in (paths.keys() & stored.keys()) - scans.keys():
+            with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+                scans[key] = Scan.from_json(json.loads(stored[key]))
+        # Another cell's Python may have been too old for a file with an error.
         unscanned = [
-            (str(path.absolute()), own) for digest, (path, own) in paths.items() if digest not in scans
+            (str(path.absolute()), own)
+            for key, (path, own) in paths.items()
+            if key not in scans or (settings.parser and scans[key].error)
         ]
         if not unscanned:
             return scans
@@ -157,21 +171,25 @@ def _recall_or_scan(
         shares = [unscanned[first::workers] for first in range(workers)]
         with ThreadPoolExecutor(workers) as pool:
             for scanned in pool.map(partial(_run_worker, settings=settings, log=log), shares):
-                scans |= scanned
+                for key, _, text in (row.partition(" ") for row in scanned):
+                    scans[key], stored[key] = (
+                        Scan.from_json(json.loads(text)),
+                        secrets.mask_json(text).strip(),
+                    )
         # The other cells hold some other files, so there is room for as many again.
-        others = [(digest, fields) for digest, fields in stored.items() if digest not in scans]
-        cached.write(dict(others[-len(paths) :]) | scans)
+        kept = sorted(stored, key=paths.__contains__)[-2 * len(paths) :]
+        storage.write_verbatim(cache, "\n".join([header, *(f"{key} {stored[key]}" for key in kept)]))
         return scans
 
 
-def _run_worker(files: list[tuple[str, bool]], settings: ScanSettings, log: process.Log) -> dict[str, Scan]:
+def _run_worker(files: list[tuple[str, bool]], settings: ScanSettings, log: process.Log) -> list[str]:
     variables = os.environ | {"PYTHONPATH": str(_HERE.parents[1])}
     with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as folder:
-        request, scans = Path(folder, "request.json"), Path(folder, "scans.json")
+        request, scans = Path(folder, "request.json"), Path(folder, "scans.txt")
         request.write_text(json.dumps({"files": files, "settings": settings}), "utf-8")
         command: list[str | Path] = [sys.executable, "-m", "pinbump.checks.scan", request, scans]
         finished = process.run(command, cwd=Path(folder), env=variables, log=log, timeout=_TIME_LIMIT)
         failure = failure_of(finished, _TIME_LIMIT)
         if failure:
             raise Unanswered(failure)
-        return {digest: Scan.from_json(fields) for digest, fields in json.loads(scans.read_bytes()).items()}
+        return scans.read_text("utf-8").splitlines()

@@ -1,6 +1,7 @@
 """Every use of an imported name in one Python file, and what the file defines, found by reading it."""
 
 import ast
+import functools
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -53,7 +54,6 @@ class UseFinder(GuardWalker):
             self._block(function.body)
             if function.helper:
                 self.helpers[function.helper.name] = self._summary(function.helper)
-        self._visitors.clear()  # they refer back to this object, which would keep the tree alive
 
     def _summary(self, function: ast.FunctionDef) -> Term:
         result: Term = None
@@ -146,7 +146,8 @@ class UseFinder(GuardWalker):
         function = node.func
         called, word = self._names.meanings(function), last_name(function)
         self._visit_start(function)
-        self._on_list(node.args)
+        if node.args:
+            self._on_list(node.args)
         for keyword in node.keywords:
             self._visit(keyword.value)
         if isinstance(function, ast.Attribute):
@@ -156,7 +157,8 @@ class UseFinder(GuardWalker):
                 self.methods.setdefault((word, self._guard.conditions), []).append(function.end_lineno or 0)
             if word in _SETS_BY_NAME and node.args:
                 self._set_member(function.value, text_of(node.args[0]), ())
-        self._call(called, function, node)
+        if called:
+            self._call(called, function, node)
         if word == "partial" and node.args:
             # More arguments may follow, as if the call ended with `**rest`.
             rest = [*node.keywords, ast.keyword(None, ast.Constant(None))]
@@ -171,18 +173,19 @@ class UseFinder(GuardWalker):
                 self._use(alias, node, *((IMPORT, IMPORT_ERROR) if is_module else ()))
 
     def _call(self, called: tuple[Alias, ...], function: ast.expr, call: ast.Call) -> None:
-        if not called:
-            return
-        literals = [
-            f"{each.arg}={each.value.value!r}"
-            for each in call.keywords
-            if each.arg in self._keywords and isinstance(each.value, ast.Constant)
-        ]
+        for alias in called:
+            if not is_standard(alias.name):
+                self._use(alias, function, _arguments(call), literals=self._literals(call))
+
+    def _literals(self, call: ast.Call) -> str:
+        literals = []
+        for each in call.keywords:
+            if each.arg in self._keywords and isinstance(each.value, ast.Constant):
+                literals.append(f"{each.arg}={each.value.value!r}")
         match call.args:
             case [ast.Set() | ast.SetComp() | ast.Call(ast.Name("set")), *_]:
                 literals.append("set()")
-        for alias in called:
-            self._use(alias, function, _arguments(call), literals=" ".join(literals))
+        return " ".join(literals)
 
     def _inherited(self, method: ast.Attribute) -> tuple[Alias, ...]:
         """What `super().method` means."""
@@ -324,11 +327,12 @@ class UseFinder(GuardWalker):
 
 
 def _arguments(call: ast.Call) -> str:
-    parts = ["_" for argument in call.args if not isinstance(argument, ast.Starred)]
-    if len(parts) < len(call.args):
-        parts.append("*_")
-    if call.keywords:
-        parts += sorted(f"{keyword.arg}=_" for keyword in call.keywords if keyword.arg)
-        if any(not keyword.arg for keyword in call.keywords):
-            parts.append("**_")
+    keywords = tuple([keyword.arg for keyword in call.keywords]) if call.keywords else ()
+    return _form(len(call.args), list(map(type, call.args)).count(ast.Starred), keywords)
+
+
+@functools.cache
+def _form(positional: int, starred: int, keywords: tuple[str | None, ...]) -> str:
+    parts = ["_"] * (positional - starred) + ["*_"] * bool(starred)
+    parts += sorted(f"{keyword}=_" for keyword in keywords if keyword) + ["**_"] * (None in keywords)
     return f"({', '.join(parts)})"

@@ -1,6 +1,7 @@
 """Walking a syntax tree through its conditions, so that each use of torch is noted with its guard."""
 
 import ast
+import functools
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ from pinbump.checks.guards import ATTRIBUTE_ERROR, CALL_ERROR, UNGUARDED, Guard,
 from pinbump.checks.scopes import Alias, Module, Namespace, is_standard
 
 ASSIGNMENT, IMPORT = " = _", "import"
-_LEAVES = (ast.Constant, ast.expr_context, ast.operator, ast.cmpop, ast.unaryop, str, int, type(None))
+_LEAVES = (ast.Constant, str, int, type(None))
+_HOLD_NO_CODE = ("ctx", "op", "ops", "conversion", "type_comment")
 
 
 class Use(NamedTuple):
@@ -30,26 +32,15 @@ class GuardWalker:
         self.module = Module(roots, may_test_torch)
         self._names = Namespace(self.module)
         self._guard = UNGUARDED
-        self._visitors: dict[type, Callable[[Any], None]] = {}
 
     def _visit(self, node: Any) -> None:
-        kind = type(node)
-        if kind not in self._visitors:
-            # ast.NodeVisitor does this for every node, which takes as long as parsing does.
-            default = _nothing if issubclass(kind, _LEAVES) else self._children
-            self._visitors[kind] = getattr(self, f"_on_{kind.__name__}", default)
-        self._visitors[kind](node)
-
-    def _children(self, node: ast.AST) -> None:
-        visitors = self._visitors
-        for field in node._fields:
-            child = getattr(node, field, None)
-            visitors.get(type(child), self._visit)(child)
+        _visitor(type(self), type(node))(self, node)
 
     def _on_list(self, nodes: Iterable[Any]) -> None:
-        visitors = self._visitors
+        walker = type(self)
         for node in nodes:
-            visitors.get(type(node), self._visit)(node)
+            if type(node) is not ast.Constant:
+                _visitor(walker, type(node))(self, node)
 
     def _block(self, nodes: Iterable[ast.AST], guard: Guard = UNGUARDED) -> None:
         outer = self._guard
@@ -186,5 +177,16 @@ class GuardWalker:
     _on_SetComp = _on_DictComp = _on_GeneratorExp = _on_ListComp
 
 
-def _nothing(node: object) -> None:
-    pass
+@functools.cache
+def _visitor(walker: type, kind: type) -> Callable[[Any, Any], None]:
+    """ast.NodeVisitor works this out for every node, which takes as long as parsing does."""
+    fields = [] if issubclass(kind, _LEAVES) else getattr(kind, "_fields", ())
+    fields = [field for field in fields if field not in _HOLD_NO_CODE]
+
+    def visit_children(self: GuardWalker, node: ast.AST) -> None:
+        for field in fields:
+            child = getattr(node, field, None)
+            if child and type(child) is not ast.Constant:
+                _visitor(walker, type(child))(self, child)
+
+    return getattr(walker, f"_on_{kind.__name__}", visit_children)

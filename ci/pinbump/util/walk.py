@@ -12,6 +12,7 @@ _TOOL_FOLDERS = frozenset(
     {".git", ".hg", ".svn", ".nox", ".tox", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"}
 )
 _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+_resolved = cache(Path.resolve)
 
 
 def walk(root: Path, enter: Callable[[str], bool]) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -37,16 +38,16 @@ def walk(root: Path, enter: Callable[[str], bool]) -> Iterator[tuple[str, os.Dir
 
 def is_generated(folder: Path) -> bool:
     """Whether a tool made this folder for itself."""
-    if folder.name in _TOOL_FOLDERS or folder == storage.cache_folder().resolve():
+    if folder.name in _TOOL_FOLDERS or folder == _resolved(storage.cache_folder()):
         return True
     uv_cache = os.environ.get("UV_CACHE_DIR")
-    if uv_cache and folder == Path(uv_cache).resolve():
+    if uv_cache and folder == _resolved(Path(uv_cache).absolute()):
         return True
     return any(os.path.lexists(f"{folder}/{mark}") for mark in _MARKS_OF_AN_ENVIRONMENT)
 
 
 def is_cmake_build(folder: Path) -> bool:
-    return os.path.exists(folder / "CMakeCache.txt") and os.path.exists(folder / "CMakeFiles")
+    return os.path.exists(f"{folder}/CMakeCache.txt") and os.path.exists(f"{folder}/CMakeFiles")
 
 
 def source_files(root: Path) -> list[str]:
