@@ -177,8 +177,7 @@ class GuardWalker:
     _on_SetComp = _on_DictComp = _on_GeneratorExp = _on_ListComp
 
 
-@functools.cache
-def _visitor(walker: type, kind: type) -> Callable[[Any, Any], None]:
+def _find_visitor(walker: type, kind: type) -> Callable[[Any, Any], None]:
     """ast.NodeVisitor works this out for every node, which takes as long as parsing does."""
     fields = [] if issubclass(kind, _LEAVES) else getattr(kind, "_fields", ())
     fields = [field for field in fields if field not in _HOLD_NO_CODE]
@@ -190,3 +189,6 @@ def _visitor(walker: type, kind: type) -> Callable[[Any, Any], None]:
                 _visitor(walker, type(child))(self, child)
 
     return getattr(walker, f"_on_{kind.__name__}", visit_children)
+
+
+_visitor: Callable[[type, type], Callable[[Any, Any], None]] = functools.cache(_find_visitor)

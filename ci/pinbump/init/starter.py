@@ -140,7 +140,7 @@ class _Writer:
         keys = [f"channel: {old.channel}", "torch: repo" if chosen.is_repos else f'torch: "{old.torch}"']
         keys += [f'python: "{old.python}"'] if old.python != new.python else []
         keys += [f"companions: {_yaml(old_companions)}"] if old_companions else []
-        remark = f" # read from the project's own pin, today {old.torch}" if chosen.is_repos else ""
+        remark = " # read from the project's own pin" if chosen.is_repos else ""
         lines = [
             "# Is it safe to move this project's PyTorch pin? `pinbump run` answers.",
             f"baseline: {{{', '.join(keys)}}}{remark}",
