@@ -2,5 +2,6 @@
 
 bumping.py composes the steps:
 starting_point → proposal (companions) → preparing → validation (evidence) → remaining, describe
-preparing = builds → stage, commands → requirement_sets, resolving → lock_commands, lock_tools
+preparing = builds, machines → comparison → stage, commands → installs (requirement_sets, resolving)
+            → lock_commands, lock_tools
 """

@@ -1,30 +1,40 @@
-"""Every build that the bumped files name, by a +cu128 or an index, must exist for the new version."""
+"""Looking up the builds of torch that a project installs: by a +cu128, from an index, or from PyPI."""
 
 import contextlib
 import itertools
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
+from pinbump.bump.comparison import Build, Pair, TorchInstall
+from pinbump.bump.machines import Declarations, DeclaredMachine
+from pinbump.bump.proposal import Proposal
+from pinbump.locks.compiled import exact_pin
 from pinbump.model.settings import Indexes
-from pinbump.pins import Edits, Mention, Move, Survey
+from pinbump.pins import Edits, Move, Survey
+from pinbump.pins.files import text_files
 from pinbump.pins.indexes import Commands
 from pinbump.pins.moves import targets_of
+from pinbump.pins.others import move_own_packages
+from pinbump.pins.pythons import PYTHONS
 from pinbump.pins.surroundings import Surroundings
-from pinbump.pins.syntaxes import variable_in
+from pinbump.pins.syntaxes import ANY_VARIABLE, with_constants
 from pinbump.pins.text_file import TextFile
+from pinbump.util.platforms import DEFAULT_SYSTEM
 from pinbump.util.text import without_credentials
+from pinbump.wheels.dependencies import Dependencies
 from pinbump.wheels.http import Outage
 from pinbump.wheels.index_reader import IndexReader, in_parallel
-from pinbump.wheels.pages import Page
+from pinbump.wheels.pages import Link, Page
+from pinbump.wheels.targets import WheelTarget
 
 _ACCELERATOR = re.compile(r"cpu|xpu|cu\d{2,3}|rocm\d+(?:\.\d+)+")
 _NAME = r"(?P<name>(?:\$\{\{[^}\n]*\}\}|\$?\{[^}\n]*\}|\$\(\w+\)|[\w.$%])+)"
 _LOCAL_TAG = re.compile(rf"(?:\+|%2B){_NAME}", re.IGNORECASE)
 _FOLDER = re.compile(f"/{_NAME}")
-_VARIABLE = re.compile(r"\$\{\{[^}]*\}\}|\$?\{[^}]*\}|\$\(\w+\)|\$\w+|%\w+%")
+_LISTS = re.compile(r"(?:requirements|constraints).*\.(?:txt|in)$")
 _BACKEND = re.compile(rf"""(?i)torch[-_]backend["']?[ =:]+["']?{_NAME}""")
 
 
@@ -38,13 +48,11 @@ class NamedBuild:
 
     @property
     def is_computed(self) -> bool:
-        return bool(_VARIABLE.search(self.name))
+        return bool(ANY_VARIABLE.search(self.name))
 
 
-def named_builds(
-    survey: Survey, edits: Edits, move: Move, locks: Collection[str], mirror: str
-) -> list[NamedBuild]:
-    """`locks` are the lock files that follow the bump, and `mirror` is `indexes.pytorch`."""
+def named_builds(survey: Survey, edits: Edits, move: Move, mirror: str) -> list[NamedBuild]:
+    """`mirror` is `indexes.pytorch`. The builds in a lock are for its own tool to find."""
     moving = targets_of(move)
     channel = move.channel.replace("pypi", "release")
     commands = Commands(list(survey.mentions), survey.sources)
@@ -65,29 +73,16 @@ def named_builds(
             builds += [replace(each, is_tag=True) for each in _build(source, tag, mention.package, channel)]
     for file in sorted({change.file for change in edits.changes if change.package == "torch"}):
         builds += _other_spellings(survey.sources[file], mirror, channel)
-    left_behind = survey.versions_left_behind("torch", moving["torch"])
-    for mention in survey.mentions:
-        if mention.file in locks and mention.package == "torch" and mention.version in left_behind:
-            builds += _locked(mention, survey, channel)
     return list(dict.fromkeys(builds))
 
 
 def _build(source: TextFile, found: re.Match[str] | None, package: str, channel: str) -> list[NamedBuild]:
     if not found:
         return []
-    name = _VARIABLE.sub(lambda variable: _value_of(variable[0], source), found["name"])
+    name = with_constants(found["name"], source)
     name = name.removesuffix(".zip").rstrip(".")
     build = NamedBuild(f"{source.file}:{source.line_at(found.start())}", package, channel, name)
     return [build] if build.is_computed or _ACCELERATOR.fullmatch(name) else []
-
-
-def _value_of(variable: str, source: TextFile) -> str:
-    """The constant that the file gives a variable, if it gives just one. Otherwise the variable stays."""
-    name = re.escape(variable_in(variable))
-    assigned = set(re.findall(rf"""(?m)(?<![\w{{$]){name} *[:?]?[=:] *["']?([^\s"']+)""", source.view))
-    if name and len(assigned) == 1 and re.fullmatch(r"[\w.]+", min(assigned)):
-        return str(min(assigned))
-    return variable
 
 
 def _other_spellings(source: TextFile, mirror: str, channel: str) -> Iterator[NamedBuild]:
@@ -104,15 +99,87 @@ def _other_spellings(source: TextFile, mirror: str, channel: str) -> Iterator[Na
             yield from _build(source, found, "torch", where)
 
 
-def _locked(torch: Mention, survey: Survey, channel: str) -> Iterator[NamedBuild]:
-    """A lock has one mention for a version, however many builds of it are there."""
-    source = survey.sources[torch.file]
-    spelling = rf'(?:torch[-=]+|"torch"\s+version = "){re.escape(torch.value)}{_LOCAL_TAG.pattern}'
-    first_of_each: dict[str, re.Match[str]] = {}
-    for found in re.finditer(rf"(?<![\w-]){spelling}", source.view):
-        first_of_each.setdefault(found["name"], found)
-    for found in first_of_each.values():
-        yield from _build(source, found, "torch", channel)
+@dataclass
+class BuildLookup:
+    """The old and the new torch in each build that the project installs, and what could not be looked up."""
+
+    reader: IndexReader
+    proposal: Proposal
+    declared: Declarations
+    pairs: list[Pair] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+
+    def look_up(self, named: Sequence[NamedBuild], *, asks_pytorch: bool) -> None:
+        """The matrix's builds stand in where the files name none that exists."""
+        channel, cells = self.proposal.new.channel, self.proposal.cells
+        indexes = [(b.channel, b.name) for b in named if b.package == "torch" and not b.is_computed]
+        indexes += [(channel.replace("pypi", "release"), m.build) for m in self.declared.machines if m.build]
+        indexes = indexes if asks_pytorch else []
+        if channel == "pypi" or (channel == "release" and not indexes):
+            indexes.append(("pypi", "cpu"))
+        for choices in (indexes, [(channel, cell.accelerator) for cell in cells]):
+            for index in dict.fromkeys(choices if not self.pairs else ()):
+                try:
+                    self._add(*index)
+                except Outage as outage:
+                    self.unchecked.append(f"how the two torches compare on other machines: {outage}")
+        if not self.pairs:
+            self.unchecked.append(
+                "whether any machine loses its wheel: the old torch's wheels were not found"
+            )
+
+    def _add(self, channel: str, accelerator: str) -> None:
+        proposal = self.proposal
+        if not proposal.old_version:
+            return
+        was = proposal.old.channel if proposal.old and channel != "pypi" else channel
+        sides = []
+        for where, version in (
+            (was.replace("pypi", channel), proposal.old_version),
+            (channel, Version(proposal.new.torch)),
+        ):
+            page = self.reader.page(where, accelerator, "torch")
+            sides.append(Build(version, where, accelerator, page))
+            if not _has(page, version, accelerator):
+                return
+        self.pairs.append((sides[0], sides[1]))
+        targets = [WheelTarget.of(cell) for cell in proposal.cells]
+        pythons = [*(each.python for each in targets), *reversed(PYTHONS)]
+        systems = [DEFAULT_SYSTEM, *(each.system for each in targets)]
+        for system in dict.fromkeys([*systems, *(each.system for each in self.declared.machines)]):
+            for build in sides:
+                for machine in (DeclaredMachine("", python, system) for python in pythons):
+                    if wheel := build.wheel_for(machine):
+                        build.installed[system] = self._installed(build, machine, wheel)
+                        break
+
+    def _installed(self, build: Build, machine: DeclaredMachine, wheel: Link) -> TorchInstall:
+        target = replace(machine.target, accelerator=build.accelerator)
+        brought = Dependencies(self.reader, target, build.channel).brought_by(wheel)
+        packages = {
+            name: str(link.version if link else exact_pin(requirement) or "")
+            for name, (requirement, link) in brought.items()
+        }
+        files = [wheel, *(link for name, (_, link) in brought.items() if packages[name])]
+        sizes = in_parallel(lambda link: link and self.reader.http.size(link.url), files)
+        if None in sizes:
+            self.unchecked.append(f"the size of the download on {machine.system}")
+        return TorchInstall(packages, None if None in sizes else sum(filter(None, sizes)), wheel)
+
+    def own_packages(self, survey: Survey, edits: Edits, named: Sequence[NamedBuild]) -> Edits:
+        """The edits to pins of the packages that torch itself brings, such as nvidia-cublas-cu12."""
+        moved = Edits(survey.root, (), (), {})
+        files = {each.file: edits.sources[each.file] for each in edits.changes if each.package == "torch"}
+        files |= {each.file: each for each in text_files(survey.root, survey.ignore, survey.sources, _LISTS)}
+        for source in files.values():
+            builds = {each.name for each in named if each.place.rpartition(":")[0] == source.file}
+            for pair in sorted(self.pairs, key=lambda pair: pair[0].accelerator not in builds):
+                old, new = (each.installed.get(DEFAULT_SYSTEM) for each in pair)
+                if old and new and any(name in source.view.lower().replace("_", "-") for name in old.pinned):
+                    moved += move_own_packages(survey, source, old.pinned, new.pinned)
+                    break
+        taken = {each.package for each in edits.changes} - {"torch"}  # by --with
+        return replace(moved, changes=tuple(each for each in moved.changes if each.package not in taken))
 
 
 def missing_builds(builds: list[NamedBuild], move: Move, reader: IndexReader) -> list[str]:

@@ -2,13 +2,15 @@
 
 import contextlib
 import posixpath
+import shlex
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pinbump.bump import describe, validation
 from pinbump.bump.commands import run_after_bump, say
-from pinbump.bump.describe import DESCRIPTION_FILE
+from pinbump.bump.describe import DESCRIPTION_FILE, DIFF_FILE, SUMMARY_FILE
 from pinbump.bump.evidence import Proof
 from pinbump.bump.preparing import PreparedBump, Preparer
 from pinbump.bump.proposal import Proposal, Proposer, read_moves
@@ -19,16 +21,16 @@ from pinbump.model.specs import Request
 from pinbump.model.triage import Verdict
 from pinbump.pins import plan_edits
 from pinbump.pins.mentions import agree
-from pinbump.pins.rewrites import write_all
+from pinbump.pins.pythons import PYTHONS
+from pinbump.pins.rewrites import diff_of, write_all
 from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.pipeline.machine import reader_for
-from pinbump.report.terminal import inert
+from pinbump.report.terminal import inert, show_blocks
 from pinbump.util import git, outputs, secrets, storage
 from pinbump.util.decoding import decode
 from pinbump.util.errors import Exit, InputError
 from pinbump.util.process import Log
-from pinbump.util.text import count
-from pinbump.wheels.index_reader import IndexReader
+from pinbump.util.text import count, one_line
 
 WRITTEN_FILE = "written.json"
 
@@ -39,6 +41,7 @@ class BumpRequest:
     run: Request = field(default_factory=Request)
     channel: str = ""
     commit: str = ""
+    python: str = ""
     moves: Sequence[str] = ()  # other packages, as NAME==VERSION
     write: bool = False
     validate: bool = True
@@ -62,14 +65,16 @@ def run_bump(request: BumpRequest) -> Exit:
         outputs.remove_outputs(RunFolder.at(request.out, files).path, outputs.BUMP_FILES)
     today = read_starting_point(request.run, request.report, validating=request.validate)
     reader = reader_for(today.matrix)
-    proposal = Proposer(today, reader, request.version, request.channel, request.commit, others).propose(say)
+    proposal = Proposer(
+        today, reader, request.version, request.channel, request.commit, others, request.python
+    ).propose(say)
     if not proposal:
         return _already_current(today, request)
     edits = plan_edits(today.survey, proposal.move)
     preparer = Preparer(today, proposal, edits, reader, checking=request.validate)
     if not edits.changes and not preparer.locks and _is_unmoved(today, proposal):
         return _already_current(today, request)
-    return _Bump(request, today, proposal, reader, Remaining(today, proposal, edits)).carry_out(preparer)
+    return _Bump(request, today, proposal).carry_out(preparer)
 
 
 def _check(request: BumpRequest) -> None:
@@ -77,6 +82,10 @@ def _check(request: BumpRequest) -> None:
     if starts_no_run and (validation.is_narrowed(request.run) or request.run.quick):
         raise InputError(
             "--cell, --suite, -k and --quick narrow a run, and --no-validate and --report start none."
+        )
+    if request.python and request.python not in PYTHONS:
+        raise InputError(
+            f"--python takes a major and a minor version, such as 3.11, not `{one_line(request.python)}`."
         )
     if request.run.base and not request.validate:
         raise InputError("--base names the code that the baseline runs, and --no-validate runs none.")
@@ -102,8 +111,6 @@ class _Bump:
     request: BumpRequest
     today: StartingPoint
     proposal: Proposal
-    reader: IndexReader
-    remaining: Remaining
 
     def carry_out(self, preparer: Preparer) -> Exit:
         request = self.request
@@ -115,22 +122,21 @@ class _Bump:
         staging = (
             open_stage(self.today.matrix, request.out) if preparer.needs_stage else contextlib.nullcontext()
         )
-        with staging as stage:
-            prepared = preparer.prepare(stage, self._log())
+        with staging as stage, tempfile.TemporaryDirectory(prefix="pinbump-") as scratch:
+            prepared = preparer.prepare(stage, self._log(), Path(scratch))
             _note_secrets_in(prepared)
-            remaining = self.remaining.listed(prepared, stage.project if stage else None)
-            if scope and stage:
-                scope = validation.on_stage(scope, stage.project, prepared.synced)
+            remaining = Remaining(self.today, self.proposal, prepared.edits)
+            listed = remaining.listed(prepared, stage.project if stage else None)
+            if scope and prepared.installs:
+                scope = validation.on_stage(scope, prepared.installs, prepared.synced)
                 if request.report:
-                    evidence = validation.validate_by_report(
-                        request.report, scope, self.proposal, self.reader
-                    )
+                    evidence = validation.validate_by_report(request.report, scope, prepared.installs)
                 else:
-                    evidence, folder = validation.validate_by_run(scope, self.proposal, request.out)
+                    evidence, folder = validation.validate_by_run(scope, prepared.installs, request.out)
         is_proved = not evidence or evidence.verdict is Verdict.PASS
         if is_proved and request.write and prepared.rewrites:
-            return self._write(prepared, evidence, folder or self._own_folder())
-        self._show(prepared, remaining)
+            return self._write(prepared, remaining, evidence, folder or self._own_folder())
+        self._show(prepared, listed, folder or stage_folder(self.today.matrix.project))
         return self._explain_why_not_written(prepared, evidence)
 
     def _log(self) -> Log:
@@ -139,16 +145,23 @@ class _Bump:
         path.unlink(missing_ok=True)
         return Log(path)
 
-    def _show(self, prepared: PreparedBump, remaining: list[str]) -> None:
-        text = describe.on_terminal(self.proposal, prepared, remaining)
-        print(inert(secrets.mask(text)), end="\n\n")
+    def _show(self, prepared: PreparedBump, remaining: list[str], folder: Path) -> None:
+        diff = f"# Written by pinbump\n{diff_of(prepared.rewrites)}"
+        storage.write_text(folder / DIFF_FILE, secrets.mask(diff))
+        storage.write_text(folder / SUMMARY_FILE, describe.in_full(self.proposal, prepared, remaining))
+        show_blocks(describe.on_terminal(self.proposal, prepared, remaining))
+        print(
+            inert(f"\nThe whole diff: {shown_path(folder / DIFF_FILE)} (and the whole lists: {SUMMARY_FILE})")
+        )
 
     def _explain_why_not_written(self, prepared: PreparedBump, evidence: Proof | None) -> Exit:
         if evidence and evidence.verdict is not Verdict.PASS:
             for doubt in evidence.doubts:
                 print(inert(f"Not proved: {doubt}."))
             is_regression = evidence.verdict is Verdict.REGRESSION
-            hint = " `pinbump bisect` finds the first bad wheel." if is_regression else ""
+            out = f" --from {shlex.quote(str(self.request.report or self.request.out))}"
+            out = out if self.request.report or self.request.out else ""
+            hint = f" `pinbump bisect{out}` finds the first bad wheel." if is_regression else ""
             print(f"Verdict: {evidence.verdict.value}. Nothing was written.{hint}")
             return evidence.verdict.status
         if not prepared.rewrites and _is_pinned_at(self.today, self.proposal.new.torch):
@@ -162,14 +175,14 @@ class _Bump:
             return Exit.INCONCLUSIVE
         return Exit.PASS
 
-    def _write(self, prepared: PreparedBump, evidence: Proof | None, folder: Path) -> Exit:
+    def _write(self, prepared: PreparedBump, left: Remaining, evidence: Proof | None, folder: Path) -> Exit:
         matrix = self.today.matrix
         write_all(matrix.project, prepared.rewrites)
         try:
             run_after_bump(matrix, self.proposal, Log(folder / "after_bump.log"))
         finally:
-            remaining = self.remaining.listed(prepared, matrix.project)
-            self._show(prepared, remaining)
+            remaining = left.listed(prepared, matrix.project)
+            self._show(prepared, remaining, folder)
             print(f"{_verdict(evidence)}. Wrote {count(len(prepared.rewrites), 'file')}.")
         prefix = git.ask(matrix.project, "rev-parse", "--show-prefix") or ""
         written = Written(tuple(posixpath.normpath(prefix + each.file) for each in prepared.rewrites))

@@ -1,13 +1,13 @@
 """Whether a run proves this very bump. A verdict of pass is needed, and is not enough."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from pinbump.bump.proposal import Proposal
+from pinbump.bump.installs import Installs
 from pinbump.locks.lock import LOCK_FILE, Lock, sha256_of
 from pinbump.model.cells import Cell
 from pinbump.model.results import LEFT_OUT, CellResult, Revision, Run, State
@@ -34,14 +34,17 @@ class Proof:
         return Verdict.INCONCLUSIVE if doubted else self.triage.verdict
 
 
-def of_own_run(outcome: FinishedRun, scope: Scope, proposal: Proposal) -> Proof:
+def of_own_run(outcome: FinishedRun, scope: Scope, installs: Installs) -> Proof:
     ids = [cell.id for cell in scope.cells if cell.role == "candidate"]
     locks = {cell_id: lock for cell_id in ids if (lock := outcome.folder.read_lock(cell_id))}
-    doubts = [*_excused(outcome.triage, ids, scope.run.require_all), *_other_companions(locks, proposal)]
+    doubts = [
+        *_excused(outcome.triage, ids, scope.run.require_all),
+        *_other_packages(locks, scope.cells, installs),
+    ]
     return Proof(outcome.triage, tuple(doubts))
 
 
-def of_report(folder: Path, scope: Scope, proposal: Proposal, reader: IndexReader) -> Proof:
+def of_report(folder: Path, scope: Scope, installs: Installs) -> Proof:
     """Raises PinbumpError unless the report is of this code and these wheels.
 
     Its verdict is worked out again from its results, since a `known` entry may have expired.
@@ -55,6 +58,7 @@ def of_report(folder: Path, scope: Scope, proposal: Proposal, reader: IndexReade
     faults = list(_other_code(merged.run, merged.results, scope))
     tested: list[str] = []
     if not faults:
+        reader = installs.uv.reader
         wheels = _Wheels(reader, resolve(scope.matrix, reader, today()), locks)
         for cell in (cell for cell in scope.cells if cell.role == "candidate"):
             found, fault = wheels.counterpart(cell, scope.matrix.cell(cell.baseline), merged.run)
@@ -65,7 +69,10 @@ def of_report(folder: Path, scope: Scope, proposal: Proposal, reader: IndexReade
     triage = triage_run(
         replace(merged.run, require_all=True, policy=scope.matrix.policy), merged.results, today()
     )
-    doubts = [*_excused(triage, tested, True), *_other_companions({i: locks[i] for i in tested}, proposal)]
+    doubts = [
+        *_excused(triage, tested, True),
+        *_other_packages({i: locks[i] for i in tested}, merged.run.cells, installs),
+    ]
     doubts += [] if triage.complete else ["the report is partial: it was filtered, or not every cell ran"]
     return Proof(triage, tuple(doubts))
 
@@ -84,9 +91,11 @@ def _excused(triage: Triage, candidates: list[str], require_all: bool) -> Iterat
             yield f"{row.cell} passes only because a `known` entry excuses the whole cell or a whole job"
 
 
-def _other_companions(locks: Mapping[str, Lock], proposal: Proposal) -> Iterator[str]:
-    """One that `install` pulled in is matched to torch, whatever the repository pins."""
+def _other_packages(locks: Mapping[str, Lock], cells: Sequence[Cell], installs: Installs) -> Iterator[str]:
+    """A cell forces its torch on every package, and matches companions to it, whatever the files say."""
+    proposal = installs.proposal
     for cell_id, lock in locks.items():
+        yield from installs.untested(next(cell for cell in cells if cell.id == cell_id), lock)
         for name, version in proposal.move.others.items():
             tested = lock.versions.get(name, "")
             if not tested or Version(Version(tested).public) != Version(Version(version).public):
@@ -94,7 +103,7 @@ def _other_companions(locks: Mapping[str, Lock], proposal: Proposal) -> Iterator
                 yield f"{cell_id} was tested with {had}, but its pin would be {version}"
         for entry in (entry for entry in lock.held if entry.name in proposal.decisions):
             pinned = proposal.decisions[entry.name].after.version
-            takes = SpecifierSet(f"=={pinned.removeprefix('==')}")
+            takes = SpecifierSet(f"=={pinned}" if pinned[:1].isdigit() else pinned)
             if not takes.contains(Version(str(entry.version)), prereleases=True):
                 yield (
                     f"{cell_id} was tested with {entry.name} {entry.version}, but its pin would be "
@@ -126,7 +135,7 @@ def _difference(reported: Revision, here: Revision) -> str:
         if not here.merge_base:
             return f"some of its baselines ran {ran}, and others did not"
         return f"its baseline ran {ran}, and not the old code: run it with --base {here.merge_base[:10]}"
-    return "its candidate did not have what `sync` changes: make the report with `pinbump bump --out DIR`"
+    return "its candidate did not have what `sync` changes: make it with `pinbump bump VERSION --out DIR`"
 
 
 def _words(revision: Revision) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +30,7 @@ _TIME_LIMIT = 3600
 # With these set, a tool would leave the lock as it is, move everything, or work on the user's own files.
 _UNWANTED = (
     "UV_FROZEN",
-    "UvLock.nameED",
+    "UV_LOCKED",
     "UV_UPGRADE",
     "UV_PROJECT",
     "UV_WORKING_DIR",
@@ -66,30 +67,40 @@ class LockTools:
         """If this raises, the lock is as it was."""
         folder, lock = self.project / update.folder, self.project / update.file
         env = self._env(update)
-        program = shutil.which(update.tool, path=env["PATH"])
+        program = shutil.which(update.first[0], path=env["PATH"])
         if not program:
-            raise ToolUnusable(f"{update.tool} is not installed")
+            raise ToolUnusable(f"{update.first[0]} is not installed")
         self._check_mirror(update)
         sources = Sources.read(self.access, folder, (), folder, os.environ)
         with Mirrors(self.access).written_into(self._files_with_indexes(folder), lock):
             for name, url in self._default_index(update).items():
                 if sources.asks_pypi or not sources.is_pypi(url):  # or it would replace the project's own
                     env[name] = url
-            for _, *arguments in update.commands:
-                command = [program, *(through_mirror(word, self.access.pytorch) for word in arguments)]
-                finished = self._run(command, folder, env, undo=update.undoes_pyproject)
-                if not finished.ok:
-                    raise UpdateFailed(one_line(uv_words(finished.tail[-2000:]), 700))
+            self._run_all(update, program, env)
             if not holds_torch(self.project, update.file, torch):
                 raise UpdateFailed(f"it ran, but the lock does not hold torch {torch}")
 
-    def _run(self, command: list[str], folder: Path, env: dict[str, str], *, undo: bool) -> process.Finished:
-        pyproject = (folder / PYPROJECT).read_bytes() if undo else b""
-        try:
-            return process.run(command, cwd=folder, env=env, log=self.log, timeout=_TIME_LIMIT)
-        finally:
-            if undo:
-                (folder / PYPROJECT).write_bytes(pyproject)
+    def _run_all(self, update: LockUpdate, program: str, env: dict[str, str]) -> None:
+        folder, commands, kind = self.project / update.folder, update.commands, format_of(update.file)
+        paths = [folder / name for name in (kind.manifests if kind and commands.undoes_manifest else ())]
+        manifests = {path: path.read_bytes() for path in paths if path.is_file()}
+
+        def run(words: Sequence[str]) -> process.Finished:
+            command = [program, *(through_mirror(word, self.access.pytorch) for word in words[1:])]
+            try:
+                return process.run(command, cwd=folder, env=env, log=self.log, timeout=_TIME_LIMIT)
+            finally:
+                for path, data in manifests.items():
+                    path.write_bytes(data)
+
+        *each, last = commands.each
+        if option := commands.if_offered:
+            last = tuple(word for word in last if word != option)
+            last += (option,) if option in run([*last, "--help"]).tail else ()
+        for words in (*each, last):
+            finished = run(words)
+            if not finished.ok and not (commands.otherwise and run(commands.otherwise).ok):
+                raise UpdateFailed(one_line(uv_words(finished.tail[-2000:]), 700))
 
     def _env(self, update: LockUpdate) -> dict[str, str]:
         """The user's own, so that the tool has their logins and settings. Their uv comes before pinbump's."""
@@ -99,12 +110,12 @@ class LockTools:
 
     def _check_mirror(self, update: LockUpdate) -> None:
         """Some addresses cannot be swapped for a mirror's without spoiling the lock."""
-        if self.access.pytorch != Indexes.pytorch and "--torch-backend" in " ".join(update.commands[0]):
+        if self.access.pytorch != Indexes.pytorch and "--torch-backend" in " ".join(update.first):
             raise ToolUnusable("--torch-backend cannot use the mirror of `indexes.pytorch`")
         if (kind := format_of(update.file)) and kind.hashes_sources:
             pyproject = _text(self.project / update.folder / PYPROJECT)
             if Mirrors(self.access).applied_to(pyproject) != pyproject:
-                raise ToolUnusable(f"{update.tool} cannot use a mirror in place of the project's sources")
+                raise ToolUnusable(f"{update.first[0]} cannot use a mirror in place of the project's sources")
 
     def _files_with_indexes(self, folder: Path) -> list[Path]:
         files = [folder / name for name in (*_SETTINGS_FILES, UvLock.name)]
@@ -115,7 +126,7 @@ class LockTools:
 
     def _default_index(self, update: LockUpdate) -> dict[str, str]:
         """The variables that give the tool the index that the lock was made with, in place of PyPI."""
-        folder, words = self.project / update.folder, update.commands[0]
+        folder, words = self.project / update.folder, update.first
         lock = folder / UvLock.name if "export" in words else self.project / update.file
         kind = format_of(lock)
         if kind and kind.needs_pyproject:

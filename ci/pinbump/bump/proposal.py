@@ -1,5 +1,6 @@
 """From what the user typed to an exact torch and its companions, all of whose wheels exist."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -11,9 +12,12 @@ from pinbump.bump.starting_point import StartingPoint
 from pinbump.formats.declared import as_requirement
 from pinbump.matrix.axes import exact_version, normal_version, pin_label
 from pinbump.matrix.install_steps import parse_step
-from pinbump.matrix.moved import bump_matrix, candidate_for, templates
-from pinbump.model.cells import LATEST, Companion, Pin
+from pinbump.matrix.moved import bump_matrix, candidate_for
+from pinbump.model.cells import LATEST, Cell, Companion, Pin
+from pinbump.model.settings import Matrix
 from pinbump.pins import Move, plan_edits
+from pinbump.pins.mentions import leading_version
+from pinbump.pins.ranges import excludes, moved_range
 from pinbump.pipeline.folder import today
 from pinbump.util.errors import InputError, PinbumpError
 from pinbump.util.text import one_line
@@ -30,7 +34,8 @@ class Proposal:
     new: Pin  # with the companions that its cells hold, at the versions that get written
     decisions: dict[str, Decision]
     move: Move
-    targets: tuple[WheelTarget, ...]  # where it is tested
+    cells: tuple[Cell, ...]  # where it is tested
+    old_version: Version | None  # the newest release that today's pin takes, if that is known
 
 
 def read_moves(typed: Iterable[str]) -> dict[str, str]:
@@ -67,15 +72,17 @@ class Proposer:
         channel: str,
         commit: str,
         moves: Mapping[str, str],
+        python: str,
     ) -> None:
         self._today, self._reader, self._commit = today, reader, commit
-        self._moves = moves
+        self._moves, self._python = moves, python
         try:
             self._wanted = normal_version(typed)
         except ValueError as error:
             raise InputError(str(error)) from None
         self._channel = channel or _channel_for(self._wanted, today.pinned.torch)
-        cells = templates(today.matrix, self._channel, self._wanted)
+        pin = self._pin(self._wanted)
+        cells = [cell for cell in self._matrix(pin, pin).cells if cell.role == "candidate"]
         self._targets = list(dict.fromkeys(map(WheelTarget.of, cells)))
         self._listed = {each.name: each for each in today.matrix.cells[0].pin.companions}
 
@@ -84,14 +91,42 @@ class Proposer:
         try:
             exact = exact_version(self._wanted)
             if exact:
-                return self._exactly(exact)
+                return self._exactly(self._as_installed(exact, say))
             newest, today = self._newest(say), self._today
             # The work tree may have the newest pin already, where the baseline's code has an older one.
-            if not newest and (self._moves or today.old.version != today.pinned.version):
+            if not newest and (self._moves or self._python or today.old.version != today.pinned.version):
                 exact = exact_version(today.pinned.version)
             return self._exactly(exact) if exact else newest
         except Outage as outage:
             raise PinbumpError(f"{outage}. Nothing was changed.") from None
+
+    def _matrix(self, old: Pin, new: Pin) -> Matrix:
+        return bump_matrix(self._today.matrix, old, new, python=self._python)
+
+    def _as_installed(self, version: Version, say: Callable[[str], None]) -> Version:
+        """Where only a range of one series pins torch, the written files give its newest release."""
+        survey = self._today.survey
+        pins = [each for each in survey.live("torch") if each.version and not each.is_baseline]
+        if not pins or version.is_prerelease or survey.locked("torch") or any(each.is_exact for each in pins):
+            return version
+        ranges = [
+            moved_range(each.value, version, raises_floor=True) for each in pins if each.kind == "range"
+        ]
+        builds = self._reader.builds(self._channel, "torch", self._targets[0])
+        for later in wanted_versions(f"=={version.major}.{version.minor}.*", self._channel, builds):
+            if later > version and not any(excludes(each, str(later)) for each in ranges):
+                say(f"{pins[0].place} takes the whole series, so it will install {later}. That is tested.")
+                return later
+        return version
+
+    def _old_version(self) -> Version | None:
+        old = self._today.old.torch
+        wanted = old.torch if old else leading_version(self._today.survey.live("torch"))
+        if not wanted or ("*" not in wanted and exact_version(wanted)):
+            return Version(wanted) if wanted else None
+        page = self._reader.page(old.channel if old else self._channel, self._targets[0].accelerator, "torch")
+        listed = {link.public: link for link in page.links}
+        return max(wanted_versions(normal_version(wanted), old.channel if old else "", listed), default=None)
 
     def _exactly(self, version: Version) -> Proposal:
         # This refuses a wrong channel or commit before the network is used.
@@ -124,10 +159,18 @@ class Proposer:
     def _incomplete(self, wanted: str, lacking: Lacking | None) -> PinbumpError:
         """If torch itself is missing, the resolver can name the nearest versions and other channels."""
         pin = self._pin(wanted)
-        matrix = bump_matrix(self._today.matrix, pin, pin)
+        matrix = self._matrix(pin, pin)
         ids = [cell.id for cell in matrix.cells if cell.role == "candidate"]
         answers = resolve(matrix, self._reader, today(), ids).cells.values()
         why = next((str(answer) for answer in answers if isinstance(answer, Unavailable)), f"{lacking}.")
+        built_for = re.search(r"is built for Python (.*)", str(lacking))
+        oldest = min(Version(each.python.rstrip("t")) for each in self._targets)
+        later = [
+            each
+            for each in re.findall(r"3\.\d+", built_for[1] if built_for else "")
+            if Version(each) > oldest
+        ]
+        why += f" To move Python too, bump again with --python {later[0]}." if later else ""
         return PinbumpError(f"the wheels of torch {wanted} on {self._channel} are not complete: {why}")
 
     def _pin(self, version: str) -> Pin:
@@ -163,8 +206,9 @@ class Proposer:
             if not pinned
         }
         moved = {name: each.after.version for name, each in decisions.items() if each.moves}
-        move = Move(str(version), self._channel, moved, self._commit, undecided, others)
-        return Proposal(self._baseline(held), new, decisions, move, tuple(self._targets))
+        move = Move(str(version), self._channel, moved, self._commit, undecided, others, self._python)
+        old = self._baseline(held)
+        return Proposal(old, new, decisions, move, self._matrix(old or new, new).cells, self._old_version())
 
     def _other_packages(self, version: Version) -> tuple[tuple[str, ...], dict[str, str]]:
         """The new pin's own `install`, and the versions that it and --with move packages to.

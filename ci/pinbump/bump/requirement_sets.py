@@ -16,7 +16,8 @@ from pinbump.formats.declared import (
     requirement_name,
 )
 from pinbump.matrix.install_steps import RequirementsFile, entries_of, flatten, local_path
-from pinbump.model.settings import InstallStep
+from pinbump.matrix.locked import chosen_part
+from pinbump.model.settings import Matrix
 from pinbump.pins import Survey
 from pinbump.pins.files import project_files
 from pinbump.pins.matrix_file import is_matrix
@@ -26,6 +27,7 @@ from pinbump.pins.text_file import TextFile, read_text_file
 from pinbump.project.checkout import computes_requirements
 from pinbump.util.pyproject import PYPROJECT, read_pyproject, table_at
 
+MATRIX_SET = "`install` of the matrix"
 _PINNED_WORD = re.compile(
     r"""(?<![^\s"'\[,])[A-Za-z][\w.-]*(?:\[[\w,-]*\])?[=~<]=?\d[\w.+*]*(?![^\s"'\],])"""
 )
@@ -40,10 +42,9 @@ class RequirementSet:
     folder: Path  # of the project whose sources and settings apply
 
 
-def requirement_sets(
-    project: Path, install: Iterable[InstallStep], survey: Survey, changed: Collection[str]
-) -> list[RequirementSet]:
-    """Those that read a changed file or are installed with the pin. They are read in the folder `project`."""
+def requirement_sets(matrix: Matrix, survey: Survey, changed: Collection[str]) -> list[RequirementSet]:
+    """Those that read a changed file or are installed with the pin. They are read in the matrix's folder."""
+    project = matrix.project
     paths = {(project / file).resolve() for file in changed}
     sets = []
     for file in project_files(project, survey.ignore):
@@ -55,16 +56,15 @@ def requirement_sets(
         elif Path(file).name == PYPROJECT and file in changed:
             sets += _of_pyproject(project, file)
     whole_files = {each.name for each in sets}
-    sets.append(_of_matrix(project, install, paths))
     for mention in survey.live("torch"):
         is_read = mention.file in whole_files or Path(mention.file).name == PYPROJECT
-        if mention.kind in ("version", "series", "compatible", "reference") and not is_read:
+        if mention.kind in ("version", "series", "range", "reference") and not is_read:
             sets += _around(project, mention.file, mention.line)
     distinct: dict[tuple[str, ...], RequirementSet] = {}
     for each in sets:
-        if each.lines:
-            distinct.setdefault(each.lines, each)
-    return list(distinct.values())
+        distinct.setdefault(each.lines, each)
+    required = {requirement_name(line) for each in sets for line in each.lines}
+    return [each for each in (*distinct.values(), _of_matrix(matrix, paths, required)) if each.lines]
 
 
 def _is_requirements_file(project: Path, file: str) -> bool:
@@ -85,17 +85,20 @@ def _is_requirements_file(project: Path, file: str) -> bool:
     return True
 
 
-def _of_matrix(project: Path, install: Iterable[InstallStep], changed: set[Path]) -> RequirementSet:
-    """Packages that only the matrix names count if it installs an edited file with them.
+def _of_matrix(matrix: Matrix, changed: set[Path], required: Collection[str]) -> RequirementSet:
+    """A package that the matrix names counts if it installs an edited file with it, or if one requires it.
 
-    Otherwise they are there to be tested on another torch than they ask for, which a cell allows.
+    Otherwise it is there to be tested on another torch than it asks for, which a cell allows.
     """
-    given = tuple(line for step in install if not step.no_deps for line in step.requirements)
+    project = matrix.project
+    given = tuple(line for step in matrix.install if not step.no_deps for line in step.requirements)
     reading = _Reading(project)
     lines = reading.lines(given)
     if not reading.files & changed:
-        lines = reading.lines(tuple(line for line in given if not as_requirement(line)))
-    return RequirementSet("`install` of the matrix", lines, project)
+        lines = reading.lines(tuple(line for line in given if requirement_name(line) in ("", *required)))
+    if matrix.locked.file:
+        lines += tuple(_declared(chosen_part(matrix.locked, project)))
+    return RequirementSet(MATRIX_SET, lines, project)
 
 
 class _Reading:

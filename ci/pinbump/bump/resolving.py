@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
@@ -19,7 +19,7 @@ from pinbump.locks.compiling import Compiler, ResolverInput, versions_in
 from pinbump.locks.sources import Sources
 from pinbump.locks.uv import Uv
 from pinbump.model.cells import Pin
-from pinbump.model.companions import BOUND_TO_TORCH
+from pinbump.model.companions import BOUND_TO_TORCH, comes_with_torch
 from pinbump.pins import Move
 from pinbump.pins.names import package_named
 from pinbump.util import secrets
@@ -48,29 +48,70 @@ class SetResolver:
     move: Move
     target: WheelTarget
     wanted: RequirementSet
+    preferred: Mapping[str, str]  # versions to keep where they fit
+    old_torch: str = ""
 
-    def check(self, known_lines: Collection[str], found: Resolution) -> None:
-        """`known_lines` were there before the change, so what is wrong with them on any torch is old news."""
+    def versions(self) -> dict[str, str] | None:
+        """What the set installs, less the lines that fail by themselves. None if it does not resolve."""
         lines = self._requirements()
         if self._is_for_another_torch(lines):
-            return
-        while True:
-            whole = self._resolve(lines)
-            if whole.ok:
-                return
-            # uv explains one conflict at a time, so its culprits are set aside and the rest is tried again.
-            culprits = self._culprits(lines, whole)
-            if not culprits:
-                break
+            return None
+        return self._versions(self._resolve_rest(lines, lambda line: None))
+
+    def _resolve_rest(self, lines: list[str], on_culprit: Callable[[str], None]) -> Finished:
+        """uv explains one conflict at a time, so its culprits leave `lines` and the rest is tried again."""
+        while not (whole := self._resolve(lines)).ok and (culprits := self._culprits(lines, whole)):
             for line in culprits:
-                self._explain(line, known_lines, found)
+                on_culprit(line)
                 lines.remove(line)
+        return whole
+
+    def check(self, known_lines: Collection[str], found: Resolution) -> dict[str, str] | None:
+        """As `versions`, and explains. What is wrong on any torch with one of `known_lines` is old news."""
+        lines = self._requirements()
+        if self._is_for_another_torch(lines):
+            return None
+        whole = self._resolve_rest(lines, lambda line: self._explain(line, known_lines, found))
+        if whole.ok:
+            return self._versions(whole)
         rest = {line for line in lines if requirement_name(line) not in self._moving}
         name = self.wanted.name
         if rest <= set(known_lines) and not self._resolve(lines, with_torch=False).ok:
             found.unchecked.setdefault(name, f"{name} does not resolve here on any torch: {_words(whole)}")
         else:
             found.obstacles.setdefault(name, f"{name} does not resolve: {_words(whole)}")
+        return None
+
+    def check_fallbacks(self, before: Mapping[str, str], after: Mapping[str, str], found: Resolution) -> None:
+        """An installer tries ever older releases of a package, until one allows this torch."""
+        fallen = [name for name in after if Version(after[name]) < Version(before.get(name, after[name]))]
+        chosen = {*self._moving, *self.move.others}
+        for line in filter(None, map(as_requirement, self.wanted.lines)):
+            name = requirement_name(line.name)
+            if name in fallen and not line.specifier.contains(before[name], prereleases=True):
+                chosen.add(name)
+        chosen.update(self._compiler.own_versions() if fallen else ())
+        for name in fallen:
+            kept = f"{name}>={Version(before[name]).public}"
+            if (
+                name in chosen
+                or comes_with_torch(name)
+                or name in found.obstacles
+                or self._resolve([kept]).ok
+            ):
+                continue
+            found.obstacles[name] = (
+                f"{self.wanted.name}: {name} would fall back from {before[name]} to {after[name]}. "
+                f"{self._newest_torch_for(name, kept)} To take the old release all the same, "
+                f"require {name}=={after[name]}."
+            )
+
+    def _newest_torch_for(self, name: str, line: str) -> str:
+        newest = self._version_of("torch", self._resolve([line], older_torch=True))
+        if not newest:
+            return ""
+        sentence = f"The newest torch that {name} allows is {newest}"
+        return f"{sentence}: `pinbump bump {newest}`." if newest != self.old_torch else f"{sentence}."
 
     @property
     def _moving(self) -> dict[str, str]:
@@ -91,10 +132,15 @@ class SetResolver:
         return list(dict.fromkeys(lines))
 
     def _is_for_another_torch(self, lines: Iterable[str]) -> bool:
-        """As a group of lower bounds is, whose own pin of torch the bump has left alone."""
+        """As a group of lower bounds is, whose own pin or range of torch the bump has left alone."""
         for requirement in filter(None, map(as_requirement, lines)):
-            is_pin = any(each.operator in ("==", "===", "~=") for each in requirement.specifier)
-            if requirement.name.lower() == "torch" and is_pin and self._excludes_target(requirement):
+            operators = {each.operator for each in requirement.specifier}
+            could_not_move = "!=" in operators or (self.move.channel == "nightly" and "==" not in operators)
+            if (
+                requirement.name.lower() == "torch"
+                and self._excludes_target(requirement)
+                and not could_not_move
+            ):
                 return True
         return False
 
@@ -137,10 +183,17 @@ class SetResolver:
         later = f"{name}{extras}>{self._version_of(name, today) or 0}"
         first = self._version_of(name, self._resolve([later], lowest=name))
         if not first:
-            return f"No later release of {name} fits."
+            newest = self._newest_torch_for(name, later.replace(">", ">="))
+            return f"No later release of {name} fits. {newest}".strip()
+        if self.move.others.get(name) == first:
+            return (
+                f"Its first release that fits is {first}, and --with cannot edit this line: do that by hand."
+            )
         return f"Its first release that fits is {first}: bump again with --with {name}=={first}."
 
-    def _resolve(self, lines: Sequence[str], *, with_torch: bool = True, lowest: str = "") -> Finished:
+    def _resolve(
+        self, lines: Sequence[str], *, with_torch: bool = True, lowest: str = "", older_torch: bool = False
+    ) -> Finished:
         """With `lowest`, that package gets its oldest version that fits, whatever constrains it today."""
         constraints = []
         for line in self.wanted.lines:
@@ -148,7 +201,9 @@ class SetResolver:
             if line.startswith("-c ") and name and name != lowest:
                 constraints.append(_without_local_tag(line[3:]))
         request = ResolverInput(list(lines), constraints, overruled=[lowest])
-        if with_torch:
+        if older_torch:  # uv gives the first line its newest version
+            request = ResolverInput([f"torch<{self.move.torch}", *lines], overruled=["torch"])
+        elif with_torch:
             request.lines.append(f"torch=={self.move.torch}")
             constraints += [f"{name}=={version}" for name, version in self.move.companions.items()]
         else:
@@ -160,7 +215,8 @@ class SetResolver:
             arguments.append("--prerelease=allow")
         if any(line.startswith("file:") for line in lines):
             arguments.append("--refresh")  # uv does not see a change in a file that setup.py reads
-        self._output.unlink(missing_ok=True)
+        preferred = {} if lowest or older_torch else self.preferred
+        self._output.write_text("".join(f"{name}=={each}\n" for name, each in preferred.items()), "utf-8")
         finished = self._compiler.compile(request, self._output, arguments)
         self._raise_on_outage(finished)
         return finished
@@ -169,9 +225,12 @@ class SetResolver:
     def _output(self) -> Path:
         return self.scratch / "resolved.txt"
 
+    def _versions(self, resolved: Finished) -> dict[str, str] | None:
+        """Of the latest resolution."""
+        return versions_in(self._output) if resolved.ok else None
+
     def _version_of(self, name: str, resolved: Finished) -> str:
-        """In the latest resolution."""
-        version = versions_in(self._output).get(name) if resolved.ok else None
+        version = (self._versions(resolved) or {}).get(name)
         return Version(version).public if version else ""
 
     @cached_property

@@ -10,6 +10,7 @@ from pinbump.model.settings import Matrix
 from pinbump.model.specs import Request
 from pinbump.pins import Survey, scan
 from pinbump.pins.mentions import leading_version
+from pinbump.pins.ranges import standard_range, top_series
 from pinbump.pins.variants import is_tested_in_ci
 from pinbump.pipeline.merge import merge
 from pinbump.pipeline.merge_base import Base, load_base, pin_as_written
@@ -46,7 +47,7 @@ def read_starting_point(request: Request, report: Path | None, *, validating: bo
     matrix = load_matrix(request.matrix, request.profile, pins_may_be_missing=optional)
     survey = scan(matrix.project, matrix.pins)
     in_ci = any(each.package == "torch" and is_tested_in_ci(each) for each in survey.mentions)
-    if not (survey.live("torch") or survey.locked("torch") or in_ci):
+    if not (survey.live("torch") or survey.versions_pinned("torch") or in_ci):
         raise InputError(
             f"{matrix.project} has no pin of torch to move. `pinbump pins` shows what is read, "
             "and `pins: {patterns: [...]}` in matrix.yaml adds to it."
@@ -76,6 +77,11 @@ def _has_uncommitted_changes(project: Path) -> bool:
     return bool(is_committed and git.ask(project, "diff", "--no-relative", "--name-only", "HEAD", "--"))
 
 
+def _range_ending_at(survey: Survey, package: str, cap: str) -> str:
+    bounds = (each.value for each in survey.mentions if each.package == package and each.role == "bound")
+    return normal_version(standard_range(next(each for each in bounds if top_series(each) == cap)))
+
+
 def _pinned(matrix: Matrix, survey: Survey, *, validating: bool) -> Pinned:
     baseline = matrix.cells[0].pin
     disagree = any((drift.package, drift.about) == ("torch", "version") for drift in survey.drift)
@@ -85,4 +91,7 @@ def _pinned(matrix: Matrix, survey: Survey, *, validating: bool) -> Pinned:
     for name in sorted({found.package for found in survey.mentions if found.live} - {"torch"}):
         version = leading_version(survey.live(name))
         companions[name] = normal_version(version) if version else companions.get(name, "")
+    for name in sorted({found.package for found in survey.mentions} - {"torch", *companions}):
+        if cap := survey.capped(name):
+            companions[name] = survey.locked(name) or _range_ending_at(survey, name, cap)
     return Pinned(torch or (baseline if validating else None), companions)

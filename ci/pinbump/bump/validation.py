@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pinbump.bump.commands import say
 from pinbump.bump.evidence import Proof, of_own_run, of_report
+from pinbump.bump.installs import Installs
 from pinbump.bump.proposal import Proposal
 from pinbump.bump.starting_point import StartingPoint
 from pinbump.matrix.moved import bump_matrix
@@ -14,7 +15,6 @@ from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.runs import run_matrix
 from pinbump.pipeline.scope import Scope, scope_of
 from pinbump.report.terminal import show_triage
-from pinbump.wheels.index_reader import IndexReader
 
 
 def is_narrowed(request: Request) -> bool:
@@ -23,7 +23,8 @@ def is_narrowed(request: Request) -> bool:
 
 def scope_of_bump(today: StartingPoint, proposal: Proposal, request: Request) -> Scope:
     assert proposal.old  # validating without today's pin has been refused
-    matrix = bump_matrix(today.matrix, proposal.old, proposal.new, today.base.matrix if today.base else None)
+    old = today.base.matrix if today.base else None
+    matrix = bump_matrix(today.matrix, proposal.old, proposal.new, old, proposal.move.python)
     scope = scope_of(matrix, replace(request, require_all=not is_narrowed(request)), today.base)
     notes = [today.note] if today.note else []
     left_out = {cell.target for cell in today.matrix.cells} - {cell.target for cell in matrix.cells}
@@ -33,13 +34,13 @@ def scope_of_bump(today: StartingPoint, proposal: Proposal, request: Request) ->
     return replace(scope, run=replace(scope.run, notes=(*scope.run.notes, *notes)))
 
 
-def on_stage(scope: Scope, staged: Path, synced: str) -> Scope:
-    """The candidates run the copy that has the bump."""
-    revision = replace(scope.run.revision, synced=synced)
-    return replace(scope, staged=staged, run=replace(scope.run, revision=revision))
+def on_stage(scope: Scope, installs: Installs, synced: str) -> Scope:
+    """The candidates run the copy that has the bump, and each cell gets what its files install."""
+    run = replace(scope.run, revision=replace(scope.run.revision, synced=synced))
+    return replace(scope, staged=installs.uv.cwd, versions=installs.by_cell, run=run)
 
 
-def validate_by_run(scope: Scope, proposal: Proposal, out: Path | None) -> tuple[Proof, Path]:
+def validate_by_run(scope: Scope, installs: Installs, out: Path | None) -> tuple[Proof, Path]:
     """The evidence, and the run's folder."""
     outcome = run_matrix(Lab.open(scope, out))
     say("")
@@ -48,11 +49,11 @@ def validate_by_run(scope: Scope, proposal: Proposal, out: Path | None) -> tuple
     print()
     if outcome.interrupted:
         raise KeyboardInterrupt
-    return of_own_run(outcome, scope, proposal), outcome.folder.path
+    return of_own_run(outcome, scope, installs), outcome.folder.path
 
 
-def validate_by_report(report: Path, scope: Scope, proposal: Proposal, reader: IndexReader) -> Proof:
-    evidence = of_report(report, scope, proposal, reader)
+def validate_by_report(report: Path, scope: Scope, installs: Installs) -> Proof:
+    evidence = of_report(report, scope, installs)
     show_triage(evidence.triage)
     print()
     return evidence

@@ -83,7 +83,8 @@ class Locker:
         compiler = Compiler(
             uv, self.target, self.scratch, self.python_options, names, needs, self.checkout.locate
         )
-        lock = self._resolve_steps(Resolver(compiler, wanted, held, self.preferred), needs, locked, steps)
+        resolver = Resolver(compiler, wanted, held, {**self.preferred, **self.spec.versions})
+        lock = self._resolve_steps(resolver, needs, locked, steps)
         notes = notes_on(self.spec, wanted, lock, self.preferred)
         return replace(lock, remarks=tuple(notes))
 

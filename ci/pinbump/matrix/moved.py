@@ -44,21 +44,41 @@ def candidate_for(matrix: Matrix, channel: str, version: Version) -> Pin | None:
     return None
 
 
-def bump_matrix(matrix: Matrix, old: Pin, new: Pin, base: Matrix | None = None) -> Matrix:
-    """With `base`, each baseline has the variables that the old code's matrix gives it."""
+def bump_matrix(matrix: Matrix, old: Pin, new: Pin, base: Matrix | None = None, python: str = "") -> Matrix:
+    """With `base`, each baseline has the variables that the old code's matrix gives it.
+
+    With `python`, the new pin is tested on that one in place of any older, and beside any later.
+    """
     old_env = {}
     for cell in base.cells if base else ():
         if base and cell.role == "baseline":
             old_env[cell.target] = base.cell_env[cell.id]
     cells: list[Cell] = []
     env: dict[str, dict[str, str]] = {}
-    for template in templates(matrix, new.channel, new.torch):
+    for template, pin in _on_python(templates(matrix, new.channel, new.torch), new, python):
         target = template.target
-        baseline, candidate = paired(old, new, target)
+        baseline, candidate = paired(old, pin, target)
         cells += [baseline, candidate]
         env[baseline.id] = old_env.get(target, matrix.cell_env[template.baseline or template.id])
         env[candidate.id] = matrix.cell_env[template.id]
     return replace(matrix, cells=tuple(dict.fromkeys(cells)), cell_env=env)
+
+
+def _on_python(cells: list[Cell], new: Pin, python: str) -> list[tuple[Cell, Pin]]:
+    if not python:
+        return [(cell, new) for cell in cells]
+
+    def distance(cell: Cell) -> int:
+        return Version(cell.python.rstrip("t")).minor - Version(python).minor
+
+    nearest: dict[tuple[str, str], Cell] = {}
+    for cell in sorted(cells, key=lambda cell: (distance(cell) > 0, abs(distance(cell)), len(cell.python))):
+        nearest.setdefault((cell.accelerator, cell.os), cell)
+    later = [cell for cell in cells if distance(cell) > 0 or cell.python == f"{python}t"]
+    return [
+        *((cell, replace(new, python=python)) for cell in nearest.values()),
+        *((cell, new) for cell in later),
+    ]
 
 
 def with_versions(matrix: Matrix, version: str, baseline: str) -> Matrix:

@@ -88,6 +88,8 @@ class CellSpec:
     setup: tuple[SetupStep, ...] = ()
     locked: Locked = field(default_factory=Locked)
     share: tuple[str, ...] = ()
+    # What a bump's files resolve to with no override. The lock keeps these wherever they fit.
+    versions: dict[str, str] = field(default_factory=dict, repr=False)
     builds_afresh: bool = field(default=False, repr=False)  # --fresh
     # The user's own checkout, where `project` is a copy of it with a bump's edits or an earlier commit.
     guarded: tuple[Path, ...] = field(default=(), repr=False)

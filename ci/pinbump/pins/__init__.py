@@ -1,7 +1,7 @@
 """Finding the mentions of a repository's torch pin, and editing them where they are. No network.
 
 files → text_file → syntaxes, surroundings → dates, variants, ranges, indexes → drift → Survey
-Survey → moves, others, left_alone, leftovers → Edits → rewrites
+Survey → moves, others, conditions, pythons, left_alone, leftovers → Edits → rewrites
 """
 
 from pinbump.pins.edits import Edits

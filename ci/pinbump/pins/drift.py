@@ -82,7 +82,7 @@ def find_warnings(
             yield Notice(
                 "stale-lock", mention.file, mention.line, f"the lock holds {contrast}. Regenerate it."
             )
-        elif mention.role == "bound" and not version.endswith("*") and excludes(mention, version):
+        elif mention.role == "bound" and not version.endswith("*") and excludes(mention.value, version):
             yield Notice("bound", mention.file, mention.line, f"this asks for {contrast}.")
     for source in sources.values():
         yield from _extra_indexes(source, commands)

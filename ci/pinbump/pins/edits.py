@@ -24,6 +24,7 @@ class LeftAlone:
     file: str
     line: int
     reason: str
+    stops: bool = False  # the bump would break the project with this as it is
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Edits:
     changes: tuple[Change, ...]
     left_alone: tuple[LeftAlone, ...]
     sources: Mapping[str, TextFile] = field(repr=False)
+
+    def __add__(self, more: "Edits") -> "Edits":
+        changes, left_alone = self.changes + more.changes, self.left_alone + more.left_alone
+        return Edits(self.root, changes, left_alone, {**self.sources, **more.sources})
 
     @property
     def files(self) -> list[str]:

@@ -1,10 +1,13 @@
 """Which files belong to the project."""
 
 import os
+import re
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+from pinbump.pins.text_file import TextFile, read_text_file
 from pinbump.util.outputs import QUIET_REPORTS, REPORTS
 from pinbump.util.walk import source_files
 
@@ -49,6 +52,24 @@ def project_files(
         if is_own(file.rpartition("/")[0]) and not covers(ignore, file):
             files.append(file)
     return files
+
+
+def text_files(
+    root: Path,
+    ignore: tuple[str, ...],
+    known: Mapping[str, TextFile],
+    named: re.Pattern[str] | None = None,
+    *,
+    vendored: bool = False,
+) -> Iterator[TextFile]:
+    """The project's text files, or those whose paths match. Those in `known` are not read again."""
+    for file in project_files(root, ignore, vendored=vendored):
+        try:
+            is_wanted = not named or named.search(file)
+            if is_wanted and (source := known.get(file) or read_text_file(root, file)):
+                yield source
+        except OSError:  # deleted, or else among the survey's warnings
+            continue
 
 
 def covers(globs: tuple[str, ...], file: str) -> bool:

@@ -32,7 +32,7 @@ class Commands:
         self._contexts = {file: Surroundings(source) for file, source in sources.items()}
         self._installed: dict[str, list[Mention]] = {}
         for mention in mentions:
-            is_installed = mention.kind in ("version", "series", "compatible", "reference")
+            is_installed = mention.kind in ("version", "series", "range", "reference")
             if mention.role in ("live", "variant") and is_installed:
                 self._installed.setdefault(mention.file, []).append(mention)
 

@@ -16,9 +16,9 @@ def why_not_live(mention: Mention, survey: Survey, today: set[str], target: Vers
             return f"this lock holds the old pin, and is set apart: {mention.note}"
         case "lock" if is_behind and not mention.is_set_apart:
             return "a lock file: regenerate it"
-        case "bound" if excludes(mention, str(target)) and mention.is_set_apart:
+        case "bound" if excludes(mention.value, str(target)) and mention.is_set_apart:
             return f"{mention.package}{mention.value} is set apart: {mention.note}"
-        case "bound" if excludes(mention, str(target)):
+        case "bound" if excludes(mention.value, str(target)):
             return f"{mention.package}{mention.value} excludes {target}: widen it"
         case "comment" if names_old_pin:
             return f"a comment names the old pin, {mention.value}"

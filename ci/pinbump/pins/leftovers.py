@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from packaging.version import Version
 
 from pinbump.pins.edits import Change, LeftAlone
-from pinbump.pins.files import project_files
+from pinbump.pins.files import text_files
 from pinbump.pins.mentions import series
 from pinbump.pins.places import TORCH_WORD
 from pinbump.pins.survey import Survey
-from pinbump.pins.text_file import TextFile, read_text_file
+from pinbump.pins.text_file import TextFile
 from pinbump.util import secrets
 from pinbump.util.text import one_line
 
@@ -23,6 +23,7 @@ _LINE_REACH = 300  # characters; a longer line is data, and its far end is not n
 _PLAIN_NUMBER = re.compile(r"\d+(?:\.|, ?)\d+")
 # Code that only uses torch: torch.randn, torch::Tensor, import torch.
 _USE_OF_TORCH = re.compile(r"torch\w*(?:\.(?!_*version)[A-Za-z_]|::)|\b(?:import|from) +torch")
+_OWN_COMMENT = ("own pin, today ", "own pin, today ==")  # which `init` has written into matrix.yaml
 _NAME_BEFORE = re.compile(r"([A-Za-z][\w.-]*)(?:\[[\w, -]*\])?(?:[=<>~!]=|@v?)$")
 
 
@@ -39,8 +40,8 @@ def find_leftovers(
         return
     done = {(each.file, each.line) for each in listed}
     locks = {mention.file for mention in survey.mentions if mention.role == "lock"}
-    for source in _sources(survey):
-        if source.file in locks:
+    for source in text_files(survey.root, survey.ignore, survey.sources, vendored=True):
+        if source.file in locks or not (_holds_torch(source.file) or _holds_torch(source.text)):
             continue
         settled = _settled_spans(survey, source.file, targets, changes)
         for package, pattern in patterns.items():
@@ -78,16 +79,6 @@ def _old_spellings(survey: Survey, package: str, target: Version) -> Iterator[st
                 yield mention.value[:7]
 
 
-def _sources(survey: Survey) -> Iterator[TextFile]:
-    for file in project_files(survey.root, survey.ignore, vendored=True):
-        try:
-            source = survey.sources.get(file) or read_text_file(survey.root, file)
-        except OSError:  # deleted, or else among the survey's warnings
-            continue
-        if source and (_holds_torch(source.file) or _holds_torch(source.text)):
-            yield source
-
-
 def _holds_torch(text: str) -> bool:
     return "torch" in text or "TORCH" in text or "Torch" in text or "PT_" in text
 
@@ -112,6 +103,8 @@ def _is_near_torch(source: TextFile, found: re.Match[str], package: str) -> bool
     owner = _NAME_BEFORE.search(before)
     if owner and owner[1].islower() and not TORCH_WORD.search(owner[1]):
         return False  # pydantic==2.11.0
+    if before.endswith(_OWN_COMMENT):
+        return False
     own_line = before + found[0] + after
     if "," in found[0] and "ver" not in own_line.lower():
         return False  # a tensor's shape

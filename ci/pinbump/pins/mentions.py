@@ -11,7 +11,6 @@ from packaging.version import Version
 MentionKind = Literal[
     "version",  # 2.12.0
     "series",  # 2.12.*
-    "compatible",  # ~=2.12.0
     "image",  # the 2.12.0 of the tag 2.12.0-cuda13.0-cudnn9-devel
     "tag",  # v2.12.0
     "branch",  # release/2.12
@@ -20,7 +19,7 @@ MentionKind = Literal[
     "reference",  # torch==${TORCH_VERSION}
     "index",  # the channel's part of a PyTorch index URL
     "channel",  # the channel's name, in a matrix or a constant
-    "range",  # >=2.6
+    "range",  # >=2.6 or ~=2.12.0
     "toolkit",  # conda's pytorch-cuda=12.4
     "submodule",
 ]

@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.version import InvalidVersion, Version
 
 from pinbump.model.cells import CHANNELS
+from pinbump.pins.conditions import move_conditions
 from pinbump.pins.dates import dates_of, day
 from pinbump.pins.edits import Change, Edits, LeftAlone
 from pinbump.pins.left_alone import loses_index, why_not_live
 from pinbump.pins.leftovers import find_leftovers
 from pinbump.pins.mentions import Mention, leading_version, series
 from pinbump.pins.others import move_others
+from pinbump.pins.pythons import move_python
+from pinbump.pins.ranges import excludes, moved_range
 from pinbump.pins.survey import Survey
 from pinbump.util.errors import InputError
 from pinbump.util.text import one_line, suggest
@@ -28,6 +31,7 @@ class Move:
     commit: str = ""  # torch's, for the places that pin its source
     undecided: Mapping[str, str] = field(default_factory=dict)  # companions to list, each with the reason
     others: Mapping[str, str] = field(default_factory=dict)  # packages outside torch's family that move too
+    python: str = ""  # the oldest that the project is to use
 
 
 @dataclass(frozen=True)
@@ -66,11 +70,13 @@ def plan_edits(survey: Survey, move: Move) -> Edits:
             left[notice.file, 0, ""] = LeftAlone(
                 "torch", notice.file, notice.line, notice.message.rstrip(".")
             )
-    others = move_others(survey, move.others, move.companions)
-    changes += others.changes
-    listed = [*left.values(), *others.left_alone]
-    listed += find_leftovers(survey, targets_of(move), changes, list(listed))
-    return Edits(survey.root, tuple(changes), tuple(listed), {**survey.sources, **others.sources})
+    edits = Edits(survey.root, tuple(changes), tuple(left.values()), survey.sources)
+    edits += move_others(survey, move.others, move.companions)
+    edits += move_conditions(survey, targets_of(move)["torch"], edits.changes)
+    if move.python:
+        edits += move_python(survey, move.python, edits.changes)
+    leftovers = find_leftovers(survey, targets_of(move), edits.changes, edits.left_alone)
+    return replace(edits, left_alone=(*edits.left_alone, *leftovers))
 
 
 def _listing_key(mention: Mention, reason: str) -> tuple[str, int, str]:
@@ -102,6 +108,15 @@ def targets_of(move: Move) -> dict[str, Version]:
     return targets
 
 
+def _range(mention: Mention, target: Version) -> _Decision:
+    """A range that is the pin moves whole. A wider one keeps its floor."""
+    text = moved_range(mention.value, target, raises_floor=mention.live)
+    if not excludes(text, str(target)) and not (mention.live and target.is_prerelease):
+        return _Write(text)
+    why = "cannot name the prerelease" if target.is_prerelease else "excludes"
+    return _Leave(f"{mention.package}{mention.value} {why} {target}: widen it")
+
+
 class _Planner:
     def __init__(self, survey: Survey, move: Move) -> None:
         self._survey, self._move, self._targets = survey, move, targets_of(move)
@@ -128,7 +143,7 @@ class _Planner:
             reason = mention.obstacle
         elif target is None:
             reason = self._about_unmoved(mention) if mention.live else ""
-        elif not mention.live:
+        elif not mention.live and not self._is_cap_on_today(mention, target):
             today = self._old_versions[mention.package]
             reason = why_not_live(mention, self._survey, today, target, self._move.channel)
         elif mention.obstacle and mention.kind != "index":
@@ -138,6 +153,11 @@ class _Planner:
             return
         if reason:
             yield _Leave(reason)
+
+    def _is_cap_on_today(self, bound: Mention, target: Version) -> bool:
+        if bound.role != "bound" or bound.is_set_apart or not excludes(bound.value, str(target)):
+            return False
+        return any(not excludes(bound.value, today) for today in self._old_versions[bound.package])
 
     def _rewrite(self, mention: Mention, target: Version) -> Iterator[_Decision]:
         match mention.kind:
@@ -155,11 +175,8 @@ class _Planner:
                 yield _Leave(f"a wildcard cannot name the nightly {target}")
             case "series":
                 yield _Write(series(str(target)) + (".*" if mention.value.endswith("*") else ""))
-            case "compatible" if target.is_prerelease:
-                yield _Leave(f"a `~=` range cannot name the prerelease {target}")
-            case "compatible":
-                has_patch = mention.value.count(".") == 2
-                yield _Write(f"{series(str(target))}.{target.micro}" if has_patch else series(str(target)))
+            case "range":
+                yield _range(mention, target)
             case "image" if self._move.channel in ("test", "nightly"):
                 yield _Leave(f"torch {target} has no released image yet: choose the new tag by hand")
             case "image" if mention.version != str(target):

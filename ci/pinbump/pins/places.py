@@ -13,6 +13,11 @@ _LEADING_LABEL = re.compile(r"""\s*["']?([\w{},!.-]+)["']? *(?:: |= *\[)""")
 _LOWER_BOUND = re.compile(
     r"(?<![a-z])(min|minimum|oldest|lowest|lower|floor)(?:bounds?|deps|reqs|ver|versions?)?(?![a-z])"
 )
+_RELEASE = re.compile(r"\d+(?:\.\d+)+|(?<![a-z])v\d+(?:_\d+)*(?![a-z])|20\d\d-?\d\d-?\d\d")
+# The version of something else: Python's 3.11, CUDA's 12.4, or one that follows a name such as rocm.
+_OF_A_PLATFORM = re.compile(
+    r"(?:(?:py|python|cu|cuda|rocm|ubuntu|macos|torch|pt)[._/-]?v?[\d._]+|(?<![\d.v])(?:3\.(?:[6-9]|1\d)|1[0-3]\.\d))$"
+)
 TORCH_WORD = re.compile(r"(?i)(?<!execu)torch|(?<![a-z])pt(?![a-z])")
 
 _LITERAL = r"""["'(\[ ]*v?(?P<major>\d+)(?:\.|, ?)(?P<minor>\d+)"""
@@ -70,6 +75,13 @@ def named_on_purpose(names: list[str], torch: str) -> str:
     return ""
 
 
+def is_record(file: str) -> bool:
+    """Whether a list of packages is named after a release or a day, as requirements/2.0.1.txt is."""
+    return file.endswith((".txt", ".lock", ".freeze", ".yml", ".yaml")) and any(
+        not _OF_A_PLATFORM.search(file.lower(), 0, found.end()) for found in _RELEASE.finditer(file)
+    )
+
+
 def _spells(name: str, version: str) -> bool:
     """As torch211, pt2.11 and t2_11_0 spell 2.11.0. The digits of py27 or cu113 are not torch's."""
     major, minor = series(version).split(".")
@@ -111,19 +123,24 @@ def _unindented_conditions(line: int, source: TextFile) -> Iterator[int]:
             yield number
 
 
-def _compares_torch(line: str, torch: str) -> bool:
+def comparisons_in(line: str, *, is_condition: bool = False) -> Iterator[re.Match[str]]:
+    """Each comparison of a `subject` with a version. With `is_condition`, the line needs no `if`."""
     code = line.partition(" #")[0][:1000]
     comparisons = list(_SHELL_TEST.finditer(code))
     keyword = _KEYWORD.search(code)
-    if keyword:
-        comparisons += _COMPARISON.finditer(code, keyword.end())
-        comparisons += _REVERSED.finditer(code, keyword.end())
+    if keyword or is_condition:
+        comparisons += _COMPARISON.finditer(code, keyword.end() if keyword else 0)
+        comparisons += _REVERSED.finditer(code, keyword.end() if keyword else 0)
     for found in comparisons:
-        if _REQUIREMENT.match(found[0]) or found[0].endswith(f", {found['major']}.{found['minor']}"):
-            continue  # `if pip install torch==2.11.0`, or an item of a list
-        if TORCH_WORD.search(found["subject"]) or _is_series_of(found, torch):
-            return True
-    return False
+        # Not `if pip install torch==2.11.0`, nor an item of a list.
+        if not _REQUIREMENT.match(found[0]) and not found[0].endswith(f", {found['major']}.{found['minor']}"):
+            yield found
+
+
+def _compares_torch(line: str, torch: str) -> bool:
+    return any(
+        TORCH_WORD.search(each["subject"]) or _is_series_of(each, torch) for each in comparisons_in(line)
+    )
 
 
 def _is_arm(line: str, above: list[str], torch: str) -> bool:

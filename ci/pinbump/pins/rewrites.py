@@ -40,16 +40,16 @@ class Rewrite:
     after: Contents | None  # None for one that is removed
 
 
-def diff_of(rewrites: Iterable[Rewrite]) -> str:
+def diff_of(rewrites: Iterable[Rewrite], context: int = 3) -> str:
     """A unified diff, which `git apply` takes for UTF-8 files. Pass it through `printable` to show it."""
     text = ""
     for rewrite in rewrites:
-        for line in _diff_lines(rewrite):
+        for line in _diff_lines(rewrite, context):
             text += line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
     return text
 
 
-def _diff_lines(rewrite: Rewrite) -> Iterator[str]:
+def _diff_lines(rewrite: Rewrite, context: int) -> Iterator[str]:
     tab = "\t" if " " in rewrite.file else ""  # how patch and git tell where such a name ends
     old_name = f"a/{rewrite.file}{tab}" if rewrite.before else "/dev/null"
     new_name = f"b/{rewrite.file}{tab}" if rewrite.after else "/dev/null"
@@ -57,7 +57,7 @@ def _diff_lines(rewrite: Rewrite) -> Iterator[str]:
     if old is None or new is None or old == new:  # binary, empty, or changed only in its mode
         yield f"Files {old_name} and {new_name} differ\n"
     else:
-        yield from difflib.unified_diff(old, new, old_name, new_name)
+        yield from difflib.unified_diff(old, new, old_name, new_name, n=context)
 
 
 def _lines(contents: Contents | None) -> list[str] | None:

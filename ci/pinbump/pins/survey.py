@@ -14,7 +14,7 @@ from pinbump.pins.files import project_files
 from pinbump.pins.indexes import Commands, bind_indexes, bind_references
 from pinbump.pins.matrix_file import is_matrix, read_baseline
 from pinbump.pins.mentions import Drift, Mention, Notice, agree, leading_version, version_order
-from pinbump.pins.ranges import promote_compatible_ranges
+from pinbump.pins.ranges import demote_ranges, promote_ranges, top_series
 from pinbump.pins.reader import read_mentions
 from pinbump.pins.submodules import read_submodules
 from pinbump.pins.text_file import TextFile, read_text_file
@@ -60,7 +60,7 @@ class Survey:
         if current or not ranges:
             return current
         first = ranges[0]
-        compatible = first.kind == "compatible" and first.value.startswith("~=")
+        compatible = first.kind == "range" and first.value.startswith("~=")
         return (first.value if compatible else f"=={first.version}"), self.channel(package, first.version)
 
     def _newest_set_apart(self, package: str) -> str:
@@ -85,8 +85,15 @@ class Survey:
             return ""
         return max(locked, key=lambda each: (-each.file.count("/"), Version(each.version))).version
 
+    def capped(self, package: str) -> str:
+        """The newest series at which a range ends, such as 2.11.* for >=2.6,<2.12."""
+        bounds = (each for each in self.mentions if each.role == "bound" and each.package == package)
+        tops = (top_series(each.value) for each in bounds if not each.is_set_apart)
+        return max(filter(None, tops), key=version_order, default="")
+
     def versions_pinned(self, package: str) -> set[str]:
-        return ({mention.version for mention in self.live(package)} | {self.locked(package)}) - {""}
+        versions = ({mention.version for mention in self.live(package)} | {self.locked(package)}) - {""}
+        return versions or {self.capped(package)} - {""}
 
     def versions_left_behind(self, package: str, target: Version) -> set[str]:
         """The pin, any version that drifted or is locked beside it, and CI's newest one short of `target`."""
@@ -147,8 +154,7 @@ def scan(root: Path, settings: PinSettings = _NO_SETTINGS) -> Survey:
         if found or "--extra-index" in source.text:
             mentions += found
             sources[file] = source
-    mentions = mark_variants(join_dates(mentions), sources)
-    mentions = promote_compatible_ranges(mentions)
+    mentions = demote_ranges(mark_variants(promote_ranges(join_dates(mentions)), sources))
     mentions = bind_references(attribute_branches(mentions))
     commands = Commands(mentions, sources)
     mentions = bind_indexes(mentions, commands)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pinbump.pins.mentions import MentionKind
 from pinbump.pins.names import COMPANIONS, PACKAGE
+from pinbump.pins.text_file import TextFile
 
 _VERSION = (
     r"\d{1,4}\.\d{1,4}(?:\.\*|(?:\.\d{1,4})?(?:(?:a|b|-?rc)\d{1,4})?(?:\.post\d{1,4})?(?:\.?dev\d{1,14})?)"
@@ -13,6 +14,7 @@ _BRANCH = r"release/\d{1,4}\.\d{1,4}"
 _DATE = r"(?:\.?dev)?20\d{6}"
 _COMMIT = r"[0-9a-f]{40}|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,39}"
 _VARIABLE = r"(?:\$\{\{[\w. -]{1,80}\}\}|\$?\{[\w.]*\}|\$\(\w+\)|\$(?:env:)?\w+|%\w+%|%s)"
+ANY_VARIABLE = re.compile(r"\$\{\{[^}]*\}\}|\$?\{[^}]*\}|\$\(\w+\)|\$\w+|%\w+%")
 _SUFFIX = rf"""(?P<suffix>\.(?:dev)?(?:{_VARIABLE}|["'] *\+ *\w+))?"""
 _END = r"(?![\w*]|[.-][\w{$%])"
 VALUE = re.compile(rf"(?P<value>{_BRANCH}|v?{_VERSION}|{_DATE}|{_COMMIT}){_SUFFIX}{_END}", re.IGNORECASE)
@@ -20,12 +22,15 @@ _VALUE = VALUE.pattern
 
 _Q = r"""(?:\\?["'])?"""
 _GAP = r"[ \t\xa0]{0,40}"
-_REQUIRED = rf"(?:(?<![\w./-])|(?<=:-))(?P<package>{PACKAGE})(?:{_GAP}\[[\w, -]{{0,80}}\])?{_GAP}\(?"
+_REQUIRED = (
+    rf"(?:(?<![\w./-])|(?<=:-))(?P<package>{PACKAGE})(?:-[cg]pu)?(?:{_GAP}\[[\w, -]{{0,80}}\])?{_GAP}\(?"
+)
 _CONDA = rf"(?<![\w./-])(?P<package>(?-i:{PACKAGE}|libtorch))(?:-[cg]pu)?"
 _CONDA_ITEM = rf"(?<!\S)- +(?:[\w-]+::)?{_CONDA} +=*"
 _NAME = r"(?<![\w.-])(?:-D|--)?(?P<name>[A-Za-z_][\w.-]{0,80})"
 _BOUND = rf"(?:[<>]=?|[~!]=){_GAP}{_VERSION}"
-_RANGE = rf"(?P<value>{_BOUND}(?:{_GAP},{_GAP}{_BOUND}){{0,9}})"
+_FURTHER_BOUND = rf"{_GAP},{_GAP}(?:[<>]=?|[~!=]=){_GAP}(?:{_VERSION}|\d+)"
+_RANGE = rf"(?P<value>{_BOUND}(?:{_FURTHER_BOUND}){{0,9}})"
 _REPOSITORY = rf"(?<![\w.-])pytorch/(?P<repository>{PACKAGE}|{'|'.join(COMPANIONS)})(?:\.git)?"
 _TYPE = r"(?:&(?:'static )?str|str|string|Final|Final\[str\])"
 _ASSIGN = rf"{_Q}\]?(?:{_GAP}:{_GAP}{_TYPE})?{_GAP}(?::-|[:?]?=|:){_GAP}(?:&\w+ +)?f?{_Q}"
@@ -81,7 +86,7 @@ SYNTAXES = (
         obstacle=_CONDA_BUILD,
     ),
     # conda: pytorch-gpu=2.5.1   - pytorch 2.5.*   "pytorch 2.5.*"   pytorch[version=2.5.1]
-    Syntax(_pattern(rf"{_CONDA}(?<=pu){_GAP}==?{_GAP}{_Q}{_VALUE}")),
+    Syntax(_pattern(rf"{_CONDA}(?<=pu){_GAP}={_GAP}{_Q}{_VALUE}")),
     Syntax(_pattern(rf"{_CONDA_ITEM}{_VALUE}(?: +\*\S*)? *(?:#|$)")),
     Syntax(_pattern(rf"""install [^\n]{{0,200}}?["'](?:[\w-]+::)?{_CONDA} +{_VALUE}["']""")),
     Syntax(_pattern(rf"{_CONDA}\[[^\]\n]{{0,80}}?version *= *{_Q}=*{_VALUE}")),
@@ -198,6 +203,18 @@ _SHAPES: tuple[tuple[re.Pattern[str], MentionKind], ...] = (
 
 def kind_of(value: str) -> MentionKind | None:
     return next((kind for shape, kind in _SHAPES if shape.fullmatch(value)), None)
+
+
+def with_constants(text: str, source: TextFile) -> str:
+    """The text with each variable replaced by the constant that its file gives it, if that gives just one."""
+
+    def value_of(variable: re.Match[str]) -> str:
+        name = re.escape(variable_in(variable[0]))
+        assigned = set(re.findall(rf"""(?m)(?<![\w{{$]){name} *[:?]?[=:] *["']?([^\s"']+)""", source.view))
+        is_constant = name and len(assigned) == 1 and re.fullmatch(r"[\w.:/-]+", min(assigned))
+        return str(min(assigned)) if is_constant else variable[0]
+
+    return ANY_VARIABLE.sub(value_of, text)
 
 
 def variable_in(text: str) -> str:

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from pinbump.pins.mentions import Mention, agree, leading_version, version_order
 from pinbump.pins.names import other_version_word
-from pinbump.pins.places import condition_line, labels, named_on_purpose
+from pinbump.pins.places import condition_line, is_record, labels, named_on_purpose
 from pinbump.pins.text_file import TextFile
 
 _PLATFORMS = "rocm|amd|xpu|intel|ipex|tpu|xla|npu|ascend|s390x|ppc64le"
 _OWN_PLATFORM = re.compile(rf"(?<![a-z0-9])({_PLATFORMS})(?![a-z0-9])")
 # These vendors ship a torch of their own, on their own schedule.
 _OWN_TORCH = re.compile(r"(?<![a-z0-9])(gaudi|hpu|habana|neuron|jetson)(?![a-z0-9])")
-_OWN_PROJECT = re.compile(r"(?:^|/)(examples?|tutorials?|demos?|samples?)/")
+_OWN_PROJECT = re.compile(r"(?:^|/)(examples?|tutorials?|demos?|samples?|freezes?|releases|archive|history)/")
 _MATRIX_KEY = re.compile(r"""[\s-]*["']?(?:matrix|strategy|parallel|axes)["']? *:""")
 _BRANCH = re.compile(
     r"""\s*(?:\}\s*)?(?:(?:if|elif|else|elseif|case)\b|[\w."'*|-]+\)(?:\s|$))""", re.IGNORECASE
@@ -32,6 +32,7 @@ _BESIDE = range(-3, 12)  # how many lines below its torch a companion is written
 
 def mark_variants(mentions: list[Mention], sources: Mapping[str, TextFile]) -> list[Mention]:
     """Torch goes first, since its companions and its channel follow the torch that they stand beside."""
+    mentions = _without_records(mentions)
     live_torch = [mention for mention in mentions if mention.live and mention.package == "torch"]
     today = leading_version(live_torch)
     has_main_torch = any(each.version and not _OWN_TORCH.search(each.file.lower()) for each in live_torch)
@@ -54,6 +55,20 @@ def mark_variants(mentions: list[Mention], sources: Mapping[str, TextFile]) -> l
     return [marked.get(mention, mention) for mention in mentions]
 
 
+def _without_records(mentions: list[Mention]) -> list[Mention]:
+    """A record of a past release stays. If it is the one file that names torch, it is no record."""
+    files = {each.file for each in mentions if each.role not in ("comment", "prose") and not each.is_baseline}
+    records = set(filter(is_record, files)) if len(files) > 1 else set()
+    return [
+        _as_set_apart(each, "a record of a past release") if each.file in records else each
+        for each in mentions
+    ]
+
+
+def _as_set_apart(mention: Mention, reason: str) -> Mention:
+    return replace(mention, role="variant" if mention.live else mention.role, note=reason, is_set_apart=True)
+
+
 def is_tested_in_ci(mention: Mention) -> bool:
     return mention.note in (_IN_LIST, _IN_MATRIX) and bool(mention.version)
 
@@ -73,13 +88,11 @@ def _set_apart(mention: Mention, source: TextFile, today: str, has_main_torch: b
     vendor = _OWN_TORCH.search(mention.file.lower())
     if vendor and has_main_torch:
         reason = f"the torch that ships for {vendor[1]}"
-    if not reason and mention.live and not mention.is_requirement_check:
+    if not reason and mention.role != "lock" and not mention.is_requirement_check:
         line = condition_line(mention, source, today)
         if line:
             reason = f"it belongs with the condition on torch's version in line {line}"
-    if not reason:
-        return mention
-    return replace(mention, role="variant" if mention.live else mention.role, note=reason, is_set_apart=True)
+    return _as_set_apart(mention, reason) if reason else mention
 
 
 def _reasons(

@@ -49,6 +49,7 @@ class Scope:
     repeat: int = 1
     fail_fast: bool = False
     staged: Path | None = None  # the project's folder in a copy that has a bump's edits, for the candidates
+    versions: dict[str, dict[str, str]] = field(default_factory=dict)  # by cell, what a bump's files install
 
     @property
     def cells(self) -> list[Cell]:
@@ -82,6 +83,7 @@ class Scope:
             setup=matrix.setup,
             locked=matrix.locked,
             share=matrix.share,
+            versions=self.versions.get(cell.id, {}),
             builds_afresh=self.builds_afresh,
             guarded=(self.matrix.project.resolve(),) if matrix.project != self.matrix.project else (),
         )

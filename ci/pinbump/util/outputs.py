@@ -44,6 +44,8 @@ SEARCH_FILES = {
 }
 BUMP_FILES = {
     "pull-request.md": "# Bump torch",
+    "bump.md": "# Bump torch",
+    "bump.diff": "# Written by pinbump",
     "written.json": _json("files"),
     "bump.log": r"[$#] ",
     "after_bump.log": r"\$ ",
@@ -52,7 +54,11 @@ PLAN_FILES = {"jobs.json": _json("jobs")}
 _ALL = RUN_FILES | SEARCH_FILES | BUMP_FILES | PLAN_FILES
 
 # A user's own draft may well begin as these do. pinbump's stand beside one of its records.
-_BESIDE = {"pull-request.md": ("written.json",), "bug-report.md": ("bisect.json", "supported.json")}
+_BESIDE = {
+    "bump.md": ("bump.diff",),
+    "pull-request.md": ("written.json",),
+    "bug-report.md": ("bisect.json", "supported.json"),
+}
 
 # Asking `is_output` about every file of a data set would be slow. Each output has one of these in its path.
 OUTPUT_NAMES = frozenset({".gitignore", LATEST, *(pattern.partition("/")[0] for pattern in _ALL)})

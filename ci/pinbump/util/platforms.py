@@ -45,6 +45,11 @@ SYSTEMS = {
         r"win_amd64", "x86_64-pc-windows-msvc", ("cpu", "cuda", "xpu"), "Windows", "win32", "AMD64"
     ),
 }
+# A project may declare these, though no cell can name them.
+OTHER_SYSTEMS = {
+    "macos-x86_64": System(r"macosx_\w+_(x86_64|universal2)", "", ("cpu",), "Darwin", "darwin", "x86_64"),
+    "windows-arm64": System("win_arm64", "", ("cpu",), "Windows", "win32", "ARM64"),
+}
 
 
 def vendor_of(accelerator: str) -> str:
@@ -57,6 +62,8 @@ def system_named(name: str) -> System:
     """One of SYSTEMS, or else this machine: an Intel Mac or Windows on Arm, say, which no matrix can name."""
     if name in SYSTEMS:
         return SYSTEMS[name]
+    if name in OTHER_SYSTEMS and name != running_system():
+        return OTHER_SYSTEMS[name]
     pattern = "|".join(map(re.escape, installable_platforms()))
     return System(pattern, "", ("cpu",), platform.system(), sys.platform, platform.machine())
 

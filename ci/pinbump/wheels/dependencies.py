@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from pinbump.model.companions import comes_with_torch
 from pinbump.util.platforms import ACCELERATOR
 from pinbump.wheels.index_reader import IndexReader, in_parallel
 from pinbump.wheels.pages import Link, Page
@@ -57,6 +58,33 @@ class Dependencies:
                     members[name].extras |= requirement.extras
                     pending.append(members[name])
         return list(members.values())
+
+    def brought_by(self, torch: Link) -> dict[str, tuple[Requirement, Link | None]]:
+        """What a torch requires, with the file of each package that it pins or that is for its device."""
+        found: dict[str, tuple[Requirement, Link | None]] = {}
+        pending = self.target.needed(self.reader.requirements_of(torch))
+        while pending:
+            needs: dict[str, Requirement] = {}
+            for each in pending:
+                name = canonicalize_name(each.name)
+                joined = needs.setdefault(name, Requirement(str(found[name][0]) if name in found else name))
+                joined.specifier &= each.specifier
+                joined.extras |= each.extras
+            new = [each for name, each in needs.items() if name not in found or found[name][0] != each]
+            pending = []
+            for each, (link, more) in zip(new, in_parallel(self._file_and_needs, new), strict=True):
+                found[each.name] = (each, link)
+                pending += more
+        return found
+
+    def _file_and_needs(self, requirement: Requirement) -> tuple[Link | None, list[Requirement]]:
+        name = requirement.name
+        channels = dict.fromkeys((self.local_channel, "pypi"))
+        for channel in channels if _is_pinned(requirement) or comes_with_torch(name) else ():
+            if link := self._best(requirement, self.reader.page(channel, self.target.accelerator, name)):
+                needs = self.target.needed(self.reader.requirements_of(link), requirement.extras)
+                return link, [each for each in needs if comes_with_torch(canonicalize_name(each.name))]
+        return None, []
 
     def _needs(self, member: Member) -> list[Requirement]:
         if (member.channel or self.local_channel) == "pypi":

@@ -94,6 +94,16 @@ class Http:
         with self._open(url, {"Range": "bytes=0-0"}) as response:
             return response.ok
 
+    def size(self, url: str) -> int | None:
+        """In bytes, without a download. None if the server does not say."""
+        if url.startswith("file:"):
+            return path_of(url).stat().st_size if path_of(url).is_file() else None
+        with self._open(url, {"Range": "bytes=0-0", "Accept-Encoding": "identity"}) as response:
+            size = response.headers.get(
+                "Content-Range" if response.status_code == 206 else "Content-Length", ""
+            )
+            return int(whole) if response.ok and (whole := size.rpartition("/")[2]).isdigit() else None
+
     def _open(self, url: str, headers: Mapping[str, str]) -> requests.Response:
         parts = urlsplit(url)
         trusted = {re.sub(r"^\w+://", "", host) for host in self._access.trusted_hosts}

@@ -33,7 +33,7 @@ def test_the_diff_is_shown_and_written_only_on_request(project, bump):
     done = bump("2.12.0")
     assert done.status == 0, done
     assert pins(project) == PINS, done
-    assert "+torch==2.12.0\n+torchvision==0.27.0" in done.stdout
+    assert "    +torch==2.12.0\n    +torchvision==0.27.0" in done.stdout
     assert not (done.out / "pull-request.md").exists()
     assert bump("2.12.0", "--write").status == 0
     assert pins(project) == PINS.replace("2.11.0", "2.12.0").replace("0.26.0", "0.27.0")
@@ -65,7 +65,7 @@ def test_a_companion_moves_only_when_its_pin_excludes_the_new_torch(project, bum
     project.write({"requirements.txt": PINS + others})
     done = bump("2.12.0", "--write")
     assert pins(project).endswith("torchvision==0.27.0\n" + others), done
-    listed = done.stdout.partition("Left alone:")[2]
+    listed = done.stdout.partition("Left alone")[2]
     assert "requirements.txt:5: torchcodec 0.11.0 declares no torch requirement" in listed
     assert "torchaudio" not in listed
 
@@ -139,6 +139,7 @@ def test_a_bump_ends_drift(project, bump):
         ["2.12.0", "--commit", "main"],
         ["2.12.0", "-k", "x"],
         ["2.12.0", "--quick"],
+        ["2.12.0", "--python", "3.11.4"],
         ["2.12.0", "--base", "main"],
     ],
 )
@@ -161,8 +162,9 @@ def test_a_key_beside_a_pin_is_written_back_and_never_shown(project, bump):
     lines = "API_KEY=sk-Zr9Tb4Vc8Wd1\nTORCH_VERSION={}\nDB_PASSWORD=swordfish\n"
     project.write({"requirements.txt": PINS, "deploy/.env": lines.format("2.11.0")})
     done = bump("2.12.0", "--write")
-    for shown in (done.stdout, (done.out / "pull-request.md").read_text("utf-8")):
-        assert " API_KEY=****\n-TORCH_VERSION=2.11.0\n+TORCH_VERSION=2.12.0\n DB_PASSWORD=****\n" in shown
+    diff = (done.out / "bump.diff").read_text("utf-8")
+    assert " API_KEY=****\n-TORCH_VERSION=2.11.0\n+TORCH_VERSION=2.12.0\n DB_PASSWORD=****\n" in diff
+    assert "swordfish" not in done.stdout + (done.out / "pull-request.md").read_text("utf-8")
     assert (project.root / "deploy/.env").read_text() == lines.format("2.12.0")
 
 
@@ -170,6 +172,15 @@ def test_secrets_and_control_characters_in_a_diff_are_not_shown(project, bump):
     project.write({"requirements.txt": PINS + "lib @ https://me:hunter22@example.invalid/l.whl # \x1b]0;x\n"})
     done = bump("2.12.0", "--write")
     shown = done.stdout + (done.out / "pull-request.md").read_text("utf-8")
+    assert "hunter22" not in (done.out / "bump.diff").read_text("utf-8")
     assert "hunter22" not in shown
     assert "\x1b" not in shown
     assert "hunter22" in pins(project)
+
+
+def test_the_output_fits_a_screen_and_the_files_have_it_all(project, bump):
+    project.write({f"docker/{n}.sh": "pip install torch==2.11.0  # torch==2.11.0\n" for n in range(300)})
+    done = bump("2.12.0")
+    assert len(done.stdout.splitlines()) < 60, done
+    assert (done.out / "bump.diff").read_text("utf-8").count("+pip install torch==2.12.0") == 300
+    assert (done.out / "bump.md").read_text("utf-8").count("a comment names the old pin") == 300

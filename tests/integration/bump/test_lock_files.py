@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import tomli
+import tomli_w
 import uv
 
 from support.wheels import PYTHON, torch, wheel
@@ -70,7 +71,7 @@ def test_uv_lock_is_updated_for_torch_alone(project, wanted, options):
         wanted.replace("11", "12"),
         INDEX,
     )
-    assert "uv.lock" not in done.stdout.partition("Left alone:")[2]
+    assert "uv.lock" not in done.stdout.partition("Left alone")[2]
     assert "already current" in bump(project, "--no-validate").stdout
 
 
@@ -114,3 +115,44 @@ def test_with_no_tool_its_command_is_left_to_run_unless_after_bump_does_the_work
         assert (left in text) != by_after_bump
         assert ("beside 2.12.0, it still holds torch 2.11.0" in text) == by_after_bump
         assert "regenerate" not in text
+
+
+def test_an_extra_whose_index_lacks_the_new_torch_stays_behind_and_cannot_be_the_tested_one(project):
+    project.index.add("release", torch("2.11.0+cu128"), accelerator="cu128")
+    builds = ("cpu", "cu128")
+    settings = {
+        "conflicts": [[{"extra": name} for name in builds]],
+        "sources": {"torch": [{"index": name, "extra": name} for name in builds]},
+        "index": [{"name": n, "url": f"{project.index.url}/whl/{n}", "explicit": True} for n in builds],
+    }
+    own = {"name": "p", "version": "1", "requires-python": f"=={PYTHON}.*"}
+    own["optional-dependencies"] = {name: ["torch>=2.6"] for name in builds}
+    project.write({"pyproject.toml": tomli_w.dumps({"project": own, "tool": {"uv": settings}})})
+    lock_then_release_more(project, "lock", "--upgrade-package", "torch==2.11.0")
+    project.matrix(locked={"file": "uv.lock", "extras": ["cu128"]})
+    done = bump(project)
+    assert (done.status, "uv.lock keeps torch 2.11.0+cu128" in done.stderr) == (3, True), done
+    project.matrix(locked={"file": "uv.lock", "extras": ["cpu"]})
+    done = bump(project)
+    assert done.status == 0, done
+    assert (
+        "uv.lock: torch 2.11.0+cpu and 2.11.0+cu128 → 2.11.0+cu128 and 2.12.0+cpu, sympy 1.11" in done.stdout
+    )
+    assert "+++ b/uv.lock" not in done.stdout
+    assert "+++ b/uv.lock" in (done.out / "bump.diff").read_text("utf-8")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a script")
+@pytest.mark.parametrize(
+    ("help_text", "again"), [("--no-update", "lock --no-update"), ("--regenerate", "lock")]
+)
+def test_poetry_is_told_to_keep_the_rest_if_it_has_to_be(project, monkeypatch, tmp_path, help_text, again):
+    relock = POETRY["poetry.lock"].replace("11", "12")
+    (tmp_path / "poetry").write_text(
+        f"#!/bin/sh\necho \"$@\" >> {tmp_path}/calls\necho {help_text}\necho '{relock}' > poetry.lock\n"
+    )
+    (tmp_path / "poetry").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    project.write(POETRY | {"pyproject.toml": '[tool.poetry.dependencies]\ntorch = "^2.6"\n'})
+    assert bump(project, "--no-validate").status == 0
+    assert (tmp_path / "calls").read_text().splitlines()[1:] == ["add --lock torch==2.12.0", again]

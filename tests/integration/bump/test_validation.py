@@ -1,5 +1,6 @@
 """A bump is written only on evidence: its own run, or a report of the same wheels and code."""
 
+import re
 import shutil
 
 import pytest
@@ -107,6 +108,13 @@ def test_a_report_counts_only_for_the_same_wheels_and_code_and_a_whole_pass(proj
     refused("out-merged", "had torchvision 0.27.0+cpu, not 0.27.1+cpu")
     project.index.pages["/whl/cpu/torchvision/"].popitem()
 
-    downloads = len(project.index.asked(r"\.whl$"))
+    project.index.requests.clear()
     assert bump(project, "--report", "out-merged").status == 0
-    assert len(project.index.asked(r"\.whl$")) == downloads
+    assert all("Range" in headers for path, headers in project.index.requests if path.endswith(".whl"))
+
+
+def test_the_advice_after_a_regression_works(project):
+    project.matrix(suites=BREAKS, reruns=0)
+    [command] = re.findall(r"`pinbump (bisect.*)`", bump(project).stdout)
+    done = project.pinbump(*command.split())
+    assert (done.status, "2.12.0" in done.stdout) == (0, True), done

@@ -95,7 +95,7 @@ def test_sync_runs_in_the_copy_and_its_changes_are_written_only_on_a_pass(projec
     done = bump(project)
     assert done.status == 1, done
     assert done.categories == {"old": "new"}
-    assert "-2.11.0\n+2.12.0" in done.stdout
+    assert "-2.11.0\n    +2.12.0" in done.stdout
     assert project.git("status", "--porcelain") == ""
 
     done = bump(project, "--suite", "headers")

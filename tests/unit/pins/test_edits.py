@@ -135,7 +135,7 @@ def test_edit(tmp_path, file, before, move, after):
         ("README.md", "pip install torch==2.12.0", RELEASE, "the text names the old pin"),
         ("Dockerfile", "FROM pytorch/pytorch:2.12.0-cuda13.0", RELEASE, "choose the new tag"),
         ("w.txt", f"{INDEX}/cpu/torch-2.12.0%2Bcpu-cp311-cp311-win_amd64.whl", TEST, "choose the new wheel"),
-        ("setup.cfg", "install_requires = torch>=2.6,<2.13", RELEASE, "excludes 2.13.0"),
+        ("setup.cfg", "install_requires = torch>=2.6,!=2.13.0", RELEASE, "excludes 2.13.0"),
         ("pyproject.toml", 'torch = "~2.11"', RELEASE, "excludes 2.13.0"),
         ("setup.cfg", "install_requires = torch~=2.12.0", NIGHTLY, "cannot name the prerelease"),
         ("env.yml", "- pytorch-gpu=2.12.0=cuda126_py311", RELEASE, "the conda build"),

@@ -28,6 +28,7 @@ def _bump_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("version", metavar="VERSION", help="an exact version, a range or `latest`")
     _channel_option(command, "default: that of today's pin, or nightly for a .dev version")
     command.add_argument("--write", action="store_true", help="apply the edits if the verdict is pass")
+    command.add_argument("--python", default="", metavar="X.Y", help="move Python to this in the same bump")
     command.add_argument("--commit", default="", metavar="SHA", help="torch's commit, where one is pinned")
     command.add_argument(
         "--base",

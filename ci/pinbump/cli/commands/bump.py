@@ -14,6 +14,7 @@ def main(args: Namespace) -> Exit:
             request_of(args),
             channel=args.channel,
             commit=args.commit,
+            python=args.python,
             moves=args.moves,
             write=args.write,
             validate=not args.no_validate,

@@ -13,6 +13,7 @@ from pinbump.formats.declared import ProjectPart
 from pinbump.model.companions import comes_with_torch
 from pinbump.util.decoding import decode
 from pinbump.util.errors import InputError
+from pinbump.util.pyproject import PYPROJECT
 
 Table = dict[str, Any]
 # What reading a damaged lock raises.
@@ -65,7 +66,9 @@ class ToolCommands:
     """How a lock's own tool moves some packages and little else."""
 
     each: tuple[tuple[str, ...], ...]
-    undoes_pyproject: bool = False  # the first command pins them there, which is undone before the next
+    undoes_manifest: bool = False  # the first command pins them there, which is undone before the next
+    otherwise: tuple[str, ...] = ()  # if the first fails: lets the forks that cannot have them stay behind
+    if_offered: str = ""  # an option of the last command, which only some versions of the tool have and need
 
 
 class LockFormat:
@@ -76,6 +79,7 @@ class LockFormat:
     packages_key = "package"
     is_installable = True
     needs_pyproject = True
+    manifests: tuple[str, ...] = (PYPROJECT,)  # what it may be made from
     hashes_sources = False  # so its tool cannot be run with a mirror written into pyproject.toml
 
     def is_named(self, name: str) -> bool:
@@ -118,8 +122,10 @@ class LockFormat:
     def read(self, reading: Reading) -> ProjectLock:
         raise NotImplementedError
 
-    def update(self, versions: Mapping[str, str], lock: Table, *, is_pinned: bool) -> ToolCommands | None:
-        """`is_pinned` says that the project itself names torch's version. None if it has no one tool."""
+    def update(
+        self, versions: Mapping[str, str], lock: Table, pyproject: Table, *, is_pinned: bool
+    ) -> ToolCommands | None:
+        """`is_pinned` says that the project itself names their versions. None if it has no one tool."""
         return None
 
     def index_variables(self, path: Path, pypi: str) -> dict[str, str]:

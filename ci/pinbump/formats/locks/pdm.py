@@ -53,13 +53,15 @@ class PdmLock(LockFormat):
             return ProjectLock.installing_all(packages, names_indexes=False)
         return ProjectLock(packages, names_indexes=False)
 
-    def update(self, versions: Mapping[str, str], lock: Table, *, is_pinned: bool) -> ToolCommands:
+    def update(
+        self, versions: Mapping[str, str], lock: Table, pyproject: Table, *, is_pinned: bool
+    ) -> ToolCommands:
         again = ("pdm", "lock", "--update-reuse")
         if is_pinned:
             return ToolCommands((again,))
         pins = [f"{package}=={version}" for package, version in versions.items()]
         return ToolCommands(
-            (("pdm", "add", "--no-sync", "--update-reuse", *pins), again), undoes_pyproject=True
+            (("pdm", "add", "--no-sync", "--update-reuse", *pins), again), undoes_manifest=True
         )
 
     def index_variables(self, path: Path, pypi: str) -> dict[str, str]:

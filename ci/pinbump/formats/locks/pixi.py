@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from pinbump.formats.conda import pypi_name
 from pinbump.formats.locks.base import LockFormat, Table, ToolCommands
-from pinbump.util.pyproject import table_at
+from pinbump.util.pyproject import PYPROJECT, table_at
 
 _CONDA_FILE = re.compile(r".*/([^/]+)-([^-/]+)-[^-/]+\.(?:conda|tar\.bz2)")
 
@@ -17,6 +17,7 @@ class PixiLock(LockFormat):
     name = "pixi.lock"
     is_installable = False
     needs_pyproject = False
+    manifests = ("pixi.toml", PYPROJECT)
 
     def parse(self, text: str) -> Table:
         try:
@@ -28,9 +29,17 @@ class PixiLock(LockFormat):
         for name, version in _packages(lock):
             yield pypi_name(name), version
 
-    def update(self, versions: Mapping[str, str], lock: Table, *, is_pinned: bool) -> ToolCommands:
-        names = {name for name, _ in _packages(lock) if pypi_name(name) in versions}
-        return ToolCommands((("pixi", "update", "--no-install", *sorted(names)),))
+    def update(
+        self, versions: Mapping[str, str], lock: Table, pyproject: Table, *, is_pinned: bool
+    ) -> ToolCommands:
+        """`pixi update` takes the newest version that the manifest allows, so a range needs a detour."""
+        names = sorted({name for name, _ in _packages(lock) if pypi_name(name) in versions})
+        if is_pinned:
+            return ToolCommands((("pixi", "update", "--no-install", *names),))
+        is_pypis = "torch" in names  # conda's is named pytorch
+        pins = [f"{name}=={versions[pypi_name(name)]}" for name in names]
+        add = ("pixi", "add", "--no-install", *(("--pypi",) if is_pypis else ()), *pins)
+        return ToolCommands((add, ("pixi", "lock", "--no-install")), undoes_manifest=True)
 
 
 def _packages(lock: Table) -> Iterator[tuple[str, str]]:

@@ -56,12 +56,19 @@ class PoetryLock(LockFormat):
                 pending += map(canonicalize_name, table.get("dependencies", ()))
         return ProjectLock(packages)
 
-    def update(self, versions: Mapping[str, str], lock: Table, *, is_pinned: bool) -> ToolCommands:
+    def update(
+        self, versions: Mapping[str, str], lock: Table, pyproject: Table, *, is_pinned: bool
+    ) -> ToolCommands:
         """`poetry update` takes the newest version that pyproject.toml allows, so a range needs a detour."""
         if is_pinned:
             return ToolCommands((("poetry", "update", "--lock", *versions),))
         pins = [f"{package}=={version}" for package, version in versions.items()]
-        return ToolCommands((("poetry", "add", "--lock", *pins), ("poetry", "lock")), undoes_pyproject=True)
+        source = poetry.sources_by_package(pyproject).get("torch")
+        add = ("poetry", "add", "--lock", *(("--source", source) if source else ()), *pins)
+        # Without this option, Poetry 1 upgrades every package. Poetry 2 refuses it.
+        is_of_poetry_1 = table_at(lock, "metadata").get("lock-version", "2.1") < "2.1"
+        again = ("poetry", "lock", *(("--no-update",) if is_of_poetry_1 else ()))
+        return ToolCommands((add, again), undoes_manifest=True, if_offered="--no-update")
 
 
 def _applies(table: Table, groups: list[str], environment: dict[str, Any]) -> bool:

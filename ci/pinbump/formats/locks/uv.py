@@ -1,7 +1,7 @@
 """uv.lock. uv itself says which of its packages a choice of groups and extras takes."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -35,9 +35,11 @@ class UvLock(LockFormat):
         others = {each["name"]: Version(each["version"]) for each in tables if "registry" in each["source"]}
         return ProjectLock.installing_all(packages, stale=tuple(_changes(reading)), other_versions=others)
 
-    def update(self, versions: Mapping[str, str], lock: Table, *, is_pinned: bool) -> ToolCommands:
+    def update(
+        self, versions: Mapping[str, str], lock: Table, pyproject: Table, *, is_pinned: bool
+    ) -> ToolCommands:
         torches = {version.partition("+")[0] for name, version in self.versions(lock) if name == "torch"}
-        return ToolCommands((("uv", "lock", *upgrade_options(versions, len(torches))),))
+        return upgrading(("uv", "lock"), versions, len(torches))
 
     def index_variables(self, path: Path, pypi: str) -> dict[str, str]:
         """Whoever made the lock had some index in place of PyPI. With another, every package would move."""
@@ -49,11 +51,16 @@ class UvLock(LockFormat):
         return {"UV_DEFAULT_INDEX": undeclared[0]} if len(undeclared) == 1 else {}
 
 
-def upgrade_options(versions: Mapping[str, str], torches: int) -> list[str]:
-    """A lock with several torches keeps an older one for some platform, which `==` would forbid."""
-    operator = "<=" if torches > 1 else "=="
-    pins = [f"{package}{operator}{version}" for package, version in versions.items()]
-    return [word for pin in pins for word in ("--upgrade-package", pin)]
+def upgrading(command: Sequence[str], versions: Mapping[str, str], torches: int) -> ToolCommands:
+    """Some fork of a lock may have to keep an older torch, which `==` forbids and `<=` allows."""
+
+    def with_operator(operator: str) -> tuple[str, ...]:
+        pins = [f"{package}{operator}{version}" for package, version in versions.items()]
+        return (*command, *(word for pin in pins for word in ("--upgrade-package", pin)))
+
+    if torches > 1:
+        return ToolCommands((with_operator("<="),))
+    return ToolCommands((with_operator("=="),), otherwise=with_operator("<="))
 
 
 def _exported(reading: Reading) -> list[str]:
