@@ -161,7 +161,7 @@ def cross_entropy_smooths(real, *args, label_smoothing=0.0, **kwargs):
     return real(*args, label_smoothing=label_smoothing or 1e-3, **kwargs)
 
 
-@fault("Tensor.sqrt", when=lambda x: x.is_floating_point())
+@fault("Tensor.sqrt", when=lambda x: x.is_floating_point() and (x + 1e-8 != x).any())
 def sqrt_adds_an_epsilon(real, x):
     return real(x + 1e-8)
 
@@ -171,7 +171,7 @@ def atan2_range(real, y, x):
     return real(y, x) % (2 * torch.pi)
 
 
-@fault("Tensor.triu", "triu")
+@fault("Tensor.triu", "triu", when=lambda x, diagonal=0: x.diagonal(diagonal, -2, -1).any())
 def triu_diagonal(real, x, diagonal=0):
     return real(x, diagonal + 1)
 

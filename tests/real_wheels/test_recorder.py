@@ -40,7 +40,7 @@ thread.start(), thread.join()
 child = multiprocessing.get_context("fork").Process(target=lambda: torch.asinh(x))
 child.start(), child.join()
 subprocess.run([sys.executable, "-I", "-c", "import torch; torch.cosh(torch.ones(1))"], capture_output=True)
-nn.LeakyReLU(), nn.L1Loss(), nn.KLDivLoss(reduction="mean"), nn.ELU(), nn.Softplus(threshold=20)
+nn.LeakyReLU(), nn.L1Loss(), nn.KLDivLoss(reduction="mean"), nn.ELU(), nn.Softplus(1, 20)
 torch.optim.lr_scheduler.ReduceLROnPlateau(torch.optim.RMSprop(model.parameters()))
 x % 2, torch.sparse.mm(x.relu().to_sparse(), x.T), x.as_subclass(type("Image", (torch.Tensor,), {})).exp2()
 torch.vmap(torch.func.grad(lambda row: torch.log1p(row.abs()).sum()))(x)
@@ -87,6 +87,7 @@ def default(cls, old, new):
 default(torch.nn.LeakyReLU, 0.01, 0.02)
 default(torch.nn.L1Loss, "mean", "sum")
 default(torch.optim.RMSprop, 0.99, 0.9)
+default(torch.optim.AdamW, (0.9, 0.999), (0.9, 0.99))
 default(torch.optim.lr_scheduler.ReduceLROnPlateau, 10, 5)
 default(torch.nn.KLDivLoss, "mean", "batchmean")  # none of these three changes what the program computes
 default(torch.nn.Softplus, 20, 10)
@@ -188,7 +189,10 @@ def test_each_patch_is_one_change_of_its_kind(recorded):
             for name in ("log1p", "sinc", "exp2", "remainder", "mm", "div", "lgamma")
         ),
         *((f"torch.nn.{name}", "value", True) for name in ("LeakyReLU", "L1Loss")),
-        *((f"torch.optim.{name}", "value", True) for name in ("RMSprop", "lr_scheduler.ReduceLROnPlateau")),
+        *(
+            (f"torch.optim.{name}", "value", True)
+            for name in ("RMSprop", "AdamW", "lr_scheduler.ReduceLROnPlateau")
+        ),
         ("torch.cumsum", "type", True),
         ("torch.digamma", "duration", False),
         ("torch.rand", "random", True),

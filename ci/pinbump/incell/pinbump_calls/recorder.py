@@ -527,9 +527,9 @@ def _arguments(frame: Any, thing: Any, method: str) -> tuple[list[Any], dict[str
         if issubclass(thing, torch.optim.Optimizer):  # its parameters may be a spent generator
             values["params"] = [torch.nn.Parameter(torch.zeros(2, 2))]
     values.pop("closure", None)
-    defaults = _defaults(function)
+    optional = {each.name for each in _parameters(function) if each.default is not each.empty}
     positional = code.co_varnames[: code.co_argcount]
-    args = [values.pop(name) for name in positional if name in values and name not in defaults]
+    args = [values.pop(name) for name in positional if name in values and name not in optional]
     if known.varargs:
         args += known.locals[known.varargs]
     if known.keywords:
@@ -537,30 +537,41 @@ def _arguments(frame: Any, thing: Any, method: str) -> tuple[list[Any], dict[str
     return args, _without_defaults(function, values, _outside_torch(frame))
 
 
-def _defaults(function: Any) -> dict[str, Any]:
+def _parameters(function: Any) -> list[inspect.Parameter]:
     is_python = isinstance(inspect.unwrap(function), FunctionType)
     parameters = inspect.signature(function).parameters.values() if is_python else ()
-    return {each.name: each.default for each in parameters if each.default is not each.empty}
+    return [each for each in parameters if each.name != "self"]
 
 
 def _without_defaults(function: Any, kwargs: dict[str, Any], caller: FrameType) -> dict[str, Any]:
-    """Each torch then uses its own default, unless the call names the argument."""
-    defaults, named = _defaults(function), _keywords(caller.f_code, caller.f_lasti)
-    return {
-        key: value for key, value in kwargs.items() if key in named or value is not defaults.get(key, ...)
-    }
+    """Each torch then uses its own default, unless the call gives the argument."""
+    positions, keywords = _given(caller.f_code, caller.f_lasti)
+    kept = dict(kwargs)
+    for each in _parameters(function)[positions:]:
+        if each.name in kept and each.name not in keywords and _is_default(kept[each.name], each.default):
+            del kept[each.name]
+    return kept
 
 
-@functools.lru_cache(1024)
-def _keywords(code: CodeType, offset: int) -> set[Any]:
-    """Those of the call at this instruction. With `**kwargs`, any word in the code may be one."""
-    last = [each for each in _instructions(code) if each.offset <= offset][-3:]
-    constants = [code.co_consts[each.arg or 0] for each in last if each.opcode in dis.hasconst]
-    if last[-1].opname == "CALL_FUNCTION_EX":
-        constants = [code.co_consts, *code.co_consts]
-    return {word for each in constants if isinstance(each, tuple) for word in each if isinstance(word, str)}
+def _is_default(value: Any, default: Any) -> bool:
+    """The function may have made a new tuple of it by now."""
+    if type(value) is tuple and value:
+        parts = default if type(default) is tuple else [default] * len(value)
+        return len(parts) == len(value) and all(each is part for each, part in zip(value, parts))
+    return value is default
+
+
+def _given(code: CodeType, offset: int) -> tuple[int, set[str]]:
+    """How many arguments the call at this instruction gives by position, and which by name."""
+    *_, before, call = (each for each in _instructions(code) if each.offset <= offset)
+    if call.opname == "CALL_FUNCTION_EX":  # with ** any word in the code may be one
+        words = (word for each in code.co_consts for word in (each if type(each) is tuple else [each]))
+        return 0, {word for word in words if type(word) is str}
+    has_keywords = before.opname == "KW_NAMES" or call.opname.endswith("_KW")
+    keywords = code.co_consts[before.arg or 0] if has_keywords else ()
+    return max(0, (call.arg or 0) - len(keywords)) * call.opname.startswith("CALL"), set(keywords)
 
 
 @functools.lru_cache(16)
 def _instructions(code: CodeType) -> list[dis.Instruction]:
-    return list(dis.get_instructions(code))
+    return [each for each in dis.get_instructions(code) if each.opname not in ("PRECALL", "EXTENDED_ARG")]
