@@ -1,17 +1,18 @@
-"""The explanation of one failure."""
+"""What can be said of one failure before any experiment."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pinbump.causes import cause_of
 from pinbump.causes.frames import frames_in
 from pinbump.causes.terminal import plain
-from pinbump.explain.names import name_leads
+from pinbump.explain.names import is_announced, name_leads
 from pinbump.explain.owners import Owners
 from pinbump.explain.script import script_of
-from pinbump.explain.suspects import TorchComparison
-from pinbump.explain.torches import TorchSource, compare_link, line_link
+from pinbump.explain.suspects import new_check
+from pinbump.explain.torches import Torches, compare_link
 from pinbump.model.explanation import Caller, Comparison, Explanation
 from pinbump.model.outcomes import Failure
 
@@ -25,36 +26,35 @@ _SHIM_CHECK = "pinbump_suites/symbols.py"
 class Explainer:
     """For one candidate and its baseline."""
 
-    def __init__(self, old_site: Path, new_site: Path, roots: Sequence[Path], sides: Comparison) -> None:
-        """The sites are the two site-packages folders, and `roots` are the project's."""
-        self._old, self._new = TorchSource(old_site), TorchSource(new_site)
-        self._comparison = TorchComparison(self._old, self._new)
-        self._owners = Owners(new_site, roots)
-        self._sides = replace(sides, link=compare_link(sides.baseline, sides.candidate))
+    def __init__(self, torches: Torches, roots: Sequence[Path], sides: Comparison) -> None:
+        """`roots` are the project's folders."""
+        self.torches = torches
+        self.sides = replace(sides, link=compare_link(sides.baseline, sides.candidate))
+        self._owners = Owners(torches.new.site, roots)
 
-    def explain(self, failure: Failure) -> Explanation:
+    def explain(self, failure: Failure, warned: Sequence[str] = ()) -> Explanation:
+        """`warned` holds the deprecation warnings of the baseline's job."""
         text = plain(failure.text if failure.text.strip() else failure.message)
         frames = frames_in(text.rstrip().splitlines())
-        in_torch = [frame for frame in frames if frame.in_torch and not frame.quoted]
-        suspects, uncompared = self._comparison.suspects(in_torch)
+        in_torch = [each for each in frames if self.torches.holds(each.installed_path) and not each.quoted]
+        suspect = new_check(self.torches, in_torch, self.sides) if frames[:1] == in_torch[:1] else None
         callers = [caller for frame in frames if (caller := self._owners.caller(frame))]
         own = [caller for caller in callers if not caller.package]
+        headline = cause_of(failure).headline if frames[:1] == in_torch[:1] else ""
         return Explanation(
             origin=next(iter(own or callers), None),
             callers=_one_per_file(callers)[:_MOST_CALLERS],
-            suspects=tuple(
-                replace(each, link=line_link(self._sides.candidate, each.file, each.line))
-                for each in suspects
-            ),
-            comparison=replace(self._sides, frames=len(in_torch), uncompared=uncompared),
-            leads=tuple(name_leads(text, self._old, self._new)),
+            suspects=(suspect,) if suspect else (),
+            comparison=replace(self.sides, frames=len(in_torch)),
+            leads=tuple(name_leads(text, self.torches)),
+            announced=is_announced(text, headline, self.torches, warned),
         )
 
     def explain_builtin(self, failure: Failure, nodeid: str) -> Explanation:
         """With a script that runs the test."""
         if _SHIM_CHECK in failure.text.replace("\\", "/"):
             return self.explain(failure)
-        script = script_of(nodeid, self._sides.accelerator)
+        script = script_of(nodeid, self.sides.accelerator)
         modules = set(_LOADED_MODULE.findall(script)) - {"torch"}
         if "import pytest" in script:
             modules.add("pytest")

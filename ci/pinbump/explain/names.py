@@ -1,10 +1,12 @@
 """A name or a signature that torch no longer has. It is on no traceback, so the error's words lead to it."""
 
+import ast
 import re
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
-from pinbump.explain.source import TorchFile, TorchFunction
-from pinbump.explain.torches import TorchSource
+from pinbump.checks.changes import changes_named
+from pinbump.explain.changes import DEPRECATION, CodeStatement
+from pinbump.explain.torches import Torches, TorchSource
 from pinbump.model.explanation import Lead
 
 _MODULE = r"(?P<module>torch(?:\.\w+){0,20})"
@@ -15,83 +17,65 @@ _MISSING = (
 )
 _MISSING_METHOD = re.compile(r"AttributeError: (?:type object )?'(\w+)' (?:object )?has no attribute '(\w+)'")
 _BAD_CALL = re.compile(r"TypeError: ([\w.]{1,200})\(\) (?:got |missing \d|takes )")
+_SAYS_REMOVED = re.compile(r"(?:has been|have been|was|were|is now) removed|deprecated", re.I)
 
 
-def name_leads(text: str, old: TorchSource, new: TorchSource) -> list[Lead]:
-    if not old.is_present:
-        return []
-    try:
-        leads = [
-            *_removed_names(text, old, new),
-            *_removed_methods(text, old, new),
-            *_signatures(text, old, new),
-        ]
-    except (OSError, SyntaxError, ValueError):
-        return []
-    return [replace(lead, in_error=True) for lead in leads]
-
-
-def _removed_methods(text: str, old: TorchSource, new: TorchSource) -> list[Lead]:
-    leads = []
-    for name in dict.fromkeys(map(".".join, _MISSING_METHOD.findall(text))):
-        before = _functions(old, name)
-        if before and not _functions(new, name):
-            path, method = next(iter(before.items()))
-            leads.append(Lead("removed", f"{name}, which the baseline has in {path}:{method.header}"))
-    return leads
-
-
-def _signatures(text: str, old: TorchSource, new: TorchSource) -> list[Lead]:
-    leads = []
+def name_leads(text: str, torches: Torches) -> list[Lead]:
+    leads = [
+        Lead("removed", f"{name}, which the baseline has in {place}", True)
+        for name, place, _ in _removed(text, torches)
+    ]
     for name in dict.fromkeys(_BAD_CALL.findall(text)):
-        before, now = _functions(old, name), _functions(new, name)
-        if len(before) != 1 or len(now) != 1:
-            continue  # the error does not say which of them was called
-        [old_function], [(path, function)] = before.values(), now.items()
-        if (was := _signature(old_function)) != _signature(function):
-            leads.append(Lead("signature", f"{was} → {_signature(function)} in {path}:{function.header}"))
+        before, now = torches.old.functions_named(name), torches.new.functions_named(name)
+        if len(before) == len(now) == 1:  # otherwise the error does not say which was called
+            [old], [(path, new)] = before.values(), now.items()
+            if (was := _signature(old)) != _signature(new):
+                leads.append(Lead("signature", f"{was} → {_signature(new)} in {path}:{new.at[0]}", True))
     return leads
 
 
-def _functions(torch: TorchSource, qualified_name: str) -> dict[str, TorchFunction]:
-    found = torch.functions_named(qualified_name.rpartition(".")[2])
-    return {path: function for path, function in found if function.qualified_name == qualified_name}
+def is_announced(text: str, headline: str, torches: Torches, warned: Sequence[str]) -> bool:
+    """Whether the error is of a removal that torch told of. `warned` holds the baseline's deprecations."""
+    sources = {f"{each['module']}.{each['name']}": "" for form in _MISSING for each in form.finditer(text)}
+    sources |= {name: source for name, _, source in _removed(text, torches)}
+    for name, source in sources.items():
+        word = re.compile(rf"\b{name.rpartition('.')[2]}\b")
+        if changes_named(name) or DEPRECATION.search(source) or any(map(word.search, warned)):
+            return True
+    return bool(_SAYS_REMOVED.search(headline))
 
 
-def _signature(function: TorchFunction) -> str:
-    return function.statements[0].key.rpartition("def ")[2].removesuffix(":")
+def _removed(text: str, torches: Torches) -> Iterator[tuple[str, str, str]]:
+    """Each name, with its place and its source on the baseline."""
+    named = ((each["module"], each["name"]) for form in _MISSING for each in form.finditer(text))
+    for module, name in dict.fromkeys(named):
+        found = _definition(torches.old, module, name)
+        if found and not _definition(torches.new, module, name):
+            yield f"{module}.{name}", *found
+    for name in dict.fromkeys(map(".".join, _MISSING_METHOD.findall(text))):
+        before = torches.old.functions_named(name)
+        if before and not torches.new.functions_named(name):
+            path, method = next(iter(before.items()))
+            yield name, f"{path}:{method.at[0]}", method.source
 
 
-def _removed_names(text: str, old: TorchSource, new: TorchSource) -> list[Lead]:
-    leads = []
-    for pattern in _MISSING:
-        for module, name in dict.fromkeys((each["module"], each["name"]) for each in pattern.finditer(text)):
-            place = _definition(old, module, name)
-            if place and not _definition(new, module, name):
-                leads.append(Lead("removed", f"{module}.{name}, which the baseline has in {place}"))
-    return leads
-
-
-def _definition(torch: TorchSource, module: str, name: str) -> str:
-    if submodule := _module(torch, f"{module}.{name}"):
-        return submodule[0]
-    found = _module(torch, module)
-    if not found:
+def _signature(function: CodeStatement) -> str:
+    node = function.node
+    if not isinstance(node, ast.FunctionDef):
         return ""
-    path, file = found
-    # A definition, an assignment or an import, on one line or in a list of names.
-    binding = (
-        rf"^(?:(?:def|class) {name}\b|{name} *[:=]|from .* import .*\b{name}\b|    (?:\w+ as )?{name},$)"
-    )
-    if bound := re.search(binding, file.text, re.M):
-        row = file.text.count("\n", 0, bound.start()) + 1
-        return f"{path}:{row}"
-    return ""
+    arguments = ast.parse(f"def f({ast.unparse(node.args)}): pass")
+    for argument in (each for each in ast.walk(arguments) if isinstance(each, ast.arg)):
+        argument.annotation = None
+    return node.name + ast.unparse(arguments).removeprefix("def f").rpartition(":")[0]
 
 
-def _module(torch: TorchSource, module: str) -> tuple[str, TorchFile] | None:
+def _definition(torch: TorchSource, module: str, name: str) -> tuple[str, str] | None:
     folder = module.replace(".", "/")
-    for path in (f"{folder}.py", f"{folder}/__init__.py"):
+    for path in (f"{folder}/{name}.py", f"{folder}/{name}/__init__.py"):
         if file := torch.file(path):
-            return path, file
+            return path, "\n".join(each.source for each in file.statements.get(("warnings.warn(…)",), ()))
+    for path in (f"{folder}.py", f"{folder}/__init__.py"):
+        if (file := torch.file(path)) and (found := file.defined((name,))):
+            elsewhere = torch.functions_named(name).values() if found[0].imported else ()
+            return f"{path}:{found[0].at[0]}", "\n".join(each.source for each in (*found, *elsewhere))
     return None

@@ -1,204 +1,194 @@
-"""Which of torch's frames on a traceback run code that the baseline's torch does not have."""
+"""Which of torch's changes an experiment should try, and how a report shows one."""
 
-import textwrap
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from difflib import SequenceMatcher
-from functools import cached_property
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from pinbump.causes.frames import Frame
-from pinbump.explain.source import MODULE, Statement, TorchFunction
-from pinbump.explain.torches import TorchSource
-from pinbump.model.explanation import Novelty, Suspect
+from pinbump.explain.changes import CodeChange, CodeStatement, short_diff
+from pinbump.explain.torches import Torches, line_link
+from pinbump.model.explanation import Comparison, Novelty, Suspect
 
-_MOST_SUSPECTS = 5
-# With more namesakes than this, as `forward` has, one that matches is chance and not a move.
-_MOST_NAMESAKES = 8
-_ALIKE = 0.5  # the share of its statements that a function keeps, if it was moved and also edited
-_CONTEXT = 1  # statements on each side of a change
-_MOST_LINES = 14
-_MOST_CHARACTERS = 160
-
-Marked = tuple[str, Statement]  # "+", "-" or " "
-
-
-@dataclass(frozen=True)
-class _Edit:
-    """A function that is not what it was."""
-
-    old: TorchFunction | None
-    new: TorchFunction
-
-    @cached_property
-    def marked(self) -> list[Marked]:
-        return aligned(self.old.statements if self.old else [], self.new.statements)
-
-    @cached_property
-    def surplus(self) -> Counter[str]:
-        """How many more times each statement is there than before. Below zero for one that left."""
-        counts = Counter(each.key for each in self.new.statements)
-        counts.subtract(each.key for each in (self.old.statements if self.old else []))
-        return counts
-
-    def adds(self, statement: Statement) -> bool:
-        inserted = any(sign == "+" and each is statement for sign, each in self.marked)
-        return inserted and self.surplus[statement.key] > 0
+_CHECK = re.compile(r"raise\b|assert\b|[\w.]*(?:check|assert)\w*\(")
+_GRAPH_NOISE = re.compile(
+    r" : \[(?:num_users|#users)=\d+\]|call_function|target=|torch\.ops\.|, kwargs = \{\}"
+)
+_NOVELTIES = {
+    "function": Novelty.CHANGED_FUNCTION,
+    "value": Novelty.CHANGED_VALUE,
+    "statement": Novelty.CHANGED_VALUE,
+    "removed": Novelty.REMOVED,
+    "added": Novelty.NEW_FUNCTION,
+}
 
 
-class TorchComparison:
-    """Remembers each function that it has compared, since most tracebacks share most of their frames."""
+@dataclass
+class WhatRan:
+    """What a test ran on one side, from the notes of incell/pinbump_trials/watching.py."""
 
-    def __init__(self, old: TorchSource, new: TorchSource) -> None:
-        self._old, self._new = old, new
-        self._edits: dict[TorchFunction, _Edit | None] = {}
+    functions: dict[str, set[int]] = field(default_factory=dict)  # their first lines, by installed file
+    names: set[str] = field(default_factory=set)  # that those functions use
+    modules: dict[str, str] = field(default_factory=dict)  # the installed ones, in order, with their files
+    graphs: list[str] = field(default_factory=list)
+    failure: str = ""
 
-    def suspects(self, frames: Sequence[Frame]) -> tuple[list[Suspect], int]:
-        """The likeliest first, and how many frames could not be compared. `frames` start at the error."""
-        if not self._old.is_present:
-            return [], len(frames)
-        edited: list[tuple[Frame, _Edit]] = []
-        uncompared = 0
-        for frame in frames:
-            try:
-                if edit := self._edit_at(frame):
-                    edited.append((frame, edit))
-            except (OSError, SyntaxError, ValueError, RecursionError):
-                uncompared += 1
-        # A statement that left one of these functions for another, such as a new helper, has only moved.
-        moved = {key for _, edit in edited for key, surplus in edit.surplus.items() if surplus < 0}
-        found = [suspect for frame, edit in edited if (suspect := _suspect(frame, edit, moved))]
-        found.sort(key=lambda suspect: suspect.change is Novelty.CHANGED_FUNCTION)
-        once: dict[tuple[str, str], Suspect] = {}
-        for suspect in found:
-            once.setdefault((suspect.file, suspect.function), suspect)
-        return list(once.values())[:_MOST_SUSPECTS], uncompared
+    @classmethod
+    def of(cls, notes: Iterable[Any]) -> "WhatRan":
+        listing = cls()
+        for kind, *parts in notes:
+            if kind == "ended":
+                listing.failure = listing.failure or parts[0]
+            elif kind == "graph":
+                listing.graphs.append(_GRAPH_NOISE.sub("", parts[0]))
+            elif kind == "ran":
+                for file, rows in parts[0].items():
+                    listing.functions.setdefault(_installed(file), set()).update(rows)
+                listing.names.update(parts[1])
+                listing.modules |= {name: path for name, file in parts[2] if (path := _installed(file))}
+        return listing
 
-    def _edit_at(self, frame: Frame) -> _Edit | None:
-        path = frame.installed_path
-        new, old = self._new.file(path), self._old.file(path)
-        if not new or not path.endswith(".py") or frame.line > len(new.lines):
-            raise FileNotFoundError(path)
-        if old and old.text == new.text:
-            return None
-        function = new.top_level if frame.function == MODULE else new.function_at(frame.line)
-        if function not in self._edits:
-            self._edits[function] = self._compare(path, function)
-        return self._edits[function]
-
-    def _compare(self, path: str, function: TorchFunction) -> _Edit | None:
-        earlier = self._earlier_versions(path, function)
-        if any(each.text == function.text for each in earlier):
-            return None
-        shape = function.shape
-        if any(each.shape == shape for each in earlier):
-            return None
-        return _Edit(max(earlier, key=lambda each: _likeness(each, function), default=None), function)
-
-    def _earlier_versions(self, path: str, function: TorchFunction) -> list[TorchFunction]:
-        """What the function may have been on the baseline: under its name, under another, or elsewhere."""
-        old = self._old.file(path)
-        if function.name == MODULE:
-            return [old.top_level] if old else []
-        before = old.functions if old else []
-        if in_place := [each for each in before if each.qualified_name == function.qualified_name]:
-            return in_place
-        remaining = {each.qualified_name for each in function.file.functions}
-        gone = [each for each in before if each.qualified_name not in remaining]
-        if renamed := [each for each in gone if each.name == function.name or _is_copy(each, function)]:
-            return renamed
-        return self._in_other_files(function)
-
-    def _in_other_files(self, function: TorchFunction) -> list[TorchFunction]:
-        found = []
-        for place, (path, namesake) in enumerate(self._old.functions_named(function.name)):
-            if place == _MOST_NAMESAKES:
-                break
-            if _likeness(namesake, function) < _ALIKE:
-                continue
-            now = self._new.file(path)
-            stayed = now and any(each.qualified_name == namesake.qualified_name for each in now.functions)
-            if namesake.shape == function.shape or not stayed:
-                found.append(namesake)
-        return found
+    def ran(self, file: str, statements: Sequence[CodeStatement]) -> bool:
+        rows = self.functions.get(file, ())
+        return any(row in each.rows for each in statements for row in rows)
 
 
-def _is_copy(one: TorchFunction, other: TorchFunction) -> bool:
-    shorter, longer = sorted((len(one.text), len(other.text)))
-    return longer < 1.5 * shorter and one.shape == other.shape  # the lengths save most of the parsing
+def _installed(file: str) -> str:
+    return Frame(file.replace("\\", "/"), 0).installed_path
 
 
-def _likeness(one: TorchFunction, other: TorchFunction) -> float:
-    return SequenceMatcher(None, one.shape, other.shape).quick_ratio()
+def to_try(
+    torches: Torches, old: WhatRan, new: WhatRan, frames: Sequence[Frame], error: str
+) -> list[list[CodeChange]]:
+    """The changes that the test met, in groups from the likeliest to the least likely.
+
+    Those that the error or the traceback names come first, then functions, then values, then all else.
+    """
+    files = dict.fromkeys([*(each.installed_path for each in frames), *new.modules.values()])
+    files |= dict.fromkeys(old.modules.values())
+    changes = [change for file in files for change in torches.changes_in(file)]
+    _link_needs(changes)
+    names = old.names | new.names
+    names |= {each.word for each in changes if each.kind == "value" and _went_into_another(each)}
+    added = {change.word for change in changes if change.kind == "added"}
+    overridden = added & {name for file in old.functions for name in _names_that_ran(torches, file, old)}
+    met = [each for each in changes if _was_met(each, old, new, names, overridden) and each.is_real]
+    said = set(re.findall(r"\w+", error)) & names
+    groups = [
+        [
+            *(change for change in changes if change.kind == "removed" and change.word in said),
+            *(change for frame in frames for change in met if _holds(change, frame)),
+        ],
+        [change for change in met if change.kind == "function"],
+        [change for change in met if change.kind in ("value", "removed")],
+        met,
+    ]
+    seen: set[CodeChange] = set()
+    for place, group in enumerate(groups):
+        groups[place] = [change for change in dict.fromkeys(group) if change not in seen]
+        seen.update(group)
+    return groups
 
 
-def _suspect(frame: Frame, edit: _Edit, moved: set[str]) -> Suspect | None:
-    statements = edit.new.statements
-    started = [each for each in statements if each.rows and each.rows.start <= frame.line]
-    if not started:
-        return None
-    statement = started[-1]
-    if edit.adds(statement) and statement.key not in moved:
-        change = Novelty.NEW_STATEMENT if edit.old or edit.new.name == MODULE else Novelty.NEW_FUNCTION
-    elif edit.new.name == MODULE:
-        return None  # nearly every module has changed somewhere
-    else:
-        change = Novelty.CHANGED_FUNCTION
-    return Suspect(
-        frame.installed_path, edit.new.name, frame.line, change, short_diff(edit.marked, statement)
-    )
+def _was_met(change: CodeChange, old: WhatRan, new: WhatRan, names: set[str], overridden: set[str]) -> bool:
+    if not change.key:
+        return True
+    has_run = old.ran(change.file, change.old) or new.ran(change.file, change.new)
+    if change.kind == "added" and change.new[0].is_function:
+        # New code that is called by name is put back with its caller. An override or a table has none.
+        if len(change.key) > 1:
+            return has_run and (change.word.startswith("__") or change.word in overridden)
+        return (
+            has_run and bool(getattr(change.new[0].node, "decorator_list", ())) and change.word not in names
+        )
+    if change.kind == "function" or any(each.is_function for each in change.old):
+        return has_run or (change.kind == "removed" and change.word in new.names)
+    if not change.key[-1].isidentifier():
+        return change.word in names or change.key[-1].partition(".")[0] in names
+    if change.kind == "removed":
+        return change.word in new.names and not (change.old[0].imported and "__init__" not in change.file)
+    return change.kind == "value" and (has_run or change.word in names)
 
 
-def aligned(old: Sequence[Statement], new: Sequence[Statement]) -> list[Marked]:
-    """Every statement of both versions. Indentation counts only where nothing else differs."""
-    before, after = [each.key for each in old], [each.key for each in new]
-    if before == after:
-        before, after = ([f"{each.depth} {each.key}" for each in side] for side in (old, new))
-    marked: list[Marked] = []
-    matcher = SequenceMatcher(None, before, after, autojunk=False)
-    for action, old_start, old_end, start, end in matcher.get_opcodes():
-        if action != "equal":
-            marked += [("-", each) for each in old[old_start:old_end]]
-        marked += [(" " if action == "equal" else "+", each) for each in new[start:end]]
-    return marked
+def _went_into_another(value: CodeChange) -> bool:
+    """Whether its file uses it outside the body of any function: for a default, or in another value."""
+    if len(value.key) > 1 or value.new[0].imported or not value.word.isidentifier():
+        return False
+    use = rf"(?m)^(?:\w+(?:: .*)? = |(?: {{4}})?def | +\w+: .* = ).*\b{value.word}\b"
+    return bool(re.search(use, "\n".join(value.new[0].lines[value.new[0].rows.stop - 1 :])))
 
 
-def short_diff(marked: Sequence[Marked], statement: Statement) -> str:
-    """The change at the statement, or else the last one that ran before it, or else the first after it."""
-    place = next(at for at, (sign, each) in enumerate(marked) if each is statement and sign != "-")
-    changes = [at for at, (sign, _) in enumerate(marked) if sign != " "]
-    if not changes:
-        return ""
-    focus = max((at for at in changes if at <= place), default=changes[0])
-    start = end = focus
-    while start - 1 in changes:
-        start -= 1
-    while end + 1 in changes:
-        end += 1
-    wanted = range(max(0, start - _CONTEXT), min(len(marked), end + _CONTEXT + 1))
-    # What the statement replaced says more than its other neighbours do.
-    replaced = [at for at in wanted if marked[at][0] == "-"][:2]
-    chosen: list[int] = []
-    room = _MOST_LINES
-    for at in dict.fromkeys([focus, *replaced, *sorted(wanted, key=lambda at: abs(at - focus))]):
-        room -= min(len(marked[at][1].lines), _MOST_LINES // 2)
-        if room < 0:
+def _names_that_ran(torches: Torches, file: str, listing: WhatRan) -> set[str]:
+    lines = (torches.old.text(file) or "").split("\n") if torches.holds(file) else []
+    starts = ("\n".join(lines[row - 1 : row + 5]) for row in listing.functions[file])
+    return {found[1] for text in starts if (found := re.search(r"def (\w+)", text))}
+
+
+def _link_needs(changes: Sequence[CodeChange]) -> None:
+    """Old code may use names that the new torch has lost: any of its own file's, or another's definitions."""
+    removed = defaultdict(list)
+    for change in changes:
+        if change.kind == "removed" and (not change.key or not change.key[-1].endswith(")")):
+            removed[change.word].append(change)
+    for change in changes:
+        used = {name for each in change.old for name in each.names}
+        change.needs = [
+            lost
+            for name in sorted(used.intersection(removed))
+            for lost in removed[name]
+            if lost is not change and _can_use(change, lost)
+        ]
+
+
+def _can_use(change: CodeChange, lost: CodeChange) -> bool:
+    if len(lost.key) > 1:  # a common name may be any other class's
+        return (lost.key[:-1] == change.key[:-1] and not lost.word.startswith("__")) or lost.word.count(
+            "_"
+        ) > 1
+    return lost.file == change.file or not lost.old or not lost.old[0].imported
+
+
+def _holds(change: CodeChange, frame: Frame) -> bool:
+    return change.file == frame.installed_path and any(frame.line in each.rows for each in change.new)
+
+
+def suspect_of(change: CodeChange, sides: Comparison) -> Suspect:
+    """A proven one. A removed import is shown as the definition that went with it."""
+    change = next((each for each in change.needs if not change.new and each.word == change.word), change)
+    diff, line = change.diff()
+    link = line_link(sides.candidate if change.new else sides.baseline, change.file, line)
+    return Suspect(change.file, change.name, line, _NOVELTIES[change.kind], diff, link, proven=True)
+
+
+def new_check(torches: Torches, frames: Sequence[Frame], sides: Comparison) -> Suspect | None:
+    """The check that raised the error, if the baseline's version of its function lacks it."""
+    for frame in frames:
+        change = next(
+            (each for each in torches.changes_in(frame.installed_path) if _holds(each, frame)), None
+        )
+        if change and change.kind == "function" and change.is_real:
+            function = next(each for each in change.new if frame.line in each.rows)
+            around = [
+                CodeStatement(node, function.lines)
+                for node in ast.walk(function.node)
+                if isinstance(node, ast.stmt) and node.lineno <= frame.line <= (node.end_lineno or 0)
+            ]
+            is_new = around and not any(around[-1].meaning in each.meaning for each in change.old)
+            if is_new and _CHECK.match(around[-1].source.lstrip()):
+                link = line_link(sides.candidate, change.file, frame.line)
+                return Suspect(
+                    change.file, change.name, frame.line, Novelty.NEW_STATEMENT, change.diff()[0], link
+                )
+        if not _CHECK.match(frame.source):  # a helper such as `torch._check` raises for its caller
             break
-        chosen.append(at)
-    return _drawn(marked, sorted(chosen), changes)
+    return None
 
 
-def _drawn(marked: Sequence[Marked], chosen: list[int], changes: list[int]) -> str:
-    rows: list[tuple[str, str]] = []
-    for at in chosen:
-        sign, statement = marked[at]
-        if rows and at - 1 not in chosen:
-            rows.append(("", ""))
-        rows += [(sign, line) for line in statement.lines[: _MOST_LINES // 2]]
-        if len(statement.lines) > _MOST_LINES // 2:
-            rows.append(("", ""))
-    if chosen[-1] + 1 in changes and rows[-1][0]:
-        rows.append(("", ""))
-    code = textwrap.dedent("\n".join(line for _, line in rows)).split("\n")
-    lines = [f"{sign} {line}" if sign else "  ..." for (sign, _), line in zip(rows, code, strict=True)]
-    return "\n".join(line[:_MOST_CHARACTERS] for line in lines)
+def graphs_diff(old: WhatRan, new: WhatRan) -> str:
+    """Of the first exported graph that differs."""
+    for before, now in zip(old.graphs, new.graphs, strict=False):
+        if before != now:
+            return short_diff(*([line.strip() for line in each.splitlines()] for each in (before, now)))
+    return ""

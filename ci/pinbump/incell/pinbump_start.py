@@ -21,6 +21,7 @@ _STARTED_BY = {
     "PINBUMP_WARNINGS": "pinbump_warnings",
     "PINBUMP_MEMORY": "pinbump_memory",
     "PINBUMP_CALLS": "pinbump_calls.startup",
+    "PINBUMP_TRIAL": "pinbump_trials",
 }
 # In a notebook's kernel, by the made-up file name of each cell: the notebook, and the row of each line.
 CELLS: dict[str, tuple[str, list[int]]] = {}

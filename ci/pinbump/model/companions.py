@@ -35,5 +35,9 @@ def comes_with_torch(name: str) -> bool:
     return bool(_DEVICE_PACKAGE.fullmatch(name))
 
 
+def is_for_a_gpu(name: str) -> bool:
+    return comes_with_torch(name) or name.startswith(("nvidia-", "cuda-"))
+
+
 def is_of_torchs_build(name: str) -> bool:
     return name in ("torch", *BOUND_TO_TORCH) or comes_with_torch(name)

@@ -16,11 +16,13 @@ class Caller:
 
 
 class Novelty(str, Enum):
-    """How a frame of the candidate's torch differs from the baseline's."""
+    """How a part of the candidate's torch differs from the baseline's."""
 
     NEW_STATEMENT = "new_statement"
     NEW_FUNCTION = "new_function"
     CHANGED_FUNCTION = "changed_function"
+    CHANGED_VALUE = "changed_value"
+    REMOVED = "removed"
 
     @property
     def words(self) -> str:
@@ -29,7 +31,7 @@ class Novelty(str, Enum):
 
 @dataclass(frozen=True)
 class Suspect:
-    """A frame of the traceback, in code that torch changed."""
+    """A change in torch. Unless it is proven, it is a new check that raised the error."""
 
     file: str
     function: str
@@ -37,6 +39,29 @@ class Suspect:
     change: Novelty
     diff: str = ""
     link: str = ""
+    proven: bool = False  # the test passes with the baseline's version of it, and of any other proven one
+
+
+class Ending(str, Enum):
+    """What the experiments on a failure have shown."""
+
+    PROVEN = "proven"
+    PACKAGE = "package"  # the test passes with the baseline's version of other packages
+    LIBRARY = "library"  # it fails so on the baseline too, when libraries that do not link cannot be loaded
+    COMPILED = "compiled"  # no change of torch's Python code explains it
+    NOT_REPEATED = "not_repeated"
+    UNFINISHED = "unfinished"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    ending: Ending
+    test: str = ""
+    names: tuple[str, ...] = ()  # the packages, the libraries, or the changes that could not be put back
+    tried: int = 0  # where no change explains it, how many the test met
+    trials: int = 0
+    seconds: float = 0.0
+    is_complete: bool = False  # `pinbump explain` has nothing to add
 
 
 @dataclass(frozen=True)
@@ -58,7 +83,7 @@ class TorchBuild:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The two torches between which a traceback was compared, and where they ran."""
+    """The two torches between which a failure is explained, and where they ran."""
 
     baseline: TorchBuild
     candidate: TorchBuild
@@ -67,7 +92,6 @@ class Comparison:
     platform: str = ""
     link: str = ""  # to the commits between them
     frames: int = 0  # of the traceback, in torch
-    uncompared: int = 0  # of those, how many could not be read on both sides
 
 
 @dataclass(frozen=True)
@@ -84,14 +108,23 @@ class Explanation:
     # The project's own frame nearest the error. If the project has none, a dependency's.
     origin: Caller | None = None
     callers: tuple[Caller, ...] = ()  # the nearest frames outside torch, one per file
-    suspects: tuple[Suspect, ...] = ()  # the likeliest first
+    suspects: tuple[Suspect, ...] = ()  # several are all proven, and are needed together
     comparison: Comparison | None = None
     leads: tuple[Lead, ...] = ()
     logs: tuple[LogLine, ...] = ()
-    script: str = ""  # a built-in test, as a program that needs no pinbump
+    experiment: Experiment | None = None
+    call: str = ""  # the call into torch that raises, or the first that gives another result
+    graph_diff: str = ""  # of the first exported graph that differs
+    announced: bool = False  # it is a removal that torch warned of, so there is no bug to report
+    environment: str = ""  # what torch's collect_env says on the candidate
+    script: str = ""  # the failing call, or else a built-in test, as a program that needs no pinbump
     requirements: tuple[str, ...] = ()  # what the script imports, besides torch
 
     @property
-    def names_new_code(self) -> bool:
-        """The error passed through code that the baseline lacks, so it is a break of its own and no echo."""
-        return bool(self.suspects) and self.suspects[0].change is not Novelty.CHANGED_FUNCTION
+    def proven(self) -> tuple[Suspect, ...]:
+        return tuple(each for each in self.suspects if each.proven)
+
+    @property
+    def offers_bug_report(self) -> bool:
+        is_anothers = self.experiment and self.experiment.ending in (Ending.PACKAGE, Ending.LIBRARY)
+        return bool(self.comparison) and not self.announced and not is_anothers

@@ -155,6 +155,7 @@ class JobSpec:
     seed: int = 0  # for a suite that is one test. Each rerun of a failure has another, alike on both sides
     cores: int = field(default=1, repr=False)  # its share of the machine, for `workers: auto`
     is_rerun: bool = field(default=False, repr=False)
+    is_trial: bool = field(default=False, repr=False)  # a rerun that is an experiment on a failure's cause
 
     def rerun_of(self, nodeids: tuple[str, ...] | None, *, in_context: bool = False) -> "JobSpec":
         """With no node ids, the whole job again."""

@@ -137,7 +137,8 @@ class Group(Explanation):
     difference: str = ""  # for a changed cause, the words that differ from the baseline's
     known_entry: str = ""  # for a changed cause, the lines of matrix.yaml that would accept it
     advice: str = ""  # for a check's finding, what to write instead
-    may_explain: int = 0  # for a library that does not link, the failures in its package
+    may_explain: int = 0  # for a library that does not link, the failures that it is known to explain
+    joined: dict[str, str] = field(default_factory=dict)  # the headlines of its other symptoms, by their ids
     on_builtin_models: bool = False  # none of its tests runs the project's code
     blocks: bool = False  # though its section does not, as the matrix can make flaky tests do
 
@@ -203,6 +204,7 @@ class Difference:
     is_unproven: bool = False  # it may be noise, so if `blocking` names it the run is only inconclusive
     evidence: str = "observations"  # the name of its kind
     data: dict[str, Any] = field(default_factory=dict)  # JSON that only its kind understands
+    explanation: Explanation | None = None  # once there have been experiments on it
 
 
 @dataclass(frozen=True)

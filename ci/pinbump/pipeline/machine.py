@@ -142,7 +142,10 @@ class LocalMachine:
 
     def run(self, job: JobSpec, environment: Environment) -> JobResult:
         if job.packages:
-            environment = self.builder(job.cell).with_packages(environment, job.packages)
+            try:
+                environment = self.builder(job.cell).with_packages(environment, job.packages)
+            except SetupFailed as failed:  # the cell itself is still sound
+                return JobResult(job.suite.name, State.SETUP_FAILED, fault=failed.fault)
         return run_recorded(job, environment, partial(self._run, environment=environment))
 
     def _run(self, job: JobSpec, environment: Environment) -> JobResult:
@@ -150,6 +153,9 @@ class LocalMachine:
         label = f"{job.cell.cell.id}: {name}"
         doing = partial(self._progress.doing, label, "confirming" if job.is_rerun else "running")
         log = self._log(job.cell, f"{name}.reruns" if job.is_rerun else name)
+        if job.is_trial:
+            doing = partial(self._progress.doing, label, "running", detail="a trial")
+            log = self._log(job.cell, f"{name}.trials")
         failed: list[TestResult] = []
 
         def show(done: str) -> None:

@@ -8,18 +8,19 @@ from pinbump.model.blocks import (
     Block,
     Bullets,
     Heading,
-    Hyperlink,
     Line,
     Paragraph,
     Quoted,
     Verbatim,
     quoted_list,
 )
+from pinbump.model.companions import is_for_a_gpu
 from pinbump.model.explanation import Comparison, Explanation, TorchBuild
 from pinbump.model.settings import Indexes
 from pinbump.model.triage import Group, Triage
 from pinbump.report import words
 from pinbump.report.markdown import markdown_of
+from pinbump.report.outline import finding_blocks
 from pinbump.util.text import one_line
 from pinbump.wheels.access import Access
 
@@ -73,21 +74,26 @@ def project_commands(build: TorchBuild, accelerator: str, repro: str) -> Verbati
 
 
 def bug_reports(triage: Triage) -> dict[str, str]:
-    """Each bug report's Markdown, by the name of its file in the run's folder."""
+    """Each bug report's Markdown and its script, by the name of its file in the run's folder."""
     reports: dict[str, str] = {}
     for group in triage.causes:
         if text := bug_report_of(triage, group):
             reports.setdefault(words.bug_report_file(group), text)
+            if group.script:
+                reports.setdefault(words.script_file(group), f"# Written by pinbump.\n{group.script}")
     return reports
 
 
 def bug_report_of(triage: Triage, group: Group) -> str:
-    """A cause's bug report as Markdown. A cause that was not explained has none."""
-    return markdown_of(_outline(triage, group, group.comparison)) if group.comparison else ""
+    """A cause's bug report as Markdown. Only one that may be torch's fault has one."""
+    sides = group.comparison
+    return markdown_of(_outline(triage, group, sides)) if sides and group.offers_bug_report else ""
 
 
 def _outline(triage: Triage, group: Group, sides: Comparison) -> Iterator[Block]:
     differences = next((row.differences for row in triage.grid if row.cell == sides.cell), {})
+    if sides.accelerator == "cpu":
+        differences = {name: both for name, both in differences.items() if not is_for_a_gpu(name)}
     before = "Fails for another cause on: " if group.baseline_headline else "Passes on: "
     facts = [[before, *wheel_words(sides.baseline)], ["Fails on: ", *wheel_words(sides.candidate)]]
     since = ["between torch ", _plain(sides.baseline.version), " and ", _plain(sides.candidate.version)]
@@ -96,7 +102,14 @@ def _outline(triage: Triage, group: Group, sides: Comparison) -> Iterator[Block]
     )
     tests = list(dict.fromkeys(triage.tests[place].label for place in group.tests))
     yield from failure_blocks(group.headline, tests, group.trace)
-    yield from _suspect(group)
+    yield from _cause(group)
+    yield from _to_reproduce(group, sides)
+    if group.environment:
+        yield Heading(2, ["Versions"])
+        yield Verbatim(group.environment, folded_as="python -m torch.utils.collect_env")
+
+
+def _to_reproduce(group: Group, sides: Comparison) -> Iterator[Block]:
     yield Heading(2, ["To reproduce"])
     if not group.script:
         yield project_commands(sides.candidate, sides.accelerator, group.repro)
@@ -110,17 +123,11 @@ def _outline(triage: Triage, group: Group, sides: Comparison) -> Iterator[Block]
     yield Verbatim(group.repro)
 
 
-def _suspect(found: Explanation) -> Iterator[Block]:
-    yield Heading(2, ["Suspect"])
-    if found.suspects:
-        suspect = found.suspects[0]
-        place = Hyperlink(Quoted(words.place_of(suspect)), suspect.link)
-        yield Paragraph([f"{suspect.change.words.capitalize()}: ", Quoted(suspect.function), " at ", place])
-        yield Verbatim(suspect.diff, "diff")
-    else:
-        yield Paragraph([words.no_suspect_words(found)])
-        if found.leads:
-            yield Bullets([[Quoted(lead.subject), ": ", Quoted(lead.change)] for lead in found.leads])
+def _cause(found: Explanation) -> Iterator[Block]:
+    yield Heading(2, ["Cause"])
+    yield from finding_blocks(found)
+    if found.leads:
+        yield Bullets([[Quoted(lead.subject), ": ", Quoted(lead.change)] for lead in found.leads])
     if origin := found.origin:
         source = [": ", Quoted(origin.source)] if origin.source else []
         yield Paragraph(["Reached from ", Quoted(words.place_of(origin)), *source])

@@ -16,7 +16,7 @@ from pinbump.model.blocks import Detail, Quoted
 from pinbump.model.triage import Category, Group, Triage, Verdict, worst
 from pinbump.report import words
 from pinbump.report.bug_report import bug_report_of
-from pinbump.report.outline import evidence_blocks
+from pinbump.report.outline import difference_blocks, evidence_blocks
 from pinbump.report.plot import drawn
 from pinbump.util.text import count, printable
 
@@ -47,7 +47,6 @@ class _Cause:
     effect: Verdict | None
     tests: list[_Test]
     messages: list[tuple[str, str]]  # (side, text)
-    repeats: bool  # the cause above has the same suspect
     bug_report: str
     places: list[str]
 
@@ -67,6 +66,7 @@ def render_html(triage: Triage) -> str:
     return _page().render(
         triage=triage,
         sections=sections,
+        difference_blocks=difference_blocks,
         evidence=list(evidence_blocks(triage, Detail())),
         anchors={cause.group.headline: cause.anchor for cause in reversed(causes)},
         categories=_categories(triage),
@@ -86,11 +86,10 @@ def _sections(triage: Triage) -> Iterator[_Section]:
                 _blocking(group.effect),
                 list(_tests(triage, group)),
                 _messages(triage, group),
-                repeats,
                 bug_report_of(triage, group),
                 words.places_of(triage, group),
             )
-            for place, (group, repeats) in enumerate(words.with_repeats(groups), 1)
+            for place, group in enumerate(groups, 1)
         ]
         if causes:
             effect = _blocking(*(cause.effect for cause in causes if cause.effect))

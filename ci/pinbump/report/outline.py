@@ -96,8 +96,8 @@ def _section(triage: Triage, section: Category, detail: Detail) -> Iterator[Bloc
     effect = worst(*(group.effect for group in groups))
     size = words.size_words(triage, groups)
     yield Heading(2, [f"{section.meaning.heading} ({size})"], None if effect is Verdict.PASS else effect)
-    for group, repeats in words.with_repeats(groups[: detail.causes]):
-        yield from _cause(triage, group, detail, repeats)
+    for group in groups[: detail.causes]:
+        yield from _cause(triage, group, detail)
     if len(groups) > detail.causes:
         yield Paragraph([f"{count(len(groups) - detail.causes, 'more cause')} in triage.html."])
 
@@ -148,7 +148,7 @@ def _differences(heading: str, differences: Sequence[Difference], detail: Detail
             line += [f"; {words.BUILTIN_MODELS}"]
         if each.known:
             line += ["; known: ", Quoted(each.known)]
-        if blocks := list(words.kind_of(each).show_difference(each, detail)):
+        if blocks := list(difference_blocks(each, detail)):
             yield from ([Bullets(lines)] if lines else ())
             yield from (Heading(3, title), Paragraph(["In ", *line]), *blocks)
             lines = []
@@ -158,6 +158,12 @@ def _differences(heading: str, differences: Sequence[Difference], detail: Detail
         lines.append([f"and {len(differences) - detail.causes:,} more"])
     if lines:
         yield Bullets(lines)
+
+
+def difference_blocks(difference: Difference, detail: Detail) -> Iterator[Block]:
+    yield from words.kind_of(difference).show_difference(difference, detail)
+    if difference.explanation:
+        yield from finding_blocks(difference.explanation, words.AS_IT_WAS, bool(detail.traces))
 
 
 def evidence_blocks(triage: Triage, detail: Detail) -> Iterator[Block]:
@@ -182,8 +188,7 @@ def _environments(triage: Triage) -> Iterable[Block]:
     return [Heading(2, ["Environments"]), *blocks] if blocks else []
 
 
-def _cause(triage: Triage, group: Group, detail: Detail, repeats: bool) -> Iterator[Block]:
-    """The blocks of one cause. `repeats` says that the cause above has shown the same suspect."""
+def _cause(triage: Triage, group: Group, detail: Detail) -> Iterator[Block]:
     yield Heading(3, [Quoted(group.headline)])
     size, *more = words.group_facts(triage, group)
     facts = [f"{size}: ", *quoted_list(group.cells, detail.items)]
@@ -193,12 +198,13 @@ def _cause(triage: Triage, group: Group, detail: Detail, repeats: bool) -> Itera
         facts += ["; known: ", Quoted(group.known)]
     yield Paragraph(facts)
     yield bullets(_test_lines(triage, group, detail), detail.items)
+    yield from _symptoms(group, detail)
     if group.may_explain:
         yield Paragraph([words.may_explain_words(group)])
     if words.is_of_check(triage, group):
         yield from _of_check(triage, group, detail)
     else:
-        yield from _of_tests(group, detail, repeats)
+        yield from _of_tests(group, detail)
 
 
 def _test_lines(triage: Triage, group: Group, detail: Detail) -> list[Line]:
@@ -220,6 +226,8 @@ def _test_lines(triage: Triage, group: Group, detail: Detail) -> list[Line]:
 
 def _of_check(triage: Triage, group: Group, detail: Detail) -> Iterator[Block]:
     """A check's places and remedy. They are all that it has to say, so every section shows them."""
+    if group.proven:
+        yield from finding_blocks(group, diffs=bool(detail.traces))
     places = words.places_of(triage, group)
     if places and detail.places:
         yield Paragraph(["Used at:"])
@@ -232,20 +240,19 @@ def _of_check(triage: Triage, group: Group, detail: Detail) -> Iterator[Block]:
         yield Verbatim(group.trace)
 
 
-def _of_tests(group: Group, detail: Detail, repeats: bool) -> Iterator[Block]:
+def _of_tests(group: Group, detail: Detail) -> Iterator[Block]:
     if group.section is Category.NEW and group.baseline_headline:
         yield Paragraph(["On the baseline: ", Quoted(group.baseline_headline)])
     if group.difference:
         yield Paragraph(["What differs: ", Quoted(group.difference)])
-    yield from _explanation(group, detail, repeats)
+    yield from _explanation(group, detail)
     if group.section not in detail.traces or group.section is Category.FIXED:
         return
     if group.trace:
         yield Verbatim(group.trace)
     if group.repro:
         yield Verbatim(group.repro)
-    if group.comparison:
-        yield Paragraph(["A bug report to paste: ", Quoted(words.bug_report_file(group))])
+    yield from _for_upstream(group)
     if group.known_entry:
         yield Paragraph([f"{words.KNOWN_ENTRY}:"])
         yield Verbatim(group.known_entry, "yaml")
@@ -266,7 +273,7 @@ def _problem(problem: Problem, detail: Detail) -> Iterator[Block]:
         yield Verbatim(problem.trace)
 
 
-def _explanation(found: Explanation, detail: Detail, repeats: bool = False) -> Iterator[Block]:
+def _explanation(found: Explanation, detail: Detail) -> Iterator[Block]:
     if found.logs and detail.items:
         line: list[str | Hyperlink] = ["Log: "]
         for log in found.logs[: detail.items]:
@@ -282,26 +289,61 @@ def _explanation(found: Explanation, detail: Detail, repeats: bool = False) -> I
     ]
     if callers and detail.traces:
         yield Bullets(callers)
-    if found.suspects:
-        yield from _suspects(found, detail, repeats)
-    elif found.comparison:
-        yield Paragraph([words.no_suspect_words(found)])
+    if found.comparison:
+        yield from finding_blocks(found, diffs=bool(detail.traces))
     if found.leads and detail.traces:
         yield Paragraph(["Leads:"])
         yield bullets(
             [[Quoted(lead.subject), ": ", Quoted(lead.change)] for lead in found.leads], detail.items
         )
-    if found.comparison and words.is_pytorch_link(found.comparison.link) and detail.traces and not repeats:
+    if found.comparison and words.is_pytorch_link(found.comparison.link) and detail.traces:
         yield Paragraph([Hyperlink("All commits between the two torches", found.comparison.link)])
 
 
-def _suspects(found: Explanation, detail: Detail, repeats: bool) -> Iterator[Block]:
-    first, *others = found.suspects
-    label = "Suspect, as above" if repeats else "Suspect"
-    place = Hyperlink(Quoted(words.place_of(first)), first.link)
-    yield Paragraph([f"{label} ({first.change.words}): ", Quoted(first.function), " at ", place])
-    if detail.traces and not repeats:
-        yield Verbatim(first.diff, "diff")
-        if others:
-            names = [f"{each.function} at {words.place_of(each)}" for each in others]
-            yield Paragraph(["Less likely: ", *quoted_list(names, detail.items)])
+def finding_blocks(
+    found: Explanation, subject: str = words.TEST_PASSES, diffs: bool = True
+) -> Iterator[Block]:
+    """What is known of a cause: the proof first, then torch's change."""
+    if found.proven or not found.suspects:
+        yield Paragraph(words.finding_words(found, subject))
+    for each in found.suspects:
+        place = Hyperlink(Quoted(words.place_of(each)), each.link)
+        yield Paragraph([f"{words.suspect_label(each)}: ", Quoted(each.function), " at ", place])
+        if diffs and each.diff:
+            yield Verbatim(each.diff, "diff")
+    if call := words.call_words(found):
+        yield Paragraph(call)
+    if found.graph_diff and diffs:
+        yield from (Paragraph([f"{words.GRAPH_DIFFERS}:"]), Verbatim(found.graph_diff, "diff"))
+
+
+def experiments_outline(triage: Triage) -> Iterator[Block]:
+    """What the experiments add to a report that has been shown."""
+    found = [*triage.causes, *triage.problems, *(each.explanation for each in triage.observations)]
+    if any(each and each.experiment for each in found):
+        yield Heading(2, ["What the experiments show"])
+    for group in triage.causes:
+        if group.experiment:
+            yield Heading(3, [Quoted(group.headline)])
+            yield from (*_symptoms(group, Detail()), *finding_blocks(group), *_for_upstream(group))
+    for problem in triage.problems:
+        if problem.experiment:
+            yield from (Heading(3, [Quoted(problem.headline)]), *finding_blocks(problem))
+    for each in triage.observations:
+        if each.explanation:
+            yield Heading(3, [Quoted(each.name), ": ", Quoted(each.change)])
+            yield from finding_blocks(each.explanation, words.AS_IT_WAS)
+
+
+def _symptoms(group: Group, detail: Detail) -> Iterator[Block]:
+    if group.joined:
+        yield Paragraph(["The same change also gives:"])
+        yield bullets([[Quoted(each)] for each in group.joined.values()], detail.items)
+
+
+def _for_upstream(group: Group) -> Iterator[Block]:
+    if group.announced:
+        yield Paragraph([words.ANNOUNCED])
+    elif group.offers_bug_report:
+        script = ["; a script that shows it: ", Quoted(words.script_file(group))] if group.script else []
+        yield Paragraph(["A bug report to paste: ", Quoted(words.bug_report_file(group)), *script])

@@ -1,11 +1,12 @@
 """The phrases that every report format shares."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
 from pinbump.evidence import KINDS
 from pinbump.evidence.kind import EvidenceKind
-from pinbump.model.explanation import Caller, Explanation, LogLine, Suspect
+from pinbump.model.blocks import Line, Quoted, quoted_list
+from pinbump.model.explanation import Caller, Ending, Explanation, LogLine, Novelty, Suspect
 from pinbump.model.outcomes import Advisory
 from pinbump.model.results import State
 from pinbump.model.triage import (
@@ -25,6 +26,10 @@ BUG_REPORTS = "bug-reports"
 BUILTIN_MODELS = "on pinbump's own models, not the project's code"
 UNEXAMINED = "Tests that could not judge the bump"
 KNOWN_ENTRY = "To accept this change, add to matrix.yaml"
+ANNOUNCED = "torch announced this removal, so there is no bug to report."
+TEST_PASSES, AS_IT_WAS = "the test passes", "the result is as it was"
+GRAPH_DIFFERS = "The exported graph differs"
+_NAMES_SHOWN = 8
 _ADVISORIES = {
     Advisory.EXAMPLES: "only in examples",
     Advisory.DEPENDENCIES: "in the dependency {package}",
@@ -120,7 +125,7 @@ def places_of(triage: Triage, group: Group) -> list[str]:
 
 
 def may_explain_words(group: Group) -> str:
-    return f"This may explain {count(group.may_explain, 'failure')} in this report."
+    return f"This explains {count(group.may_explain, 'failure')} in this report."
 
 
 def lost_words(problem: Problem) -> str:
@@ -200,25 +205,64 @@ def other_callers(found: Explanation) -> list[Caller]:
     return [caller for caller in found.callers if caller != found.origin]
 
 
-def no_suspect_words(found: Explanation) -> str:
-    """Why torch's change is not named. Nothing if it is, or if nobody looked."""
-    sides = found.comparison
-    if found.suspects or not sides:
-        return ""
-    if not sides.frames:
-        return "Nothing on the traceback changed in torch: it has no frame in torch's Python code."
-    if sides.uncompared == sides.frames:
-        return "The two torches were not compared: their source could not be read on both sides."
-    if sides.uncompared:
-        compared = count(sides.frames - sides.uncompared, "frame")
-        return f"Nothing changed in {compared} of torch, but {sides.uncompared} more could not be compared."
-    return f"Nothing on the traceback changed in torch ({count(sides.frames, 'frame')} compared)."
+def script_file(group: Group) -> str:
+    return f"{BUG_REPORTS}/{group.id}.py"
 
 
-def with_repeats(groups: Iterable[Group]) -> Iterator[tuple[Group, bool]]:
-    """Each cause, and whether the one before it has just shown the same change of torch's."""
-    shown = None
-    for group in groups:
-        change = [(each.file, each.function, each.diff) for each in group.suspects[:1]]
-        yield group, bool(change) and change == shown
-        shown = change
+def finding_words(found: Explanation, subject: str = TEST_PASSES) -> Line:
+    """What is known of a cause, in a sentence."""
+    done, sides = found.experiment, found.comparison
+    old = sides.baseline.version if sides else ""
+    if proven := found.proven:
+        return _proof_words(proven, old, sides.candidate.version if sides else "", subject)
+    if not done or done.ending is Ending.UNFINISHED:
+        return ["The cause is not known yet. ", Quoted("pinbump explain"), " looks for it by experiment."]
+    names = quoted_list(done.names, _NAMES_SHOWN)
+    if done.ending is Ending.NOT_REPEATED:
+        return [
+            "No cause can be proven: in the experiments, it did not fail steadily on the candidate alone."
+        ]
+    if done.ending is Ending.PACKAGE:
+        return ["The cause is not in torch. With the baseline's ", *names, f", {subject}."]
+    if done.ending is Ending.LIBRARY:
+        return [
+            "The cause is that ",
+            *names,
+            " does not link: without it, the baseline fails in the same way.",
+        ]
+    words = "No Python function of torch explains it"
+    words += f" ({count(done.tried, 'change')} tried)" if done.tried else ""
+    words += ", so the change is in compiled code"
+    if names:
+        return [f"{words}, or in what could not be put back: ", *names, "."]
+    return [words + ("." if done.tried else ", unless something asks for torch's version.")]
+
+
+def _proof_words(proven: Sequence[Suspect], old: str, new: str, subject: str) -> Line:
+    release = ".".join(old.split(".")[:2])
+    version = old if new.startswith(f"{release}.") else release
+    whose = f"{version}'s " if re.fullmatch(r"[\w.+]+", version, re.A) else "the baseline's "
+    line: list[str] = []
+    for each in proven:
+        is_new = each.change is Novelty.NEW_FUNCTION
+        line += [
+            " and " if line else "",
+            "without the new " if is_new else f"with {whose}",
+            Quoted(each.function),
+        ]
+    return [line[1].capitalize(), *line[2:], f", {subject}."]
+
+
+def suspect_label(suspect: Suspect) -> str:
+    return (
+        f"Proven ({suspect.change.words})"
+        if suspect.proven
+        else f"Suspect ({suspect.change.words}, not proven)"
+    )
+
+
+def call_words(found: Explanation) -> Line:
+    """Where no function of torch's is to blame, the call into it that is."""
+    if not found.call or found.proven:
+        return []
+    return ["The first call into torch that raises or differs: ", Quoted(found.call)]

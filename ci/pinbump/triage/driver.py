@@ -13,7 +13,7 @@ from pinbump.model.settings import Policy
 from pinbump.model.triage import Category, JobSummary, Problem, Row, Triage, Verdict, worst
 from pinbump.triage.classify import PASSES_UNEXPECTEDLY
 from pinbump.triage.coverage import coverage_of, judged_on_builtin_models
-from pinbump.triage.explanations import with_leads
+from pinbump.triage.explanations import with_explained_differences, with_leads
 from pinbump.triage.findings import Finding, Subject, about_run
 from pinbump.triage.grouping import merged_differences, problems_of, tests_and_causes
 from pinbump.triage.judge import Judge
@@ -102,7 +102,7 @@ def triage_source(source: Source, today: date) -> Triage:
     # It holds counts and pinbump's own words only, so it is safe in any format.
     counts = ", ".join(_counts(triage, flaky_blocks=source.policy.flaky_blocks))
     sentence = f"{triage.verdict.value.capitalize()}: {counts}; {source.extent()}. {_reach(triage)}"
-    return with_leads(source.describe(replace(triage, sentence=sentence)))
+    return with_leads(with_explained_differences(source.describe(replace(triage, sentence=sentence)), pairs))
 
 
 def _findings_in_row(judge: Judge, jobs: Sequence[SourceJob]) -> list[list[Finding]]:

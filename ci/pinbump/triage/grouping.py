@@ -7,9 +7,10 @@ from datetime import date
 
 from pinbump.causes import cause_of, short_trace
 from pinbump.causes.frames import frames_in
+from pinbump.model.explanation import Ending
 from pinbump.model.results import Pair, State
 from pinbump.model.triage import Category, Difference, Group, ListedTest, Problem, Verdict
-from pinbump.triage.explanations import explained, is_explained
+from pinbump.triage.explanations import explained, explanation_of, joined
 from pinbump.triage.findings import Finding, Subject
 from pinbump.triage.known import entry_for
 from pinbump.util import secrets
@@ -86,9 +87,9 @@ def tests_and_causes(
         members.setdefault((finding.category.section, finding.known, cause), {})[place] = finding
         tests.append(_listed(finding, cause))
     groups = [_group(each, pairs, today, repro) for each in members.values()]
-    groups = _with_explained_failures_counted(groups, findings)
     groups.sort(key=lambda group: (group.section.rank, -len(group.tests), group.headline, group.id))
-    return tuple(tests), tuple(groups)
+    listed, groups = joined(tests, groups)
+    return listed, tuple(_with_explained_failures_counted(groups, findings))
 
 
 def _finding_behind(failed: Finding, of_checks: Sequence[Finding]) -> Finding | None:
@@ -149,14 +150,19 @@ def _group(
         difference = one_line(sample.counts[0].difference)
         entry = "" if sample.known else entry_for(changed, today)
         group = replace(group, difference=difference, known_entry=entry)
-    return explained(group, sample.pair.candidate, sample.failures)
+    group = explained(group, sample.pair.candidate, sample.failures)
+    # The experiments were on a test, though a check's finding may stand for the group.
+    for found in (explanation_of(each.pair.candidate, each.failures) for each in findings):
+        if found and found.proven and not group.proven:
+            return replace(group, suspects=found.suspects, experiment=found.experiment)
+    return group
 
 
 def _sample(findings: list[Finding]) -> Finding:
     """The finding that has most to show, to stand for its group."""
     findings = [finding for finding in findings if finding.pair.is_check] or findings
     for finding in findings:
-        if is_explained(finding.pair.candidate, finding.failures):
+        if explanation_of(finding.pair.candidate, finding.failures):
             return finding
     return next((finding for finding in findings if finding.baseline_failures), findings[0])
 
@@ -203,23 +209,22 @@ def _listed_name(name: str) -> str:
 
 
 def _with_explained_failures_counted(groups: Sequence[Group], findings: Sequence[Finding]) -> list[Group]:
-    unexplained = [findings[place] for group in groups if not group.names_new_code for place in group.tests]
-    failing = [each for each in unexplained if each.effect is Verdict.REGRESSION and not each.pair.is_check]
+    """Tell each library that does not link how many failures name it, or are shown to follow from it."""
     counted = []
     for group in groups:
-        libraries = [findings[place] for place in group.tests]
-        counted.append(replace(group, may_explain=_failures_in_packages_of(libraries, failing)))
+        libraries = {findings[at].test.name for at in group.tests if findings[at].test.explains}
+        others = [each for each in groups if libraries and each is not group and each.section is Category.NEW]
+        caused = [each for each in others if any(_follows_from(each, library) for library in libraries)]
+        failing = [findings[at].pair for each in caused for at in each.tests]
+        explains = sum(pair.cell in group.cells and not pair.is_check for pair in failing)
+        counted.append(replace(group, may_explain=explains))
     return counted
 
 
-def _failures_in_packages_of(libraries: Sequence[Finding], failing: Sequence[Finding]) -> int:
-    """How many new failures have a frame in a package whose library does not link."""
-    cells = {finding.pair.cell for finding in libraries}
-    marks = {f"{package}{end}" for each in libraries for package in each.test.explains for end in "/\\"}
-    if not marks:
-        return 0
-    texts = (failure.text for each in failing if each.pair.cell in cells for failure in each.failures[:1])
-    return sum(any(mark in text for mark in marks) for text in texts)
+def _follows_from(group: Group, library: str) -> bool:
+    done = group.experiment
+    is_shown = done and done.ending is Ending.LIBRARY and library in done.names
+    return bool(is_shown) or library.rpartition("/")[2] in group.headline + group.trace
 
 
 def _only_on(affected: Sequence[Pair], everything: Sequence[Pair]) -> str:

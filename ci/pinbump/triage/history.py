@@ -27,9 +27,10 @@ def with_history(triage: Triage, results: Mapping[str, CellResult], earlier: Seq
     seen: dict[str, list[Group]] = {}
     for run in earlier:
         for group in _failing(run.triage):
-            seen.setdefault(group.id, []).append(
-                replace(group, first_seen=group.first_seen or run.triage.started)
-            )
+            for name in _ids(group):
+                seen.setdefault(name, []).append(
+                    replace(group, first_seen=group.first_seen or run.triage.started)
+                )
     passes = _Passes([*results.values(), *(result for run in earlier for result in run.results.values())])
     causes = tuple(
         _dated(group, triage, results, seen.get(group.id, []), passes)
@@ -46,6 +47,22 @@ def with_history(triage: Triage, results: Mapping[str, CellResult], earlier: Seq
     previous = next((each for each in telling if _is_whole(each)), telling[0])
     notes = (*triage.notes, *_known_with_another_cause(triage, previous))
     return replace(triage, since=_since(triage, previous), notes=notes)
+
+
+def with_history_of(triage: Triage, before: Triage) -> Triage:
+    """For a run that is triaged again: what history added the first time."""
+    dated = {name: group for group in before.causes for name in _ids(group)}
+    causes = tuple(
+        replace(group, first_seen=old.first_seen, last_passed=old.last_passed)
+        for group in triage.causes
+        for old in [dated.get(group.id, group)]
+    )
+    return replace(triage, causes=causes, since=before.since, history=before.history, notes=before.notes)
+
+
+def _ids(*groups: Group) -> set[str]:
+    """An experiment may have joined causes in one run, and not in the other."""
+    return {name for group in groups for name in (group.id, *group.joined)}
 
 
 def _ran_tests(triage: Triage) -> bool:
@@ -88,17 +105,17 @@ def _summary(triage: Triage) -> PastRun:
 
 
 def _since(triage: Triage, previous: Triage) -> Since:
-    before, now = {group.id for group in _failing(previous)}, {group.id for group in _failing(triage)}
+    before, now = _ids(*_failing(previous)), _ids(*_failing(triage))
     # A cause is gone only if what showed it has run again, in full.
     ran = {(row.cell, s.suite) for row in triage.grid for s in row.squares if s.state is State.COMPLETED}
     gone = (
         group.headline
         for group in _failing(previous)
-        if group.id not in now
+        if now.isdisjoint(_ids(group))
         and not triage.partial
         and all((previous.tests[place].cell, previous.tests[place].suite) in ran for place in group.tests)
     )
-    appeared = (group.headline for group in _failing(triage) if group.id not in before)
+    appeared = (group.headline for group in _failing(triage) if before.isdisjoint(_ids(group)))
     return Since(_summary(previous), tuple(dict.fromkeys(appeared)), tuple(dict.fromkeys(gone)))
 
 

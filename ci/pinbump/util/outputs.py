@@ -32,6 +32,7 @@ REPORT_FILES = {
     "triage.md": r"# [\x80-\xff]+ (Pass|Regression|Inconclusive)\b",
     "triage.html": r'(?s)<!doctype html>.*content="default-src \'none\'; style-src \'sha',
     f"bug-reports/{_DIGEST}.md": "# Regression ",
+    f"bug-reports/{_DIGEST}.py": "# Written by pinbump",
     "differences/*.py": "# Written by pinbump",
 }
 IN_A_CELL = ("result.json", "pylock.toml", "logs/*.log", "junit/*.xml")

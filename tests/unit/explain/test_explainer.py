@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 from pinbump.explain.explainer import Explainer
+from pinbump.explain.torches import Torches
 from pinbump.model.explanation import Comparison, Novelty, TorchBuild
 from pinbump.model.outcomes import Failure
 
@@ -37,17 +38,13 @@ def explain(tmp_path):
                 if line[-3:-1] == "# ":
                     frames[line[-1]] = f"site-packages/{name}:{row}: in f\n    {line.strip()}\n"
         text += "".join(frames[depth] for depth in sorted(frames)) + f"E   {error}"
-        explainer = Explainer(tmp_path / "old", tmp_path / "new", [tmp_path / "project"], SIDES)
+        explainer = Explainer(Torches(tmp_path / "old", tmp_path / "new"), [tmp_path / "project"], SIDES)
         return explainer.explain(Failure(error, text))
 
     return explain
 
 
-def changes(found):
-    return {suspect.function: suspect.change for suspect in found.suspects}
-
-
-def test_a_new_statement_is_shown_with_its_diff_and_links(explain):
+def test_a_new_check_that_raised_is_an_unproven_suspect_and_is_shown_with_its_diff_and_links(explain):
     found = explain(
         BMM, BMM.replace("return", "check(\n            a.dtype == b.dtype,  # 1\n        )\n        return")
     )
@@ -55,120 +52,50 @@ def test_a_new_statement_is_shown_with_its_diff_and_links(explain):
     assert suspect.change is Novelty.NEW_STATEMENT
     assert suspect.file == "torch/ops.py"
     assert suspect.function == "bmm"
-    assert (
-        suspect.diff == "  check(a.dim() == 3)\n+ check(\n+     a.dtype == b.dtype,  # 1\n+ )\n  return a @ b"
-    )
+    assert not suspect.proven
+    assert "+     check(\n+         a.dtype == b.dtype,  # 1\n+     )\n      return a @ b" in suspect.diff
     assert suspect.link == "https://github.com/pytorch/pytorch/blob/7661cd9/torch/ops.py#L5"
     assert found.comparison.link == "https://github.com/pytorch/pytorch/compare/v2.11.0...7661cd9"
-
-
-def test_new_statements_rank_first_and_then_the_deeper(explain):
-    template = """
-        def outer():
-            {}
-            middle()  # 1
-        def middle():
-            upper({})  # 2
-        def upper():
-            lower({})  # 3
-        def lower():
-            {}
-            raise Error  # 4
-    """
-    found = explain(template.format("a()", "", "", "b()"), template.format("c()", "1", "2", "d()"))
-    assert list(changes(found)) == ["upper", "middle", "lower", "outer"]
-    assert changes(found)["lower"] is Novelty.CHANGED_FUNCTION
-    assert "- b()\n+ d()" in found.suspects[2].diff.replace("    ", "")
 
 
 @pytest.mark.parametrize(
     "new",
     [
-        {"torch/ops.py": "\n    import os\n    def other(): pass\n" + BMM_AT_RETURN},
-        {
-            "torch/ops.py": BMM_AT_RETURN.replace(
-                "check(a.dim() == 3)", "check(\n# why\n  (a.dim()==3),\n)".replace("\n", "\n     ")
-            )
-        },
-        {
-            "torch/ops.py": BMM_AT_RETURN.replace(
-                "(a, b):", '(a: T, b: T) -> T:\n        """Doc.\n\n    def x():\n    """'
-            )
-        },
-        {"torch/ops.py": "", "torch/linalg/products.py": BMM_AT_RETURN},
-        {"torch/ops.py": BMM_AT_RETURN.replace("bmm", "_bmm")},
-        {"torch/ops.py": "    class Ops:" + textwrap.indent(BMM_AT_RETURN, "    ")},
+        BMM_AT_RETURN.replace("a @ b", "b @ a"),
+        BMM.replace("== 3)", "== 3)  # 1").replace("a @ b", "b @ a"),
+        BMM.replace("return a @ b", "check(helper(a))  # 1") + "    def helper(a):\n        return a.x  # 2",
     ],
-    ids=["lower down", "formatting", "annotations", "another file", "renamed", "into a class"],
+    ids=["a new statement that is no check", "an old check", "a new check that did not itself raise"],
 )
-def test_moves_comments_and_formatting_are_no_change(explain, new):
-    found = explain(BMM, new)
-    assert found.suspects == ()
-    assert found.comparison.frames == 1
-    assert found.comparison.uncompared == 0
-
-
-def test_a_function_that_moved_and_changed_is_compared_with_what_it_was(explain):
-    found = explain(BMM, {"torch/ops.py": "", "torch/new.py": BMM_AT_RETURN.replace("3", "4")})
-    assert changes(found) == {"bmm": Novelty.CHANGED_FUNCTION}
-
-
-def test_a_statement_that_moved_into_a_helper_is_not_new(explain):
-    new = (
-        BMM.replace("check(a.dim() == 3)", "helper(a)  # 1")
-        + "    def helper(a):\n        check(a.dim() == 3)  # 2"
-    )
-    assert changes(explain(BMM, new))["helper"] is Novelty.CHANGED_FUNCTION
-
-
-def test_a_namesake_is_not_an_earlier_version(explain):
-    other = "def bmm(x):\n    one()\n    two()"
-    found = explain({"torch/meta.py": other}, {"torch/meta.py": "", "torch/ops.py": BMM_AT_RETURN})
-    assert changes(found) == {"bmm": Novelty.NEW_FUNCTION}
-
-
-def test_methods_of_one_name_are_told_apart(explain):
-    template = "class A:\n    def run(self):\n        {}\nclass B:\n    def run(self):\n        {}  # 1"
-    assert changes(explain(template.format("a()", "b()"), template.format("c()", "b()"))) == {}
-
-
-def test_a_statement_that_left_its_block_is_a_change(explain):
-    old = "def f():\n    if x:\n        a()\n        b()"
-    (suspect,) = explain(old, old.replace("        b()", "    b()  # 1")).suspects
-    assert suspect.change is Novelty.CHANGED_FUNCTION
-    assert "-     b()\n+ b()" in suspect.diff
-
-
-@pytest.mark.parametrize(
-    ("line", "suspects"), [("import a  # 1\nimport b", 0), ("import a\nimport b  # 1", 1)]
-)
-def test_at_a_modules_top_level_only_the_statement_counts(explain, line, suspects):
-    assert len(explain("import a", line).suspects) == suspects
-
-
-def test_a_long_change_is_cut_around_the_statement(explain):
-    body = [f"    step({number})" for number in range(200)]
-    body[120] += "  # 1"
-    (suspect,) = explain("def f():\n    pass", "\n".join(["def f():", *body])).suspects
-    assert "+ step(120)" in suspect.diff
-    assert len(suspect.diff.splitlines()) <= 16
+def test_a_function_that_merely_changed_is_no_suspect(explain, new):
+    assert explain(BMM, new).suspects == ()
 
 
 @pytest.mark.parametrize(
     ("old", "new", "text"),
     [
         ({}, BMM_AT_RETURN, ""),
-        (BMM, "def bmm():\n    syntax from the future  # 1", ""),
+        (BMM, "def bmm():\n    raise syntax from the future  # 1", ""),
         (BMM, BMM, "site-packages/torch/gone.py:1: in f\n"),
         (BMM, BMM, "site-packages/torch/ops.py:900: in f\n"),
         (BMM, BMM, "site-packages/torch/../../old/torch/ops.py:2: in f\n"),
     ],
     ids=["no baseline", "syntax", "no file", "no line", "outside"],
 )
-def test_what_cannot_be_read_is_counted_and_not_blamed(explain, old, new, text):
-    found = explain(old, new, text)
-    assert found.suspects == ()
-    assert found.comparison.uncompared == 1
+def test_what_cannot_be_read_is_not_blamed(explain, old, new, text):
+    assert explain(old, new, text).suspects == ()
+
+
+@pytest.mark.parametrize(
+    ("old", "error", "announced"),
+    [
+        ("@deprecated('use new')\ndef gone(): pass", "module 'torch.ops' has no attribute 'gone'", True),
+        ("def gone(): pass", "module 'torch.ops' has no attribute 'gone'", False),
+        ("", "This function was deprecated since version 1.9 and is now removed", True),
+    ],
+)
+def test_a_removal_that_torch_announced_gets_no_bug_report(explain, old, error, announced):
+    assert explain(old, "", error=f"AttributeError: {error}").offers_bug_report is not announced
 
 
 def installed(name, file, **files):

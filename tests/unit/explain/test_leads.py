@@ -4,20 +4,30 @@ from dataclasses import replace
 
 import pytest
 
-from pinbump.model.explanation import Comparison, Explanation, Novelty, Suspect, TorchBuild
+from pinbump.model.explanation import (
+    Comparison,
+    Ending,
+    Experiment,
+    Explanation,
+    Lead,
+    Novelty,
+    Suspect,
+    TorchBuild,
+)
 from pinbump.model.outcomes import Failure, Outcome, TestResult
 from pinbump.model.results import JobResult, State
 from pinbump.model.triage import Category, Difference, Group
 from pinbump.sources.runs import triage_run
 from pinbump.triage.explanations import failure_digest, with_leads
+from pinbump.triage.history import Earlier, with_history
 from support.reports import CPU, CUDA, sample
 from support.results import TODAY, failing, matrix_results
 
 SIDES = Comparison(TorchBuild("2.11.0"), TorchBuild("2.12.0"), CPU)
 
 
-def cause(name, tests, function="", change=Novelty.CHANGED_FUNCTION, suite="export"):
-    suspects = (Suspect("torch/a.py", function, 1, change),) if function else ()
+def cause(name, tests, function="", suite="export"):
+    suspects = (Suspect("torch/a.py", function, 1, Novelty.NEW_STATEMENT),) if function else ()
     places = tuple(range(tests))
     return Group(name, Category.NEW, name, (CPU,), (suite,), places, suspects=suspects, comparison=SIDES)
 
@@ -27,11 +37,30 @@ def test_causes_with_one_suspect_stand_together_and_echoes_come_last():
         cause("echo", 8),
         cause("wrapped", 5, "bmm"),
         cause("other", 4, "cat"),
-        cause("real", 1, "bmm", Novelty.NEW_STATEMENT),
+        cause("real", 1, "bmm"),
         cause("import", 1, suite="companions"),
     )
     ordered = with_leads(replace(sample(), causes=causes)).causes
-    assert [each.id for each in ordered] == ["import", "real", "wrapped", "other", "echo"]
+    assert [each.id for each in ordered] == ["import", "wrapped", "real", "other", "echo"]
+
+
+def test_causes_that_miss_one_removed_name_are_one_and_history_knows_both():
+    lead = Lead("removed", "torch.gone, which the baseline has in torch/a.py:1", True)
+    failures = [Failure("ImportError: cannot import name 'gone'"), Failure("AttributeError: no 'gone'")]
+    tests = tuple(replace(failing(f"t{n}"), failures=(each,)) for n, each in enumerate(failures))
+    before = [TestResult(*test.key, Outcome.PASSED) for test in tests]
+    found = {failure_digest(each): Explanation(leads=(lead,)) for each in failures}
+    apart, one = (
+        triage_run(
+            *matrix_results((before, JobResult("unit", State.COMPLETED, tests, explanations=e))), TODAY
+        )
+        for e in ({}, found)
+    )
+    assert (len(apart.causes), len(one.causes)) == (2, 1)
+    assert {test.cause for test in one.tests} == {one.causes[0].id}
+    for now, earlier in ((apart, one), (one, apart)):
+        since = with_history(now, {}, [Earlier(earlier)]).since
+        assert since.appeared == since.gone == ()
 
 
 def test_leads_are_what_differs_for_these_tests_in_this_cell():
@@ -49,16 +78,23 @@ def test_leads_are_what_differs_for_these_tests_in_this_cell():
     assert {lead.subject: lead.change for lead in unnamed.leads} == {
         "operators": "added aten.reshape",
         "decompositions": "added aten.hann_window",
-        "packages": "sympy 1.13 → 1.14, triton absent → 3.7",
+        "packages": "sympy 1.13 → 1.14",
     }
 
 
 @pytest.mark.parametrize(
-    ("change", "echoes", "first"), [(Novelty.NEW_STATEMENT, 0, "c"), (Novelty.CHANGED_FUNCTION, 1, "ext")]
+    ("error", "shown", "explains"),
+    [
+        ("bad", None, 0),
+        ("lib.so: undefined symbol", None, 1),
+        ("bad", Experiment(Ending.LIBRARY, names=("lib.so",)), 1),
+    ],
 )
-def test_a_broken_library_does_not_claim_a_failure_in_torchs_new_code(change, echoes, first):
-    failure = Failure("ValueError: bad", "site-packages/ext/ops.py:3: in run\nE   ValueError: bad")
-    found = {failure_digest(failure): Explanation(suspects=(Suspect("torch/a.py", "bmm", 1, change),))}
+def test_a_broken_library_explains_only_a_failure_that_names_it_or_was_shown_to_follow(
+    error, shown, explains
+):
+    failure = Failure(f"OSError: {error}", f"site-packages/ext/ops.py:3: in run\nE   OSError: {error}")
+    found = {failure_digest(failure): Explanation(experiment=shown)}
     library = TestResult("ext", "lib.so", Outcome.FAILED, (Failure("no link"),), explains=("ext",))
     tests = (replace(failing("t"), failures=(failure,)), library)
     before = [TestResult(*test.key, Outcome.PASSED) for test in tests]
@@ -70,5 +106,4 @@ def test_a_broken_library_does_not_claim_a_failure_in_torchs_new_code(change, ec
         abi = JobResult("abi", State.COMPLETED, (library if result.cell.baseline else before[1],))
         results[cell] = replace(result, run=run, jobs=(abi, *result.jobs))
     triage = triage_run(run, results, TODAY)
-    assert sum(group.may_explain for group in triage.causes) == echoes
-    assert triage.tests[triage.causes[0].tests[0]].classname == first
+    assert sum(group.may_explain for group in triage.causes) == explains

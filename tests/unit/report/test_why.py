@@ -4,7 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from pinbump.model.explanation import Caller, Comparison, Lead, Novelty, Suspect, TorchBuild
+from pinbump.model.explanation import (
+    Caller,
+    Comparison,
+    Ending,
+    Experiment,
+    Lead,
+    Novelty,
+    Suspect,
+    TorchBuild,
+)
 from pinbump.model.outcomes import Advisory, Place
 from pinbump.model.triage import Category, Group, ListedTest, Unexamined
 from pinbump.report.bug_report import bug_report_of, bug_reports
@@ -61,26 +70,31 @@ def test_a_report_names_the_line_and_the_change(render):
         assert part in text
 
 
-def test_a_shared_suspects_diff_is_shown_once():
-    text = render_markdown(explained(causes=2))
-    assert text.count(SUSPECT.diff) == 1
-    assert "Suspect, as above" in text
+def test_only_a_proven_suspect_is_said_to_be_so(render):
+    assert "not proven" in render(explained())
+    text = render(explained(suspects=(replace(SUSPECT, proven=True),))).replace("`", "")
+    assert "With 2.11's meta_bmm, the test passes." in text.replace(" ,", ",")
+    assert "not proven" not in text
 
 
 @pytest.mark.parametrize(
-    ("frames", "uncompared", "words"),
+    ("done", "words"),
     [
-        (19, 0, "Nothing on the traceback changed in torch (19 frames compared)"),
-        (0, 0, "no frame in torch"),
-        (3, 1, "1 more could not be compared"),
-        (3, 3, "were not compared"),
+        (None, "not known yet"),
+        (Experiment(Ending.COMPILED, tried=19), "(19 changes tried), so the change is in compiled code."),
+        (Experiment(Ending.COMPILED, names=("f",), tried=19), "or in what could not be put back"),
+        (Experiment(Ending.NOT_REPEATED), "No cause can be proven"),
     ],
 )
-def test_without_a_suspect_a_report_says_so_and_gives_the_leads(render, frames, uncompared, words):
-    sides = replace(SIDES, frames=frames, uncompared=uncompared)
-    text = render(explained(suspects=(), comparison=sides, leads=(Lead("operators", "added aten.reshape"),)))
-    assert words in text
-    assert "added aten.reshape" in text
+def test_without_a_suspect_a_report_says_what_is_known(render, done, words):
+    known = {
+        "leads": (Lead("operators", "added aten.reshape"),),
+        "call": "torch.f(1)",
+        "graph_diff": "+ view",
+    }
+    text = render(explained(suspects=(), experiment=done, **known))
+    for part in (words, "added aten.reshape", "torch.f(1)", "+ view"):
+        assert part in text
 
 
 @pytest.mark.parametrize(
@@ -93,7 +107,17 @@ def test_a_stored_link_leads_only_into_pytorch(render, link):
 
 
 def test_hostile_text_in_an_explanation_stays_text():
-    triage = explained(script="run()", leads=(Lead("a", "b"),), difference="c", known_entry="d")
+    done = Experiment(Ending.COMPILED, "i", ("j",))
+    triage = explained(
+        experiment=done,
+        call="k",
+        graph_diff="l",
+        joined={"m": "n"},
+        script="run()",
+        leads=(Lead("a", "b"),),
+        difference="c",
+        known_entry="d",
+    )
     triage = replace(triage, unexamined=(Unexamined("e", "f", 1, ("g",), ("h",)),))
     assert {tag for tag, _ in Page(poisoned(triage)).elements} <= {tag for tag, _ in Page(triage).elements}
 
@@ -117,7 +141,8 @@ def test_a_bug_report_stands_on_its_own():
 
 
 def test_a_bug_report_installs_what_its_script_needs_and_then_torch():
-    (text,) = bug_reports(explained(script="run()\n", requirements=("executorch==1.2.0",))).values()
+    text, script = bug_reports(explained(script="run()\n", requirements=("executorch==1.2.0",))).values()
+    assert script.endswith("\nrun()\n")
     assert "pip install executorch==1.2.0\npip install torch==" in text
     assert "```python\nrun()\n```" in text
 
@@ -138,7 +163,7 @@ def test_a_checks_finding_shows_its_places_and_its_remedy(render, section):
         "src/b.py:14",
         "in the dependency torchao",
         "Rebuild it.",
-        "may explain 3 failures",
+        "explains 3 failures",
     ):
         assert part in text
     assert "1 finding in 1 cell" in text

@@ -74,6 +74,10 @@ def add_commands(add: options.AddCommand) -> None:
     report = add("report", "merge cell results into one report", options.out_option, options.verdict_options)
     report.add_argument("folders", nargs="+", type=Path, metavar="DIR")
 
+    explain = add("explain", "go on with the experiments that a run had no time for, and rewrite its report")
+    explain.add_argument("run", nargs="?", type=Path, metavar="RUN", help="its folder; default: the latest")
+    explain.add_argument("--matrix", type=Path, metavar="F", help="default: the one that the run used")
+
     triage = add(
         "triage",
         "find the new failures among a pull request's CI jobs, logs or JUnit",

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pinbump.cli.commands.common import conclude, has_no_matrix, request_of, with_versions_checked
+from pinbump.cli.commands.explain import explain_first_causes
 from pinbump.init.scripts import suggested_commands
 from pinbump.init.starter import matrix_to_run
 from pinbump.matrix.command import from_the_project
@@ -38,7 +39,8 @@ def main(args: Namespace) -> Exit:
         raise InputError("--from and --failed use that run's torches. Leave VERSION and --baseline out.")
     if args.failed is not None:
         request = replace(request, from_run=_to_retry(args))
-        outcome = run_matrix(Lab.open(failed_scope(request), args.out), args.history, request)
+        lab = Lab.open(failed_scope(request), args.out)
+        outcome = run_matrix(lab, args.history, request)
     elif args.resume is None:
         if has_no_matrix(request) and not request.from_run:
             request = _with_starter(request)
@@ -50,14 +52,17 @@ def main(args: Namespace) -> Exit:
         if scope.run.lacks_tests:
             notes = (*_suggestions(scope, request), *scope.run.notes)
             scope = replace(scope, run=replace(scope.run, notes=tuple(dict.fromkeys(notes))))
-        outcome = run_matrix(Lab.open(scope, args.out), args.history, request)
+        lab = Lab.open(scope, args.out)
+        outcome = run_matrix(lab, args.history, request)
     else:
         folder = RunFolder(_to_resume(args).resolve())
         with folder.exclusive():
             scope, checkpoint = reopen(request, folder)
-            outcome = resume_matrix(Lab.open(scope, folder.path), checkpoint, args.history)
+            lab = Lab.open(scope, folder.path)
+            outcome = resume_matrix(lab, checkpoint, args.history)
     status = conclude(outcome.triage, outcome.folder, request)
     if not outcome.interrupted:
+        explain_first_causes(lab, outcome.triage)
         return status
     matrix = [] if request.matrix.resolve() == Request.matrix.resolve() else ["--matrix", str(request.matrix)]
     command = ["pinbump", "run", *matrix, "--resume", shown_path(outcome.folder.path)]

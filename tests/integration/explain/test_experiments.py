@@ -1,0 +1,172 @@
+"""Proving causes, on stand-in torches."""
+
+import pytest
+
+from pinbump.cli.commands import explain
+from support.project import CANDIDATE
+from support.wheels import torch, wheel
+
+SHARED = """
+def same(x):
+    return x
+def register(function):
+    HANDLERS.append(function)
+    return function
+HANDLERS = []
+"""
+OLD = """
+LIMIT = 8
+TABLE = {"a": 1}
+def order(items):
+    return _sorted(items)
+def _sorted(items):
+    return sorted(items)
+def first(): return 1
+def second(): return 1
+def scale(x, by=2):
+    return x * by
+def fits(x):
+    return x <= LIMIT
+def gone():
+    return 5
+def inner(x, old_name=0):
+    return x
+def outer(x):
+    return inner(x, old_name=1)
+def check(x):
+    return x
+class Base:
+    def size(self): return 1
+class Layer(Base):
+    def size(self):
+        return super().size() + 1
+"""
+NEW = """
+LIMIT = 4
+TABLE = {"a": 2}
+def order(items):
+    return list(items)
+def first(): return 2
+def second(): return 2
+def scale(x, by=3):
+    return x * by
+def fits(x):
+    return x <= LIMIT
+def inner(x, new_name=0):
+    return x
+def outer(x):
+    return inner(x, new_name=1)
+def check(x):
+    if x < 0:
+        raise ValueError(f"{x} is negative")
+    return x
+class Base:
+    def size(self): return 1
+class Layer(Base):
+    def size(self):
+        return super().size() + 2
+@register
+def _negate(x):
+    return -x
+"""
+# The body of a test, and the changes that it takes to pass.
+CASES = {
+    "off the traceback": ("assert torch.order([torch.outer(2), 1]) == [1, 2]", ["order"]),
+    "two in turn": ("assert torch.first() == 1\n    assert torch.second() == 1", ["first", "second"]),
+    "a default": ("assert torch.scale(1) == 2", ["scale"]),
+    "a constant": ("assert torch.fits(6)", ["LIMIT"]),
+    "a table": ("assert torch.TABLE['a'] == 1", ["TABLE"]),
+    "a removed function": ("assert torch.gone() == 5", ["gone"]),
+    "a method": ("assert torch.Layer().size() == 2", ["Layer.size"]),
+    "a registration": ("assert all(each(1) == 1 for each in torch.HANDLERS)", ["_negate"]),
+}
+
+
+def suite(project, *bodies, **keys):
+    tests = "".join(f"def test_{place}():\n    {body}\n" for place, body in enumerate(bodies))
+    project.write({"test_it.py": f"import torch\n{tests}"})
+    project.matrix(**{"suites": {"unit": {"pytest": ["test_it.py"]}}, "compare": False} | keys)
+
+
+def proven(cause):
+    return sorted(each["function"] for each in cause["suspects"] if each["proven"])
+
+
+def test_each_kind_of_change_is_proven_and_explain_goes_on_where_the_run_stopped(project, monkeypatch):
+    monkeypatch.setattr(explain, "_CAUSES_IN_A_RUN", 2)
+    project.serve_releases(SHARED + OLD, SHARED + NEW)
+    suite(project, *(body for body, _ in CASES.values()))
+    done = project.run()
+    assert done.status == 1
+    assert sum(bool(proven(cause)) for cause in done.triage["causes"]) == 2, done
+    assert "To go on with 6 causes: pinbump explain out" in done.stderr
+
+    done = project.pinbump("explain", "out")
+    assert done.status == 1
+    names = {
+        done.triage["tests"][cause["tests"][0]]["name"]: proven(cause) for cause in done.triage["causes"]
+    }
+    assert names == {f"test_{place}": expected for place, (_, expected) in enumerate(CASES.values())}, done
+    assert "With 2.11's first and with 2.11's second, the test passes." in done.stdout
+    assert "- LIMIT = 8\n    + LIMIT = 4" in done.stdout
+    assert project.pinbump("report", "out", "--out", "again", out="again").triage["causes"] == [
+        cause | {"repro": cause["repro"].replace("--from out", "--from again")}
+        for cause in done.triage["causes"]
+    ]
+    assert "Nothing is left to explain" in project.pinbump("explain", "out").stderr
+
+
+def test_symptoms_of_one_change_are_joined_and_get_a_script_that_was_tried(project, tmp_path):
+    project.serve_releases(SHARED + OLD, SHARED + NEW)
+    caught = "try: torch.check(-1)\n    except ValueError: raise KeyError('mine') from None"
+    suite(project, "torch.check(torch.same(-2))", caught)
+    done = project.run()
+    (cause,) = done.triage["causes"]
+    assert (proven(cause), len(cause["tests"]), len(cause["joined"])) == (["check"], 2, 1), done
+    assert "2 new failures from 1 cause" in done.triage["sentence"]
+    script = (done.out / "bug-reports" / f"{cause['id']}.py").read_text("utf-8")
+    assert script.endswith(("import torch\n\ntorch.check(-1)\n", "import torch\n\ntorch.check(-2)\n"))
+
+
+@pytest.mark.parametrize("start", ["", "import threading; threading.Timer(0.5, int).start()\n"])
+def test_a_command_is_searched_by_forks_unless_a_thread_makes_that_unsafe(project, start):
+    project.serve_releases(SHARED + OLD, SHARED + NEW)
+    project.write({"train.py": f"{start}import sys, torch\nsys.exit(torch.outer(0) + torch.scale(1) - 2)"})
+    project.matrix(suites={"train": {"command": ["python", "train.py"]}}, compare=False)
+    done = project.run()
+    assert [proven(cause) for cause in done.triage["causes"]] == [["scale"]], done
+    assert ("a fresh process for each trial" in done.stderr) == bool(start)
+
+
+def test_a_package_that_moved_is_tried_before_torch(project):
+    project.index.add("pypi", wheel("helper", "1.0", code="N = 1"), wheel("helper", "2.0", code="N = 2"))
+    old, new = torch("2.11.0+cpu", ["helper<2"], OLD), torch("2.12.0+cpu", ["helper>=2"], SHARED + NEW)
+    project.index.add("release", old, new)
+    suite(project, "import helper; torch.outer(1); assert helper.N == 1")
+    done = project.run()
+    assert "The cause is not in torch. With the baseline's helper==1.0, the test passes." in done.stdout, done
+    assert not (done.out / "bug-reports").exists()
+
+
+def test_with_no_python_to_blame_nothing_is_a_suspect_and_the_call_is_given(project):
+    # A data file stands in for compiled code.
+    code = "def kernel(x):\n    return x / int(open(__path__[0] + '/n').read())"
+    for version, source, number in (("2.11.0+cpu", OLD, "1"), ("2.12.0+cpu", NEW, "0")):
+        files = {"torch/n": number, "torch/version.py": "cuda = hip = None\ngit_version = ''"}
+        source = f"from torch import version\n{SHARED}{source}\n{code}"
+        project.index.add("release", wheel("torch", version, code=source, files=files))
+    suite(project, "torch.kernel(torch.outer(3))")
+    done = project.run()
+    (cause,) = done.triage["causes"]
+    assert cause["suspects"] == [], done
+    assert "so the change is in compiled code" in done.markdown
+    assert cause["call"] == "torch.kernel(3)"
+    assert cause["script"].endswith("torch.kernel(3)\n")
+
+
+def test_fail_fast_runs_no_experiment(project):
+    project.serve_releases(SHARED + OLD, SHARED + NEW)
+    suite(project, "torch.check(-1)")
+    done = project.run("--fail-fast")
+    assert not any(proven(cause) for cause in done.triage["causes"])
+    assert not (done.out / "cells" / CANDIDATE / "logs" / "unit.trials.log").exists()
