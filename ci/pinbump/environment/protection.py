@@ -41,11 +41,15 @@ def protected(
 ) -> Iterator[Environment]:
     """The environment to start the cell's processes in. `keeps_packages` lets them install for good."""
     assert environment.checkout
-    venv, may_mount = environment.venv.resolve(), uses_overlays(spec)
-    overlays = environment.checkout.overlays + ([Overlay(venv)] if may_mount and not keeps_packages else [])
+    venv = environment.venv.resolve()
+    covers_venv = uses_overlays(spec) and not keeps_packages
+    overlays = environment.checkout.overlays + ([Overlay(venv)] if covers_venv else [])
     shared = [project / path for project in (spec.project, *spec.guarded) for path in spec.share]
     torch = torch_stamp(environment)
-    with overlay.mounted(overlays, shared, _users_folders(spec, environment), may_mount=may_mount) as mounts:
+    kept = _users_folders(spec, environment)
+    # A fence round a venv in a shared checkout would let nothing be added to that checkout.
+    may_mount, may_fence = spec.checkout != "copy", spec.checkout != "shared"
+    with overlay.mounted(overlays, shared, kept, may_mount=may_mount, may_fence=may_fence) as mounts:
         yield replace(environment, mounts=mounts.variables)
         if refusal := mounts.refusal():
             raise SetupFailed(refusal)

@@ -21,16 +21,21 @@ _EVENTS: dict[str, tuple[int, ...]] = {**_CHANGES_CONTENTS, **_CHANGES_NAME, "os
 
 
 def start(told: str) -> None:
-    """`told` has a line for the folder of notes, then one for each path: + if it may change, - if not."""
+    """`told` has a line for the folder of notes, then one for each path.
+
+    It starts with + if the path may change, - if not, and = if the fence lets nothing be added to it.
+    """
     notes, *lines = told.split("\n")
     lines.sort(key=len, reverse=True)  # the innermost decides
-    rules = [(os.path.normcase(line[1:]) + os.sep, line[0]) for line in lines]
+    rules = [(os.path.normcase(line[1:]) + os.sep, line[0]) for line in lines if line[0] != "="]
+    closed = {line[1:] for line in lines if line[0] == "="}
 
     def check(event: str, path: str) -> None:
         folder, name = os.path.split(path.rstrip(os.sep)) if event not in _CHANGES_CONTENTS else (path, "")
         real = os.path.normpath(os.path.join(os.path.realpath(folder), name))  # noqa: PTH118
         spelt = os.path.normcase(real) + os.sep
-        sign = next((sign for top, sign in rules if spelt.startswith(top)), "+")
+        is_added = os.path.dirname(real) in closed and not os.path.exists(real)  # noqa: PTH120
+        sign = next((sign for top, sign in rules if spelt.startswith(top)), "-" if is_added else "+")
         if sign == "-" and not (event == "os.mkdir" and os.path.isdir(real)):  # noqa: PTH112
             if "__pycache__" not in real:
                 note(notes, real)

@@ -1,4 +1,4 @@
-"""Runs a command under overlay mounts that only it and its children see. Linux only.
+"""Runs a command under overlay mounts, or within a fence, that only it and its children have. Linux only.
 
 python pinbump_mount.py PLAN COMMAND...   PLAN is the JSON that util/overlay.py writes.
 It starts before every process of a cell, so it imports little.
@@ -11,6 +11,10 @@ import json
 import os
 import signal
 import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 CANNOT_MOUNT, CANNOT_START = 126, 127
 
@@ -49,9 +53,8 @@ def _held(path: str) -> str:
     return f"/proc/self/fd/{os.open(path, os.O_PATH)}"
 
 
-def _mount_all(plan: str) -> None:
+def _mount_all(told: dict[str, Any]) -> None:
     option = _leave_the_machines_mounts()
-    told = json.loads(plan)
     overlays = []
     for number, overlay in enumerate(told["overlays"]):
         work = f"{told['scratch']}/work-{number}-{os.urandom(4).hex()}"
@@ -72,11 +75,18 @@ def _mount_all(plan: str) -> None:
 
 def main(plan: str, *command: str) -> None:
     folder = os.getcwd()  # noqa: PTH109
+    told = json.loads(plan)
     try:
-        _mount_all(plan)
-        os.chdir(folder)  # the old one lies under the mounts
+        if told["overlays"]:
+            _mount_all(told)
+            os.chdir(folder)  # the old one lies under the mounts
+        if told["fenced"]:
+            sys.path.append(os.path.dirname(__file__))  # noqa: PTH120
+            import pinbump_fence
+
+            pinbump_fence.put_up(told["fenced"], told["allowed"])
     except OSError as error:
-        print(f"pinbump cannot mount an overlay: {error}", file=sys.stderr)
+        print(f"pinbump cannot protect your files: {error}", file=sys.stderr)
         sys.exit(CANNOT_MOUNT)
     if not command:
         return

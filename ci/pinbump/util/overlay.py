@@ -1,7 +1,8 @@
 """Keeping a process from changing a folder.
 
 An overlay mount takes the process's writes, but only Linux has them: incell/pinbump_mount.py starts it.
-Where there is none, incell/pinbump_guard.py makes each Python refuse to write there.
+Where there is none, incell/pinbump_fence.py has Linux refuse the writes. incell/pinbump_guard.py makes
+each Python refuse them too, on any system, and say which path it was.
 """
 
 import contextlib
@@ -38,10 +39,16 @@ class Mounts:
     variables: dict[str, str]
     written: dict[Path, Path]  # for each overlaid folder, the one that took the writes
     notes: Path | None = None  # of the guard
+    guarded: Sequence[Path] = ()
 
     def refusal(self) -> str:
         """What a Python was kept from doing, if anything."""
         path = next(notes_in(self.notes), "") if self.notes else ""
+        if path and not any(map(Path(path).is_relative_to, self.guarded)):
+            return (
+                f"a process could not create {path}, since that folder also holds what pinbump protects. "
+                "Create it before the run, or write `checkout: copy`"
+            )
         return path and (
             f"a process was kept from changing {path}, which is yours and not the copy's. "
             "Have it use a relative path, or name that path under `share`"
@@ -55,13 +62,16 @@ def mounted(
     kept: Sequence[Path] = (),
     *,
     may_mount: bool = True,
+    may_fence: bool = True,
 ) -> Iterator[Mounts]:
     """The processes of one block see each other's writes.
 
-    The `kept` folders get an overlay if they can, and else the guard. `in_place` paths stay the real ones.
+    The `kept` folders get an overlay if they can, and else the fence and the guard.
+    `in_place` paths stay the real ones.
     """
     covered = [folder for folder in kept if may_mount and works_on(folder)]
     guarded = [folder for folder in kept if folder not in covered and folder.is_dir()]
+    fenced = guarded if guarded and may_mount and may_fence and can_fence() else []
     overlays = [*overlays, *map(Overlay, covered)]
     if not overlays and not guarded:
         yield Mounts({}, {})
@@ -75,14 +85,15 @@ def mounted(
             upper.mkdir(parents=True, exist_ok=True)
             told.append({"at": each.at, "upper": upper, "lower": each.under or [each.at]})
         real = [path.resolve() for path in in_place if path.exists()]
-        if overlays:
-            variables[_MOUNTS] = json.dumps(
-                {"scratch": scratch, "overlays": told, "in_place": real}, default=str
-            )
+        allowed = [*real, *_pinbumps_own()]
+        if overlays or fenced:
+            plan = {"overlays": told, "in_place": real, "fenced": fenced, "allowed": allowed}
+            variables[_MOUNTS] = json.dumps({"scratch": scratch, **plan}, default=str)
         if guarded:
-            rules = [*(f"+{path}" for path in (*real, *_pinbumps_own())), *(f"-{path}" for path in guarded)]
+            signed = {"+": allowed, "-": guarded, "=": {above for each in fenced for above in each.parents}}
+            rules = [f"{sign}{path}" for sign, paths in signed.items() for path in paths]
             variables[_GUARD] = "\n".join([str(notes), *rules])
-        yield Mounts(variables, written, notes)
+        yield Mounts(variables, written, notes, guarded)
     finally:
         storage.remove(scratch)
 
@@ -116,5 +127,15 @@ def _try_on(folder: Path, own: tuple[Path, ...]) -> bool:
     if any(folder in Path(each.mountpoint).parents for each in psutil.disk_partitions(all=True)):
         return False
     with mounted([Overlay(folder)]) as mounts:
-        command, _ = under_mounts([], mounts.variables)
-        return subprocess.run(command, cwd="/", capture_output=True, check=False).returncode == 0
+        return _starts(mounts.variables)
+
+
+@cache
+def can_fence() -> bool:
+    plan = {"overlays": [], "fenced": [str(_IN_CELL)], "allowed": []}
+    return sys.platform == "linux" and _starts({_MOUNTS: json.dumps(plan)})
+
+
+def _starts(variables: Mapping[str, str]) -> bool:
+    command, _ = under_mounts([], variables)
+    return subprocess.run(command, cwd="/", capture_output=True, check=False).returncode == 0

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 import uv
@@ -143,6 +144,43 @@ def test_without_a_mount_python_cannot_write_by_an_absolute_path(project, monkey
     changed = {path.name: data for path, (data, _) in contents(project.root).items() - before.items()}
     assert changed == {"log": b"all refused"}
     assert before.keys() <= contents(project.root).keys()
+
+
+@pytest.fixture
+def fenced(project, monkeypatch, tmp_path):
+    if not overlay.can_fence():
+        pytest.skip("this machine has no Landlock")
+    monkeypatch.setattr(overlay, "works_on", lambda folder: False)
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))  # which must not hold the project
+    project.serve_releases()
+
+
+def test_without_a_mount_no_program_can_write_by_an_absolute_path(project, fenced, tmp_path):
+    harms = ["echo x > model.pt", "echo x >> model.pt", "rm -r data", "mv model.pt moved", "mkdir new"]
+    harms += ["ln model.pt $OLDPWD/link", "ln -s model.pt link", "mv $PWD $PWD.moved"]
+    lines = [
+        "set -e; echo x > mine; mkdir own; mv mine own; echo x > /dev/null; python -c 'import torch'",
+        f"cd '{project.root}'; grep weights model.pt; echo x >> kept/log; echo x >> ../outside/log",
+        *(f"if {harm}; then exit 1; fi" for harm in harms),
+    ]
+    project.matrix(share=["kept"], suites={"one": {"command": ["bash", "-c", "\n".join(lines)]}})
+    project.write({"model.pt": "weights", "data/1.bin": "1", "kept/log": "", "../outside/log": ""})
+    before = contents(project.root)
+    done = project.run()
+    assert done.status == 0, done
+    assert {path.name for path, _ in contents(project.root).items() ^ before.items()} == {"log"}
+    assert (project.root / "kept/log").read_text() == (tmp_path / "outside/log").read_text() == "x\nx\n"
+
+
+def test_a_folder_that_cannot_be_made_beside_the_checkout_is_named(project, fenced, tmp_path):
+    suites = {"one": script(f"import os, torch; os.makedirs({str(tmp_path / 'runs/1')!r}, exist_ok=True)")}
+    project.matrix(suites=suites)
+    refused = project.run()
+    assert refused.status == 3, refused
+    assert "Create it before the run" in " ".join(refused.stdout.split())
+    (tmp_path / "runs").mkdir()
+    assert project.run().status == 0
 
 
 def test_an_edit_of_torch_in_a_shell_reaches_no_verdict(project, has_overlay):
