@@ -53,6 +53,8 @@ def test_a_bump_of_a_hundred_jobs(ci, github):
         ("cancelled", "pull / benchmark"),
         ("missing", "pull / docs"),
     }
+    sample = (Path(__file__).parents[3] / "reports" / "ci-logs-sample.md").read_text("utf-8")
+    assert report["sentence"] in sample
     assert "#step:3:" in report["causes"][0]["logs"][0]["place"]
     assert [token for _, token in github.downloads] == [None] * 21  # the red jobs of both sides, and no token
     triage()
