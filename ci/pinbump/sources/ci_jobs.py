@@ -11,7 +11,7 @@ from pinbump.model.settings import Policy
 from pinbump.model.triage import Category, Group, Problem, Row, Triage, Verdict
 from pinbump.sources.job_names import partners
 from pinbump.sources.junit import SUITE, JUnitSource
-from pinbump.sources.logs import JobLog, LogFailure, read_log
+from pinbump.sources.logs import JobLog, LogFailure, read_jobs
 from pinbump.triage.classify import classify
 from pinbump.triage.driver import Source, SourceJob
 from pinbump.triage.findings import Finding, about_run
@@ -226,14 +226,28 @@ def logs_in(folder: Path, junit: Mapping[str, JobResult]) -> dict[str, CiJob]:
     for file in sorted(folder.rglob("*")):
         name = file.relative_to(folder).with_suffix("").as_posix()
         if file.suffix.lower() in (".log", ".txt") and not file.is_dir() and name not in junit:
-            name += file.suffix if name in jobs else ""
-            if (log := read_log(file)).is_recognized or not junit:
-                jobs[name] = CiJob(name, log, file.as_posix())
+            logs = read_jobs(file)
+            for log in (each for each in logs if each.is_recognized or not junit):
+                own = _in_file(name, log) if logs[1:] else name
+                while own in jobs:
+                    own += file.suffix
+                jobs[own] = CiJob(own, log, file.as_posix())
     return jobs
+
+
+def _in_file(name: str, log: JobLog) -> str:
+    return f"{name} / {log.name}"
+
+
+def _named_as(jobs: Mapping[str, CiJob], others: Mapping[str, CiJob]) -> dict[str, CiJob]:
+    """`gh run view --log-failed` may write one job on this side, and several on the other."""
+    names = {name: whole for name, job in jobs.items() if (whole := _in_file(name, job.log)) in others}
+    return {names.get(name, name): replace(job, name=names.get(name, name)) for name, job in jobs.items()}
 
 
 def paired(baseline: Mapping[str, CiJob], candidate: Mapping[str, CiJob]) -> list[CiJob]:
     """The candidate's jobs, and a missing one for each of the baseline's that none of them replaces."""
+    baseline, candidate = _named_as(baseline, candidate), _named_as(candidate, baseline)
     jobs, replaced = [], set(candidate)
     for name, job in candidate.items():
         names = partners(name, candidate, baseline)

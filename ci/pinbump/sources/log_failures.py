@@ -39,6 +39,9 @@ _CTEST = re.compile(
     r" *\d+/\d+ Test +#\d+: (\S+) \.* *(?:\*\*\*|(?=\w+ \w+\*\*\*))(?!Skipped|Not Run \(D)(.*?) +[\d.]+ sec$"
 )
 _CTEST_END = re.compile(r"^ *(?:Start +\d+: |\d+/\d+ Test +#|\d+% tests passed)", re.M)
+_HOOK = re.compile(r"(\S.*?)\.{3,}Failed$")
+_HOOK_END = re.compile(r"^(?:.*\.{3}(?:\(.*\))?(?:Passed|Failed|Skipped)$|pre-commit hook\(s\)|##\[)", re.M)
+_COVERAGE = "FAIL Required test coverage"
 _LONGEST_REPORT = 100_000  # bytes, of one test of unittest or CTest
 
 # A line that only repeats a script, or says that a command failed.
@@ -72,6 +75,7 @@ _DUMPED_FRAME = re.compile(r'File "[^"]*", line \d+ in (\w+)')
 _LABELLED = re.compile(r"(?i)(?:error|fatal|E):|\u00d7 ")
 _LAST_LINES = 30
 _MOST_WRAPPERS = 3  # around one command, as of tox, make and Docker
+_LINTED = re.compile(r"\S+:\d+:\d+: [A-Z]+\d+|\s*--> \S+:\d+|[Ww]ould reformat|--- \S")
 AT_A_PLACE = re.compile(r"\S+[:(]\d+")
 _SAYS_IT_FAILED = re.compile(
     r"(?i)\b(?:exit(?:ed|ing)?|non-?zero|return ?code|failed with)\b|\b(?:fail(?:ed|ure)|error \d+)\W*$"
@@ -84,11 +88,12 @@ _SAYS_WHY = re.compile(
 
 
 def failed_tests(log: LogText, start: int, end: int) -> tuple[list[Logged], int]:
-    """The tests of pytest, unittest, googletest and CTest that failed, and where the last report ends."""
+    """The tests of pytest, unittest, googletest, CTest and pre-commit that failed, and where they end."""
     found: list[Logged] = []
     named: dict[str, Logged] = {}  # pytest's lines that name a test, and give little or nothing of its error
     done = start
-    for at in sorted({at for word in (b"FAIL", b"ERROR", b"***") for at in log.lines_with(word, start, end)}):
+    places = {at for word in (b"FAIL", b"ERROR", b"***") for at in log.lines_with(word, start, end)}
+    for at in sorted(places.union(log.lines_with(b"...Failed", max(start, end - TAIL_CHARS), end))):
         if at < done:
             continue
         line = log.line(at)
@@ -116,6 +121,12 @@ def failed_tests(log: LogText, start: int, end: int) -> tuple[list[Logged], int]
                 said = "" if match[2] == "Failed" else match[2]
                 found.append(Logged(at, match[1], Failure(said, text, OUTPUT_TYPE)))
                 done = ends_at
+        elif (match := _HOOK.match(line)) and log.line(log.after(at)).startswith("- hook id: "):
+            text, done = _up_to(_HOOK_END, log, log.after(at), end)
+            said = re.sub(r"(?m)^- (?:exit code|duration): .*\n", "", text).strip()
+            found.append(Logged(at, match[1], own_failure(said, text) if said else Failure("")))
+        elif line.startswith(_COVERAGE) and not found and not named:  # pytest's totals may say all passed
+            found.append(Logged(at, "", own_failure(line)))
     reported = {each.test for each in found}
     found += [each for test, each in named.items() if reported.isdisjoint((test, _title_of(test)))]
     return found, done
@@ -190,8 +201,8 @@ def errors_in(log: LogText, start: int, end: int) -> tuple[list[Logged], int]:
             lines = _block(log, at, end, is_traceback=is_traceback)
             done = log.after(at, len(lines))
             text = "\n".join(lines)
-            if not TRAILER.match(error := last_error(text)):
-                found.setdefault(error, Logged(at, "", own_failure(error, text), done))
+            error = last_error(text)
+            found.setdefault(error, Logged(at, "", own_failure(error, text), done))
     return list(found.values()), done
 
 
@@ -207,8 +218,11 @@ def _block(log: LogText, at: int, end: int, *, is_traceback: bool) -> list[str]:
             line = ""  # standard output, in the middle of a traceback
         lines.append(line)
     if is_traceback and at < end:
-        # Nothing marks the end of a message. Only one that ends the step is known to have more lines.
-        rest = log.text(at, end).splitlines() if log.after(at, _LAST_LINES) >= end else [log.line(at)]
+        # Nothing marks the end of a message. One has more lines if it ends the step, or starts below.
+        last = min(end, log.after(at, _LAST_LINES))
+        line = log.line(at)
+        goes_on = line.endswith(":") or (last == end and not TRAILER.match(line))
+        rest = log.text(at, last).splitlines() if goes_on else [line]
         lines.append(rest[0])
         for line in rest[1:]:
             if (
@@ -223,7 +237,7 @@ def _block(log: LogText, at: int, end: int, *, is_traceback: bool) -> list[str]:
 
 
 def _frame_follows(log: LogText, at: int) -> bool:
-    between, frame, _ = log.text(at, log.after(at, 4)).partition('\n  File "')
+    between, frame, _ = log.text(at, log.after(at, _LAST_LINES)).partition('\n  File "')
     return bool(frame) and not re.search(r"Traceback|Error|Exception", between)
 
 
@@ -267,7 +281,7 @@ def last_words(log: LogText, start: int, end: int, *, has_errors: bool) -> list[
     if said and not errors and not is_explained:
         # One vague line may end any failure, so two such endings are alike only if all their lines are.
         headline = next(iter(complaints), said[-1])
-        error = "\n".join(dict.fromkeys((headline, *said)))
+        error = "\n".join(dict.fromkeys((headline, *said, *_faults_between(log, start, first))))
         return [Logged(log.after(first, rows[headline]), "", own_failure(error, context))]
     places = {log.after(first, rows[line]): error for line, error in errors.items()}
     return [Logged(at, "", own_failure(error, context), log.after(at)) for at, error in places.items()]
@@ -282,6 +296,8 @@ def with_earlier_lines(log: LogText, found: list[Logged], start: int) -> list[Lo
     start = max([start, *(each.end for each in known)])
     vague = sorted((each for each in found if each.end and each.at >= start), key=lambda each: each.at)
     found = list(found)
+    # A traceback that only says that a command failed is left out, if that command's error is known.
+    wrappers = {each.at for each in found if each.end and TRAILER.match(each.failure.message)}
     for each in vague[-_MOST_WRAPPERS:]:
         first = max(start, log.before(each.at, _LAST_LINES))
         lines = [line for line in log.text(first, each.at).splitlines() if line.strip()]
@@ -292,10 +308,20 @@ def with_earlier_lines(log: LogText, found: list[Logged], start: int) -> list[Lo
         if lines and _says_it_failed(headline):
             likeliest = [*lines, *complaints_in(lines)][-1].strip().partition("\n")[0]
             headline += f" (after: {likeliest})"
-        message = "\n".join(dict.fromkeys([headline, *rest, *lines]))
+            lines = [line for line in lines if line.strip() != likeliest]
+        message = "\n".join(dict.fromkeys([headline, *rest, *lines, *_faults_between(log, start, first)]))
         found[found.index(each)] = each._replace(failure=replace(each.failure, message=message))
         start, known = each.end, []
-    return found
+        wrappers.discard(each.at)
+    return [each for each in found if each.at not in wrappers] or found
+
+
+def _faults_between(log: LogText, start: int, end: int) -> list[str]:
+    """The lines that may tell of a fault, so that a new one is not excused for being far from the end."""
+    lines = log.text(max(start, end - TAIL_CHARS), end).splitlines()
+    faults = {block.partition("\n")[0] for block in complaints_in(lines)}
+    faults.update(line.strip() for line in lines if _LINTED.match(line))
+    return sorted(line for line in faults if not says_no_cause(line))  # parallel work prints in any order
 
 
 def _says_it_failed(error: str) -> bool:

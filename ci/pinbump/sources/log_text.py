@@ -1,17 +1,21 @@
 """The text of a CI log, and its steps. It is searched as bytes, and few of its lines are decoded."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pinbump.causes.terminal import plain
+from pinbump.util.decoding import decode, detect_encoding
 
 _STAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d"
 # `gh run view --log` puts the job and the step before each line.
 _GH_COLUMNS = r"[^\t\n]*\t[^\t\n]*\t"
-_GH_LINE = re.compile(rf"{_GH_COLUMNS}\ufeff?{_STAMP}")
-# A byte order mark can start any line. The last prefix is that of a Docker build.
-_PREFIX = rf"\ufeff?(?:{_STAMP}\.\d+Z ?)?(?:#\d+ \d+\.\d+ )?"
+# A byte order mark can start any line. PowerShell garbles it into as many as three other characters.
+_MARK = r"[^\0-\x7f]{0,3}"
+_GH_LINE = re.compile(rf"{_GH_COLUMNS}{_MARK}{_STAMP}")
+# The last prefix is that of a Docker build.
+_PREFIX = rf"(?:{_MARK}{_STAMP}\.\d+Z ?|\ufeff)?(?:#\d+ \d+\.\d+ )?"
 _LONGEST_LINE = 4000
 _MARKED_LINE = re.compile(r"^##\[error\]", re.M)
 _RUN, ERROR_MARK, _END_GROUP = "##[group]Run ", "##[error]", "##[endgroup]"
@@ -21,13 +25,27 @@ _ACTION_HEADER = re.compile(r"[^\n]*\n(?:with:\n|env:\n)|\S+ \S*[@/]\S*\n$")
 
 
 class LogText:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, first_line: int = 1) -> None:
+        if detect_encoding(data).name != "utf-8":  # as PowerShell's `>` writes it
+            data = decode(data).encode()
         self.data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
         self.has_columns = bool(_GH_LINE.match(data[:1000].decode(errors="replace")))
         self._prefix = re.compile(
             f"^(?:{_GH_COLUMNS})?{_PREFIX}" if self.has_columns else f"^{_PREFIX}", re.M
         )
-        self._counted = (0, 1)
+        self._top = self._counted = (0, first_line)
+
+    def jobs(self) -> Iterator[tuple[str, "LogText"]]:
+        """Each job of `gh run view --log`, by its name."""
+        data = self.data
+        start = len(BOM_UTF8) if data.startswith(BOM_UTF8) else 0
+        while start < len(data):
+            job = data[start : data.index(b"\t", start)]
+            another = rb"\n(?!%b\t)%b" % (re.escape(job), f"{_GH_COLUMNS}.{{0,9}}{_STAMP}".encode())
+            found = re.compile(another).search(data, start)
+            end = found.start() + 1 if found else len(data)
+            yield job.decode(errors="replace"), LogText(data[start:end], self.number(start))
+            start = end
 
     def marked(self, start: int, end: int) -> str:
         """A stretch as plain text, with the runner's markers."""
@@ -59,7 +77,7 @@ class LogText:
 
     def number(self, at: int) -> int:
         """The number of a line, counted on from the last that was asked for."""
-        start, number = self._counted if self._counted[0] <= at else (0, 1)
+        start, number = self._counted if self._counted[0] <= at else self._top
         self._counted = (at, number + self.data.count(b"\n", start, at))
         return self._counted[1]
 

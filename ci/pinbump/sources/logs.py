@@ -25,6 +25,13 @@ LARGEST_LOG = 64 << 20
 TOO_LARGE = f"is larger than {LARGEST_LOG >> 20} MiB, the most that pinbump reads of one log"
 
 _EXIT = re.compile(r"Process completed with exit code (-?\d+)")
+_SCRIPT_FAILED = re.compile(
+    rf"{_EXIT.pattern}|Unable to process (?:file )?command|An error occurred trying to start process"
+    r"|The template is not valid|Executing the custom container|\w+: command not found$"
+)
+_ONLY_WARNS = re.compile(r"\s*(?:\[notice\]|WARNING|DEPRECATION)")
+# After a failure, such an action fails only because a report is red or a file was never made.
+_REPORTS = re.compile(r"(?i)upload|report|publish|artifact|codecov|annotat|junit|summary|teardown|clean")
 # What the runner says when the job's own commands are not at fault. The first row that is found decides.
 _INTERRUPTIONS = (
     (
@@ -82,20 +89,26 @@ class JobLog:
 
 
 def read_log(file: Path, failed: Sequence[FailedStep] = ()) -> JobLog:
+    """The file's one job."""
+    return read_jobs(file, failed)[0]
+
+
+def read_jobs(file: Path, failed: Sequence[FailedStep] = ()) -> list[JobLog]:
+    """Only the output of `gh run view --log` can hold more than one."""
     try:
         if file.stat().st_size > LARGEST_LOG:
-            return JobLog(State.UNREADABLE, f"{file.name} {TOO_LARGE}")
+            return [JobLog(State.UNREADABLE, f"{file.name} {TOO_LARGE}")]
         log = LogText(file.read_bytes())
     except OSError as error:
-        return JobLog(State.UNREADABLE, f"{file.name} cannot be read: {error.strerror}")
-    size = len(log.data)
+        return [JobLog(State.UNREADABLE, f"{file.name} cannot be read: {error.strerror}")]
     if b"\0" in log.data[:100]:
-        return JobLog(State.UNREADABLE, f"{file.name} is not UTF-8 text", is_recognized=False)
+        return [JobLog(State.UNREADABLE, f"{file.name} is not text", is_recognized=False)]
     if log.has_columns:
-        job = log.data.removeprefix("\ufeff".encode())[:1000].partition(b"\t")[0]
-        last = log.data[-100_000:].rstrip(b"\n").rpartition(b"\n")[2]
-        if b"\t" in last and not last.startswith(job + b"\t"):
-            return JobLog(State.UNREADABLE, f"{file.name} holds several jobs. Save each with gh's --job")
+        return [replace(_of_job(text, failed), name=name) for name, text in log.jobs()]
+    return [_of_job(log, failed)]
+
+
+def _of_job(log: LogText, failed: Sequence[FailedStep]) -> JobLog:
     steps = steps_of(log)
     if len(steps) == 1 and not steps[0].errors and not _place_of(log, "Current runner version", 0, 1000):
         return _of_plain_output(log)
@@ -104,7 +117,7 @@ def read_log(file: Path, failed: Sequence[FailedStep] = ()) -> JobLog:
     heads = (at for step in checkouts for at in log.lines_with(b"HEAD is now at", step.start, step.end))
     merges = (found[1] for at in heads if (found := _MERGE.match(log.line(at))))
     return replace(
-        _of_steps(log, steps, failed, size),
+        _of_steps(log, steps, failed),
         steps=tuple(step.title for step in steps),
         name=log.line(name[0]).partition(": ")[2] if name else "",
         merged_into=next(merges, ""),
@@ -116,8 +129,8 @@ def _place_of(log: LogText, words: str, start: int, end: int) -> list[int]:
     return [at for at in log.lines_with(words.encode(), start, end) if log.line(at).startswith(words)]
 
 
-def _of_steps(log: LogText, steps: list[LogStep], failed: Sequence[FailedStep], size: int) -> JobLog:
-    last = steps[-1]
+def _of_steps(log: LogText, steps: list[LogStep], failed: Sequence[FailedStep]) -> JobLog:
+    last, size = steps[-1], len(log.data)
     # Searching a long step takes time, and only the runner's marks need telling from those of the clean-up.
     start = last.errors[0][0] if last.errors and _EXIT.match(last.errors[0][1]) else last.start
     start = start if last.errors else max(start, size - 100_000)
@@ -127,10 +140,11 @@ def _of_steps(log: LogText, steps: list[LogStep], failed: Sequence[FailedStep], 
     late = [said for at, said in last.errors if cleanup and at > cleanup[0]]
     last.errors = last.errors[: len(last.errors) - len(late)]
 
-    # A problem matcher also marks lines of a script that passes.
-    red = [step for step in steps if step.errors and (not step.is_script or _ending(step) or not cleanup)]
+    red = [step for step in steps if step.errors and (not cleanup or _has_failed(step))]
+    if last.errors and not red and log.after(last.errors[-1][0]) == cleanup[0]:
+        red = [last]  # the job's last word is an error, in a form that is not known here
     red = [step for step in red if _listed(log, step, failed)] or red  # others had continue-on-error
-    red = red[:1] + [step for step in red[1:] if step.is_script]  # a later action only tidies up or reports
+    red = red[:1] + [step for step in red[1:] if step.is_script or not _REPORTS.search(step.title)]
     job = JobLog()
     for step in red:
         state, why = _interruption(step) or (State.COMPLETED, "")
@@ -158,8 +172,11 @@ def _of_steps(log: LogText, steps: list[LogStep], failed: Sequence[FailedStep], 
     return JobLog(State.UNREADABLE, "the log ends before the job does", _located(log, found, last.title))
 
 
-def _ending(step: LogStep) -> bool:
-    return bool(_interruption(step) or any(_EXIT.match(said) for _, said in step.errors))
+def _has_failed(step: LogStep) -> bool:
+    """A problem matcher also marks lines of a script that passes, and an action may mark its warnings."""
+    if not step.is_script:
+        return not all(_ONLY_WARNS.match(said) for _, said in step.errors)
+    return bool(_interruption(step)) or any(_SCRIPT_FAILED.match(said) for _, said in step.errors)
 
 
 def _interruption(step: LogStep) -> tuple[State, str] | None:
@@ -182,7 +199,7 @@ def _failures_of(log: LogText, step: LogStep) -> list[Logged]:
     errors, explained = errors_in(log, reported, end)
     found = [*tests, *errors, *crash_in(log, reported, end, status)]
     if len(found) == len(errors):
-        if not step.is_script and not exits and not errors:  # an action says itself why it failed
+        if not exits and not errors:  # an action or the runner says itself why the step failed
             found += [
                 Logged(at, "", own_failure(said), log.after(at))
                 for at, said in step.errors
@@ -204,7 +221,8 @@ def _of_plain_output(log: LogText) -> JobLog:
     ending = [line.strip() for line in log.text(log.before(size, 20), size).splitlines() if line.strip()]
     last = next((line for line in reversed(ending) if _SUCCESS.match(line) or not TRAILER.match(line)), "")
     if PYTEST_TOTALS.match(last) and re.search(r"\d (?:failed|error)", last):
-        return JobLog(failures=_located(log, [*tests, *errors] or [Logged(size, "", Failure(""))]))
+        found = with_earlier_lines(log, [*tests, *errors], reported)
+        return JobLog(failures=_located(log, found or [Logged(size, "", Failure(""))]))
     if _SUCCESS.match(last) or (PYTEST_TOTALS.match(last) and " passed" in last):
         # Tests that pass may print any error, but a compiler's or a type checker's stands.
         errors = [each for each in errors if AT_A_PLACE.match(each.failure.message)]

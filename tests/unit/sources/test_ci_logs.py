@@ -15,6 +15,7 @@ OLD, NEW = "ValueError: an old fault", "TypeError: a new fault"
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 3, in <module>\n    run()\n'
 RULE, THIN = "=" * 70, "-" * 70
 GCC = "src/a.cpp:3:5: error: 'foo' was not declared\n    3 | foo();\n      | ^~~\n"
+CALLED = "subprocess.CalledProcessError: Command 'run' returned non-zero exit status 1."
 OUTPUTS = {
     "pytest": (pytest_output(test_a=OLD), "tests/test_ops.py::test_a", OLD),
     "pytest with no traceback": (
@@ -74,7 +75,19 @@ OUTPUTS = {
     ),
     "pip": ("Collecting torch\nERROR: No matching distribution found for torch==9", "", "No matching"),
     "uv": ("  \u00d7 No solution found when resolving:\n    Because there is no torch==9", "", "No solution"),
-    "a traceback with other output in it": (TRACEBACK.replace(":\n", ":\nprinted\n") + OLD, "", OLD),
+    "a traceback with other output in it": (TRACEBACK.replace(":\n", ":\n" + "printed\n" * 9) + OLD, "", OLD),
+    "pre-commit": (
+        "yaml.....Passed\nruff.....Failed\n- hook id: ruff\n- exit code: 1\n\na.py:1:1: F401 unused\n\n"
+        "isort.....(no files to check)Skipped\n" + "+ a line of the diff\n" * 40,
+        "ruff",
+        "F401 unused",
+    ),
+    "coverage": (
+        "FAIL Required test coverage of 76% not reached. Total coverage: 61%\n=== 3 passed in 0.1s ===",
+        "",
+        "coverage of 76% not reached",
+    ),
+    "a script's compiler": (f"{GCC}{TRACEBACK}{CALLED}", "", "'foo' was not declared"),
     "a script": (f"starting\n{TRACEBACK}{OLD}", "", OLD),
     "a crash": (
         "Fatal Python error: Segmentation fault\n\nCurrent thread 0x01 (most recent call first):\n"
@@ -90,13 +103,14 @@ FORMS = {
     ),
     "windows": lambda output: FORMS["raw"](output).replace("\n", "\r\n\ufeff"),
     "plain": lambda output: output,
+    "PowerShell": lambda output: FORMS["gh"](output).replace("\ufeff", "\u2229\u2557\u2510").encode("utf-16"),
 }
 
 
 @pytest.fixture
 def read(tmp_path):
     def run(text, *failed):
-        (tmp_path / "job.log").write_bytes(text.encode())
+        (tmp_path / "job.log").write_bytes(text if isinstance(text, bytes) else text.encode())
         return logs.read_log(tmp_path / "job.log", failed)
 
     return run
@@ -155,12 +169,60 @@ def test_plain_output_that_ends_well_has_passed(read, output):
         "collecting ...\ntests/test_a.py ..",
         raw(step("pytest", "tests/test_a.py .."), whole=False),
         pytest_output() + "=== test session starts ===\nt.py .",
-        pytest_output().encode("utf-16").decode("latin-1"),
-        FORMS["gh"]("") + f"another job\tstep\t{TIME}.1Z hello\n",
+        b"\x1f\x8b\x08\0\0\0\0",
     ],
 )
 def test_a_log_that_is_cut_or_unreadable_is_no_pass(read, text):
     assert read(text).state is State.UNREADABLE
+
+
+def of_gh(**jobs):
+    return "".join(f"{job}\tstep\t{line}\n" for job, log in jobs.items() for line in log.splitlines())
+
+
+@pytest.mark.parametrize("more", [{}, {"lint": pytest_log()}])
+def test_each_job_of_ghs_output_is_judged(triage, more):
+    old, new = pytest_log(test_a=OLD), pytest_log(test_b=NEW)
+    report = triage(of_gh(unit=old, **more), of_gh(unit=old, lint=new))
+    assert {(test["job"], test["category"]) for test in report["tests"]} == {
+        ("job / unit", "broken_trunk"),
+        ("job / lint", "new" if more else "unclassified"),
+    }
+    line = next(cause for cause in report["causes"] if "lint" in cause["cells"][0])["logs"][0]["line"]
+    assert "_ test_b _" in of_gh(unit=old, lint=new).splitlines()[line - 1]
+
+
+@pytest.mark.parametrize(
+    ("said", "later"),
+    [("Unable to process file command 'output' successfully.", step("always")), ("Never seen before", "")],
+)
+def test_a_script_that_the_runner_failed_is_no_pass(read, said, later):
+    (found,) = read(raw(step("run", f"##[error]{said}"), later)).failures
+    assert found.failure.message.startswith(said)
+
+
+def action(name, said):
+    return f"##[group]Run {name}@v1\nwith:\n  a: b\n##[endgroup]\n##[error]{said}\n"
+
+
+def test_an_actions_warning_is_no_failure(read):
+    assert read(raw(action("actions/setup-python", "[notice] A new release of pip"), step("run"))).passed
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("docker/build", "regression"), ("a/test-reporter", "pass")])
+def test_an_old_failure_hides_no_later_action_that_does_more_than_report(triage, name, verdict):
+    old = step("optional", GCC, 1)
+    assert triage(raw(old, step(f"{name}@v1")), raw(old, action(name, "no such file")))["verdict"] == verdict
+
+
+@pytest.mark.parametrize("ending", ["Done", "ERROR: the build failed"])
+@pytest.mark.parametrize("fault", ["b.py:1:1: F821 undefined name", "cannot open b.cfg"])
+def test_a_new_fault_far_above_a_vague_ending_is_not_excused(triage, fault, ending):
+    def log(first):
+        return FORMS["raw"](f"{first}\n" + "tidying up\n" * 50 + ending)
+
+    assert triage(log("starting"), log("beginning"))["verdict"] == "pass"
+    assert triage(log("starting"), log(fault))["verdict"] == "regression"
 
 
 def test_a_large_log_is_refused_by_name(read, monkeypatch):
@@ -243,6 +305,7 @@ WRAPPERS = [
     "##[error]Some checks did not pass",
     "make: *** [Makefile:3: test] Error 7\nERROR: py311: commands failed",
     f"{TRACEBACK}RuntimeError: Command docker exec -t box /exec failed with exit code 1",
+    f"{TRACEBACK}{CALLED}",
     "run.sh: line 3: 4021 Aborted                 (core dumped) ./a",
     "error: stopped\n" + "removing a container\n" * 40,
 ]
@@ -265,6 +328,11 @@ def test_a_wrapper_after_a_known_cause_leaves_that_excused(triage, wrapper, caus
 def test_the_line_before_a_wrapper_is_in_the_headline(read):
     (found,) = read(FORMS["raw"]("starting\nthe index is stale\nERROR: the build failed")).failures
     assert cause_of(found.failure).headline == "ERROR: the build failed (after: the index is stale)"
+
+
+def test_a_command_that_python_ran_is_named_by_its_own_words(read):
+    (found,) = read(FORMS["raw"](f"[page] Fatal error: none\n{TRACEBACK}{CALLED}\nprinted late")).failures
+    assert cause_of(found.failure).headline.endswith("(after: [page] Fatal error: none)")
 
 
 def test_a_command_that_ninja_could_not_run_is_named(read):
