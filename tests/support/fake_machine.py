@@ -109,7 +109,7 @@ class FakeMachine:
             plan.cells[cell.id] = Unavailable("it is down") if cell.pin.torch in self.missing else wheels
         return plan
 
-    def claim(self, specs):
+    def claim(self, specs, *, waits=True):
         return contextlib.nullcontext()
 
     def lock(self, spec, wheels, baseline):

@@ -52,7 +52,7 @@ _WHOLE_FRAME = re.compile(r'File "[^"]*", line \d+, in \S+$')
 _SIDE_BLOCK = re.compile(
     r"Suggested fixes:|To execute this test, run|To fix the error, insert|.{0,80} computed as follows:$"
 )
-_COMPILER_ERROR = re.compile(r":\d{1,9}: (?:fatal )?error: ")
+COMPILER_ERROR = re.compile(r":\d{1,9}: (?:fatal )?error: ")
 _COMPILER_CHATTER = re.compile(r"[^\s:]\S{0,999}: +(?:warning: |note: |required |In |At global|in expansion)")
 _JUNIT_FRAME = re.compile(r"at (?:org\.)?junit\.")
 _ASIDES = (
@@ -100,7 +100,7 @@ def without_boilerplate(text: str) -> str:
     """Never empty unless the text is: what holds nothing but boilerplate is kept whole."""
     kept: list[str] = []
     advice = AdviceFilter()
-    compile_error = bool(_COMPILER_ERROR.search(text))
+    compile_error = bool(COMPILER_ERROR.search(text))
     dropping_under = None  # the indent of the heading whose lines are being dropped
     source = ""  # the last line dropped under a heading
     for line in without_log_prefixes(text).splitlines():

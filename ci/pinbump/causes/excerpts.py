@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from pinbump.causes.boilerplate import without_boilerplate
+from pinbump.causes.boilerplate import COMPILER_ERROR, without_boilerplate
 from pinbump.causes.frames import frames_in
 from pinbump.causes.output import DIAGNOSTIC, TRAILER
 from pinbump.causes.paths import without_folders
@@ -55,8 +55,10 @@ def _telling_line(lines: list[str]) -> str:
         return f"{first}: {rest[0].removeprefix('Explanation: ')}"
     if rest and rest[0].startswith("- "):  # a list of what went wrong
         return f"{first} {rest[0]}"
-    # A SyntaxError shows its place first.
-    if not _WRAPPER.search(first) and not first.endswith(":") and not first.lstrip().startswith('File "'):
+    # A SyntaxError shows its place first, and a build's output its commands.
+    is_preface = first.endswith(":") or first.lstrip().startswith('File "')
+    is_preface = is_preface or (not COMPILER_ERROR.search(first) and any(map(COMPILER_ERROR.search, rest)))
+    if not _WRAPPER.search(first) and not is_preface:
         return first
     inner = [_short_type(line) for line in rest if _EXCEPTION.match(line)]
     innermost = inner[-1] if inner else first

@@ -69,7 +69,7 @@ def to_try(
     files = dict.fromkeys([*(each.installed_path for each in frames), *new.modules.values()])
     files |= dict.fromkeys(old.modules.values())
     changes = [change for file in files for change in torches.changes_in(file)]
-    _link_needs(changes)
+    link_needs(changes)
     names = old.names | new.names
     names |= {each.word for each in changes if each.kind == "value" and _went_into_another(each)}
     added = {change.word for change in changes if change.kind == "added"}
@@ -126,7 +126,7 @@ def _names_that_ran(torches: Torches, file: str, listing: WhatRan) -> set[str]:
     return {found[1] for text in starts if (found := re.search(r"def (\w+)", text))}
 
 
-def _link_needs(changes: Sequence[CodeChange]) -> None:
+def link_needs(changes: Sequence[CodeChange]) -> None:
     """Old code may use names that the new torch has lost: any of its own file's, or another's definitions."""
     removed = defaultdict(list)
     for change in changes:
@@ -186,9 +186,9 @@ def new_check(torches: Torches, frames: Sequence[Frame], sides: Comparison) -> S
     return None
 
 
-def graphs_diff(old: WhatRan, new: WhatRan) -> str:
+def graphs_diff(old: Sequence[str], new: Sequence[str]) -> str:
     """Of the first exported graph that differs."""
-    for before, now in zip(old.graphs, new.graphs, strict=False):
+    for before, now in zip(old, new, strict=False):
         if before != now:
             return short_diff(*([line.strip() for line in each.splitlines()] for each in (before, now)))
     return ""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import os
+import re
 import sys
 import time
 import zlib
@@ -27,6 +28,8 @@ TEXT_LIMIT = 200_000
 SHORTEST_IMPORT_LIMIT = 60  # collecting a module may be what first imports torch
 _MANY_MODULES = 50
 _SKIP_MARKS = ("skip", "skipif", "xfail", "__unittest_skip__")
+_BUILD_FAILED = re.compile(r"Error (?:building extension|compiling objects)|returned non-zero exit status")
+_COMPILER_ERROR = re.compile(r"(?m)^\S{1,999}[:(]\d{1,9}\)?: (?:fatal )?error\b.*")
 _TIMER_SLACK = 0.1  # setting the timer starts a thread, so tests that begin within this time share one
 
 
@@ -302,11 +305,12 @@ def _outcome_of(report: Any) -> dict[str, Any]:
         return {"outcome": "skipped", "text": text, "marked": is_marked}
     text = "" if report.longrepr is None else str(report.longrepr)
     crash = getattr(report.longrepr, "reprcrash", None)
-    return {
-        "outcome": report.outcome,
-        "message": _clip(crash.message if crash else text),
-        "text": _clip(text),
-    }
+    message = crash.message if crash else text
+    if _BUILD_FAILED.search(message) and not _COMPILER_ERROR.search(message):
+        # A verbose build prints the compiler's words, and leaves them out of its error.
+        errors = _COMPILER_ERROR.findall("\n".join(printed for _, printed in report.sections))
+        message = "\n".join([message, *sorted(set(errors))])
+    return {"outcome": report.outcome, "message": _clip(message), "text": _clip(text)}
 
 
 def _repr(value: object) -> str:

@@ -48,6 +48,7 @@ class Ending(str, Enum):
     PROVEN = "proven"
     PACKAGE = "package"  # the test passes with the baseline's version of other packages
     LIBRARY = "library"  # it fails so on the baseline too, when libraries that do not link cannot be loaded
+    VERSION = "version"  # it passes when torch gives the baseline's version number
     COMPILED = "compiled"  # no change of torch's Python code explains it
     NOT_REPEATED = "not_repeated"
     UNFINISHED = "unfinished"
@@ -126,5 +127,9 @@ class Explanation:
 
     @property
     def offers_bug_report(self) -> bool:
-        is_anothers = self.experiment and self.experiment.ending in (Ending.PACKAGE, Ending.LIBRARY)
-        return bool(self.comparison) and not self.announced and not is_anothers
+        return bool(self.comparison) and not self.announced and not self.is_outside_torch
+
+    @property
+    def is_outside_torch(self) -> bool:
+        ending = self.experiment and self.experiment.ending
+        return ending in (Ending.PACKAGE, Ending.LIBRARY, Ending.VERSION)

@@ -63,7 +63,7 @@ class Machine(Protocol):
 
     def resolve(self, matrix: Matrix, cell_ids: Collection[str]) -> Plan: ...
 
-    def claim(self, specs: Sequence[CellSpec]) -> AbstractContextManager[None]:
+    def claim(self, specs: Sequence[CellSpec], *, waits: bool = True) -> AbstractContextManager[None]:
         """Keep other runs out of these cells, while they are locked, built and used."""
 
     def lock(self, spec: CellSpec, wheels: tuple[Wheel, ...], baseline: Lock | None) -> Lock:
@@ -112,14 +112,16 @@ class LocalMachine:
         return resolve(matrix, self.reader, today(), cell_ids)
 
     @contextlib.contextmanager
-    def claim(self, specs: Sequence[CellSpec]) -> Iterator[None]:
+    def claim(self, specs: Sequence[CellSpec], *, waits: bool = True) -> Iterator[None]:
+        def waiting(cell: Cell) -> None:
+            if not waits:
+                raise BlockingIOError(f"another run is using {cell.id}")
+            self._progress.doing(cell.id, "waiting for another run to finish with it")
+
         with contextlib.ExitStack() as claims:
             # Always in one order, so that two runs cannot deadlock.
             for spec in sorted(specs, key=lambda spec: spec.cell.id):
-                waiting = partial(
-                    self._progress.doing, spec.cell.id, "waiting for another run to finish with it"
-                )
-                claims.enter_context(claim(cell_folder(spec.project, spec.cell), waiting))
+                claims.enter_context(claim(cell_folder(spec.project, spec.cell), partial(waiting, spec.cell)))
             yield
 
     def lock(self, spec: CellSpec, wheels: tuple[Wheel, ...], baseline: Lock | None) -> Lock:

@@ -225,11 +225,10 @@ def finding_words(found: Explanation, subject: str = TEST_PASSES) -> Line:
     if done.ending is Ending.PACKAGE:
         return ["The cause is not in torch. With the baseline's ", *names, f", {subject}."]
     if done.ending is Ending.LIBRARY:
-        return [
-            "The cause is that ",
-            *names,
-            " does not link: without it, the baseline fails in the same way.",
-        ]
+        proof = ": without it, the baseline fails in the same way" if done.trials else ""
+        return ["The cause is that ", *names, f" does not link{proof}."]
+    if done.ending is Ending.VERSION:
+        return ["Something asks for torch's version. When that reads ", Quoted(old), f", {subject}."]
     words = "No Python function of torch explains it"
     words += f" ({count(done.tried, 'change')} tried)" if done.tried else ""
     words += ", so the change is in compiled code"

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pinbump.causes import short_trace
 from pinbump.model.cells import PYTHON_ALONE
 from pinbump.model.companions import is_for_a_gpu
-from pinbump.model.explanation import Caller, Ending, Explanation, Lead
+from pinbump.model.explanation import Caller, Explanation, Lead
 from pinbump.model.outcomes import Advisory, Failure
 from pinbump.model.results import JobResult, Pair
 from pinbump.model.settings import COMPANIONS_JOB
@@ -140,8 +140,7 @@ def _differing(triage: Triage, group: Group) -> str:
 
 def _leads(triage: Triage, group: Group) -> list[Lead]:
     """What else differs, for a cause that is not known."""
-    ending = group.experiment and group.experiment.ending
-    if group.suspects or not group.comparison or ending in (Ending.PACKAGE, Ending.LIBRARY):
+    if group.suspects or not group.comparison or group.is_outside_torch:
         return []
     labels = {triage.tests[place].label for place in group.tests}
     leads = []

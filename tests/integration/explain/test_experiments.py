@@ -1,8 +1,14 @@
 """Proving causes, on stand-in torches."""
 
+import os
+from datetime import timedelta
+from pathlib import Path
+
 import pytest
 
 from pinbump.cli.commands import explain
+from pinbump.environment.places import lock_of
+from pinbump.pipeline import experiments, inquiry
 from support.project import CANDIDATE
 from support.wheels import torch, wheel
 
@@ -170,3 +176,109 @@ def test_fail_fast_runs_no_experiment(project):
     done = project.run("--fail-fast")
     assert not any(proven(cause) for cause in done.triage["causes"])
     assert not (done.out / "cells" / CANDIDATE / "logs" / "unit.trials.log").exists()
+
+
+def test_code_that_asks_for_the_version_is_not_put_down_to_compiled_code(project):
+    project.serve_releases(SHARED + OLD, SHARED + NEW)
+    asks = "torch.outer(1); import importlib.metadata as m; assert '2.12' not in "
+    suite(project, f"{asks}torch.__version__", f"{asks}m.version('torch')")
+    done = project.run()
+    assert done.stdout.count("Something asks for torch's version. When that reads 2.11.0+cpu") == 2, done
+    assert not (done.out / "bug-reports").exists()
+
+
+def test_a_new_check_is_proven_without_a_search_in_a_command(project, monkeypatch):
+    project.serve_releases(SHARED + OLD, SHARED + NEW)
+    project.matrix(compare=False)
+    monkeypatch.setattr(explain, "_SECONDS_IN_A_RUN", 0)
+    project.run("--", "python", "-c", "import torch; torch.check(-1)")
+    done = project.pinbump("explain", "out")
+    assert [proven(cause) for cause in done.triage["causes"]] == [["check"]], done
+    assert "searching" not in done.stderr
+
+
+def test_a_compilers_error_is_the_headline_though_the_build_only_printed_it(project):
+    build = """
+def build():
+    print("[1/2] c++ -c op.cpp", "/t/op.cpp:2:10: fatal error: Names.h: No such file", sep=chr(10))
+    raise RuntimeError("Error building extension 'op'")
+"""
+    project.serve_releases("def build(): pass", build)
+    suite(project, "torch.build()")
+    (cause,) = project.run("--fail-fast").triage["causes"]
+    assert cause["headline"] == "RuntimeError: op.cpp:2:10: fatal error: Names.h: No such file"
+
+
+def files_under(*folders):
+    files = (file for folder in folders for file in folder.rglob("*") if file.is_file())
+    return {file: file.read_bytes() for file in files}
+
+
+def cell_folders():
+    return [each.parent for each in Path(os.environ["PINBUMP_CACHE_DIR"]).glob("envs/*/*/venv")]
+
+
+def test_trials_change_no_file_and_give_no_secret_away(project, monkeypatch):
+    secret = "hf_Zq7xK2mVb9TnR4wLp8Yc3HdJ6sFg1AeU"
+    monkeypatch.setenv("HF_TOKEN", secret)
+    login = "def login(token):\n    {}\n"
+    old, new = login.format("pass"), login.format("return int(token)")
+    project.serve_releases(old, new)
+    body = "import os; open('data.txt', 'a').write('x'); print(k := os.getenv('HF_TOKEN')); torch.login(k)"
+    suite(project, body, suites={"unit": {"pytest": ["test_it.py"], "env": {"HF_TOKEN": "${HF_TOKEN}"}}})
+    project.write({"data.txt": "mine"})
+    monkeypatch.setattr(explain, "_SECONDS_IN_A_RUN", 0)
+    first = project.run()
+    assert "To go on with 1 cause" in first.stderr
+
+    def watched():
+        found = files_under(project.root, *cell_folders())
+        return {file: text for file, text in found.items() if first.out not in file.parents}
+
+    before = watched()
+    assert any(file.parent.name == "torch" for file in before)
+    done = project.pinbump("explain", "out")
+    assert [proven(cause) for cause in done.triage["causes"]] == [["login"]], done
+    assert watched() == before
+    assert secret not in done.stdout + done.stderr
+    assert not [file for file, text in files_under(done.out).items() if secret.encode() in text]
+    assert not done.triage["causes"][0]["script"]
+
+
+@pytest.mark.parametrize("mishap", [KeyboardInterrupt, ZeroDivisionError])
+def test_a_mishap_keeps_the_status_of_a_run_and_what_was_found(project, monkeypatch, mishap):
+    project.serve_releases(SHARED + OLD, SHARED + NEW)
+    suite(project, "torch.check(-1)")
+
+    def stop(_):
+        raise mishap
+
+    with monkeypatch.context() as patch:
+        patch.setattr(inquiry.Inquiry, "_write_for_upstream", stop)
+        assert project.run().status == 1
+        if mishap is KeyboardInterrupt:
+            assert project.pinbump("explain", "out").status == 130
+    done = project.pinbump("explain", "out")
+    assert [proven(cause) for cause in done.triage["causes"]] == [["check"]], done
+    assert "listing what runs" not in done.stderr
+
+
+def test_a_run_waits_for_no_other_and_explain_keeps_the_verdict_of_its_day(project, monkeypatch):
+    project.serve_releases(SHARED + OLD, SHARED + NEW)
+    expires = experiments.today() + timedelta(days=2)
+    known = [{"test": "*test_1", "reason": "later", "expires": expires}]
+    suite(project, "torch.check(-1)", "assert torch.first() == 1", known=known)
+
+    def beside_another_run(*arguments):
+        with lock_of(cell_folders()[0]):
+            return experiments.experiment(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(explain, "experiment", beside_another_run)
+        first = project.run()
+    assert "the experiments stopped: another run is using" in first.stderr
+    sentence = first.triage["sentence"]
+    monkeypatch.setattr(experiments, "today", lambda: expires + timedelta(days=1))
+    done = project.pinbump("explain", "out")
+    assert any(map(proven, done.triage["causes"])), done
+    assert done.triage["sentence"] == sentence

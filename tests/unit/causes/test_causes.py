@@ -220,6 +220,7 @@ def test_what_the_reader_cut_from_a_giant_text_still_counts() -> None:
     [
         ("a.b.Failed: backend='x' raised:\nKeyError: 'val'\n\nSet TORCH_LOGS=1 for more", "KeyError: 'val'"),
         (COMPILE.format("-O2", "/t/k.cpp:1:2: error: no f"), "CppCompileError: k.cpp:1:2: error: no f"),
+        ("AssertionError: [1/2] c++ k.cpp\nk.cpp:1:2: error: no f", "AssertionError: k.cpp:1:2: error: no f"),
         ("a.Unsupported: Bad call\n  Explanation: `f` is opaque", "Unsupported: Bad call: `f` is opaque"),
         ("ImportError: /a/b/_C.so: undefined symbol: f", "ImportError: _C.so: undefined symbol: f"),
         ("x" * 999, "x" * 299 + "\u2026"),

@@ -52,7 +52,7 @@ def test_only_the_first_graph_that_differs_is_shown():
     old, new = (
         WhatRan(graphs=["same", f"graph():\n  %x = {op}", op]) for op in ("aten.view", "aten.reshape")
     )
-    assert graphs_diff(old, new) == "  graph():\n- %x = aten.view\n+ %x = aten.reshape"
+    assert graphs_diff(old.graphs, new.graphs) == "  graph():\n- %x = aten.view\n+ %x = aten.reshape"
 
 
 # Each is the old file, the new file, and an expression that is 1 with the old and not with the new.

@@ -9,9 +9,10 @@ from pathlib import Path
 from pinbump.cli.commands.common import conclude
 from pinbump.model.specs import Request
 from pinbump.model.triage import Triage
-from pinbump.pipeline.experiments import experiment, open_questions
+from pinbump.pipeline.experiments import experiment
 from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, shown_path
 from pinbump.pipeline.lab import Lab
+from pinbump.pipeline.questions import open_questions
 from pinbump.pipeline.scope import load_scope
 from pinbump.project.layout import reports_folder
 from pinbump.report.outline import experiments_outline
@@ -51,7 +52,16 @@ def main(args: Namespace) -> Exit:
 
 
 def explain_first_causes(lab: Lab, triage: Triage) -> None:
-    """The end of a run, whose findings have been printed."""
+    """The end of a run, whose findings have been printed. Nothing that happens here changes its status."""
+    try:
+        _explain_first_causes(lab, triage)
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        print(f"warning: the experiments stopped: {error!r}", file=sys.stderr)
+
+
+def _explain_first_causes(lab: Lab, triage: Triage) -> None:
     if lab.scope.fail_fast or not (questions := open_questions(lab, triage)):
         return
     with lab.folder.exclusive():

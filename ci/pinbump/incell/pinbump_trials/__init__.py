@@ -14,6 +14,8 @@ def start(path: str) -> None:
 
     orders = json.loads(Path(path).read_bytes())
     restoring.put_back([orders["changes"][place] for place in orders.get("put_back", ())])
+    if "version" in orders:
+        restoring.put_back_version(orders["version"])
     if "unloadable" in orders:
         watching.refuse_to_load(orders["unloadable"])
     if orders["task"] == "list":

@@ -76,16 +76,7 @@ class _Forks:
 
         def attempt(chosen: list[int]) -> Trial:
             ending, blamed = self._ending(with_needs(chosen, self._changes))
-            note(
-                orders["folder"],
-                (
-                    "trial",
-                    len(chosen),
-                    ending,
-                    blamed and self._changes[blamed]["name"],
-                    round(time.monotonic() % 1000, 1),
-                ),
-            )
+            note(orders["folder"], ("trial",))
             return Trial(PASSES if not ending else FAILS if ending == failure else BREAKS, blamed)
 
         note(orders["folder"], ("found", *smallest_passing(orders["groups"], attempt)))

@@ -22,6 +22,8 @@ from importlib.machinery import PathFinder, SourceFileLoader
 from types import CodeType, FunctionType
 from typing import Any, Dict, Iterator
 
+from pinbump_start import after_import
+
 Change = Dict[str, Any]
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -48,6 +50,23 @@ def put_back(changes: list[Change]) -> Change | None:
         except Exception:
             return change
     return None
+
+
+def put_back_version(version: str) -> None:
+    """Wherever code may ask for torch's."""
+
+    def in_torch(module: Any) -> None:
+        module.__version__ = type(module.__version__)(version)
+
+    def in_metadata(module: Any) -> None:
+        real = module.Distribution.version.fget
+        module.Distribution.version = property(
+            lambda each: version if each.metadata["Name"] == "torch" else real(each)
+        )
+
+    after_import("torch.version", in_torch)
+    after_import("torch", in_torch)
+    after_import("importlib.metadata", in_metadata)
 
 
 def blamed_for(error: BaseException) -> Change | None:
