@@ -43,8 +43,15 @@ def test_the_replay_finds_the_real_incident(tmp_path):
     assert versions(triage, "executorch") == ["1.2.0"] * 2
     blocking = [test["name"] for test in triage["tests"] if test["category"] == "new"]
     assert "executorch/kernels/quantized/libquantized_ops_aot_lib.so" in blocking
+    # The run's own two minutes may not be enough on a busy machine.
+    subprocess.run([sys.executable, "-m", "pinbump", "explain", tmp_path], cwd=REPOSITORY)
+    triage = json.loads((tmp_path / "triage.json").read_text("utf-8"))
     (incident,) = [cause for cause in triage["causes"] if INCIDENT in cause["headline"]]
-    assert incident["suspects"][0]["function"] == "common_meta_baddbmm_bmm"
+    (suspect,) = incident["suspects"]
+    assert (suspect["function"], suspect["proven"]) == ("common_meta_baddbmm_bmm", True)
+    assert "torch.ops.aten.bmm" in incident["script"] and "executorch" not in incident["script"]
+    assert not any(cause["may_explain"] for cause in triage["causes"])
     assert incident["origin"]["file"].startswith("executorch/")
     new_failures = (tmp_path / "triage.md").read_text("utf-8").partition("\n## New failures")[2]
     assert INCIDENT in new_failures.partition("\n## ")[0]
+    assert "With 2.11's `common_meta_baddbmm_bmm`, the test passes." in new_failures

@@ -1,8 +1,9 @@
 """What a run leaves to be explained by experiment."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 
+from pinbump.causes import cause_of
 from pinbump.evidence.calls import with_scripts
 from pinbump.model.cells import PYTHON_ALONE
 from pinbump.model.explanation import Explanation
@@ -66,7 +67,20 @@ def _of_tests(lab: Lab, triage: Triage) -> Iterator[Unexplained]:
             if (*place, *test.key) in keys and failure_digest(failure) in job.explanations
         )
         if question := next(found, None):
-            yield question
+            yield _on_the_quickest_test(lab, question, keys)
+
+
+def _on_the_quickest_test(lab: Lab, question: Unexplained, keys: Collection[object]) -> Unexplained:
+    """Of those that fail alike. It is run many times."""
+    place = question.cell, question.suite
+    job = lab.ledger.job(*place)
+    cause = cause_of(question.failure or Failure("")).key
+    alike = [
+        replace(question, test=test, failure=test.failures[0])
+        for test in (job.tests if job else ())
+        if (*place, *test.key) in keys and [cause_of(each).key for each in test.failures] == [cause]
+    ]
+    return min(alike, key=lambda each: each.test.seconds if each.test else 0, default=question)
 
 
 def _of_jobs(lab: Lab, triage: Triage) -> Iterator[Unexplained]:

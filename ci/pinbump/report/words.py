@@ -210,7 +210,15 @@ def script_file(group: Group) -> str:
 
 
 def finding_words(found: Explanation, subject: str = TEST_PASSES) -> Line:
-    """What is known of a cause, in a sentence."""
+    """What is known of a cause, in a sentence. Of several tests, only one was tried."""
+    done = found.experiment
+    is_of_several = isinstance(found, Group) and len(found.tests) > 1
+    if is_of_several and done and done.test and done.trials and done.ending is not Ending.UNFINISHED:
+        return [*_finding(found, subject), " Tried on ", Quoted(done.test), "."]
+    return _finding(found, subject)
+
+
+def _finding(found: Explanation, subject: str) -> Line:
     done, sides = found.experiment, found.comparison
     old = sides.baseline.version if sides else ""
     if proven := found.proven:

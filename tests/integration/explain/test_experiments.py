@@ -130,6 +130,7 @@ def test_symptoms_of_one_change_are_joined_and_get_a_script_that_was_tried(proje
     (cause,) = done.triage["causes"]
     assert (proven(cause), len(cause["tests"]), len(cause["joined"])) == (["check"], 2, 1), done
     assert "2 new failures from 1 cause" in done.triage["sentence"]
+    assert "the test passes. Tried on `test_it.py::test_" in done.markdown
     script = (done.out / "bug-reports" / f"{cause['id']}.py").read_text("utf-8")
     assert script.endswith(("import torch\n\ntorch.check(-1)\n", "import torch\n\ntorch.check(-2)\n"))
 
