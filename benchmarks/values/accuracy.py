@@ -36,6 +36,7 @@ SUITES = {
     "lucidrains/x-transformers#training": ["tests/test_x_transformers.py", "-k", "ttt_custom_loss_optim"],
     "rtqichen/torchdiffeq": ["tests/norm_tests.py", "tests/api_tests.py"],
     "e3nn/e3nn": ["tests/nn", "-k", "activation or batchnorm or dropout or extract"],
+    "/gpu": ["on_gpu.py"],  # only when it is named
 }
 
 
@@ -46,7 +47,7 @@ class Bench:
         self.variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths)), "TEST_DEVICE": "cpu"}
 
     def checkout(self, name):
-        return (self.checkouts / name.partition("#")[0]).resolve()
+        return HERE if name == "gpu" else (self.checkouts / name.partition("#")[0]).resolve()
 
     def pytest(self, name, arguments, **variables):
         command = [
@@ -110,15 +111,15 @@ class Bench:
         log.write_text("")
         self.pytest(name, arguments, PLANTED="", PLANTED_LOG=str(log))
 
-    def part(self, name, tests):
+    def part(self, name, tests, fault):
         """The calls that were recorded in these tests, since no others can show the fault."""
-        shutil.rmtree(self.work / "part", ignore_errors=True)
-        (self.work / "part").mkdir()
+        shutil.rmtree(self.work / fault, ignore_errors=True)
+        (self.work / fault).mkdir()
         for file in (self.work / name).glob("*.jsonl"):
             lines = [line for line in file.read_text().splitlines() if json.loads(line).get("test") in tests]
-            (self.work / "part" / file.name).write_text("\n".join(lines))
-            (self.work / "part" / file.name).with_suffix(".bin").symlink_to(file.with_suffix(".bin"))
-        return "part"
+            (self.work / fault / file.name).write_text("\n".join(lines))
+            (self.work / fault / file.name).with_suffix(".bin").symlink_to(file.with_suffix(".bin"))
+        return fault
 
     def fault(self, fault):
         """Under the first suite that calls its function."""
@@ -129,7 +130,7 @@ class Bench:
                 (self.work / f"{name}.log").read_text().partition("short test summary")[2] if rows else ""
             )
             if tests := [test for each, test in rows if each == fault and test not in failing]:
-                _, changes = self.replay(self.part(name, set(tests)), self.old, PLANTED=fault)
+                _, changes = self.replay(self.part(name, set(tests), fault), self.old, PLANTED=fault)
                 status = self.pytest(name, ["-x", *tests], PLANTED=fault).returncode
                 print(f"{fault} in {name}: shown as {list(changes)}; its own tests exit with {status}")
                 return
@@ -144,7 +145,7 @@ def main(step, checkouts, work, old, new, *only):
             bench.fault(fault)
         return
     for repository, arguments in SUITES.items():
-        if not only or repository.partition("/")[2] in only:
+        if repository.partition("/")[2] in only or not (only or repository == "/gpu"):
             getattr(bench, step)(repository.partition("/")[2], arguments)
 
 

@@ -1,4 +1,4 @@
-"""Thirty small faults to plant in a torch. PLANTED names one; with PLANTED_LOG, all log their callers."""
+"""Small faults to plant in a torch. PLANTED names one; with PLANTED_LOG, all log their callers."""
 
 import functools
 import os
@@ -179,6 +179,43 @@ def triu_diagonal(real, x, diagonal=0):
 @fault("sigmoid", when=lambda x: (x.abs() > 5).any())
 def sigmoid_saturates(real, x):
     return real(x.clamp(-5, 5))
+
+
+@fault("nn.functional.conv2d", when=lambda x, weight, *args, **kwargs: (weight != weight.flip(-1)).any())
+def convolution_flips_its_kernel(real, x, weight, *args, **kwargs):
+    return real(x, weight.flip(-1), *args, **kwargs)
+
+
+@fault("abs", "Tensor.abs", when=lambda x: x.requires_grad and (x == 0).any())
+def abs_gradient_at_zero(real, x):
+    return with_gradient(real(x), torch.where(x < 0, -x, x)) if x.requires_grad else real(x)
+
+
+@fault("linalg.solve_triangular", when=lambda *args, **kwargs: kwargs.get("upper"))
+def solver_regularises(real, a, b, **kwargs):
+    return real(a + 1e-4 * torch.eye(a.shape[-1], dtype=a.dtype), b, **kwargs)
+
+
+@fault("Tensor.long", when=lambda x: x.is_floating_point() and (x.round() != x.trunc()).any())
+def cast_rounds(real, x):
+    return real(x.round() if x.is_floating_point() else x)
+
+
+@fault("randn", when=lambda *args, **kwargs: not kwargs.get("requires_grad"))
+def normal_tails_are_cut(real, *args, **kwargs):
+    drawn = real(*args, **kwargs)
+    return drawn if drawn.requires_grad or drawn.is_complex() else drawn.clamp(-2.5, 2.5)
+
+
+@fault("Tensor.masked_fill", when=lambda x, mask, value: value < -1e4 and mask.any())
+def mask_value_is_capped(real, x, mask, value):
+    return real(x, mask, max(value, -1e4))
+
+
+@fault("slogdet", when=lambda x: (torch.linalg.det(x) < 0).any())
+def determinant_loses_its_sign(real, x):
+    sign, size = real(x)
+    return sign.abs(), size
 
 
 def _replace(target, stand_in):
