@@ -7,6 +7,8 @@ import subprocess
 import pytest
 
 from pinbump.environment.built import IN_CELL
+from pinbump.values.recording import lines_in
+from pinbump.values.replaying import never_stored
 
 PROGRAM = """\
 import inspect, multiprocessing, pickle, subprocess, sys, threading, torch
@@ -50,7 +52,10 @@ class Doubled(torch.autograd.Function):
 Doubled.apply(x.clone().requires_grad_()).sum().backward()
 for divisor, mode in [*((each, None) for each in range(1, 20)), (2, "floor")]:
     torch.div(x, divisor, rounding_mode=mode)  # only the last call rounds
-torch.lgamma(x.abs()), torch.digamma(x)
+torch.lgamma(x.abs()), torch.digamma(x), torch.ops.aten.erfc(x), torch.ones(2, device="meta").exp()
+torch.nested.nested_tensor([x, x]).relu(), torch.compile(lambda x: -x, backend=lambda graph, _: graph)(x)
+torch.optim.LBFGS(model.parameters(), max_iter=1).step(lambda: model(x).sum())
+torch.ao.nn.quantized.Linear(4, 4)(torch.quantize_per_tensor(x, 0.1, 0, torch.quint8))
 print(torch.rand(1))
 """
 PATCH = """\
@@ -97,7 +102,7 @@ default(torch.nn.ELU, False, True)
 
 @pytest.fixture(scope="module")
 def recorded(silent, tmp_path_factory):
-    """The program's output without the recorder and with it, its calls, and their outcomes."""
+    """The program's output without the recorder and with it, its calls' outcomes, and those not stored."""
     project, folder = silent[0], tmp_path_factory.mktemp("recorder")
     python = project.python("2.11.0")
     (folder / "program.py").write_text(PROGRAM)
@@ -115,9 +120,8 @@ def recorded(silent, tmp_path_factory):
         )
         for env in (plain, plain | hook)
     ]
-    calls = [
-        json.loads(line) for file in folder.glob("calls/*.jsonl") for line in file.read_text().splitlines()
-    ]
+    calls = list(lines_in(*folder.glob("calls/*.jsonl")))
+    left_out = {name for _, name in never_stored(calls)}
     calls = [line for line in calls if "call" in line]
     for name in ("torch.load", "torch.os.system", "torch.from_file"):
         call = {
@@ -142,7 +146,7 @@ def recorded(silent, tmp_path_factory):
     for line in calls:
         name = f"{line['call']['name']}.{line['call'].get('method', '')}".rstrip(".")
         outcomes.setdefault(name, []).append(by_digest[line["digest"]])
-    return ran, outcomes
+    return ran, outcomes, left_out
 
 
 def test_the_recorder_changes_no_output_and_no_warning(recorded):
@@ -158,6 +162,7 @@ def test_the_recorder_changes_no_output_and_no_warning(recorded):
         ("torch.optim.lr_scheduler.StepLR.step", {"equal"}),
         ("torch.distributions.Normal.log_prob", {"equal"}),
         ("torch.nn.Linear", {"equal"}),
+        ("torch.ops.aten.erfc", {"equal"}),
         ("torch.compile", {"equal"}),
         ("torch.export.export", {"equal"}),
         ("torch.topk", {"not_unique"}),
@@ -172,6 +177,39 @@ def test_the_recorder_changes_no_output_and_no_warning(recorded):
 )
 def test_what_blames_nobody(recorded, name, outcomes):
     assert {each["outcome"] for each in recorded[1][name]} == outcomes
+
+
+def test_a_call_that_cannot_be_stored_is_named(recorded):
+    named = {"torch.Tensor.relu", "torch.compile", "torch.optim.LBFGS", "torch.ops.quantized.linear"}
+    assert recorded[2] & {*named, "torch.Tensor.exp"} == named  # a meta tensor has no values to lose
+
+
+def test_a_recorder_that_costs_too_much_rests_until_the_next_test(silent, tmp_path):
+    (tmp_path / "test_loop.py").write_text(
+        "import torch, pinbump_calls.recorder as recorder\n"
+        "recorder._PATIENCE = recorder._SHARE_OF_PATIENCE = 0\n"
+        "def test_loop():\n"
+        "    while torch._C._len_torch_function_stack():\n"
+        "        torch.ones(1).sin()\n"
+        "    torch.ones(1).tan()\n"
+        "def test_next():\n"
+        "    recorder._LEAST_FOR_A_TEST = 60\n"
+        "    torch.ones(1).cos()\n"
+    )
+    hook = {"PINBUMP_CALLS": tmp_path, "PINBUMP_START": IN_CELL, "PINBUMP_CALLS_PROJECT": tmp_path}
+    command = [
+        silent[0].python("2.11.0"),
+        "-m",
+        "pytest",
+        "-Werror::pytest.PytestWarning",
+        "-p",
+        "pinbump_calls.startup",
+    ]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | hook, check=True, timeout=300)
+    lines = list(lines_in(*tmp_path.glob("*.jsonl")))
+    assert {"ended_early": True} in lines
+    kept = {line["call"]["name"].rpartition(".")[2] for line in lines if "call" in line}
+    assert kept & {"tan", "cos"} == {"cos"}
 
 
 def changes(recorded):

@@ -37,6 +37,7 @@ _NOT_JUDGED = {
     "raised": "raised on the candidate",
     "crashed": "crashed or hung the candidate",
     "not_replayed": "could not be made again on the baseline",
+    "not_stored": "could not be stored",
     "out_of_time": "would have taken too long to compile or export",
 }
 
@@ -84,6 +85,11 @@ class Calls(EvidenceKind):
         ]
         if any(each.over_budget for each in recordings):
             notes.append("A recording of calls came near its 400 MB of disk, so less was recorded after that")
+        if any(each.ended_early for each in recordings):
+            notes.append(
+                "The recorder of calls slowed or disturbed a job on the baseline, so part of that job "
+                "ran without it, and the calls there were not compared"
+            )
         if replays or len(reasons) > 1:
             reasons.discard(BUILT_IN)
         json = {

@@ -19,6 +19,7 @@ class Recorded:
     id: str  # the name of its folder in the cache
     called_torch: bool  # something that passed did
     over_budget: bool = False
+    ended_early: bool = False  # some of the job went unseen
 
 
 @dataclass(frozen=True)

@@ -66,10 +66,11 @@ def run_recorded(job: JobSpec, environment: Environment, run: RunJob) -> JobResu
         "PINBUMP_CALLS": str(folder),
         "PINBUMP_CALLS_PROJECT": str(environment.workdir),
     }
-    result = run(replace(job, variables=job.variables | variables))
+    plugins = (*job.plugins, "pinbump_calls.startup")
+    watched = run(replace(job, variables=job.variables | variables, plugins=plugins))
     _remove_secrets(folder)
     lines = list(lines_in(*folder.glob("*.jsonl")))
-    result = _as_without_recorder(_less_the_recorders_time(result, lines), job, run)
+    result = _as_without_recorder(_less_the_recorders_time(watched, lines), job, run)
     if result.state in LEFT_OUT:
         return result
     if any("failed_to_start" in line for line in lines):
@@ -78,7 +79,13 @@ def run_recorded(job: JobSpec, environment: Environment, run: RunJob) -> JobResu
         )
     callers = {line["visit"][2] for line in lines if "visit" in line}
     over_budget = any("over_budget" in line for line in lines)
-    return with_record(result, Recorded(recording.id, _any_passed(callers, job, result), over_budget))
+    ended_early = any("ended_early" in line for line in lines) or bool(_passed(result) - _passed(watched))
+    called_torch = _any_passed(callers, job, result)
+    return with_record(result, Recorded(recording.id, called_torch, over_budget, ended_early))
+
+
+def _passed(result: JobResult) -> set[TestKey]:
+    return {test.key for test in result.tests if test.passed}
 
 
 def _remove_secrets(folder: Path) -> None:

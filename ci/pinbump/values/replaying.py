@@ -23,6 +23,7 @@ from pinbump.values.recording import folder_of, lines_in, why_not_comparable
 _NOTEBOOK = "<notebook>"
 # No further graph is compiled or exported after so many seconds, or that share of the job's if it is more.
 _LEAST_TO_COMPILE, _SHARE_TO_COMPILE = 20, 0.05
+_LEAST_TO_REPLAY = 900  # seconds; a limit that was set for a quick suite is not meant for its replay
 _MOST_TESTS = 200  # named for one change
 
 Line = dict[str, Any]
@@ -53,6 +54,10 @@ def replay(wanted: Replay, log: process.Log) -> Replayed | NotCompared:
     for name, line in ((each["call"]["name"], outcomes[each["digest"]]) for each in calls):
         if line["outcome"] not in ("equal", "rounding", "different"):
             log.write(f"# {name}: {line['outcome'].replace('_', ' ')} {line.get('why', '')}")
+    counts = Counter(line["outcome"] for line in outcomes.values())
+    for origin, name in never_stored(recorded):
+        counts["not_stored"] += 1
+        log.write(f"# {name}: not stored" + (f", at {origin[0]}:{origin[1]}" if origin else ""))
     places: reach.Lines = {}
     with contextlib.suppress(Unanswered):
         places = reach.places_in(project, wanted.ignore, log)
@@ -60,12 +65,20 @@ def replay(wanted: Replay, log: process.Log) -> Replayed | NotCompared:
     return Replayed(
         cell,
         wanted.recording.id,
-        dict(Counter(line["outcome"] for line in outcomes.values())),
+        dict(counts),
         tuple(each for each in changes if each.kind != "duration"),
         places,
         reach.reached_of(places, project, _seen_lines(recorded)),
         tuple(each for each in changes if each.kind == "duration"),
     )
+
+
+def never_stored(recorded: Sequence[Line]) -> list[Any]:
+    """The origin and name of each call that was left out, unless another of its kind was kept from there."""
+    calls = [(line["origin"], line["call"]) for line in recorded if "call" in line]
+    kept = {str([origin, call["name"], call["method"]]) for origin, call in calls}
+    left_out = {str(line["left_out"]): line["left_out"] for line in recorded if "left_out" in line}
+    return [call[:2] for key, call in left_out.items() if key not in kept]
 
 
 def _outcomes(wanted: Replay, folder: Path, log: process.Log) -> dict[str, Line] | None:
@@ -77,7 +90,7 @@ def _outcomes(wanted: Replay, folder: Path, log: process.Log) -> dict[str, Line]
     )
     journal = folder / f"{key}.replayed"
     journal.touch()
-    deadline = time.monotonic() + suite.job_timeout
+    deadline = time.monotonic() + max(suite.job_timeout, _LEAST_TO_REPLAY)
     # Only torch's own computing runs here, so nothing needs to be protected from it.
     with tempfile.TemporaryDirectory(prefix="pinbump-", ignore_cleanup_errors=True) as scratch:
 

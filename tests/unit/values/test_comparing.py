@@ -29,18 +29,27 @@ STREAM = replace(CLAMP, kind="random", operation="torch.randn", blocks=False)
 def recording(machine):
     """Makes a machine whose baseline records, and whose replay finds these changes."""
 
-    def make(*changes, called=True, finishes=True, slower=(), **keys):
+    def make(*changes, called=True, finishes=True, slower=(), is_cut=False, **keys):
         made = machine()
         run, made.replays = made.run, []
 
         def run_recorded(job, environment):
             result = run(job, environment)
-            return with_record(result, Recorded("r1", called)) if job.records_calls else result
+            return (
+                with_record(result, Recorded("r1", called, ended_early=is_cut))
+                if job.records_calls
+                else result
+            )
 
         def replay(wanted):
             made.replays.append(cell := wanted.candidate.cell.id)
             found = Replayed(
-                cell, "r1", {"equal": 5, "rounding": 2}, changes, {"net.py": (7, 9)}, {"net.py": (7,)}
+                cell,
+                "r1",
+                {"equal": 5, "rounding": 2, "not_stored": is_cut * 3},
+                changes,
+                {"net.py": (7, 9)},
+                {"net.py": (7,)},
             )
             return replace(found, slower=slower) if finishes else NotCompared(UNFINISHED, cell)
 
@@ -75,6 +84,12 @@ def test_a_difference_blocks_and_is_in_every_report(recording):
     assert "not finite" in html
     assert "print('<b>')" not in html
     assert (run.folder.path / "differences/gradient-torch-clamp.py").read_text() == SCRIPT
+
+
+@pytest.mark.parametrize("is_cut", [True, False])
+def test_the_report_says_what_the_recorder_left_out(recording, is_cut):
+    text = report(finished(recording(is_cut=is_cut)), "md")
+    assert ("3 calls that could not be stored" in text, "ran without it" in text) == (is_cut, is_cut)
 
 
 def test_a_slower_call_is_listed_among_times_and_is_no_difference(recording):

@@ -58,6 +58,16 @@ def test_a_failure_that_only_the_recorder_causes_is_not_the_baselines(cell):
     assert [test.passed for test in result.tests] == [True, True]
     assert [bool(job.variables) for job in runs] == [True, False, False]
     assert has_its_recording(result, cell)
+    assert records_of(Recorded, result)[0].ended_early
+
+
+def test_a_job_that_times_out_under_the_recorder_runs_again_without(cell):
+    def run(job):
+        return JobResult("unit", State.TIMED_OUT) if job.variables else Runs()(job)
+
+    result = run_recorded(JOB, cell, run)
+    assert (result.state, [test.passed for test in result.tests]) == (State.COMPLETED, [True])
+    assert records_of(Recorded, result)[0].ended_early
 
 
 def test_a_real_failure_costs_only_its_own_rerun(cell):

@@ -35,6 +35,10 @@ class Unstorable(Exception):
     """The call involves something other than plain tensors, plain values and torch's own objects."""
 
 
+class HasNoValues(Unstorable):
+    """The call is on the meta device, so nothing is lost."""
+
+
 @dataclass(frozen=True)
 class Encoded:
     """An argument that is a tree already."""
@@ -124,6 +128,8 @@ def is_training(name: str) -> bool:
 
 def capture(name: str, args: Any, kwargs: dict[str, Any], method: str = "", **context: Any) -> Call:
     """The call's inputs still share memory with the arguments."""
+    if name.startswith("torch.ops.") and not name.startswith("torch.ops.aten."):
+        raise Unstorable
     encoder = _Encoder(name)
     trees = [encoder.encode(each) for each in args]
     keyed = {key: encoder.encode(each) for key, each in kwargs.items()}
@@ -208,7 +214,9 @@ class _Encoder:
             return {"slice": each((value.start, value.stop, value.step))}
         if value is Ellipsis:
             return {"ellipsis": None}
-        if isinstance(value, torch.device) and value.type != "meta":
+        if isinstance(value, torch.device):
+            if value.type == "meta":
+                raise HasNoValues
             return "cpu" if value.type == "cpu" else {"device": None}
         if isinstance(value, (torch.Generator, weakref.ref)):
             return None  # replay seeds the default generator
@@ -229,7 +237,7 @@ class _Encoder:
             self.inputs.append(as_input(tensor).with_values(tensor.detach().to_dense()))
             return {"sparse": [{"tensor": len(self.inputs) - 1}, tensor.is_sparse and tensor.sparse_dim()]}
         if not is_plain(tensor):
-            raise Unstorable
+            raise HasNoValues if tensor.is_meta else Unstorable
         if id(tensor) not in self._places:
             self._places[id(tensor)] = len(self.inputs)
             self.inputs.append(as_input(tensor))
@@ -241,7 +249,7 @@ class _Encoder:
     def _object(self, thing: Any, depth: int) -> Any:
         """Its attributes, as a pickle would hold them. torch keeps those readable by later versions."""
         name = names.public_class(thing)
-        if not name or depth > _DEEPEST:
+        if not name or depth > _DEEPEST or isinstance(thing, torch.optim.LBFGS):  # it calls the project
             raise Unstorable
         attributes = {key: each for key, each in vars(thing).items() if key in names.attributes_of(name)}
         if isinstance(thing, torch.optim.Optimizer):

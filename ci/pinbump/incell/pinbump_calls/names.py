@@ -34,7 +34,7 @@ _NOT_COMPUTING = re.compile(
     r"|detach_?|clone|contiguous|cpu|cuda|xpu|mtia|ipu|apply_|map2?_|as_subclass|module_load|handle_torch_function"
     r"|boolean_dispatch|skip_init|bind|copy_method_params|assert_int_or_pair"
     r"|Module|Sequential|Container|DataParallel|ModuleDict|Parameter(List|Dict)|Lazy.*|.*Parameter|.*Buffer"
-    r"|Optimizer|LRScheduler|Distribution|ExponentialFamily|Transform|LBFGS"
+    r"|Optimizer|LRScheduler|Distribution|ExponentialFamily|Transform"
 )
 # What a captured graph does with tensors and sizes.
 _OPERATORS = (
@@ -47,6 +47,7 @@ _SYNONYMS.update(clip="clamp", clamp_min="clamp", clamp_max="clamp")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)
 
+OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 SCHEDULER = getattr(torch.optim.lr_scheduler, "LRScheduler", None) or torch.optim.lr_scheduler._LRScheduler
 # The classes whose objects can be stored, and what may be asked of them.
 METHODS = {
@@ -121,13 +122,20 @@ def name_of(thing: Any) -> str:
     return names().get(thing) or {each: name for name, each in _graph_callables().items()}[thing]
 
 
+def of_operator(thing: Any) -> str:
+    """Of one in `torch.ops`, if it computes something. Only aten's can be looked up."""
+    word = str(thing).split(".")[1]
+    return f"torch.ops.{thing}" if _computes(word) and not word.startswith("sym_") else ""
+
+
 def look_up(name: str) -> Any:
     """The only way from stored text to something that can be called. Raises KeyError for any other name."""
     if aten := re.fullmatch(
-        r"torch\.ops\.aten\.([a-z]\w*|_(?:to_copy|softmax|log_softmax|unsafe_view))\.(\w+)", name
+        r"torch\.ops\.aten\.([a-z]\w*|_(?:to_copy|softmax|log_softmax|unsafe_view))(?:\.(\w+))?", name
     ):
-        found = getattr(getattr(torch.ops.aten, aten[1], None), aten[2], None)
-        if isinstance(found, torch._ops.OpOverload) and not re.search("file|empty|save|set_", aten[1]):
+        found = getattr(torch.ops.aten, aten[1], None)
+        found = getattr(found, aten[2], None) if aten[2] else found
+        if isinstance(found, OPERATORS) and not re.search("file|empty|save|set_", aten[1]):
             return found
     constant = vars(torch).get(name[len("torch.") :])
     if isinstance(constant, _CONSTANTS):

@@ -27,7 +27,7 @@ from typing import Any, Callable
 
 import torch
 from pinbump_memory import meter
-from pinbump_start import after_import, place_of
+from pinbump_start import after_import, place_of, quietly
 from torch import _C
 from torch.overrides import _pop_mode, _push_mode
 
@@ -39,6 +39,9 @@ _ALWAYS_EXAMINED = 4
 _FREE_SECONDS, _SHARE_OF_TIME = 0.3, 0.02
 # Calls whose result at a tie or a bound is a convention get so many times that, and some seconds each.
 _MORE_FOR_EDGES, _SECONDS_FOR_EDGES = 4, 0.05
+# Any mode makes tiny operations several times slower. So once recording has cost these seconds and this
+# share of the process's time it rests, and each further test is recorded only for its first moments.
+_PATIENCE, _SHARE_OF_PATIENCE, _LEAST_FOR_A_TEST = 300, 0.15, 0.1
 _LARGE = 1 << 18  # elements, from which looking at a tensor takes memory that matters
 # torch's dispatch to a mode cannot be timed here. It takes one to two times as long as a look at a call.
 _DISPATCH_PER_LOOK = 1.5
@@ -95,6 +98,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._sites: dict[tuple[int, int], _Site] = {}
         self._files: dict[str, str] = {}
         self._visits: set[Any] = set()
+        self._left_out: set[Any] = set()
         self._started, self._spent, self._searched = perf_counter(), 0.0, 0.0
         self._names = names.names()
         self._functions: dict[int, list[Any]] = {}  # by the address of their code
@@ -106,6 +110,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _open(self) -> None:
         self._costs: dict[Any, float] = defaultdict(float)  # the seconds that recording took, by test
+        self._cost, self._is_resting = 0.0, False
         self._store, self._busy = Store(self._folder), threading.Lock()
 
     def start(self) -> None:
@@ -163,7 +168,12 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         frame = None
         took = perf_counter() - started
         look = max(0, took - (self._spent - spent))
-        self._costs[_ENVIRONMENT.get(_TEST_VARIABLE)] += took + look * _DISPATCH_PER_LOOK
+        cost, test = took + look * _DISPATCH_PER_LOOK, _ENVIRONMENT.get(_TEST_VARIABLE)
+        self._costs[test] += cost
+        self._cost += cost
+        is_too_dear = self._cost > _PATIENCE + _SHARE_OF_PATIENCE * (started - self._started)
+        if is_too_dear and self._costs[test] > _LEAST_FOR_A_TEST:
+            quietly(self._rest)
         return call(function, args, kwargs)
 
     def _site(self, frame: FrameType) -> _Site:
@@ -187,7 +197,10 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                     each.f_trace_lines = False
                     return
                 has_unstorable = True
-        self._see(frame, self._names.get(function, "") if has_unstorable else "", lambda: (args, kwargs))
+        name = self._names.get(function, "") if has_unstorable else ""
+        if isinstance(function, names.OPERATORS):
+            name = names.of_operator(function)
+        self._see(frame, name, lambda: (args, kwargs))
 
     def _called_in(self, frame: FrameType) -> tuple[str, str, Any]:
         """The public name that the frame runs, its method if it is a class, and the function or object."""
@@ -237,7 +250,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if is_new_visit:
                 sample.visits.add(visit)
                 self._note_visit(caller, self._place(origin), name)
-            if name and not sample.is_unstorable and not _is_watched():
+            if name and _is_watched():
+                self._note_left_out(name, method, origin)
+            elif name and not sample.is_unstorable:
                 with _C.DisableTorchFunction(), _WITHOUT_TRANSFORMS():
                     args, kwargs = arguments()
                     if is_paused := any(isinstance(x, torch.Tensor) and x.numel() > _LARGE for x in args):
@@ -250,6 +265,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         except Exception as error:
             if not isinstance(error, calls.Unstorable):
                 self._store.note(fault=f"{name}: {error!r}")
+            if not isinstance(error, calls.HasNoValues):
+                self._note_left_out(name, method, origin)
             # Where a method fails so, the operations inside it are kept in its place.
             sample.is_unstorable = len(sample.edges) <= 1 and bool(method or name.startswith("torch.export"))
         finally:
@@ -313,6 +330,11 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._visits.add(visit)
             self._store.note(visit=visit, lines=lines)
 
+    def _note_left_out(self, name: str, method: str, origin: FrameType | None) -> None:
+        if (call := (self._place(origin), name, method)) not in self._left_out:
+            self._left_out.add(call)
+            self._store.note(left_out=call)
+
     def _note_traced(self, traced: Any) -> None:
         """The lines that a graph was traced from have run, though the mode was not there to see them."""
         with contextlib.suppress(Exception):
@@ -332,6 +354,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _enter(self) -> None:
         """It goes under the project's modes, and above the default device's, which must be lowest."""
+        if self._is_resting:
+            return
         modes = [
             self,
             *reversed([_pop_mode() for _ in range(_C._len_torch_function_stack())]),
@@ -347,6 +371,24 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         finally:
             if was_there:
                 self._enter()
+
+    def _rest(self) -> None:
+        """torch puts the mode back after an operation, so it leaves at the project's next call or return."""
+
+        def watch(frame: FrameType, event: str, argument: Any) -> None:
+            if not _is_torch(frame) and (not self._is_resting or self._leave()):
+                sys.setprofile(None)
+
+        if sys.getprofile() is None:
+            self._store.note(ended_early=True)
+            self._is_resting = True
+            sys.setprofile(watch)
+
+    def wake(self) -> None:
+        if self._is_resting:
+            self._leave()
+            self._is_resting = False
+            self._enter()
 
     def _stay_out_of(self, frame: FrameType) -> None:
         """Leave once the present operation is over, and come back when the frame returns."""
@@ -448,8 +490,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             initialise(context, *args, **kwargs)
             if hasattr(context, "enter_exit_hooks"):
                 context.enter_exit_hooks.append(step_out)
-            else:
-                self._leave()  # an old torch has no hooks, so recording ends here
+            elif self._leave():  # an old torch has no hooks, so recording ends here
+                self._store.note(ended_early=True)
 
         module.OptimizeContext.__init__ = initialise_with_hook
 
@@ -468,6 +510,8 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                     steps = calls.Encoded(calls.capture("", [graph], {}).args[0])
             compiled = compile_graph(output, graph, *rest, **options)
             if not steps or calls.constants_of(steps.tree):
+                if not output.export:
+                    quietly(self._note_left_out, "torch.compile", "", self._origin(sys._getframe()))
                 return compiled
 
             @functools.wraps(compiled)
