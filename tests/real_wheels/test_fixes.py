@@ -33,7 +33,11 @@ result = values(*torch.qr(tall), *torch.qr(tall, some=False), by_method.Q, by_me
     "torchscript-script": """
 @torch.jit.script
 def softly(x, scale: float = 2.0): return (x / scale).tanh() * scale
-def twice(x): return softly(x) * 2
+@torch.jit.script
+class Scale:
+    def __init__(self, by: float): self.by = by
+    def of(self, x): return x * self.by
+def twice(x): return Scale(2.0).of(softly(x))
 y = torch.jit.script(twice)(a)
 result = values(y, *torch.autograd.grad(y.sum(), a))
 """,

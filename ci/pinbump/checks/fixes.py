@@ -6,7 +6,7 @@ tests/real_wheels/test_fixes.py compares the values before and after each.
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import libcst as cst
 import libcst.matchers as m
@@ -24,6 +24,7 @@ from libcst.metadata import (
 from pinbump.checks.changes import changes_named
 
 Arguments = list[cst.Arg]
+_Definition = TypeVar("_Definition", bound=cst.FunctionDef | cst.ClassDef)
 SCRIPT = "torchscript-script"
 _TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 _TRUE, _FALSE = m.Name("True"), m.Name("False")
@@ -118,6 +119,7 @@ class Targets:
     methods: Collection[tuple[int, str]]  # each line and name where a method is known to be a Tensor's
     is_used_as_script: Callable[[str], bool]  # whether some file needs this function to be TorchScript
     is_imported_elsewhere: Callable[[str], bool]
+    loads_scripts: Callable[[], bool]  # a saved script finds its classes only among those that were scripted
 
 
 def fixed(module: cst.Module, targets: Targets) -> tuple[cst.Module, int]:
@@ -263,15 +265,18 @@ class _Editor(cst.CSTTransformer):
         if not self._runs_alike_as_python(original_node):
             return updated_node
         self._note_edit(last.decorator)
-        remark = last.trailing_whitespace
-        comment = [cst.EmptyLine(comment=remark.comment, newline=remark.newline)] if remark.comment else []
-        lines = [*last.leading_lines, *comment, *updated_node.lines_after_decorators]
-        if others:
-            return updated_node.with_changes(
-                decorators=updated_node.decorators[:-1], lines_after_decorators=lines
-            )
-        lines = [*updated_node.leading_lines, *lines]
-        return updated_node.with_changes(decorators=[], leading_lines=lines, lines_after_decorators=[])
+        return _without_last_decorator(updated_node)
+
+    def leave_ClassDef(self, original_node: cst.ClassDef, updated_node: cst.ClassDef) -> cst.ClassDef:
+        """Python runs a scripted class as it is written, and TorchScript compiles any class that it meets."""
+        if len(original_node.decorators) != 1:
+            return updated_node
+        decorator = original_node.decorators[0].decorator
+        name = self._imported_as(decorator)
+        if name != "torch.jit.script" or not self._rows(decorator, name) or self._targets.loads_scripts():
+            return updated_node
+        self._note_edit(decorator)
+        return _without_last_decorator(updated_node)
 
     def _runs_alike_as_python(self, function: cst.FunctionDef) -> bool:
         """TorchScript copies lists and dicts, makes a float of an int, and answers `is_scripting`."""
@@ -358,6 +363,18 @@ class _Editor(cst.CSTTransformer):
             self._module, m.SimpleString(m.MatchRegex(f"['\"]{variable}['\"]"))
         )  # in __all__
         return not is_listed and not self._targets.is_imported_elsewhere(variable)
+
+
+def _without_last_decorator(node: _Definition) -> _Definition:
+    *others, last = node.decorators
+    remark = last.trailing_whitespace
+    comment = [cst.EmptyLine(comment=remark.comment, newline=remark.newline)] if remark.comment else []
+    lines = [*last.leading_lines, *comment, *node.lines_after_decorators]
+    above, below = ([], lines) if others else (lines, [])
+    edited = node.with_changes(
+        decorators=others, leading_lines=[*node.leading_lines, *above], lines_after_decorators=below
+    )
+    return cast(_Definition, edited)
 
 
 def _after_rebinding(function: cst.FunctionDef, variable: m.Name) -> set[cst.CSTNode]:

@@ -99,6 +99,7 @@ def edits_for(project: Path, found: Mapping[str, Found]) -> SourceEdits:
             found[file].methods,
             lambda name: name.rpartition(".")[2] in used_as_script(),
             functools.partial(is_imported_from, file),
+            lambda: any("jit.load" in text for text in texts().values()),
         )
         try:
             data, uses = (_fixed_notebook if file.endswith(".ipynb") else _fixed_file)(before.data, targets)

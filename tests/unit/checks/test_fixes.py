@@ -28,6 +28,7 @@ EDITED = [
     (f"# why\nfrom torch.jit import script\n@cache\n@script\n{F}", f"# why\n@cache\n{F}"),
     (f"@torch.jit.script\n{OWN_LIST}", OWN_LIST),
     (f"{F}g = torch.jit.script(f)", f"{F}g = f"),
+    ("@torch.jit.script  # why\nclass A: ...", "# why\nclass A: ..."),
     ("torch.optim.lr_scheduler.StepLR(o, 1, verbose=args.loud)", "torch.optim.lr_scheduler.StepLR(o, 1)"),
     ("torch.export.export(\n  m,\n  x,\n)", "torch.export.export(\n  m,\n  x, strict=True,\n)"),
 ]
@@ -40,7 +41,7 @@ LEFT = [
     "torch.optim.lr_scheduler.StepLR(o, verbose=ask())",
     "torch.optim.lr_scheduler.StepLR(\n  o,  # ours\n  verbose=True,\n)",
     "torch.jit.script(model), torch.jit.save(model)",
-    "@torch.jit.script\nclass A: ...",
+    "@torch.jit.script\nclass A: ...\ntorch.jit.load(path)",
     f"class A:\n  @torch.jit.script\n  {F}",
     f"@torch.jit.script\n{F}print(f.graph)",
     f"@torch.jit.script\n{F}torch.jit.save(f, path)",
