@@ -24,7 +24,7 @@ from pinbump.environment.built import IN_CELL, Environment
 from pinbump.jobs.imports_job import companions_of
 from pinbump.jobs.invocation import Listeners
 from pinbump.model.outcomes import UNREAD, Outcome, TestResult
-from pinbump.model.results import Fault, JobResult, State, own_failure
+from pinbump.model.results import NO_LIBRARY, Fault, JobResult, State, own_failure
 from pinbump.model.specs import JobSpec, fingerprint
 from pinbump.pins.files import project_files
 from pinbump.util import process, storage
@@ -157,9 +157,7 @@ class _Check:
         tests += judge_headers(self._files, packages["torch"])
         self._pass_over("cannot read", unread)
         if not tests:
-            self._notes.append(
-                f"{self._name} found no library that links to torch, and no C++ that includes its headers"
-            )
+            self._notes.append(f"{self._name} {NO_LIBRARY}")
         return tests
 
     def _pass_over(self, verb: str, reasons: Mapping[str, str]) -> None:

@@ -16,6 +16,8 @@ from pinbump.model.companions import comes_with_torch
 from pinbump.model.specs import CellSpec
 from pinbump.util.pyproject import read_pyproject
 
+_MOST_NAMED = 5
+
 
 def notes_on(spec: CellSpec, wanted: Wanted, lock: Lock, baseline: Mapping[str, str]) -> Iterator[str]:
     yield from _unused(spec)
@@ -109,12 +111,16 @@ def _moves(spec: CellSpec, wanted: Wanted, lock: Lock, baseline: Mapping[str, st
     )
     if not baseline or not names or not (is_news or wanted.locks or spec.cell.pin.install):
         return
+    # A new major version of CUDA renames a score of them.
+    for_gpus = [name for name in names if comes_with_torch(name) and "triton" not in name]
+    counted = for_gpus if len(for_gpus) > _MOST_NAMED else []
     moves = []
-    for name in names:
+    for name in (name for name in names if name not in counted):
         if name not in now:
             moves.append(f"{name} {baseline[name]} removed")
         elif name not in baseline:
             moves.append(f"{name} {now[name]} added")
         else:
             moves.append(f"{name} {baseline[name]} → {now[name]}")
+    moves += [f"{len(counted)} packages of torch's GPU runtime"] if counted else []
     yield f"Moved with torch in {spec.cell.id}: {', '.join(moves)}"

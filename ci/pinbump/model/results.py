@@ -16,6 +16,7 @@ from pinbump.util import secrets
 from pinbump.util.crashes import Crash
 
 RUN_FILE, RESULT_FILE = "run.json", "result.json"
+NO_LIBRARY = "found no library that links to torch, and no C++ that includes its headers"
 IN_COPIES = "Tests ran in a copy of the checkout for each cell, which was put back after every job"  # a note
 
 Record = Any  # one small JSON value that a kind of evidence keeps of a job

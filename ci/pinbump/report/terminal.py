@@ -23,10 +23,10 @@ from pinbump.model.blocks import (
     Paragraph,
     Verbatim,
 )
-from pinbump.model.results import IN_COPIES, Revision
+from pinbump.model.results import IN_COPIES, NO_LIBRARY, Revision
 from pinbump.model.triage import Category, Triage, Verdict
 from pinbump.report.outline import outline
-from pinbump.report.words import is_linkable
+from pinbump.report.words import NO_TESTS, is_linkable, job_words, place_of
 from pinbump.util.text import one_line, printable
 
 _STYLES = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
@@ -56,16 +56,43 @@ def inert(text: str) -> str:
 
 def show_triage(triage: Triage, next_command: str = "") -> None:
     """A report that would not fit a screen gives only a few lines to what does not affect the verdict."""
-    shown = replace(triage, notes=tuple(note for note in triage.notes if note != IN_COPIES), next_step="")
+    notes = tuple(note for note in triage.notes if not note.endswith((IN_COPIES, NO_LIBRARY)))
+    shown = _without_idle_checks(replace(triage, notes=notes, next_step=""))
     if not triage.revision.merge_base:  # the reader knows when it ran, and on what
         shown = replace(shown, started="", revision=Revision())
-    blocks = list(outline(shown, _DETAIL))
+    blocks = list(outline(_said_once(shown), _DETAIL))
     screen = console()
     with screen.capture() as whole:
         _draw(screen, blocks)
     _draw(screen, blocks if whole.get().count("\n") <= _SCREEN_LINES else _shortened(blocks))
     if step := triage.next_step or next_command:
         _draw(screen, [Paragraph([""]), Paragraph([f"Next: {step}."])])
+
+
+def _without_idle_checks(triage: Triage) -> Triage:
+    """A project with no compiled code has no use for a column of `abi`."""
+    busy = {square.suite for row in triage.grid for square in row.squares if job_words(square) != NO_TESTS}
+    idle = set(triage.checks) - busy
+    grid = [replace(row, squares=tuple(s for s in row.squares if s.suite not in idle)) for row in triage.grid]
+    return replace(triage, grid=tuple(grid), suites=tuple(name for name in triage.suites if name not in idle))
+
+
+def _said_once(triage: Triage) -> Triage:
+    """A job that stopped is one fact, however many tests it lost, and a check may have told its cause."""
+    checked = {str(at) for test in triage.tests if test.category is Category.NEW for at in test.places}
+    causes, problems = list(triage.causes), []
+    for problem in triage.problems:
+        for group in [each for each in causes if each.section is Category.LOST and not each.known]:
+            if set(group.cells) <= set(problem.cells) and set(group.suites) <= set(problem.suites):
+                causes.remove(group)
+                problem = replace(problem, lost_tests=problem.lost_tests + len(group.tests))
+        if problem.origin and place_of(problem.origin) in checked:
+            problem = replace(problem, trace="", callers=(), leads=(), comparison=None)
+        problems.append(problem)
+    unexamined = triage.unexamined
+    if not any(group.section is Category.LOST for group in causes):
+        unexamined = tuple(each for each in unexamined if each.reason != Category.LOST.words)
+    return replace(triage, causes=tuple(causes), problems=tuple(problems), unexamined=unexamined)
 
 
 def _shortened(blocks: Sequence[Block]) -> Iterator[Block]:

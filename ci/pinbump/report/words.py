@@ -28,6 +28,7 @@ UNEXAMINED = "Tests that could not judge the bump"
 KNOWN_ENTRY = "To accept this change, add to matrix.yaml"
 ANNOUNCED = "torch announced this removal, so there is no bug to report."
 TEST_PASSES, AS_IT_WAS = "the test passes", "the result is as it was"
+NO_TESTS = "no tests"
 GRAPH_DIFFERS = "The exported graph differs"
 _NAMES_SHOWN = 8
 _ADVISORIES = {
@@ -58,7 +59,7 @@ def job_words(square: JobSummary) -> str:
         "not needed": square.not_needed,
     }
     parts += [f"{number:,} {word}" for word, number in counts.items() if number]
-    return ", ".join(parts) or "no tests"
+    return ", ".join(parts) or NO_TESTS
 
 
 def revision_words(triage: Triage) -> str:
