@@ -5,7 +5,7 @@ import posixpath
 import shlex
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pinbump.bump import describe, validation
@@ -16,7 +16,8 @@ from pinbump.bump.preparing import PreparedBump, Preparer
 from pinbump.bump.proposal import Proposal, Proposer, read_moves
 from pinbump.bump.remaining import Remaining
 from pinbump.bump.stage import open_stage, stage_folder
-from pinbump.bump.starting_point import StartingPoint, read_starting_point
+from pinbump.bump.starting_point import StartingPoint, read_starting_point, with_starter
+from pinbump.model.cells import LATEST
 from pinbump.model.specs import Request
 from pinbump.model.triage import Verdict
 from pinbump.pins import plan_edits
@@ -63,6 +64,9 @@ def run_bump(request: BumpRequest) -> Exit:
     if request.out:
         files = (*outputs.BUMP_FILES, *(outputs.RUN_FILES if request.validate and not request.report else ()))
         outputs.remove_outputs(RunFolder.at(request.out, files).path, outputs.BUMP_FILES)
+    if request.validate:
+        wanted = LATEST if request.channel in ("test", "nightly") else request.version  # PyPI lacks those
+        request = replace(request, run=with_starter(request.run, wanted))
     today = read_starting_point(request.run, request.report, validating=request.validate)
     reader = reader_for(today.matrix)
     proposal = Proposer(
@@ -83,6 +87,8 @@ def _check(request: BumpRequest) -> None:
         raise InputError(
             "--cell, --suite, -k and --quick narrow a run, and --no-validate and --report start none."
         )
+    if request.run.command and not request.validate:
+        raise InputError("the command after `--` tests the bump, and --no-validate runs none.")
     if request.python and request.python not in PYTHONS:
         raise InputError(
             f"--python takes a major and a minor version, such as 3.11, not `{one_line(request.python)}`."

@@ -1,8 +1,9 @@
 """Where a bump starts: the project's settings, its pins, and the code that the baseline runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pinbump.init.starter import matrix_to_bump
 from pinbump.matrix.axes import exact_version, normal_version
 from pinbump.matrix.load import load_matrix
 from pinbump.model.cells import Pin
@@ -11,7 +12,6 @@ from pinbump.model.specs import Request
 from pinbump.pins import Survey, scan
 from pinbump.pins.mentions import leading_version
 from pinbump.pins.ranges import standard_range, top_series
-from pinbump.pins.variants import is_tested_in_ci
 from pinbump.pipeline.merge import merge
 from pinbump.pipeline.merge_base import Base, load_base, pin_as_written
 from pinbump.util import git
@@ -41,13 +41,22 @@ class StartingPoint:
     note: str = ""  # which code it is, in words
 
 
+def with_starter(request: Request, wanted: str) -> Request:
+    """Where there is no matrix.yaml, a bump is tested by what `init` would write."""
+    if not request.has_no_matrix or not (survey := scan(Path())).has_pin_to_move:
+        return request
+    starter = matrix_to_bump(survey, Path(), wanted, for_command=bool(request.command))
+    return replace(request, matrix_text=starter.text, notes=starter.notes)
+
+
 def read_starting_point(request: Request, report: Path | None, *, validating: bool) -> StartingPoint:
     # A matrix that the user names has to exist, even where the default one need not.
-    optional = not validating and (request.matrix == Request.matrix or request.matrix.exists())
-    matrix = load_matrix(request.matrix, request.profile, pins_may_be_missing=optional)
+    optional = request.has_no_matrix or (not validating and request.matrix.exists())
+    matrix = load_matrix(
+        request.matrix, request.profile, text=request.matrix_text, pins_may_be_missing=optional
+    )
     survey = scan(matrix.project, matrix.pins)
-    in_ci = any(each.package == "torch" and is_tested_in_ci(each) for each in survey.mentions)
-    if not (survey.live("torch") or survey.versions_pinned("torch") or in_ci):
+    if not survey.has_pin_to_move:
         raise InputError(
             f"{matrix.project} has no pin of torch to move. `pinbump pins` shows what is read, "
             "and `pins: {patterns: [...]}` in matrix.yaml adds to it."

@@ -12,6 +12,7 @@ from pinbump.matrix.moved import bump_matrix
 from pinbump.model.specs import Request
 from pinbump.pipeline.folder import shown_path
 from pinbump.pipeline.lab import Lab
+from pinbump.pipeline.programs import check_command
 from pinbump.pipeline.runs import run_matrix
 from pinbump.pipeline.scope import Scope, scope_of
 from pinbump.report.terminal import show_triage
@@ -26,6 +27,8 @@ def scope_of_bump(today: StartingPoint, proposal: Proposal, request: Request) ->
     old = today.base.matrix if today.base else None
     matrix = bump_matrix(today.matrix, proposal.old, proposal.new, old, proposal.move.python)
     scope = scope_of(matrix, replace(request, require_all=not is_narrowed(request)), today.base)
+    if scope.run.command:
+        check_command(scope)
     notes = [today.note] if today.note else []
     left_out = {cell.target for cell in today.matrix.cells} - {cell.target for cell in matrix.cells}
     for accelerator, python, system in sorted(left_out):

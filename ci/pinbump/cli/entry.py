@@ -117,7 +117,7 @@ def _secrets_hidden() -> Iterator[None]:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a pinbump command and return its exit status."""
     own, passed_on = list(sys.argv[1:] if arguments is None else arguments), []
-    if "--" in own and own[0] in ("run", "repro", "shell"):  # argparse would drop the `--`
+    if "--" in own and own[0] in ("run", "bump", "repro", "shell"):  # argparse would drop the `--`
         own, passed_on = own[: own.index("--")], own[own.index("--") + 1 :]
     try:
         args = build_parser().parse_args(own, argparse.Namespace(passed_on=passed_on))

@@ -61,6 +61,7 @@ class Starter:
     notes: tuple[str, ...]  # what its reader must know or decide
     old: Version | None = None
     new: Version | None = None
+    lacks_pin: bool = False
 
     def moves_nothing(self, request: Request) -> bool:
         """Whether the project is on the new torch already. The user may ask for any two, even equal ones."""
@@ -86,6 +87,16 @@ def matrix_to_run(
     writer = _Writer(StarterFiles(project.resolve()), scan(project), _reader(project), for_command)
     try:
         return writer.for_now(wanted or LATEST, baseline, only_checks)
+    except Outage as outage:
+        raise PinbumpError(str(outage)) from None
+
+
+def matrix_to_bump(survey: Survey, project: Path, wanted: str, *, for_command: bool) -> Starter:
+    """On the index that the project's pin names, since a bump must test what it writes."""
+    try:
+        return _Writer(StarterFiles(project.resolve()), survey, _reader(project), for_command).for_bump(
+            wanted
+        )
     except Outage as outage:
         raise PinbumpError(str(outage)) from None
 
@@ -118,6 +129,12 @@ class _Writer:
             )
         return self._starter(chosen, body)
 
+    def for_bump(self, wanted: str) -> Starter:
+        body = self._project_lines()
+        return self._starter(
+            VersionChooser(self.files, self.survey, self.reader, self._pinned).choose(wanted), body
+        )
+
     def for_now(self, wanted: str, baseline: str, only_checks: bool) -> Starter:
         body = [] if only_checks else self._project_lines()
         chooser = VersionChooser(self.files, self.survey, self.reader, self._pinned, not only_checks)
@@ -133,7 +150,9 @@ class _Writer:
         )
         if only_checks:
             return replace(self._for_checks(chosen, old, new), old=old, new=new)
-        return replace(self._starter(chosen, body), old=old, new=new)
+        return replace(
+            self._starter(chosen, body), old=old, new=new, lacks_pin=not self.survey.has_pin_to_move
+        )
 
     def _starter(self, chosen: TwoTorches, body: list[str], old_companions: Sequence[str] = ()) -> Starter:
         old, new = chosen.old, chosen.new
@@ -270,7 +289,7 @@ class _Writer:
             install.install += missing
             if missing:
                 self._notes.append(
-                    f"The project uses {', '.join(missing)} without requiring it, so it is added."
+                    f"Imported but not required by the project, so added: {', '.join(missing)}."
                 )
 
     def _requirements(self, install: FirstInstall, groups: list[str], extras: list[str]) -> list[str]:

@@ -44,6 +44,11 @@ class Request:
     command: tuple[str, ...] = ()  # the one suite, with its secrets masked
     matrix_text: str = ""  # where there is no file, what `init` would write
     notes: Sequence[str] = ()  # for the report, on the choices in that text
+    lacks_pin: bool = False  # that project has no pin for `bump` to move
+
+    @property
+    def has_no_matrix(self) -> bool:
+        return self.matrix == Request.matrix and not self.matrix.exists()
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,11 @@ class Survey:
     def live(self, package: str) -> list[Mention]:
         return [mention for mention in self.mentions if mention.live and mention.package == package]
 
+    @property
+    def has_pin_to_move(self) -> bool:
+        in_ci = any(each.package == "torch" and is_tested_in_ci(each) for each in self.mentions)
+        return bool(self.live("torch") or self.versions_pinned("torch") or in_ci)
+
     def current(self, package: str = "torch") -> tuple[str, str] | None:
         """Today's exact version and its channel, from the live mentions or else from a lock."""
         for drift in self.drift:

@@ -35,7 +35,7 @@ def load_base(head: Matrix, ref: str) -> Base:
     )
     if not path.is_file():
         note = f"The merge base has no {head.path.name}, so the baseline runs its code with this change's"
-        return Base(commit, _lent_matrix(head, path), (note,))
+        return Base(commit, _lent_matrix(head, path), (note,) if head.path.exists() else ())
     try:
         matrix = load_matrix(path, head.profile, profile_may_be_missing=True)
     except InputError as error:

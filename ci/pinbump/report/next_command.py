@@ -11,7 +11,9 @@ def next_command(triage: Triage, request: Request) -> str:
     options += ["--profile", request.profile] if request.profile else []
 
     def typed(*words: str) -> str:
-        return f"`{shlex.join(['pinbump', *words, *options])}`"
+        takes_command = request.command and words[0] in ("run", "bump") and "--failed" not in words
+        command = ["--", *request.command] if takes_command else []
+        return f"`{shlex.join(['pinbump', *words, *options, *command])}`"
 
     tested = {row.installed.torch for row in triage.grid if row.installed and row.role == "candidate"}
     version = tested.pop().partition("+")[0] if len(tested) == 1 else "VERSION"
@@ -23,6 +25,8 @@ def next_command(triage: Triage, request: Request) -> str:
             return f"test the bump with {typed('run', *torches)}"
         if triage.partial:
             return "finish with a whole `pinbump run`"
+        if request.lacks_pin:
+            return f"use torch {version}. The project pins no torch, so there is nothing to edit"
         return f"move the pin with {typed('bump', version, '--write')}"
     causes = [group for group in triage.causes if group.effect is Verdict.REGRESSION]
     if any(suite in triage.checks for group in causes for suite in group.suites):

@@ -32,6 +32,34 @@ def test_a_project_is_run_and_run_again_with_nothing_for_git_to_show(project):
     assert project.pinbump("run", "--failed").status == 0
 
 
+def test_the_command_that_a_pass_suggests_writes_the_bump(project):
+    project.write({"requirements.txt": "torch==2.11.0\n", "train.py": "import torch\ntorch.old()\n"})
+    project.commit()
+    command = ("--", "python", "train.py")
+    assert project.pinbump("bump", "2.12.0", "--write", *command).status == 1
+    assert project.git("status", "--porcelain") == ""
+
+    project.write({"train.py": "import torch\ngetattr(torch, 'old', int)()\n"})
+    done = project.pinbump("run", "2.12.0", *command)
+    assert "`pinbump bump 2.12.0 --write -- python train.py`" in done.stdout, done
+    done = project.pinbump("bump", "2.12.0", "--write", *command)
+    assert done.status == 0, done
+    assert (project.root / "requirements.txt").read_text() == "torch==2.12.0\n"
+    assert not (project.root / "matrix.yaml").exists()
+
+
+def test_a_job_that_stops_at_a_finding_of_a_check_is_told_once(project):
+    project.write(
+        {"requirements.txt": "torch", "conftest.py": "import torch\ntorch.old()", "test_a.py": TEST}
+    )
+    done = project.run("2.12.0", "--baseline", "2.11.0")
+    assert "No result for 2 tests that passed on the baseline" in done.stdout, done
+    assert not any(words in done.stdout for words in ("test_fine", "while loading conftest", "abi"))
+    assert "test_fine" in done.markdown
+    refused = project.pinbump("bump", "2.12.0")
+    assert (refused.status, "no pin of torch to move" in refused.stderr) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("requirement", "arguments", "said"),
     [

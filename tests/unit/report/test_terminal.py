@@ -25,6 +25,7 @@ def test_the_next_command_follows_the_verdict_and_keeps_the_matrix():
     passed = replace(triage, verdict=Verdict.PASS, partial=False, grid=triage.grid[:2])
     version = passed.grid[1].installed.torch.partition("+")[0]
     assert f"`pinbump bump {version} --write`" in next_command(passed, Request())
+    assert "nothing to edit" in next_command(passed, Request(lacks_pin=True))
     assert "whole `pinbump run`" in next_command(replace(passed, partial=True), Request())
     checked = replace(passed, checks=passed.suites)
     assert "`pinbump run 2.16.0`" in next_command(checked, Request(version="2.16.0"))

@@ -25,6 +25,7 @@ def _channel_option(command: argparse.ArgumentParser, says: str) -> None:
 
 
 def _bump_options(command: argparse.ArgumentParser) -> None:
+    command.usage = "%(prog)s [options] VERSION [-- COMMAND, or a NOTEBOOK.ipynb, to run as the one suite]"
     command.add_argument("version", metavar="VERSION", help="an exact version, a range or `latest`")
     _channel_option(command, "default: that of today's pin, or nightly for a .dev version")
     command.add_argument("--write", action="store_true", help="apply the edits if the verdict is pass")

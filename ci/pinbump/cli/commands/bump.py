@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from pinbump.bump.bumping import BumpRequest, run_bump
-from pinbump.cli.commands.common import request_of
+from pinbump.cli.commands.common import request_of, with_command
 from pinbump.util.errors import Exit
 
 
@@ -11,7 +11,7 @@ def main(args: Namespace) -> Exit:
     return run_bump(
         BumpRequest(
             args.version,
-            request_of(args),
+            with_command(request_of(args), args.passed_on),
             channel=args.channel,
             commit=args.commit,
             python=args.python,

@@ -6,13 +6,14 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from pinbump.cli.commands.common import conclude, has_no_matrix, request_of, with_versions_checked
+from pinbump.cli.commands.common import conclude, request_of, with_versions_checked
 from pinbump.init.starter import matrix_to_run
 from pinbump.matrix.checks import beside, check_suites
 from pinbump.matrix.load import load_matrix
 from pinbump.matrix.moved import with_versions
 from pinbump.model.settings import Matrix
 from pinbump.model.specs import Request, Selection
+from pinbump.model.triage import Verdict
 from pinbump.pins.rewrites import diff_of, write_all
 from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.runs import run_matrix
@@ -25,7 +26,7 @@ from pinbump.util.text import count, printable
 
 def main(args: Namespace) -> Exit:
     request = with_versions_checked(request_of(args))
-    if has_no_matrix(request) and not request.profile:
+    if request.has_no_matrix and not request.profile:
         starter = matrix_to_run(Path(), request.version, request.baseline, only_checks=True)
         if starter.moves_nothing(request):
             print(f"The pin is already torch {starter.old}, so there is no bump to check.")
@@ -59,7 +60,8 @@ def main(args: Namespace) -> Exit:
             summary.append(f"--fix would edit {size}.")
     # With --diff alone, stdout holds only the diff, for `git apply`.
     with contextlib.redirect_stdout(sys.stderr if args.diff and not args.fix else sys.stdout):
-        status = conclude(outcome.triage, outcome.folder, None if args.fix else request)
+        is_left_to_a_person = args.fix and outcome.triage.verdict is not Verdict.PASS
+        status = conclude(outcome.triage, outcome.folder, None if is_left_to_a_person else request)
     for line in summary:
         print(inert(line), file=sys.stderr)
     if outcome.interrupted:

@@ -3,14 +3,17 @@
 import dataclasses
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pinbump.matrix.axes import normal_version
+from pinbump.matrix.command import from_the_project
 from pinbump.model.specs import Request
 from pinbump.model.triage import Triage
 from pinbump.pipeline.folder import RunFolder, shown_path
 from pinbump.report.next_command import next_command
 from pinbump.report.terminal import show_triage
+from pinbump.util import secrets
 from pinbump.util.errors import Exit, InputError
 
 
@@ -32,8 +35,14 @@ def with_versions_checked(request: Request) -> Request:
     return replace(request, version=version, baseline=baseline)
 
 
-def has_no_matrix(request: Request) -> bool:
-    return request.matrix == Request.matrix and not request.matrix.exists()
+def with_command(request: Request, words: Sequence[str]) -> Request:
+    """`words` are those after the `--`, if there is one."""
+    if not words:
+        return request
+    if request.keyword or request.shard:
+        raise InputError("a command runs whole, so -k and --shard have nothing to pick. Leave them out.")
+    command = from_the_project(words, request.matrix.parent)
+    return replace(request, command=tuple(map(secrets.mask_name, command)))
 
 
 def conclude(triage: Triage, folder: RunFolder, request: Request | None = None) -> Exit:

@@ -6,11 +6,10 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from pinbump.cli.commands.common import conclude, has_no_matrix, request_of, with_versions_checked
+from pinbump.cli.commands.common import conclude, request_of, with_command, with_versions_checked
 from pinbump.cli.commands.explain import explain_first_causes
 from pinbump.init.scripts import suggested_commands
 from pinbump.init.starter import matrix_to_run
-from pinbump.matrix.command import from_the_project
 from pinbump.model.results import RUN_FILE
 from pinbump.model.specs import Request
 from pinbump.pipeline.failed import failed_scope
@@ -22,7 +21,6 @@ from pinbump.pipeline.resume import reopen
 from pinbump.pipeline.runs import resume_matrix, run_matrix
 from pinbump.pipeline.scope import Scope, load_scope
 from pinbump.project.layout import reports_folder
-from pinbump.util import secrets
 from pinbump.util.errors import Exit, InputError
 from pinbump.util.outputs import LATEST
 from pinbump.wheels.resolve import Unavailable, resolve
@@ -30,11 +28,7 @@ from pinbump.wheels.resolve import Unavailable, resolve
 
 def main(args: Namespace) -> Exit:
     request = replace(with_versions_checked(request_of(args)), balance_by=args.history if args.shard else ())
-    if args.passed_on:
-        if request.keyword or request.shard:
-            raise InputError("a command runs whole, so -k and --shard have nothing to pick. Leave them out.")
-        words = from_the_project(args.passed_on, request.matrix.parent)
-        request = replace(request, command=tuple(map(secrets.mask_name, words)))
+    request = with_command(request, args.passed_on)
     if (request.version or request.baseline) and (request.from_run or args.failed is not None):
         raise InputError("--from and --failed use that run's torches. Leave VERSION and --baseline out.")
     if args.failed is not None:
@@ -42,7 +36,7 @@ def main(args: Namespace) -> Exit:
         lab = Lab.open(failed_scope(request), args.out)
         outcome = run_matrix(lab, args.history, request)
     elif args.resume is None:
-        if has_no_matrix(request) and not request.from_run:
+        if request.has_no_matrix and not request.from_run:
             request = _with_starter(request)
         scope = load_scope(request)
         if not request.matrix_text and (request.version or request.baseline):
@@ -78,7 +72,7 @@ def _with_starter(request: Request) -> Request:
             "Name a newer torch, or the one to compare it with: --baseline VERSION"
         )
     print("No matrix.yaml: running what `pinbump init` would write, on PyPI's wheels", file=sys.stderr)
-    return replace(request, matrix_text=starter.text, notes=starter.notes)
+    return replace(request, matrix_text=starter.text, notes=starter.notes, lacks_pin=starter.lacks_pin)
 
 
 def _suggestions(scope: Scope, request: Request) -> list[str]:
