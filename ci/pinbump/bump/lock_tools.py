@@ -15,6 +15,7 @@ from pinbump.bump.resolving import uv_words
 from pinbump.formats.locks import format_of
 from pinbump.formats.locks.uv import UvLock
 from pinbump.locks.sources import Sources
+from pinbump.locks.uv import installed_python
 from pinbump.model.settings import Indexes
 from pinbump.pins import Survey
 from pinbump.pins.mentions import agree
@@ -62,6 +63,7 @@ class LockTools:
     survey: Survey
     access: Access
     log: process.Log
+    python: str  # the candidate's
 
     def update(self, update: LockUpdate, torch: str) -> None:
         """If this raises, the lock is as it was."""
@@ -70,6 +72,9 @@ class LockTools:
         program = shutil.which(update.first[0], path=env["PATH"])
         if not program:
             raise ToolUnusable(f"{update.first[0]} is not installed")
+        # The tool must find the Python that the cells use, even where pyenv's shim of it is not active.
+        if python := installed_python(self.python):
+            env["PATH"] = os.pathsep.join([str(Path(python).parent), env["PATH"]])
         self._check_mirror(update)
         sources = Sources.read(self.access, folder, (), folder, os.environ)
         with Mirrors(self.access).written_into(self._files_with_indexes(folder), lock):

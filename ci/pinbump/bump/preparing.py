@@ -137,7 +137,8 @@ class Preparer:
             found = prepared.installs.resolve_new({*changed, *files})
             self._stop_for(list(found.obstacles.values()))
             prepared.unchecked += found.unchecked.values()
-        tools = LockTools(stage.project, today.survey, self._reader.access, log)
+        python = next(cell.python for cell in self._proposal.cells if cell.role == "candidate")
+        tools = LockTools(stage.project, today.survey, self._reader.access, log, python)
         for update in self.locks:
             if update.file not in files or not holds_torch(
                 stage.project, update.file, self._proposal.new.torch
