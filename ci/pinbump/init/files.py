@@ -23,7 +23,13 @@ TEST_NAMES = ("test", "tests", "testing", "dev")
 ASIDE = re.compile(r"(^|/|requirements[-_.])(docs?|examples?|tutorials?|demos?|benchmarks?)(/|\.txt$)")
 _IMPORT = re.compile(r"(?m)^([ \t]*)(?:from +([\w.]+) +import +(\([^)]*|.*)|import +([\w., ]+))")
 # Parts of torch that need a package which torch does not require.
-_NEEDED_BY_TORCH = {"\nfrom torch.utils.tensorboard": "tensorboard", ".numpy()": "numpy"}
+_NEEDED_BY_TORCH = {
+    "\nfrom torch.utils.tensorboard": ("tensorboard",),
+    ".numpy()": ("numpy",),
+    "torch.testing._internal": ("expecttest", "numpy"),
+    "opcheck(": ("expecttest", "numpy"),
+    "torch.onnx.export(": ("onnx", "onnxscript"),
+}
 _REQUIREMENT_FILES = (
     *("requirements.txt", "requirements/requirements.txt", "requirements/base.txt"),
     *(f"requirements{joint}{kind}.txt" for kind in TEST_NAMES for joint in "-_./"),
@@ -146,7 +152,9 @@ class StarterFiles:
                 dotted = [f"{source}.{word}".lstrip(".") for word in re.findall(r"\w+", taken)] or [source]
                 dotted += [each.split()[0] for each in plain.split(",") if each.strip()]
                 found += [(bool(indent), each) for each in dotted if each]
-            found += [(False, module) for use, module in _NEEDED_BY_TORCH.items() if use in text]
+            found += [
+                (False, each) for use, needs in _NEEDED_BY_TORCH.items() if use in text for each in needs
+            ]
             self._imports[name] = found
         return self._imports[name]
 

@@ -33,9 +33,9 @@ _MODULES = {
 # An import of one of these can only mean PyPI's package.
 _SAME_NAME = """
     accelerate cython datasets diffusers einops expecttest h5py huggingface-hub hypothesis imageio ipykernel
-    ipython jupyter jupyterlab lightning matplotlib networkx numba numpy omegaconf pandas parameterized psutil
-    pytorch-lightning regex requests safetensors scipy seaborn six sympy tensorboard tiktoken timm
-    torchmetrics tqdm transformers wandb
+    ipython jupyter jupyterlab lightning matplotlib networkx numba numpy omegaconf onnx onnxscript pandas
+    parameterized psutil pytorch-lightning regex requests safetensors scipy seaborn six sympy tensorboard
+    tiktoken timm torchmetrics tqdm transformers wandb
 """
 WELL_KNOWN = (*_MODULES, *(each.name for each in KNOWN_COMPANIONS), *_SAME_NAME.split())
 # What an option or a setting of pytest shows to be needed.

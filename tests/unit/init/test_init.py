@@ -297,6 +297,15 @@ def test_a_command_gets_what_the_examples_and_notebooks_import(project, index):
     assert yaml.safe_load(starter.text)["install"] == ["einops", "numpy"]
 
 
+def test_what_a_part_of_torch_needs_is_added(project, index):
+    index.add("pypi", wheel("expecttest", "1"))
+    project.write(
+        {"test_a.py": "from torch.testing._internal.common_utils import TestCase\ndef test_a(): ..."}
+    )
+    starter = matrix_to_run(project.root, "2.12.0", "2.11.0")
+    assert yaml.safe_load(starter.text)["install"] == ["expecttest", "numpy"]
+
+
 def test_tests_that_start_themselves_on_import_are_named_and_not_given_to_pytest(project):
     case = "import unittest\nclass A(unittest.TestCase): ...\n"
     matrix, _ = started(project, {"src/tests.py": case, "src/test_b.py": f"{case}unittest.main()"})
