@@ -13,6 +13,9 @@ from pinbump.pins.surroundings import Surroundings
 from pinbump.pins.survey import Survey
 from pinbump.pins.text_file import TextFile
 
+_AMONG = re.compile(
+    r"(?<!!)contains\(fromJSON\((?P<versions>[^)]*)\), *[\w.-]*?(?P<subject>[\w-]+) *\)", re.I
+)
 _VERSION = re.compile(r"\d+\.\d+(?:\.\d+(?:\.dev\d+)?)?")
 _ALSO_TRUE_LATER = re.compile(r"!=|>|-(?:ne|ge|gt)\b")
 
@@ -39,9 +42,11 @@ def move_conditions(survey: Survey, target: Version, changes: Sequence[Change]) 
                 not names_old or new == literal[0] or (source.file, literal.start()) in edited
             ):
                 continue
+            # A shell's `[ "$TORCH" = "2.11.0" ]` also reads as a pin, which is no other than this one.
             holds_pins = any(
-                each.file == source.file and each.note.endswith(f"version in line {line}")
+                each.note.endswith(f"version in line {line}") and each.start != literal.start()
                 for each in survey.mentions
+                if each.file == source.file
             )
             if not holds_pins and not is_cap:
                 moved.append(Change("torch", source.file, line, literal[0], new, literal.start()))
@@ -61,6 +66,9 @@ def _conditions(source: TextFile) -> Iterator[tuple[int, str, re.Match[str]]]:
     for line, text in enumerate(source.lines, 1):
         if not _VERSION.search(text):
             continue
+        for found in _AMONG.finditer(surroundings.code(line)):
+            span = (source.line_start(line) + at for at in found.span("versions"))
+            yield from ((line, found["subject"], each) for each in _VERSION.finditer(source.view, *span))
         goes_on = bool(re.match(r"[\s-]*if: *[>|]", next(source.parents(line), "")))
         for found in comparisons_in(text, is_condition=goes_on):
             literal = _VERSION.match(source.view, source.line_start(line) + found.start("major"))

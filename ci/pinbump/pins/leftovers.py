@@ -23,6 +23,8 @@ _LINE_REACH = 300  # characters; a longer line is data, and its far end is not n
 _PLAIN_NUMBER = re.compile(r"\d+(?:\.|, ?)\d+")
 # Code that only uses torch: torch.randn, torch::Tensor, import torch.
 _USE_OF_TORCH = re.compile(r"torch\w*(?:\.(?!_*version)[A-Za-z_]|::)|\b(?:import|from) +torch")
+# In the tag of a project's own image, as in trainer:2.11.0_cu128, only the build says whose version it is.
+_A_BUILD = re.compile(r"cu(?<=\.\d[-_+]cu)(?:da)?\d")
 _OWN_COMMENT = ("own pin, today ", "own pin, today ==")  # which `init` has written into matrix.yaml
 _NAME_BEFORE = re.compile(r"([A-Za-z][\w.-]*)(?:\[[\w, -]*\])?(?:[=<>~!]=|@v?)$")
 
@@ -80,7 +82,7 @@ def _old_spellings(survey: Survey, package: str, target: Version) -> Iterator[st
 
 
 def _holds_torch(text: str) -> bool:
-    return "torch" in text or "TORCH" in text or "Torch" in text or "PT_" in text
+    return any(word in text for word in ("torch", "TORCH", "Torch", "PT_")) or bool(_A_BUILD.search(text))
 
 
 def _settled_spans(
@@ -113,7 +115,7 @@ def _is_near_torch(source: TextFile, found: re.Match[str], package: str) -> bool
     others = [*source.lines[max(0, line - 1 - _NEAR) : line + _NEAR], *source.parents(line), source.file]
     nearby = "\n".join([own_line, *(text for text in others if len(text) < _LINE_REACH)])
     if not _PLAIN_NUMBER.fullmatch(found[0]):
-        return bool(TORCH_WORD.search(nearby))
+        return bool(TORCH_WORD.search(nearby) or _A_BUILD.search(nearby))
     # 2.11 and 0.25 are also ordinary numbers, so they need the package to be named, and not merely used.
     nearby = _USE_OF_TORCH.sub(" ", nearby)
     if package == "torch":

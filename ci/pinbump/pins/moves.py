@@ -72,7 +72,10 @@ def plan_edits(survey: Survey, move: Move) -> Edits:
             )
     edits = Edits(survey.root, tuple(changes), tuple(left.values()), survey.sources)
     edits += move_others(survey, move.others, move.companions)
-    edits += move_conditions(survey, targets_of(move)["torch"], edits.changes)
+    conditions = move_conditions(survey, targets_of(move)["torch"], edits.changes)
+    moved = {(each.file, each.line) for each in conditions.changes}
+    still_left = tuple(each for each in edits.left_alone if (each.file, each.line) not in moved)
+    edits = replace(edits, left_alone=still_left) + conditions
     if move.python:
         edits += move_python(survey, move.python, edits.changes)
     leftovers = find_leftovers(survey, targets_of(move), edits.changes, edits.left_alone)

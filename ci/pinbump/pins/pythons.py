@@ -38,7 +38,11 @@ _SYNTAXES = tuple(
         rf"(?:^(?:c?python[-@])?|:(?:[\w.]+-)?python|python install )(?P<value>{_ONE})(?!\d)",
     )
 )
-_OTHER_SPELLING = re.compile(r"(?i)(?:py|cp|python(?: :: )?)3\.?(\d{1,2})(?!\d)")
+_OTHER_SPELLING = re.compile(
+    r"""(?im)(?:py|cp|python[\w-]{0,8}[ :=\["']{0,4}|^ +(?=3\.\d+$))3\.?(\d{1,2})(?![\d%])"""
+)
+# These are only searched for an older Python, which is then listed.
+_SCRIPTS = re.compile(rf"{_DECLARES.pattern}|(?:^|/)(?:tox\.ini|noxfile\.py|Makefile|[^/]*\.sh)$")
 
 
 @dataclass(frozen=True)
@@ -60,12 +64,12 @@ class PythonMention:
         return "@sha256:" in self.source.lines[self.line - 1]
 
 
-def declaring_files(survey: Survey) -> Iterator[TextFile]:
+def declaring_files(survey: Survey, names: re.Pattern[str] = _DECLARES) -> Iterator[TextFile]:
     """Those that may name a Python or a machine, less records and the folders of other torches."""
     torches = [each for each in survey.mentions if each.package == "torch" and each.version]
     apart = {each.file.rpartition("/")[0] for each in torches if each.role == "variant" and "/" in each.file}
     apart -= {each.file.rpartition("/")[0] for each in torches if each.live or each.file.startswith(".")}
-    for source in text_files(survey.root, survey.ignore, survey.sources, _DECLARES):
+    for source in text_files(survey.root, survey.ignore, survey.sources, names):
         if source.file.rpartition("/")[0] not in apart and not is_record(source.file):
             yield source
 
@@ -101,8 +105,10 @@ def python_mentions(source: TextFile) -> list[PythonMention]:
         values = _ITEM.finditer(source.view, *found.span(group)) if group == "list" else [found]
         live = tuple(each for each in values if surroundings.role_at(each.end() - 1)[0] == "live")
         is_of_a_package = re.search(r"= *\{|^ *\{ *version", source.lines[source.line_at(found.start()) - 1])
-        if live and not is_of_a_package:
-            mention = PythonMention(source, source.line_at(found.start()), live, group == "range")
+        line = source.line_at(found.start())
+        is_excluded = any(re.match(r" *exclude:", parent) for parent in source.parents(line))
+        if live and not is_of_a_package and not is_excluded:
+            mention = PythonMention(source, line, live, group == "range")
             mentions.setdefault(found.start(group), mention)
     return list(mentions.values())
 
@@ -110,8 +116,8 @@ def python_mentions(source: TextFile) -> list[PythonMention]:
 def move_python(survey: Survey, python: str, torch_changes: Sequence[Change]) -> Edits:
     """Each Python before `python` becomes that one, or leaves its list. Later ones stay."""
     changes, left_alone, sources = [], [], {}
-    for source in declaring_files(survey):
-        for mention in python_mentions(source):
+    for source in declaring_files(survey, _SCRIPTS):
+        for mention in python_mentions(source) if _DECLARES.search(source.file) else ():
             is_own = is_matrix(source) or not has_own_torch(survey, source, mention.line, torch_changes)
             if is_own and not mention.has_digest:
                 for start, end, new in _replacements(mention, Version(python)):
@@ -121,16 +127,23 @@ def move_python(survey: Survey, python: str, torch_changes: Sequence[Change]) ->
         edited = {each.line for each in changes if each.file == source.file}
         for found in _OTHER_SPELLING.finditer(source.view):
             line = source.line_at(found.start())
-            if Version(f"3.{found[1]}") < Version(python) and line not in edited:
-                left_alone.append(LeftAlone("python", source.file, line, f"it still names {found[0]}"))
+            if f"3.{found[1]}" in PYTHONS[: PYTHONS.index(python)] and line not in edited:
+                reason = f"it still names {found[0].strip()}"
+                left_alone.append(LeftAlone("python", source.file, line, reason))
     return Edits(survey.root, tuple(changes), tuple(left_alone), sources)
+
+
+def _from(python: Version, bounds: str) -> str:
+    """The range, starting at this Python. No one patch of it has been chosen."""
+    moved = moved_range(re.sub(r"(== *3\.\d+)\.\d+", r"\1.*", bounds), python, raises_floor=True)
+    return moved if excludes(moved, f"3.{python.minor - 1}.*") else f">={python},{moved}"
 
 
 def _replacements(mention: PythonMention, python: Version) -> Iterator[tuple[int, int, str]]:
     values = mention.values
     if mention.is_range:
-        if mention.pythons[:1] != [str(python)]:
-            yield *values[0].span("range"), moved_range(values[0]["range"], python, raises_floor=True)
+        if mention.pythons and Version(mention.pythons[0]) < python:
+            yield *values[0].span("range"), _from(python, values[0]["range"])
         return
     older = [found for found, each in zip(values, mention.pythons, strict=True) if Version(each) < python]
     if older and str(python) not in mention.pythons:

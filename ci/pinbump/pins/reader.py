@@ -171,7 +171,7 @@ def _matched(
         package = f"torch{owner.lower()}"
     elif name == "CHANNEL" and re.search(r"(?m)^\W*(?:\w+ )?(?:PY)?TORCH_VERSION\W{1,4}\d", source.view):
         package = "torch"
-    for value in _values(found):
+    for value in _values(syntax, found):
         if not (mention := make_mention(source, package, value.span("value"), syntax.kind)):
             continue
         if not (package or mention.kind == "date") or not _is_plausible(mention, name, source):
@@ -189,11 +189,10 @@ def _matched(
         )
 
 
-def _values(found: re.Match[str]) -> list[re.Match[str]]:
+def _values(syntax: Syntax, found: re.Match[str]) -> list[re.Match[str]]:
     if "values" not in found.re.groupindex:
         return [found]
-    values = VALUE.finditer(found.string, *found.span("values"))
-    return [value for value in values if found.string[value.start() - 1] in "\"' [,\n"]
+    return list(syntax.item.finditer(found.string, *found.span("values")))
 
 
 def _is_plausible(mention: Mention, name: str, source: TextFile) -> bool:

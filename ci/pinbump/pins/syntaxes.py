@@ -28,13 +28,17 @@ _REQUIRED = (
 _CONDA = rf"(?<![\w./-])(?P<package>(?-i:{PACKAGE}|libtorch))(?:-[cg]pu)?"
 _CONDA_ITEM = rf"(?<!\S)- +(?:[\w-]+::)?{_CONDA} +=*"
 _NAME = r"(?<![\w.-])(?:-D|--)?(?P<name>[A-Za-z_][\w.-]{0,80})"
-_BOUND = rf"(?:[<>]=?|[~!]=){_GAP}{_VERSION}"
+_BOUND = rf"(?:[<>]=?|[~!]=){_GAP}(?:{_VERSION}|\d(?={_GAP},{_GAP}<=?{_GAP}\d\.))"
 _FURTHER_BOUND = rf"{_GAP},{_GAP}(?:[<>]=?|[~!=]=){_GAP}(?:{_VERSION}|\d+)"
 _RANGE = rf"(?P<value>{_BOUND}(?:{_FURTHER_BOUND}){{0,9}})"
 _REPOSITORY = rf"(?<![\w.-])pytorch/(?P<repository>{PACKAGE}|{'|'.join(COMPANIONS)})(?:\.git)?"
 _TYPE = r"(?:&(?:'static )?str|str|string|Final|Final\[str\])"
 _ASSIGN = rf"{_Q}\]?(?:{_GAP}:{_GAP}{_TYPE})?{_GAP}(?::-|[:?]?=|:){_GAP}(?:&\w+ +)?f?{_Q}"
 _FALLBACK = rf"(?:\$\{{\w+:?[-=]{_Q}|\$\{{\{{[\w. -]{{1,80}}\|\| *')?"
+_TABLES = (
+    rf"(?:(?<![\w./-])|(?<=dependencies\.))(?P<package>{PACKAGE})"
+    r"(?: *= *\[(?=\s*\{)|\]\n)(?P<values>[^\[\]]{1,2000})"
+)
 _CLONE = r"(?:--branch|-b)[ =]"
 _CONDA_BUILD = "the conda build after it changes with the version"
 
@@ -52,6 +56,7 @@ class Syntax:
     lines: int = 1  # how many a match may span
     obstacle: str = ""
     is_requirement_check: bool = False
+    item: re.Pattern[str] = re.compile(rf"""(?<=["' \[,\n]){_VALUE}""", re.IGNORECASE)  # of `values`
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -78,6 +83,14 @@ SYNTAXES = (
             rf"""{_REQUIRED}= *(?:\{{[^\n]{{0,200}}?version *= *)?["'](?P<value>[<>~^][^"'\n]{{1,60}})"""
         ),
         "range",
+    ),
+    # Poetry: torch = [{version = "2.12.0", platform = "linux"}, …]   [tool.poetry.dependencies.torch]
+    Syntax(_pattern(_TABLES), lines=12, item=_pattern(rf"""(?<!\w)version *= *["']=* *{_VALUE}""")),
+    Syntax(
+        _pattern(_TABLES),
+        "range",
+        lines=12,
+        item=_pattern(r"""(?<!\w)version *= *["'](?P<value>[<>~^][^"'\n]{1,60})"""),
     ),
     # conda, with a build: pytorch=2.5.1=py3.11_cuda12.4_0
     Syntax(_pattern(rf"{_CONDA}==?{_VALUE}=\w"), obstacle=_CONDA_BUILD),
@@ -125,7 +138,7 @@ SYNTAXES = (
     Syntax(
         _pattern(
             rf"{_NAME}{_Q} *[:=] *'?"
-            rf"(?P<values>\[[^\]]{{1,900}}\]|\n(?: *(?:- *{_Q}[\w.+]+{_Q} *)?(?:#.*)?\n)+)"
+            rf"(?P<values>\[(?!\s*\{{)[^\]]{{1,900}}\]|\n(?: *(?:- *{_Q}[\w.+]+{_Q} *)?(?:#.*)?\n)+)"
         ),
         lines=30,
     ),
@@ -181,6 +194,7 @@ LONE_BRANCH = _pattern(rf"(?<![\w/-])(?P<value>{_BRANCH}){_END}")
 HINTS = (
     re.compile(rb"torch(?<!executorch)(?:\.org/[wl]|/(?<=pytorch/)|(?!\.(?!git|ver)|::)[^\n]{0,200}?[=:\d])"),
     re.compile(rb"channel\W{1,6}(?:test|release)"),
+    re.compile(rb"dependencies\.torch"),
     re.compile(rb"nightly"),
     re.compile(rb"release/\d"),
 )
@@ -189,6 +203,7 @@ HINTS = (
 SOME_VALUE = _pattern(r"\d\.\d|[0-9a-f]{7}|[{$%]|/whl|/libtorch|channel")
 RUNS_ON = _pattern(
     r"""^[\s"'-]*[\w.-]+["']? *(?:: *(?:#.*)?$|[:=] *\[[^\]]*$)|pytorch/[\w.]+["']? *$|VERSION_EQUAL"""
+    r"|dependencies\.\w+\]$"
 )
 
 _SHAPES: tuple[tuple[re.Pattern[str], MentionKind], ...] = (

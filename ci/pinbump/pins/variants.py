@@ -113,6 +113,9 @@ def _reasons(
     excuses = {each: _may_differ(each, by_file[each.file], sources[each.file], tested) for each in rest}
     firm = [mention for mention in rest if not excuses[mention]]
     leading = leading_version(firm) or leading_version(rest)
+    if not firm and leading:  # beside a range of today's series, an exact pin may be an old platform's
+        series = (each.version for each in rest if each.kind in ("range", "series"))
+        leading = max([leading, *(each for each in series if not agree(each, leading))], key=version_order)
     if tested and not firm and any(_differ(rest[0], other) for other in rest):
         leading = max(tested, key=version_order)  # only stale defaults are left, so CI has the last word
     commits = {mention.value[:7] for mention in firm if mention.kind == "commit"}

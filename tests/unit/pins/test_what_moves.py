@@ -37,6 +37,8 @@ def edited(edits, file, text):
         ("pytorch-gpu >=2.11,<2.12.0a0", "pytorch-gpu >=2.13,<2.14.0a0"),
         ('torch = {version = ">=2.11 <2.12"}', 'torch = {version = ">=2.13 <2.14"}'),
         ("torch>=2.6,<2.12", "torch>=2.6,<2.14"),
+        ("torch>=2,<2.12", "torch>=2,<2.14"),
+        ('[a.dependencies.torch]\nversion = "~2.11"', '[a.dependencies.torch]\nversion = "~2.13"'),
         ("torch<=2.11", "torch<=2.13.1"),
         ("torch>=2.6,<3", "torch>=2.6,<3"),
         ("torchvision>=0.26,<0.27", "torchvision>=0.28,<0.29"),
@@ -79,6 +81,31 @@ def test_the_version_of_a_platform_makes_no_record(survey, file):
     assert file in plan_edits(survey({**MAIN, file: "torch==2.11.0"}), MOVE).files
 
 
+@pytest.mark.parametrize("today", ["2.11.0", ">=2.11,<2.12"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        'torch = [\n  {version = "%s", python = "3.12"},\n  {version = "2.2.2", platform = "darwin"},\n]',
+        "a = [\n  \"torch%s; os_name == 'nt'\",\n  \"torch==2.2.2; sys_platform == 'darwin'\",\n]",
+    ],
+)
+def test_an_older_torch_for_one_platform_stays(survey, text, today):
+    text %= f"=={today}" if today == "2.11.0" and "torch%s" in text else today
+    after = text.replace("2.11.0", "2.13.1").replace(">=2.11,<2.12", ">=2.13,<2.14")
+    assert plan_edits(survey({"pyproject.toml": text}), MOVE).new_text("pyproject.toml") == after
+
+
+def test_the_tag_of_a_projects_own_image_is_listed(survey):
+    files = {**MAIN, "job.yaml": "image: acme/trainer:2.11.0_cu128\n", "db.yaml": "image: db:2.11.0\n"}
+    assert [each.file for each in plan_edits(survey(files), MOVE).left_alone] == ["job.yaml"]
+
+
+def test_a_shells_condition_in_a_step_moves_with_the_pin(survey):
+    text = 'env:\n  TORCH: 2.11.0\nsteps:\n  - run: if [ "$TORCH" = "2.11.0" ]; then pytest; fi\n'
+    edits = plan_edits(survey({**MAIN, "ci.yml": text}), MOVE)
+    assert (edits.new_text("ci.yml"), edits.left_alone) == (text.replace("2.11.0", "2.13.1"), ())
+
+
 def workflow(versions, condition, step="pytest"):
     return f"matrix:\n  torch: {versions}\nsteps:\n  - if: {condition}\n    run: {step}\n"
 
@@ -91,6 +118,10 @@ def workflow(versions, condition, step="pytest"):
         ("startsWith(matrix.torch, '2.11')", "startsWith(matrix.torch, '2.13')"),
         (">-\n      a &&\n      matrix.torch == '2.11'", ">-\n      a &&\n      matrix.torch == '2.13'"),
         ("steps.a.outputs.torch-is == '2.11.0'", "steps.a.outputs.torch-is == '2.13.1'"),
+        (
+            "contains(fromJSON('[2.6, 2.11]'), matrix.torch)",
+            "contains(fromJSON('[2.6, 2.13]'), matrix.torch)",
+        ),
         ("matrix.torch != '2.11'", "matrix.torch != '2.11'"),
         ("matrix.torch == '2.6'", "matrix.torch == '2.6'"),
         ("matrix.pydantic == '2.11'", "matrix.pydantic == '2.11'"),
@@ -113,6 +144,8 @@ def test_a_condition_on_a_list_of_tested_versions_stays(survey):
 def test_a_condition_that_cannot_move_stops_the_bump(survey, condition, step):
     edits = plan_edits(survey({**MAIN, "ci.yml": workflow("['2.11']", condition, step)}), MOVE)
     assert [each.line for each in edits.left_alone if each.stops] == [4]
+    text = workflow("['2.11']", f"{condition}  # pinbump: ignore", step)
+    assert not any(each.stops for each in plan_edits(survey({"ci.yml": text}), MOVE).left_alone)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +155,10 @@ def test_a_condition_that_cannot_move_stops_the_bump(survey, condition, step):
         (".python-version", "3.12\n", "3.12\n"),
         ("pyproject.toml", 'requires-python = ">=3.9,<3.11"', 'requires-python = ">=3.11,<3.12"'),
         ("pyproject.toml", 'requires-python = ">=3.11.4"', 'requires-python = ">=3.11.4"'),
+        ("pyproject.toml", 'requires-python = ">=3.12"', 'requires-python = ">=3.12"'),
+        ("pyproject.toml", 'requires-python = "<3.11"', 'requires-python = ">=3.11,<3.12"'),
+        ("pyproject.toml", 'requires-python = "==3.10.12"', 'requires-python = "==3.11.*"'),
+        ("ci.yml", "exclude:\n  - python: '3.10'", "exclude:\n  - python: '3.10'"),
         ("pyproject.toml", 'python = "^3.10"', 'python = "^3.11"'),
         ("pyproject.toml", "a = \"b; python_version == '3.10'\"", "a = \"b; python_version == '3.10'\""),
         ("pyproject.toml", 'a = {version = "1", python = "3.10"}', 'a = {version = "1", python = "3.10"}'),
@@ -147,6 +184,15 @@ def test_python_3_10_is_quoted_in_yaml_and_other_spellings_are_listed(survey):
     edits = plan_edits(survey(files), Move("2.13.1", "pypi", python="3.10"))
     assert edits.new_text("ci.yml") == 'python: "3.10"'
     assert [each.reason for each in edits.left_alone] == ["it still names py39"]
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [("tox.ini", "envlist = py310"), ("a.sh", "conda create python=3.10"), ("ci.yml", "python: |\n  3.10\n")],
+)
+def test_a_python_that_is_not_moved_is_listed(survey, file, text):
+    edits = plan_edits(survey({**MAIN, file: text}), Move("2.13.1", "pypi", python="3.11"))
+    assert [each.file for each in edits.left_alone] == [file]
 
 
 OLD = {"nvidia-cublas-cu12": "12.8", "nvidia-nvtx-cu12": "12.8", "triton": "3.6.0"}
