@@ -14,6 +14,7 @@ from pinbump.bump.requirement_sets import MATRIX_SET, RequirementSet, requiremen
 from pinbump.bump.resolving import Resolution, SetResolver
 from pinbump.bump.starting_point import StartingPoint
 from pinbump.formats.locks.base import Reading
+from pinbump.locks.compiling import Compiler
 from pinbump.locks.lock import Lock
 from pinbump.locks.uv import Uv
 from pinbump.matrix.locked import chosen_part, format_in
@@ -40,6 +41,7 @@ class Installs:
     _before: dict[tuple[str, str], Versions | None] = field(default_factory=dict)  # by set and baseline
     _old_lines: set[str] = field(default_factory=set)
     _changed: Collection[str] = ()
+    _compilers: dict[object, Compiler] = field(default_factory=dict)
 
     def resolve_old(self, changed: Collection[str]) -> None:
         """Call it before the copy is edited."""
@@ -57,6 +59,7 @@ class Installs:
 
     def resolve_new(self, changed: Collection[str]) -> Resolution:
         found, self._changed = Resolution(), changed
+        self._compilers.clear()  # the edits may have changed the project's settings
         is_forward = not self.proposal.old_version or self.proposal.old_version < Version(
             self.proposal.new.torch
         )
@@ -120,7 +123,9 @@ class Installs:
         self, wanted: RequirementSet, cell: Cell, move: Move, preferred: Mapping[str, str]
     ) -> SetResolver:
         old = str(self.proposal.old_version or "")
-        return SetResolver(self.uv, self.scratch, move, WheelTarget.of(cell), wanted, preferred, old)
+        return SetResolver(
+            self.uv, self.scratch, move, WheelTarget.of(cell), wanted, preferred, old, self._compilers
+        )
 
     def _locked(self, matrix: Matrix, wanted: RequirementSet) -> Versions:
         """A lock's tool keeps what it has locked, wherever that still fits."""

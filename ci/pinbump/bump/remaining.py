@@ -88,7 +88,7 @@ class Remaining:
             if not moves_a_pin and step not in matrix.cells[0].pin.install:
                 yield f"the candidate also installs `{step}`, which the matrix's baseline does not"
         overtaken = overtaken_candidates(matrix, proposal.new)
-        if overtaken:
+        if overtaken and matrix.path.exists():
             yield (
                 f"{matrix.path.name}: its baseline is now {proposal.new.torch}, so the candidate "
                 f"{', '.join(overtaken)} asks nothing. Name a later torch under `candidates`, or `latest`"

@@ -6,7 +6,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from html import escape
 from pathlib import Path
 
@@ -49,7 +48,9 @@ class SetResolver:
     target: WheelTarget
     wanted: RequirementSet
     preferred: Mapping[str, str]  # versions to keep where they fit
-    old_torch: str = ""
+    old_torch: str
+    # Shared by all resolvers. A compiler learns from each failure, and equal sets need not learn it again.
+    compilers: dict[object, Compiler]
 
     def versions(self) -> dict[str, str] | None:
         """What the set installs, less the lines that fail by themselves. None if it does not resolve."""
@@ -111,7 +112,8 @@ class SetResolver:
         if not newest:
             return ""
         sentence = f"The newest torch that {name} allows is {newest}"
-        return f"{sentence}: `pinbump bump {newest}`." if newest != self.old_torch else f"{sentence}."
+        python = f" --python {self.move.python}" if self.move.python else ""
+        return f"{sentence}: `pinbump bump {newest}{python}`." if newest != self.old_torch else f"{sentence}."
 
     @property
     def _moving(self) -> dict[str, str]:
@@ -233,8 +235,14 @@ class SetResolver:
         version = (self._versions(resolved) or {}).get(name)
         return Version(version).public if version else ""
 
-    @cached_property
+    @property
     def _compiler(self) -> Compiler:
+        key = (self.wanted.lines, self.wanted.folder, self.target, self.move.torch, self.move.channel)
+        if key not in self.compilers:
+            self.compilers[key] = self._new_compiler()
+        return self.compilers[key]
+
+    def _new_compiler(self) -> Compiler:
         reader, folder = self.uv.reader, self.wanted.folder
         sources = Sources.read(reader.access, folder, self.wanted.lines, folder, os.environ)
         for key in ("constraint-dependencies", "override-dependencies"):

@@ -76,7 +76,10 @@ def test_a_companion_that_was_tested_at_another_version_than_its_pin_proves_noth
     project.matrix(install=["-r audio.txt"])
     done = bump(project)
     assert done.status == 3, done
-    assert "its pin would be 2.11.0" in done.stdout, done
+    assert "its pin would be 2.11.0. List it under `companions`" in done.stdout, done
+    project.matrix(install=["-r audio.txt"], companions=["torchaudio"])
+    done = bump(project)
+    assert (done.status, done.packages()["torchaudio"]) == (0, "2.11.0"), done
 
 
 def test_a_report_counts_only_for_the_same_wheels_and_code_and_a_whole_pass(project):

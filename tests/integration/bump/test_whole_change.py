@@ -116,7 +116,9 @@ def test_a_report_that_has_not_seen_what_sync_changes_is_no_evidence(project):
     assert project.run(out="out-run").status == 0
     done = bump(project, "--report", "out-run")
     assert done.status == 3, done
-    assert "did not have what `sync` changes" in done.stderr
+    assert "did not have what `sync` changes: make it with `pinbump bump VERSION --out DIR`" in done.stderr
+    assert project.pinbump("bump", "2.12.0", "--out", "out-own").status == 1
+    assert bump(project, "--report", "out-own").status == 1
 
 
 def test_an_old_failure_that_names_its_folder_is_not_new_in_the_copy(project):
