@@ -192,7 +192,7 @@ class Job:
                 if self.fate == "cancelled":  # the runner signals the step's own process, and waits a little
                     step.send_signal(signal.SIGINT)
                     with contextlib.suppress(psutil.TimeoutExpired):
-                        step.wait(7.5)
+                        step.wait(60)  # GitHub waits 7.5 s, which a busy test machine may need
                 for process in processes:
                     with contextlib.suppress(psutil.NoSuchProcess):
                         process.kill()

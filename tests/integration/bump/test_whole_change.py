@@ -139,9 +139,9 @@ def test_a_failed_sync_leaves_every_file_as_it_was(project):
 
 def test_an_edit_that_is_saved_while_sync_runs_is_not_lost(project):
     users = str(project.root / "notes.txt")
-    # With plain copies there are no mounts, so the command can stand in for the user's editor.
-    sync = f"open('notes.txt', 'a').write('synced'); open({users!r}, 'w').write('saved meanwhile')"
-    project.matrix(suites=SUITES, sync=[[sys.executable, "-c", sync]], checkout="copy")
+    # With plain copies only a Python is kept out, so a shell can stand in for the user's editor.
+    sync = f"printf synced >> notes.txt; printf 'saved meanwhile' > '{users}'"
+    project.matrix(suites=SUITES, sync=[["sh", "-c", sync]], checkout="copy")
     project.write({"notes.txt": "old"})
     done = bump(project, "--no-validate")
     assert "notes.txt has changed since" in done.stderr, done

@@ -82,14 +82,14 @@ def test_imports_the_copy():
 def test_an_edit_during_the_run_reaches_no_cell(project):
     project.serve_releases()
     code = f"""
-        import pathlib
+        import os, pathlib
         assert pathlib.Path("code.py").read_text() == "old"
         pathlib.Path("code.py").unlink()
-        pathlib.Path({str(project.root / "code.py")!r}).write_text("edited")
+        os.system("printf edited > '{project.root / "code.py"}'")
         pathlib.Path("out.xml").write_text("<testsuite><testcase name='ok'/></testsuite>")
     """
     project.write({"code.py": "old"})
-    # With plain copies there are no mounts, so the suite can stand in for the user's editor.
+    # With plain copies only a Python is kept out, so a shell can stand in for the user's editor.
     project.matrix(
         suites={name: script(code) | {"junit": "*.xml"} for name in ("one", "two")}, checkout="copy"
     )
