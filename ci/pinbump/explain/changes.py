@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = ("body", "handlers", "orelse", "finalbody")
-_NO_CAUSE = ("__version__", "__all__", "__doc__", "__slots__")
+_NO_CAUSE = ("__version__", "__all__", "__doc__", "__slots__", "add_docstr(…)", "_add_docstr(…)")
 _FUNCTION = re.compile(r"( *)(?:@.*\n\1)*def .*\n(?:(?:\1[ )].*)?\n)*")
 _SET = re.compile(r"\.(\w+)(?:: [^=\n]+)? = ")
 _MOST_LINES, _MOST_CHARACTERS = 60, 160

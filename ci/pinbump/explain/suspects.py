@@ -104,7 +104,8 @@ def _was_met(change: CodeChange, old: WhatRan, new: WhatRan, names: set[str], ov
             has_run and bool(getattr(change.new[0].node, "decorator_list", ())) and change.word not in names
         )
     if change.kind == "function" or any(each.is_function for each in change.old):
-        return has_run or (change.kind == "removed" and change.word in new.names)
+        is_named = change.word in new.names and not change.word.startswith("__")  # as any class's may be
+        return has_run or (change.kind == "removed" and is_named)
     if not change.key[-1].isidentifier():
         return change.word in names or change.key[-1].partition(".")[0] in names
     if change.kind == "removed":

@@ -59,7 +59,7 @@ class Experiment:
     ending: Ending
     test: str = ""
     names: tuple[str, ...] = ()  # the packages, the libraries, or the changes that could not be put back
-    tried: int = 0  # where no change explains it, how many the test met
+    tried: int = 0  # where no change explains it, how many were put back
     trials: int = 0
     seconds: float = 0.0
     is_complete: bool = False  # `pinbump explain` has nothing to add

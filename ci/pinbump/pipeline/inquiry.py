@@ -232,20 +232,23 @@ class Inquiry:
         changes = _with_needed([change for group in likeliest for change in group])
         groups = [[changes.index(change) for change in group] for group in likeliest]
         among = sum(map(len, groups))
-        found = Found(())
+        forked = None
         if among:
             self._say(f"searching among {count(among, 'change')}")
             modules = [*new.modules, *(name for name in old.modules if name not in new.modules)]
             orders: dict[str, Any] = {"groups": groups, "modules": modules, "seconds": self._limit}
             notes = self._trial(self._candidate, "search", changes=_orders(changes), **orders)[1]
             self._forks = sum(note[0] == "trial" for note in notes)
-            found = next((Found(*note[1:]) for note in notes if note[0] == "found"), found)
+            forked = next((Found(*note[1:]) for note in notes if note[0] == "found"), None)
+        found = forked or Found(())
         # A fork patches modules that have been imported. A fresh process compiles them with the old code.
         if among and not (found.smallest and self._put_back(changes, found.smallest).outcome == PASSES):
-            yield self._conclude(Ending.UNFINISHED)
+            yield self._conclude(Ending.UNFINISHED, tried=among - len(found.left_out) if forked else 0)
             self._say("searching with a fresh process for each trial")
             left_out = found.left_out
             groups = [[place for place in group if place not in left_out] for group in groups]
+            if forked:  # they found nothing, so one trial of all the rest will most likely settle it
+                groups = [[place for group in groups for place in group]]
             found = smallest_passing(groups, lambda chosen: self._put_back(changes, chosen))
             found = Found(found.smallest, (*left_out, *found.left_out))
             if found.smallest and self._put_back(changes, found.smallest).outcome != PASSES:
@@ -256,8 +259,8 @@ class Inquiry:
         elif self._passes_under_the_old_number():
             yield self._conclude(Ending.VERSION)
         else:
-            names = [changes[place].name for place in found.left_out]
-            yield self._conclude(Ending.COMPILED, names, among)
+            names = [changes[place].name for place in sorted(found.left_out)]  # the likeliest first
+            yield self._conclude(Ending.COMPILED, names, among - len(names))
 
     def _passes_under_the_old_number(self) -> bool:
         version = self._sides.baseline.version

@@ -30,7 +30,7 @@ ANNOUNCED = "torch announced this removal, so there is no bug to report."
 TEST_PASSES, AS_IT_WAS = "the test passes", "the result is as it was"
 NO_TESTS = "no tests"
 GRAPH_DIFFERS = "The exported graph differs"
-_NAMES_SHOWN = 8
+_NAMES_SHOWN, _UNTRIED_SHOWN = 8, 3
 _ADVISORIES = {
     Advisory.EXAMPLES: "only in examples",
     Advisory.DEPENDENCIES: "in the dependency {package}",
@@ -225,7 +225,12 @@ def _finding(found: Explanation, subject: str) -> Line:
     if proven := found.proven:
         return _proof_words(proven, old, sides.candidate.version if sides else "", subject)
     if not done or done.ending is Ending.UNFINISHED:
-        return ["The cause is not known yet. ", Quoted("pinbump explain"), " looks for it by experiment."]
+        tried = f" {count(done.tried, 'change')} in torch did not explain it." if done and done.tried else ""
+        return [
+            f"The cause is not known yet.{tried} ",
+            Quoted("pinbump explain"),
+            " looks for it by experiment.",
+        ]
     names = quoted_list(done.names, _NAMES_SHOWN)
     if done.ending is Ending.NOT_REPEATED:
         return [
@@ -242,7 +247,8 @@ def _finding(found: Explanation, subject: str) -> Line:
     words += f" ({count(done.tried, 'change')} tried)" if done.tried else ""
     words += ", so the change is in compiled code"
     if names:
-        return [f"{words}, or in what could not be put back: ", *names, "."]
+        unless = f", or in {count(len(done.names), 'change')} that could not be put back: "
+        return [words + unless, *quoted_list(done.names, _UNTRIED_SHOWN), "."]
     return [words + ("." if done.tried else ", unless something asks for torch's version.")]
 
 

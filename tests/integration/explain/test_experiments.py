@@ -283,3 +283,14 @@ def test_a_run_waits_for_no_other_and_explain_keeps_the_verdict_of_its_day(proje
     done = project.pinbump("explain", "out")
     assert any(map(proven, done.triage["causes"])), done
     assert done.triage["sentence"] == sentence
+
+
+def test_what_forks_cannot_try_is_tried_in_fresh_processes(project):
+    # The new method has a closure, which the old code does not fit.
+    old = "class Mine(Base):\n    def size(self): return 1\n"
+    new = "class Mine(Base):\n    def size(self): return super().size() + 1\n"
+    project.serve_releases(SHARED + OLD + old, SHARED + NEW + new)
+    leaves_a_folder = "import os; os.mkdir('made'); assert torch.fits(6)"
+    suite(project, "assert torch.Mine().size() == 1", leaves_a_folder)
+    done = project.run()
+    assert sorted(map(proven, done.triage["causes"])) == [["LIMIT"], ["Mine.size"]], done

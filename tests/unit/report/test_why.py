@@ -82,7 +82,7 @@ def test_only_a_proven_suspect_is_said_to_be_so(render):
     [
         (None, "not known yet"),
         (Experiment(Ending.COMPILED, tried=19), "(19 changes tried), so the change is in compiled code."),
-        (Experiment(Ending.COMPILED, names=("f",), tried=19), "or in what could not be put back"),
+        (Experiment(Ending.COMPILED, names=("f",), tried=19), "or in 1 change that could not be put back"),
         (Experiment(Ending.NOT_REPEATED), "No cause can be proven"),
     ],
 )

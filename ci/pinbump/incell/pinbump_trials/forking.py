@@ -25,6 +25,7 @@ from pinbump_trials import restoring, watching
 from pinbump_trials.search import BREAKS, FAILS, PASSES, Trial, smallest_passing, with_needs
 
 _POLL_SECONDS = 0.01
+_UNPATCHABLE = "only a fresh process can put it back"
 
 
 class _Forked(BaseException):
@@ -74,12 +75,21 @@ class _Forks:
         if not failure or failure != (orders["failure"] or failure):
             return
 
+        unpatchable = set()
+
         def attempt(chosen: list[int]) -> Trial:
             ending, blamed = self._ending(with_needs(chosen, self._changes))
             note(orders["folder"], ("trial",))
+            if ending == _UNPATCHABLE:
+                unpatchable.add(blamed)
             return Trial(PASSES if not ending else FAILS if ending == failure else BREAKS, blamed)
 
-        note(orders["folder"], ("found", *smallest_passing(orders["groups"], attempt)))
+        smallest, left_out = smallest_passing(orders["groups"], attempt)
+        # The forks share their files. What one has left there may be what broke the others.
+        if not left_out or self._ending([])[0] == failure:
+            note(
+                orders["folder"], ("found", smallest, [each for each in left_out if each not in unpatchable])
+            )
 
     def _ending(self, chosen: list[int]) -> tuple[str, int | None]:
         """How the test fails with these put back, or no words if it passes."""
@@ -113,7 +123,7 @@ class _Forks:
         (folder / "orders.json").write_text(json.dumps(orders), "utf-8")
         os.environ["PINBUMP_TRIAL"] = str(folder / "orders.json")
         if refused := restoring.put_back(changes):
-            self._end(("cannot be put back", self._changes.index(refused)))
+            self._end((_UNPATCHABLE, self._changes.index(refused)))
 
     def report(self, error: BaseException | None) -> None:
         if self._report and self._report[0] == os.getpid():

@@ -82,7 +82,14 @@ def blamed_for(error: BaseException) -> Change | None:
         for rows, change in _rows[frame.f_code.co_filename]:
             if row in rows:
                 return change
-    return blamed_for(error.__cause__) if error.__cause__ and error.__cause__ is not error else None
+    if error.__cause__ and error.__cause__ is not error and (found := blamed_for(error.__cause__)):
+        return found
+    # A module that cannot be imported has most often been broken by one of its own changes.
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    importing = [frame.f_globals.get("__name__") for frame in frames if frame.f_code.co_name == "<module>"]
+    own = [change for change in _changes if [change["module"]] == importing[-1:]]
+    named = [change for change in own if set(change["name"].split(".")) & set(re.findall(r"\w+", said))]
+    return next(iter(named or own), None) if named or len(own) == 1 else None
 
 
 def _parsed(change: Change, source: str, file: str) -> list[Any]:
