@@ -60,6 +60,8 @@ def show_triage(triage: Triage, next_command: str = "") -> None:
     shown = _without_idle_checks(replace(triage, notes=notes, next_step=""))
     if not triage.revision.merge_base:  # the reader knows when it ran, and on what
         shown = replace(shown, started="", revision=Revision())
+    if triage.since and not (triage.since.appeared or triage.since.gone):
+        shown = replace(shown, since=None)
     blocks = list(outline(_said_once(shown), _DETAIL))
     screen = console()
     with screen.capture() as whole:
