@@ -75,6 +75,12 @@ def answer(name):
     return "(the test does not break)"
 
 
+def grade_of(found, cause):
+    if isinstance(found, list) and set(cause) < set(found):
+        return "wider"  # the cause is proven only together with other changes
+    return "right" if found == cause else "wrong" if found else "none"
+
+
 def main(work, *chosen):
     work, rows = Path(work).resolve(), []
     for name in chosen or BREAKS:
@@ -85,7 +91,7 @@ def main(work, *chosen):
         if not (kept := Path(f"{name}.seconds")).exists():
             explain(name)
         found, seconds = answer(name), float(kept.read_text()) if kept.exists() else 0
-        grade = "right" if found == BREAKS[name]["cause"] else "wrong" if found else "none"
+        grade = grade_of(found, BREAKS[name]["cause"])
         print(f"{name:22} {grade:5} {seconds:4.0f} CPU s  {found}", flush=True)
         rows += [] if BREAKS[name].get("known") else [(grade, seconds)]
     if rows:

@@ -145,9 +145,8 @@ def link_needs(changes: Sequence[CodeChange]) -> None:
 
 def _can_use(change: CodeChange, lost: CodeChange) -> bool:
     if len(lost.key) > 1:  # a common name may be any other class's
-        return (lost.key[:-1] == change.key[:-1] and not lost.word.startswith("__")) or lost.word.count(
-            "_"
-        ) > 1
+        is_its_own = lost.key[:-1] == change.key[:-1] or lost.word.count("_") > 1
+        return is_its_own and not lost.word.startswith("__")
     return lost.file == change.file or not lost.old or not lost.old[0].imported
 
 

@@ -58,7 +58,8 @@ class Ending(str, Enum):
 class Experiment:
     ending: Ending
     test: str = ""
-    names: tuple[str, ...] = ()  # the packages, the libraries, or the changes that could not be put back
+    # The packages, the libraries, the changes that could not be put back, or those that proven ones need.
+    names: tuple[str, ...] = ()
     tried: int = 0  # where no change explains it, how many were put back
     trials: int = 0
     seconds: float = 0.0

@@ -222,7 +222,7 @@ class Inquiry:
             changes = _with_needed([change])
             self._say(f"trying the baseline's {change.name}")
             if all(self._put_back(changes, [0]).outcome == PASSES for _ in range(2)):
-                return self._proven(changes, [0])
+                return self._proven(changes, Found((0,)))
         return None
 
     def _search(self, old: WhatRan, new: WhatRan) -> Iterator[Explanation]:
@@ -247,15 +247,16 @@ class Inquiry:
             self._say("searching with a fresh process for each trial")
             left_out = found.left_out
             groups = [[place for place in group if place not in left_out] for group in groups]
+            files = [change.file for change in changes]
             if forked:  # they found nothing, so one trial of all the rest will most likely settle it
                 groups = [[place for group in groups for place in group]]
-            found = smallest_passing(groups, lambda chosen: self._put_back(changes, chosen))
-            found = Found(found.smallest, (*left_out, *found.left_out))
+            found = smallest_passing(groups, lambda chosen: self._put_back(changes, chosen), files)
+            found = found._replace(left_out=(*left_out, *found.left_out))
             if found.smallest and self._put_back(changes, found.smallest).outcome != PASSES:
                 yield self._conclude(Ending.NOT_REPEATED)
                 return
         if found.smallest:
-            yield self._proven(changes, found.smallest)
+            yield self._proven(changes, found)
         elif self._passes_under_the_old_number():
             yield self._conclude(Ending.VERSION)
         else:
@@ -267,12 +268,14 @@ class Inquiry:
         self._say(f"trying the version number {version}")
         return all(self._trial(self._candidate, version=version)[0] == PASSES for _ in range(2))
 
-    def _proven(self, changes: Sequence[CodeChange], smallest: Sequence[int]) -> Explanation:
-        if len(smallest) == 1:
-            self._shared.proven.setdefault(self._candidate.id, []).append(changes[smallest[0]])
+    def _proven(self, changes: Sequence[CodeChange], found: Found) -> Explanation:
+        if len(found.smallest) == 1:
+            self._shared.proven.setdefault(self._candidate.id, []).append(changes[found.smallest[0]])
+        smallest = [place for place in found.smallest if place not in found.fittings]
         suspects = tuple(suspect_of(changes[place], self._sides) for place in smallest)
+        fittings = [changes[place].name for place in found.fittings]
         announced = self._found.announced or any(changes[place].was_announced for place in smallest)
-        return self._conclude(Ending.PROVEN, suspects=suspects, announced=announced)
+        return self._conclude(Ending.PROVEN, fittings, suspects=suspects, announced=announced)
 
     def _put_back(self, changes: Sequence[CodeChange], chosen: Sequence[int]) -> Trial:
         orders = _orders(changes)

@@ -1,16 +1,18 @@
 """What a run leaves to be explained by experiment."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from pinbump.causes import cause_of
 from pinbump.evidence.calls import with_scripts
 from pinbump.model.cells import PYTHON_ALONE
 from pinbump.model.explanation import Explanation
-from pinbump.model.outcomes import Failure, TestResult
+from pinbump.model.outcomes import Failure, Outcome, TestKey, TestResult
 from pinbump.model.results import State
 from pinbump.model.triage import Category, Triage, Verdict
 from pinbump.pipeline.lab import Lab
+from pinbump.triage.attempts import broken_modules, enclosing
 from pinbump.triage.explanations import failure_digest, script_digest
 
 
@@ -52,35 +54,41 @@ def stored(lab: Lab, question: Unexplained) -> Explanation:
 
 
 def _of_tests(lab: Lab, triage: Triage) -> Iterator[Unexplained]:
+    failing = cache(partial(_failing_tests, lab))
     for group in triage.causes:
         if group.known or any(cell.startswith(PYTHON_ALONE) for cell in group.cells):
             continue
-        listed = [each for at in group.tests if (each := triage.tests[at]).category is Category.NEW]
-        jobs = {(each.cell, each.suite): lab.ledger.job(each.cell, each.suite) for each in listed}
-        keys = {(each.cell, each.suite, each.classname, each.name) for each in listed}
-        found = (
-            Unexplained(group.headline, *place, failure_digest(failure), failure, test)
-            for place, job in jobs.items()
-            if job
-            for test in sorted(job.tests, key=lambda test: test.key)
+        asked = [
+            Unexplained(group.headline, each.cell, each.suite, failure_digest(failure), failure, test)
+            for each in (triage.tests[at] for at in group.tests)
+            if each.category is Category.NEW
+            and (test := failing(each.cell, each.suite).get((each.classname, each.name)))
             for failure in test.failures
-            if (*place, *test.key) in keys and failure_digest(failure) in job.explanations
-        )
-        if question := next(found, None):
-            yield _on_the_quickest_test(lab, question, keys)
+        ]
+        # The report shows what is stored under one failure's digest.
+        if shown := next((each for each in asked if stored(lab, each).comparison), None):
+            # The test is run many times, so it is the quickest of those that fail alike.
+            alike = [each for each in asked if _likeness(each) == _likeness(shown)]
+            quickest = min(alike, key=lambda each: each.test.seconds if each.test else 0)
+            yield replace(quickest, digest=shown.digest)
 
 
-def _on_the_quickest_test(lab: Lab, question: Unexplained, keys: Collection[object]) -> Unexplained:
-    """Of those that fail alike. It is run many times."""
-    place = question.cell, question.suite
-    job = lab.ledger.job(*place)
-    cause = cause_of(question.failure or Failure("")).key
-    alike = [
-        replace(question, test=test, failure=test.failures[0])
-        for test in (job.tests if job else ())
-        if (*place, *test.key) in keys and [cause_of(each).key for each in test.failures] == [cause]
+def _likeness(question: Unexplained) -> object:
+    failures = question.test.failures if question.test else ()
+    return question.cell, question.suite, cause_of(question.failure or Failure("")).key, len(failures)
+
+
+def _failing_tests(lab: Lab, cell: str, suite: str) -> dict[TestKey, TestResult]:
+    """With those of the baseline's whose module cannot be imported."""
+    job, before = (lab.ledger.job(each, suite) for each in (cell, lab.scope.matrix.cell(cell).baseline))
+    own = job.tests if job else ()
+    modules = broken_modules(own)
+    hidden = [
+        replace(test, outcome=Outcome.FAILED, failures=module.failures)
+        for test in (before.tests if before and modules else ())
+        if (module := enclosing(test.classname, modules))
     ]
-    return min(alike, key=lambda each: each.test.seconds if each.test else 0, default=question)
+    return {test.key: test for test in (*hidden, *own) if test.failures}
 
 
 def _of_jobs(lab: Lab, triage: Triage) -> Iterator[Unexplained]:

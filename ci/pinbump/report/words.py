@@ -10,6 +10,7 @@ from pinbump.model.explanation import Caller, Ending, Explanation, LogLine, Nove
 from pinbump.model.outcomes import Advisory
 from pinbump.model.results import State
 from pinbump.model.triage import (
+    Category,
     Difference,
     Group,
     JobSummary,
@@ -213,6 +214,8 @@ def script_file(group: Group) -> str:
 def finding_words(found: Explanation, subject: str = TEST_PASSES) -> Line:
     """What is known of a cause, in a sentence. Of several tests, only one was tried."""
     done = found.experiment
+    if not done and isinstance(found, Group) and (found.known or found.section is not Category.NEW):
+        return ["The cause is not known. Experiments are made only on new failures."]
     is_of_several = isinstance(found, Group) and len(found.tests) > 1
     if is_of_several and done and done.test and done.trials and done.ending is not Ending.UNFINISHED:
         return [*_finding(found, subject), " Tried on ", Quoted(done.test), "."]
@@ -223,7 +226,9 @@ def _finding(found: Explanation, subject: str) -> Line:
     done, sides = found.experiment, found.comparison
     old = sides.baseline.version if sides else ""
     if proven := found.proven:
-        return _proof_words(proven, old, sides.candidate.version if sides else "", subject)
+        proof = _proof_words(proven, old, sides.candidate.version if sides else "", subject)
+        needs = quoted_list(done.names, _NAMES_SHOWN) if done else []
+        return [*proof, " So that the old code fits, ", *needs, " went back too."] if needs else proof
     if not done or done.ending is Ending.UNFINISHED:
         tried = f" {count(done.tried, 'change')} in torch did not explain it." if done and done.tried else ""
         return [

@@ -211,5 +211,6 @@ def test_a_library_that_no_longer_links_leads_the_report(project, tmp_path):
     assert first["headline"] == "broken.so of fast 1.0 does not link"
     assert "c10::f(int)" in first["trace"]
     assert "Rebuild it against torch 2.12.0" in first["trace"]
-    assert "may explain" in done.markdown
+    # The test fails beside the libraries, and loads none of them.
+    assert not any(cause["may_explain"] for cause in done.triage["causes"])
     assert "abi cannot read fast/mac.dylib" in done.markdown

@@ -294,3 +294,40 @@ def test_what_forks_cannot_try_is_tried_in_fresh_processes(project):
     suite(project, "assert torch.Mine().size() == 1", leaves_a_folder)
     done = project.run()
     assert sorted(map(proven, done.triage["causes"])) == [["LIMIT"], ["Mine.size"]], done
+
+
+def test_changes_that_fit_only_together_are_found_and_a_mere_fitting_is_no_suspect(project):
+    old = """
+class Timer:
+    def __init__(self, cuda=False): self.on = True
+    def start(self): return self.on
+class Store:
+    def __init__(self): self.items = [1]
+    def get(self): return self.items.pop()
+"""
+    new = """
+class Timer:
+    def __init__(self): self.on = self.ready = True
+    def start(self): return self.ready
+class Store:
+    def __init__(self): self.table = {0: 2}
+    def __call__(self): return self.table
+    def get(self): return self.table[0]
+"""
+    base = "class Callable:\n    def __call__(self): pass\n"
+    project.serve_releases(*(base + each.replace("Store:", "Store(Callable):") for each in (old, new)))
+    suite(project, "torch.Timer(cuda=True).start()", "s = torch.Store(); s(); assert s.get() == 1")
+    done = project.run()
+    assert sorted(map(proven, done.triage["causes"])) == [
+        ["Store.__call__", "Store.__init__", "Store.get"],
+        ["Timer.__init__"],
+    ], done
+    assert "So that the old code fits, Timer.start went back too." in done.stdout
+
+
+def test_a_module_that_cannot_be_imported_is_explained_through_a_test_that_it_hides(project):
+    project.serve_releases(SHARED + OLD, SHARED + NEW)
+    suite(project)
+    project.write({"test_it.py": "from torch import gone\ndef test_it():\n    assert gone() == 5"})
+    done = project.run()
+    assert [proven(cause) for cause in done.triage["causes"]] == [["gone"]], done

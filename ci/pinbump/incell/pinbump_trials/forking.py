@@ -84,12 +84,11 @@ class _Forks:
                 unpatchable.add(blamed)
             return Trial(PASSES if not ending else FAILS if ending == failure else BREAKS, blamed)
 
-        smallest, left_out = smallest_passing(orders["groups"], attempt)
+        found = smallest_passing(orders["groups"], attempt, [each["module"] for each in self._changes])
         # The forks share their files. What one has left there may be what broke the others.
-        if not left_out or self._ending([])[0] == failure:
-            note(
-                orders["folder"], ("found", smallest, [each for each in left_out if each not in unpatchable])
-            )
+        if not found.left_out or self._ending([])[0] == failure:
+            breakers = [each for each in found.left_out if each not in unpatchable]
+            note(orders["folder"], ("found", found.smallest, breakers, found.fittings))
 
     def _ending(self, chosen: list[int]) -> tuple[str, int | None]:
         """How the test fails with these put back, or no words if it passes."""

@@ -20,20 +20,33 @@ class Trial(NamedTuple):
 class Found(NamedTuple):
     smallest: tuple[int, ...]  # empty if no set makes the test pass
     left_out: tuple[int, ...] = ()  # then, those that could not be tried, since they break it
+    fittings: tuple[int, ...] = ()  # of the smallest set, those that only make the others' old code fit
 
 
-def smallest_passing(groups: Sequence[Sequence[int]], attempt: Callable[[list[int]], Trial]) -> Found:
+def smallest_passing(
+    groups: Sequence[Sequence[int]], attempt: Callable[[list[int]], Trial], files: Sequence[str] = ()
+) -> Found:
     """Each group is tried together with those before it, and the earlier of two changes is preferred.
 
-    The test must fail with nothing put back. No set is attempted twice.
+    The test must fail with nothing put back. No set is attempted twice. `files` holds each change's file.
     """
     search, changes = _Search(attempt), [each for group in groups for each in group]
+
+    def found(passing: list[int]) -> Found:
+        smallest = sorted(search.shrunk(passing), key=changes.index)
+        return Found(tuple(smallest), (), search.fittings(smallest))
+
     while True:
         kept: list[int] = []
         for group in groups:
             outcome, kept = search.without_breakers(kept, group)
             if outcome == PASSES:
-                return Found(tuple(sorted(search.shrunk(kept), key=changes.index)))
+                return found(kept)
+            # Changes that break it apart may fit together, as those of one file do.
+            for file in dict.fromkeys(files[each] for each in group if files and each not in kept):
+                whole = [each for each in changes if files[each] == file]
+                if search.passes(whole):
+                    return found(whole)
         # Those that were left out may have broken it only beside the others.
         left_out = [each for group in groups for each in group if each not in kept]
         if not kept:
@@ -59,6 +72,17 @@ class _Search:
         if key not in self._trials:
             self._trials[key] = self._attempt(list(changes))
         return self._trials[key]
+
+    def passes(self, changes: Sequence[int]) -> bool:
+        return self._trial(changes).outcome == PASSES
+
+    def fittings(self, smallest: Sequence[int]) -> tuple[int, ...]:
+        """Without one of these, the error is of old code. Without a cause, it is the test's own."""
+        without = {each: self._trial([other for other in smallest if other != each]) for each in smallest}
+        if all(trial.outcome != FAILS for trial in without.values()):
+            return ()
+        broken = {each: trial for each, trial in without.items() if trial.outcome == BREAKS}
+        return tuple(each for each, trial in broken.items() if trial.blamed is not None)
 
     def passing_part(self, changes: Sequence[int]) -> list[int]:
         """These, less any that an error blames, if the test then passes."""
