@@ -8,6 +8,7 @@ from pinbump.github.tools import prepare_runner
 from pinbump.model.results import State
 from pinbump.model.specs import Request, Shard
 from pinbump.model.triage import Verdict
+from pinbump.pipeline.experiments import on_first_causes
 from pinbump.pipeline.folder import RunFolder, today
 from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.runs import run_cell, run_with_baseline
@@ -34,6 +35,7 @@ def run_planned(job: GitHubJob, layout: Layout, plan: Path, out: Path) -> Lab:
     lab = Lab.open(replace(scope, selections=selections), out)
     if cell.role == "candidate":
         run_with_baseline(lab, cell)
+        on_first_causes(lab, triage_run(lab.ledger.run, lab.ledger.results, today()))
     else:
         run_cell(lab, cell)
     return lab

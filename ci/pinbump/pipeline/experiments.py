@@ -16,13 +16,29 @@ from pathlib import Path
 from pinbump.model.explanation import Explanation
 from pinbump.model.triage import Triage
 from pinbump.pipeline.confirm.explaining import explainer_of
-from pinbump.pipeline.folder import RunFolder, shown_path, today
+from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, shown_path, today
 from pinbump.pipeline.inquiry import Inquiry, OutOfTime, Shared
 from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.ledger import Ledger
-from pinbump.pipeline.questions import Unexplained
+from pinbump.pipeline.questions import Unexplained, open_questions
 from pinbump.sources.runs import triage_run
 from pinbump.triage.history import with_history_of
+
+_CAUSES_IN_A_RUN, _SECONDS_IN_A_RUN = 5, 120
+
+
+def on_first_causes(lab: Lab, triage: Triage) -> tuple[Triage, int]:
+    """What a run has time for, and how many causes are left. Nothing that happens here ends the run."""
+    try:
+        if questions := open_questions(lab, triage):
+            with lab.folder.exclusive():
+                triage, _ = experiment(lab, triage, questions[:_CAUSES_IN_A_RUN], _SECONDS_IN_A_RUN)
+            return triage, len(open_questions(lab, triage))
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        lab.progress.say(f"warning: the experiments stopped: {error!r}")
+    return triage, 0
 
 
 def experiment(
@@ -58,7 +74,8 @@ def experiment(
             lab.progress.say(f"warning: the experiments stopped: {error}")
     if results != lab.ledger.results:
         lab.ledger.results.update(results)
-        triage = _rewritten(lab, triage)
+        if (lab.folder.path / TRIAGE_FILE).exists():  # a cell's job on GitHub leaves the report to another
+            triage = _rewritten(lab, triage)
     return triage, interrupted
 
 

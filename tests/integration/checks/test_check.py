@@ -207,8 +207,9 @@ def test_a_library_that_no_longer_links_leads_the_report(project, tmp_path):
         "c10/Old.h",
         "test_kernel",
     }
-    first = min(done.triage["causes"][:2], key=lambda cause: cause["headline"])
-    assert first["headline"] == "broken.so of fast 1.0 does not link"
+    *findings, failure = done.triage["causes"]
+    assert "no kernel" in failure["headline"]
+    (first,) = [each for each in findings if each["headline"] == "broken.so of fast 1.0 does not link"]
     assert "c10::f(int)" in first["trace"]
     assert "Rebuild it against torch 2.12.0" in first["trace"]
     # The test fails beside the libraries, and loads none of them.

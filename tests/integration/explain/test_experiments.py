@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from pinbump.cli.commands import explain
 from pinbump.environment.places import lock_of
 from pinbump.pipeline import experiments, inquiry
 from support.project import CANDIDATE
@@ -99,7 +98,7 @@ def proven(cause):
 
 
 def test_each_kind_of_change_is_proven_and_explain_goes_on_where_the_run_stopped(project, monkeypatch):
-    monkeypatch.setattr(explain, "_CAUSES_IN_A_RUN", 2)
+    monkeypatch.setattr(experiments, "_CAUSES_IN_A_RUN", 2)
     project.serve_releases(SHARED + OLD, SHARED + NEW)
     suite(project, *(body for body, _ in CASES.values()))
     done = project.run()
@@ -191,7 +190,7 @@ def test_code_that_asks_for_the_version_is_not_put_down_to_compiled_code(project
 def test_a_new_check_is_proven_without_a_search_in_a_command(project, monkeypatch):
     project.serve_releases(SHARED + OLD, SHARED + NEW)
     project.matrix(compare=False)
-    monkeypatch.setattr(explain, "_SECONDS_IN_A_RUN", 0)
+    monkeypatch.setattr(experiments, "_SECONDS_IN_A_RUN", 0)
     project.run("--", "python", "-c", "import torch; torch.check(-1)")
     done = project.pinbump("explain", "out")
     assert [proven(cause) for cause in done.triage["causes"]] == [["check"]], done
@@ -228,7 +227,7 @@ def test_trials_change_no_file_and_give_no_secret_away(project, monkeypatch):
     body = "import os; open('data.txt', 'a').write('x'); print(k := os.getenv('HF_TOKEN')); torch.login(k)"
     suite(project, body, suites={"unit": {"pytest": ["test_it.py"], "env": {"HF_TOKEN": "${HF_TOKEN}"}}})
     project.write({"data.txt": "mine"})
-    monkeypatch.setattr(explain, "_SECONDS_IN_A_RUN", 0)
+    monkeypatch.setattr(experiments, "_SECONDS_IN_A_RUN", 0)
     first = project.run()
     assert "To go on with 1 cause" in first.stderr
 
@@ -270,12 +269,12 @@ def test_a_run_waits_for_no_other_and_explain_keeps_the_verdict_of_its_day(proje
     known = [{"test": "*test_1", "reason": "later", "expires": expires}]
     suite(project, "torch.check(-1)", "assert torch.first() == 1", known=known)
 
-    def beside_another_run(*arguments):
+    def beside_another_run(*arguments, real=experiments.experiment):
         with lock_of(cell_folders()[0]):
-            return experiments.experiment(*arguments)
+            return real(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(explain, "experiment", beside_another_run)
+        patch.setattr(experiments, "experiment", beside_another_run)
         first = project.run()
     assert "the experiments stopped: another run is using" in first.stderr
     sentence = first.triage["sentence"]

@@ -9,7 +9,7 @@ from pathlib import Path
 from pinbump.cli.commands.common import conclude
 from pinbump.model.specs import Request
 from pinbump.model.triage import Triage
-from pinbump.pipeline.experiments import experiment
+from pinbump.pipeline.experiments import experiment, on_first_causes
 from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, shown_path
 from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.questions import open_questions
@@ -21,8 +21,6 @@ from pinbump.util import storage
 from pinbump.util.errors import Exit, InputError
 from pinbump.util.outputs import LATEST
 from pinbump.util.text import count
-
-_CAUSES_IN_A_RUN, _SECONDS_IN_A_RUN = 5, 120
 
 
 def main(args: Namespace) -> Exit:
@@ -52,21 +50,11 @@ def main(args: Namespace) -> Exit:
 
 
 def explain_first_causes(lab: Lab, triage: Triage) -> None:
-    """The end of a run, whose findings have been printed. Nothing that happens here changes its status."""
-    try:
-        _explain_first_causes(lab, triage)
-    except KeyboardInterrupt:
-        pass
-    except Exception as error:
-        print(f"warning: the experiments stopped: {error!r}", file=sys.stderr)
-
-
-def _explain_first_causes(lab: Lab, triage: Triage) -> None:
-    if lab.scope.fail_fast or not (questions := open_questions(lab, triage)):
+    """The end of a run, whose findings have been printed."""
+    if lab.scope.fail_fast:
         return
-    with lab.folder.exclusive():
-        triage, _ = experiment(lab, triage, questions[:_CAUSES_IN_A_RUN], _SECONDS_IN_A_RUN)
+    triage, left = on_first_causes(lab, triage)
     show_blocks(experiments_outline(triage))
-    if left := open_questions(lab, triage):
+    if left:
         command = shlex.join(["pinbump", "explain", shown_path(lab.folder.path)])
-        print(f"\nTo go on with {count(len(left), 'cause')}: {command}", file=sys.stderr)
+        print(f"\nTo go on with {count(left, 'cause')}: {command}", file=sys.stderr)

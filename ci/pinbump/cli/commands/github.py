@@ -29,6 +29,7 @@ from pinbump.model.results import RUN_FILE, Run
 from pinbump.model.specs import Request
 from pinbump.model.triage import Triage
 from pinbump.pipeline.earlier_runs import find_earlier
+from pinbump.pipeline.experiments import on_first_causes
 from pinbump.pipeline.folder import TRIAGE_FILE, RunFolder, now, shown_path
 from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.merge import Merged, with_deleted_tests
@@ -99,8 +100,9 @@ def _run(args: Namespace) -> int:
     with runner.shielded():
         scope = _scope(args, require_all=False)
         prepare_runner(scope.cells)
-        outcome = run_matrix(Lab.open(scope, args.out))
-    status = _show(outcome.triage, Path(), scope.run.matrix_file)
+        outcome = run_matrix(lab := Lab.open(scope, args.out))
+        triage = outcome.triage if outcome.interrupted else on_first_causes(lab, outcome.triage)[0]
+    status = _show(triage, Path(), scope.run.matrix_file)
     return Exit.INTERRUPTED if outcome.interrupted else status
 
 
