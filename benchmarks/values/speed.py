@@ -1,9 +1,10 @@
 """Time a run with `compare: true` beside one with `compare: false`, from torch 2.11 to 2.16.
 
-    python benchmarks/values/speed.py WORK [E3NN_CHECKOUT]
+    python benchmarks/values/speed.py WORK [E3NN_CHECKOUT [KEYWORD]]
 
-It runs four pretrained models from a script, or else e3nn's tests/nn. The environments are warm, and
-the baseline runs each time. CPU time counts every process, and means more than wall time on a busy machine.
+It runs four pretrained models from a script, or else e3nn's tests/nn, or those that KEYWORD selects.
+The environments are warm, and the baseline runs each time.
+CPU time counts every process, and means more than wall time on a busy machine.
 """
 
 import json
@@ -33,16 +34,17 @@ PINS = {
 }
 
 
-def timed(project, keys):
+def timed(project, keys, keyword):
     (project / "matrix.yaml").write_text(json.dumps(PINS | keys))
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    subprocess.run([sys.executable, "-m", "pinbump", "run", "--fresh"], cwd=project, capture_output=True)
+    command = [sys.executable, "-m", "pinbump", "run", "--fresh", *(["-k", keyword] if keyword else [])]
+    subprocess.run(command, cwd=project, capture_output=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(*next(project.glob("*reports/latest/triage.md")).read_text().splitlines()[:3:2], sep="\n")
     return time.monotonic() - started, sum(after[:2]) - sum(before[:2])
 
 
-def main(work, e3nn=None):
+def main(work, e3nn=None, keyword=None):
     project = Path(work, "e3nn" if e3nn else "models").resolve()
     os.environ["PINBUMP_CACHE_DIR"] = str(cache := Path(work, "cache").resolve())
     if e3nn:
@@ -53,8 +55,8 @@ def main(work, e3nn=None):
         (project / "models.py").write_text(MODELS)
         keys = {"install": ["transformers"], "suites": {"models": {"command": ["python", "models.py"]}}}
     if not any(cache.glob(f"envs/{project.name}-*")):
-        timed(project, keys | {"compare": False})
-    plain, compared = (timed(project, keys | {"compare": each}) for each in (False, True))
+        timed(project, keys | {"compare": False}, keyword and "test_copy and gate_points_2101")
+    plain, compared = (timed(project, keys | {"compare": each}, keyword) for each in (False, True))
     for name, without, with_it in zip(("wall", "CPU"), plain, compared, strict=True):
         print(f"{name}: {without:.1f} s without, {with_it:.1f} s with, {with_it / without:.2f} times")
     recorded = sum(file.stat().st_size for file in cache.glob(f"envs/{project.name}-*/*/calls/*/*/*"))
