@@ -84,7 +84,7 @@ FIRST = (
         "ahmetoner/whisper-asr-webservice", "5ece911", "2.6", Move("2.7.1", "release", family(audio="2.7.1"))
     ),
 )
-# These were chosen later, by their subjects. docs/pins.md has their counts from before any rule had met them.
+# These were chosen later, by their subjects, so the first counts on them were of rules that had not met them.
 LATER = (
     Replay(
         "huggingface/lerobot",

@@ -1,4 +1,4 @@
-# Triages a pull request's own CI jobs when one of its workflows ends. See docs/ci-logs.md.
+# Triages a pull request's own CI jobs when one of its workflows ends. See docs/own-ci.md.
 name: triage
 
 on:

@@ -46,7 +46,6 @@ jobs:
       base: $${{ github.event.merge_group.base_sha || format('origin/{0}', github.base_ref) }}
       # Only a change to the pin, to matrix.yaml or to one of these is tested.
       watch: "*pyproject.toml *requirements*.txt *.lock .github/workflows/pinbump-*"
-      quick: true
       comment: true
 """)
 _TRIAGE = Template("""\

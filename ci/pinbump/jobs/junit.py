@@ -1,4 +1,4 @@
-"""Reading and writing JUnit XML. docs/causes.md lists what each runner's words mean, and the limits."""
+"""Reading and writing JUnit XML. docs/own-ci.md has the dialects and the limits."""
 
 import ast
 import codecs

@@ -183,7 +183,7 @@ def test_a_pull_request_is_judged_against_its_merge_base(project, github):
     assert github.comments == []
     assert run.conclusions["publish"] == "success"
     assert run.checks[REQUIRED_CHECK] == "failure"
-    assert BASELINE not in run.jobs  # the run is quick
+    assert BASELINE in run.jobs  # a quick run would compare no values
     assert run.jobs["report"].summary.startswith("# ❌ Regression")
     assert "::notice" in run.jobs["publish"].log
 

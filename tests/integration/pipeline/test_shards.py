@@ -1,4 +1,4 @@
-"""Sharded runs, by the commands of the GitLab recipe in docs/sharding.md."""
+"""Sharded runs, by the commands of the GitLab recipe in docs/commands.md."""
 
 import re
 import shlex
@@ -30,7 +30,7 @@ NOTE = "import os, torch; open(os.environ['RAN'], 'a').write(f'{torch.__version_
 
 
 def run_job(project, name, **variables):
-    blocks = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / "docs/sharding.md").read_text("utf-8"), re.S)
+    blocks = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / "docs/commands.md").read_text("utf-8"), re.S)
     done = None
     for line in yaml.safe_load(blocks[-1])[name]["script"]:
         program, *arguments = shlex.split(string.Template(line).substitute(variables))
