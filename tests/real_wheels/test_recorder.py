@@ -56,6 +56,7 @@ torch.lgamma(x.abs()), torch.digamma(x), torch.ops.aten.erfc(x), torch.ones(2, d
 torch.nested.nested_tensor([x, x]).relu(), torch.compile(lambda x: -x, backend=lambda graph, _: graph)(x)
 torch.optim.LBFGS(model.parameters(), max_iter=1).step(lambda: model(x).sum())
 torch.ao.nn.quantized.Linear(4, 4)(torch.quantize_per_tensor(x, 0.1, 0, torch.quint8))
+torch.fx.symbolic_trace(lambda x: torch.arctanh(x))
 print(torch.rand(1))
 """
 PATCH = """\
@@ -181,7 +182,8 @@ def test_what_blames_nobody(recorded, name, outcomes):
 
 def test_a_call_that_cannot_be_stored_is_named(recorded):
     named = {"torch.Tensor.relu", "torch.compile", "torch.optim.LBFGS", "torch.ops.quantized.linear"}
-    assert recorded[2] & {*named, "torch.Tensor.exp"} == named  # a meta tensor has no values to lose
+    without_values = {"torch.Tensor.exp", "torch.arctanh"}  # on a meta tensor, and on a proxy
+    assert recorded[2] & (named | without_values) == named
 
 
 def test_a_recorder_that_costs_too_much_rests_until_the_next_test(silent, tmp_path):

@@ -19,6 +19,7 @@ import yaml
 from pinbump import cli
 from support.github_api import Artifact
 from support.github_syntax import expand, is_due, outputs_in, text_of
+from support.processes import heed_interrupts
 from support.project import REPOSITORY
 from support.wheels import pack
 
@@ -183,7 +184,9 @@ class Job:
         source.write_text(script)  # with -c, bash would exec a lone command of its own accord
         command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", source]
         with log.open("wb") as file:
-            step = psutil.Popen(command, cwd=self.workspace, env=env, stdout=file, stderr=file)
+            step = psutil.Popen(
+                command, cwd=self.workspace, env=env, stdout=file, stderr=file, preexec_fn=heed_interrupts
+            )
         while self.fate and step.poll() is None and not self.killed:
             time.sleep(0.05)
             if (self.folder / "waiting").exists():
@@ -192,7 +195,7 @@ class Job:
                 if self.fate == "cancelled":  # the runner signals the step's own process, and waits a little
                     step.send_signal(signal.SIGINT)
                     with contextlib.suppress(psutil.TimeoutExpired):
-                        step.wait(60)  # GitHub waits 7.5 s, which a busy test machine may need
+                        step.wait(30)  # GitHub waits 7.5 s, and a busy test machine may need more
                 for process in processes:
                     with contextlib.suppress(psutil.NoSuchProcess):
                         process.kill()

@@ -13,11 +13,15 @@ def is_gone(pid):
         return True
 
 
-def start_pinbump(*arguments):
+def heed_interrupts():
     """A test runner in the background ignores SIGINT, and its children would inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def start_pinbump(*arguments):
     return subprocess.Popen(
         [sys.executable, "-m", "pinbump", *arguments],
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_interrupts,
         stderr=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         encoding="utf-8",

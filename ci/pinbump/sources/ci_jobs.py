@@ -144,7 +144,7 @@ class LogSource(Source):
 
     def extent(self) -> str:
         others = f", and {self._junit.extent()} by JUnit" if self._junit else ""
-        return f"compared {count(len(self._jobs), 'job')} by their logs{others}"
+        return f"compared {count(len(self._jobs), 'job')} from logs{others}"
 
     def about_run(self, pairs: Sequence[Pair], found: Sequence[Finding], excuses: Excuses) -> list[Finding]:
         if self._junit:

@@ -89,7 +89,7 @@ class RunSource(Source):
             findings.append(
                 about_run(
                     "the project has no tests, so it needs a command to run",
-                    next_step="name one that uses the project, as in `pinbump run -- python train.py`",
+                    next_step="name a command that uses the project, as in `pinbump run -- python train.py`",
                 )
             )
         elif (

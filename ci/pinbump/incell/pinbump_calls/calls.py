@@ -220,6 +220,8 @@ class _Encoder:
             return "cpu" if value.type == "cpu" else {"device": None}
         if isinstance(value, (torch.Generator, weakref.ref)):
             return None  # replay seeds the default generator
+        if isinstance(value, torch.fx.Proxy):
+            raise HasNoValues
         if isinstance(value, torch.fx.GraphModule):
             return self._graph(value)
         if names.methods_of(value):
