@@ -20,6 +20,8 @@ from pinbump.util.pyproject import PYPROJECT, read_toml
 from pinbump.wheels.index_reader import in_parallel
 from pinbump.wheels.targets import WheelTarget
 
+_INDEXED = "packages-with-an-index"
+
 
 @dataclass
 class ResolverInput:
@@ -96,7 +98,9 @@ class Compiler:
             # Only a direct requirement can be given an index, so one that turns up becomes that.
             found = (names & sources.assigned.keys()) - used - unpinned
             if not found and (finished.ok or not self._widen(names, finished, used)):
-                return finished
+                return replace(
+                    finished, tail=re.sub(rf"{_INDEXED}\s+depends\s+on", "you require", finished.tail)
+                )
             used |= found
 
     def _widen(self, names: set[str], failure: Finished, used: set[str]) -> bool:
@@ -183,7 +187,7 @@ class Compiler:
             "index": list(distinct.values()),
             "sources": {name: {"index": index["name"]} for name, index in indexes.items()},
         }
-        project = {"name": "packages-with-an-index", "version": "0", "dependencies": names}
+        project = {"name": _INDEXED, "version": "0", "dependencies": names}
         (self.scratch / "indexed").mkdir(exist_ok=True)
         text = tomli_w.dumps({"project": project, "tool": {"uv": settings}})
         return self._file(f"indexed/{PYPROJECT}", [text])

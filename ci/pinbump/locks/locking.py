@@ -78,12 +78,13 @@ class Locker:
         wheels = locked_family(self.uv.reader, self.spec, wheels, wanted.locked, self.preferred)
         self.checkout.loosen_build_pins(self.spec.install, [wheel.name for wheel in wheels])
         held = [self._held_entry(wheel) for wheel in wheels]
-        needs = [*self.spec.needs, *self._family_needs(wheels)]
+        family_needs = list(self._family_needs(wheels))
+        needs = [*self.spec.needs, *family_needs]
         names = [wheel.name for wheel in wheels]
         compiler = Compiler(
             uv, self.target, self.scratch, self.python_options, names, needs, self.checkout.locate
         )
-        resolver = Resolver(compiler, wanted, held, {**self.preferred, **self.spec.versions})
+        resolver = Resolver(compiler, wanted, held, {**self.preferred, **self.spec.versions}, family_needs)
         lock = self._resolve_steps(resolver, needs, locked, steps)
         notes = notes_on(self.spec, wanted, lock, self.preferred)
         return replace(lock, remarks=tuple(notes))

@@ -56,6 +56,7 @@ class Resolver:
     wanted: Wanted
     held: Sequence[Package]
     baseline: Mapping[str, str]  # its versions
+    family_needs: Sequence[str]
 
     def __post_init__(self) -> None:
         self.uv, self.scratch = self.compiler.uv, self.compiler.scratch
@@ -152,7 +153,11 @@ class Resolver:
         in_builds = _torch_in_builds(self.uv, self.held, self.wanted.checkout, self.scratch)
         finished = self.compiler.compile(request, output, [*options, *in_builds])
         if not finished.ok:
-            raise installer_failure("resolving `install`", finished, project_step=True)
+            # uv takes these for the project's own, since torch is kept out of the resolution.
+            needs = (line.partition(";")[0].replace(" ", "") for line in self.family_needs)
+            named = [need for need in needs if need in finished.tail and need != requirement_name(need)]
+            beside = f" beside torch's need of {', '.join(named)}" if named else ""
+            raise installer_failure(f"resolving `install`{beside}", finished, project_step=True)
         document = tomli.loads(output.read_text("utf-8"))
         for table in document.get("packages", []):
             for file in [*table.get("wheels", []), table.get("sdist"), table.get("archive")]:

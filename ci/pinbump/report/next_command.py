@@ -2,6 +2,7 @@
 
 import shlex
 
+from pinbump.model.results import State
 from pinbump.model.specs import Request
 from pinbump.model.triage import Triage, Verdict
 
@@ -31,7 +32,10 @@ def next_command(triage: Triage, request: Request) -> str:
     causes = [group for group in triage.causes if group.effect is Verdict.REGRESSION]
     if any(suite in triage.checks for group in causes for suite in group.suites):
         return f"{typed('check', *torches, '--fix')} makes the edits that are safe, and lists the rest"
-    if causes or any(problem.effect is Verdict.REGRESSION for problem in triage.problems):
+    problems = [problem for problem in triage.problems if problem.effect is Verdict.REGRESSION]
+    if any(problem.state is State.SETUP_FAILED for problem in problems):
+        return f"change the requirement or the build that failed, then {typed('run', *torches)}"
+    if causes or problems:
         return f"edit your code, then run what failed with {typed('run', '--failed')}"
     accept = "adapt your code and run again, or accept the change under `known` in matrix.yaml"
     if any(each.blocks and each.data.get("script") for each in triage.observations):

@@ -118,7 +118,7 @@ def _unexamined(triage: Triage, detail: Detail) -> Iterator[Block]:
     yield Heading(2, [f"{words.UNEXAMINED} ({sum(each.count for each in triage.unexamined):,})"])
     lines: list[Line] = []
     for each in triage.unexamined:
-        line = [f"{count(each.count, 'test')}: ", Quoted(each.reason), f". {each.remedy}."]
+        line = [f"{count(each.count, 'test')}: ", Quoted(each.reason.rstrip(".")), f". {each.remedy}."]
         if each.tests and detail.traces:
             named = each.tests[: min(_UNEXAMINED_NAMED, detail.items)]
             line += [" For example: " if each.count > len(named) else " ", *quoted_list(named, len(named))]

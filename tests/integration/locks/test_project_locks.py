@@ -87,8 +87,9 @@ def test_a_limit_of_the_projects_own_is_not_moved(project, locked_then):
     write_pyproject(project, ["torch", "sympy<1.14"])
     run_uv(project, "lock")
     locked_then()
-    with pytest.raises(SetupFailed, match=r"sympy<1\.14") as failed:
+    with pytest.raises(SetupFailed, match=r"torch's need of sympy>=1\.14 .*sympy<1\.14") as failed:
         lock_cells(project, locked="uv.lock")
+    assert "packages-with-an-index" not in str(failed.value)
     assert failed.value.fault.in_project
 
 
