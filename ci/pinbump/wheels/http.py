@@ -140,7 +140,7 @@ class Http:
             return f"timed out: the server stalled for {self._access.timeout:g} s"
         if re.search("IncompleteRead|RemoteDisconnected|reset by peer|Connection (broken|aborted)", text):
             return "the connection was cut before the answer ended"
-        reason = re.search(r"\[(?:Errno|WinError|SSL:) [^\]]*\] ?([^'\"(]+)", text)
+        reason = re.search(r"\[(?:Errno|WinError|SSL:) [^\]]*\] ?([^'\"()]+)", text)
         through = " through the proxy" if "ProxyError" in text else ""
         return f"cannot connect{through}: {reason[1].strip() if reason else text[:300]}"
 
