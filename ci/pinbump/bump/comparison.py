@@ -14,6 +14,7 @@ from pinbump.wheels.targets import builds
 
 _OLDEST_DRIVERS = {"11": "450", "12": "525", "13": "580"}  # NVIDIA's, by CUDA's major version
 _LAST_ON_PYTORCHS_CONDA_CHANNEL = Version("2.5.1")
+_PLACES_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,10 @@ def losses(
     old, new = pairs[0] if pairs else (None, None)
     for what, machines in groups.items():
         assert old and new
-        places = ", ".join(dict.fromkeys(each.place for each in machines))
-        sentence = f"{places}: torch {new.version} has no wheel for {what}, and {old.version} has."
+        # A workflow's job mostly takes its Python from the project's own files, so those come first.
+        places = sorted(dict.fromkeys(each.place for each in machines), key=lambda p: p.startswith(".github"))
+        more = f" and {len(places) - _PLACES_NAMED} more" if len(places) > _PLACES_NAMED else ""
+        sentence = f"{', '.join(places[:_PLACES_NAMED])}{more}: torch {new.version} has no wheel for {what}, and {old.version} has."
         if not with_advice:
             yield f"{sentence} It keeps an older torch."
             continue

@@ -14,6 +14,7 @@ _OWN_PLATFORM = re.compile(rf"(?<![a-z0-9])({_PLATFORMS})(?![a-z0-9])")
 # These vendors ship a torch of their own, on their own schedule.
 _OWN_TORCH = re.compile(r"(?<![a-z0-9])(gaudi|hpu|habana|neuron|jetson)(?![a-z0-9])")
 _OWN_PROJECT = re.compile(r"(?:^|/)(examples?|tutorials?|demos?|samples?|freezes?|releases|archive|history)/")
+_FOR_DOCS = re.compile(r"(?<![a-z0-9])docs?(?![a-z0-9])")
 _MATRIX_KEY = re.compile(r"""[\s-]*["']?(?:matrix|strategy|parallel|axes)["']? *:""")
 _BRANCH = re.compile(
     r"""\s*(?:\}\s*)?(?:(?:if|elif|else|elseif|case)\b|[\w."'*|-]+\)(?:\s|$))""", re.IGNORECASE
@@ -42,7 +43,8 @@ def mark_variants(mentions: list[Mention], sources: Mapping[str, TextFile]) -> l
     torch: dict[str, list[Mention]] = {}
     for package in sorted({mention.package for mention in mentions}):
         own = [each for each in mentions if each.package == package and _names_a_build(each)]
-        for mention, reason in _reasons([each for each in own if each.live], torch, sources).items():
+        live = [each for each in own if each.live]
+        for mention, reason in _reasons(live, _locked(mentions, package), torch, sources).items():
             if reason:
                 marked[mention] = replace(mention, role="variant", note=reason)
         if package == "torch":
@@ -95,8 +97,15 @@ def _set_apart(mention: Mention, source: TextFile, today: str, has_main_torch: b
     return _as_set_apart(mention, reason) if reason else mention
 
 
+def _locked(mentions: list[Mention], package: str) -> str:
+    """The newest version in the project's own locks."""
+    locks = (each for each in mentions if each.role == "lock" and each.package == package and each.is_exact)
+    own = (each.version for each in locks if not each.is_set_apart and not _aside(each.file))
+    return max(own, key=version_order, default="")
+
+
 def _reasons(
-    own: list[Mention], torch: Mapping[str, list[Mention]], sources: Mapping[str, TextFile]
+    own: list[Mention], locked: str, torch: Mapping[str, list[Mention]], sources: Mapping[str, TextFile]
 ) -> dict[Mention, str]:
     """For each live mention of one package, why it is a variant; empty if it is not."""
     by_file = _by_file(own)
@@ -118,6 +127,8 @@ def _reasons(
         leading = max([leading, *(each for each in series if not agree(each, leading))], key=version_order)
     if tested and not firm and any(_differ(rest[0], other) for other in rest):
         leading = max(tested, key=version_order)  # only stale defaults are left, so CI has the last word
+    if locked and all(_aside(mention.file) for mention in rest):
+        leading = locked
     commits = {mention.value[:7] for mention in firm if mention.kind == "commit"}
     for mention in rest:
         if mention.version and leading:
@@ -161,15 +172,21 @@ def _one_of_several(mention: Mention, in_file: list[Mention], source: TextFile) 
     return ""
 
 
+def _aside(file: str) -> str:
+    """What the file is for, if that is not the project itself."""
+    path = file.lower()
+    if platform := _OWN_PLATFORM.search(path) or _OWN_TORCH.search(path):
+        return f"the pin for {platform[1]}"
+    if project := _OWN_PROJECT.search(path):
+        return f"under {project[1]}/"
+    return "the pin for the docs" if _FOR_DOCS.search(path) else ""
+
+
 def _may_differ(mention: Mention, in_file: list[Mention], source: TextFile, tested: set[str]) -> str:
     """Why this mention need not match the others. While it does match, it is live and moves with them."""
     path, line = mention.file.lower(), source.lines[mention.line - 1]
-    platform = _OWN_PLATFORM.search(path) or _OWN_TORCH.search(path)
-    if platform:
-        return f"the pin for {platform[1]}"
-    project = _OWN_PROJECT.search(path)
-    if project:
-        return f"under {project[1]}/"
+    if reason := _aside(path):
+        return reason
     for label in labels(mention, source):
         word = other_version_word(label)
         if word:

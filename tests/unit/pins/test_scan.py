@@ -216,6 +216,15 @@ def test_warnings(survey):
     ]
 
 
+@pytest.mark.parametrize(
+    "file", ["requirements-docs.txt", "docs/requirements.txt", "examples/requirements.txt"]
+)
+def test_a_pin_for_something_else_yields_to_the_lock(survey, file):
+    assert survey({file: "torch==2.9.1"}).current("torch")[0] == "2.9.1"
+    locked = survey({"uv.lock": '[[package]]\nname = "torch"\nversion = "2.10.0"\n'})
+    assert (locked.current("torch")[0], list(locked.live("torch"))) == ("2.10.0", [])
+
+
 def test_files_of_others_are_not_read(survey):
     stale = "torch==2.1.0"
     files = {"env/pyvenv.cfg": "", "out/triage.json": "{}", "sub/.git": ""}
