@@ -94,11 +94,11 @@ def _follows_the_pin(survey: Survey, move: Move, locked: list[Mention]) -> bool:
     beside = _beside(survey, locked[0].file)
     if any(mention.live for mention in beside):
         return True
+    is_at_root = "/" not in locked[0].file
+    holds_pin = any(agree(each.version, pin) for each in locked for pin in survey.versions_pinned("torch"))
     if any(not mention.is_set_apart for mention in beside):
-        return False
-    if "/" not in locked[0].file:
-        return True
-    return any(agree(each.version, today) for each in locked for today in survey.versions_pinned("torch"))
+        return is_at_root and holds_pin
+    return is_at_root or holds_pin
 
 
 def _update(survey: Survey, move: Move, locked: list[Mention]) -> LockUpdate | None:

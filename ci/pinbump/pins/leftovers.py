@@ -26,13 +26,14 @@ _USE_OF_TORCH = re.compile(r"torch\w*(?:\.(?!_*version)[A-Za-z_]|::)|\b(?:import
 # In the tag of a project's own image, as in trainer:2.11.0_cu128, only the build says whose version it is.
 _A_BUILD = re.compile(r"cu(?<=\.\d[-_+]cu)(?:da)?\d")
 _OWN_COMMENT = ("own pin, today ", "own pin, today ==")  # which `init` has written into matrix.yaml
+_CHANGELOG = re.compile(r"(?i)(?:^|/)changelogs?(?:/|\.md$|\.rst$|$)")
 _NAME_BEFORE = re.compile(r"([A-Za-z][\w.-]*)(?:\[[\w, -]*\])?(?:[=<>~!]=|@v?)$")
 
 
 def find_leftovers(
     survey: Survey, targets: Mapping[str, Version], changes: Sequence[Change], listed: Sequence[LeftAlone]
 ) -> Iterator[LeftAlone]:
-    """Leaves out what the bump rewrites or already lists, and a lock, which its tool rewrites."""
+    """Leaves out what the bump rewrites or already lists, a lock, which its tool rewrites, and history."""
     patterns = {}
     for package, target in sorted(targets.items()):
         spellings = list(_old_spellings(survey, package, target))
@@ -43,7 +44,9 @@ def find_leftovers(
     done = {(each.file, each.line) for each in listed}
     locks = {mention.file for mention in survey.mentions if mention.role == "lock"}
     for source in text_files(survey.root, survey.ignore, survey.sources, vendored=True):
-        if source.file in locks or not (_holds_torch(source.file) or _holds_torch(source.text)):
+        if source.file in locks or _CHANGELOG.search(source.file):
+            continue
+        if not (_holds_torch(source.file) or _holds_torch(source.text)):
             continue
         settled = _settled_spans(survey, source.file, targets, changes)
         for package, pattern in patterns.items():

@@ -160,7 +160,9 @@ class _Planner:
     def _is_cap_on_today(self, bound: Mention, target: Version) -> bool:
         if bound.role != "bound" or bound.is_set_apart or not excludes(bound.value, str(target)):
             return False
-        return any(not excludes(bound.value, today) for today in self._old_versions[bound.package])
+        # A cap that only an older fork of the lock is under, as for an old Python, is there on purpose.
+        pinned = self._survey.versions_left_behind(bound.package, target, with_forks=False)
+        return any(not excludes(bound.value, today) for today in pinned)
 
     def _rewrite(self, mention: Mention, target: Version) -> Iterator[_Decision]:
         match mention.kind:

@@ -100,11 +100,11 @@ class Survey:
         versions = ({mention.version for mention in self.live(package)} | {self.locked(package)}) - {""}
         return versions or {self.capped(package)} - {""}
 
-    def versions_left_behind(self, package: str, target: Version) -> set[str]:
+    def versions_left_behind(self, package: str, target: Version, *, with_forks: bool = True) -> set[str]:
         """The pin, any version that drifted or is locked beside it, and CI's newest one short of `target`."""
         versions = self.versions_pinned(package)
         locks = [each for each in self.mentions if each.role == "lock" and each.package == package]
-        if not any(each.version and not each.is_baseline for each in self.live(package)):
+        if with_forks and not any(each.version and not each.is_baseline for each in self.live(package)):
             own = {each.file for each in locks if each.version == self.locked(package)}
             versions |= {each.version for each in locks if each.file in own and each.version}
         exact = {version for version in versions if not version.endswith("*")}

@@ -142,6 +142,20 @@ def test_a_fork_of_the_lock_that_keeps_the_old_torch_loses_nothing(project):
     assert "It keeps an older torch" in done.stdout
 
 
+def test_a_lock_that_is_the_only_pin_moves_and_an_older_forks_cap_stays(project):
+    release(project, "2.10.0", [OLD_PYTHON, PYTHON], [LINUX, WINDOWS])
+    write_pyproject(project, ["torch<2.11; sys_platform == 'win32'", "torch>=2.11; sys_platform == 'linux'"])
+    run_uv(project, "lock", "--upgrade-package", "torch<=2.11.0")
+    project.write({"requirements-docs.txt": "torch==2.9.1\n", "CHANGELOG.md": "Now on torch, version 2.11\n"})
+    before = (project.root / "pyproject.toml").read_text()
+    done = bump(project, "--no-validate")
+    assert done.status == 0, done
+    locked = tomli.loads((project.root / "uv.lock").read_text())["package"]
+    assert {each["version"] for each in locked if each["name"] == "torch"} == {"2.10.0", "2.12.0"}, done
+    assert (project.root / "pyproject.toml").read_text() == before
+    assert "CHANGELOG" not in done.stdout
+
+
 @pytest.mark.parametrize(
     ("text", "status", "said"),
     [
