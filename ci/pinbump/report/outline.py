@@ -17,7 +17,7 @@ from pinbump.model.blocks import (
     bullets,
     quoted_list,
 )
-from pinbump.model.explanation import Explanation
+from pinbump.model.explanation import Ending, Explanation
 from pinbump.model.triage import Category, Difference, Group, Problem, Triage, Verdict, worst
 from pinbump.report import words
 from pinbump.util.text import count
@@ -320,19 +320,23 @@ def finding_blocks(
 def experiments_outline(triage: Triage) -> Iterator[Block]:
     """What the experiments add to a report that has been shown."""
     found = [*triage.causes, *triage.problems, *(each.explanation for each in triage.observations)]
-    if any(each and each.experiment for each in found):
+    if any(each and _is_settled(each) for each in found):
         yield Heading(2, ["What the experiments show"])
     for group in triage.causes:
-        if group.experiment:
+        if _is_settled(group):
             yield Heading(3, [Quoted(group.headline)])
             yield from (*_symptoms(group, Detail()), *finding_blocks(group), *_for_upstream(group))
     for problem in triage.problems:
-        if problem.experiment:
+        if _is_settled(problem):
             yield from (Heading(3, [Quoted(problem.headline)]), *finding_blocks(problem))
     for each in triage.observations:
-        if each.explanation:
+        if each.explanation and _is_settled(each.explanation):
             yield Heading(3, [Quoted(each.name), ": ", Quoted(each.change)])
             yield from finding_blocks(each.explanation, words.AS_IT_WAS)
+
+
+def _is_settled(found: Explanation) -> bool:
+    return found.experiment is not None and found.experiment.ending is not Ending.UNFINISHED
 
 
 def _symptoms(group: Group, detail: Detail) -> Iterator[Block]:

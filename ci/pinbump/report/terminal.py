@@ -32,7 +32,7 @@ from pinbump.util.text import one_line, printable
 _STYLES = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
 _DIFF_STYLES = {"+": "green", "-": "red"}
 _TRACED = tuple(category for category in Category if category.meaning.traced)
-_SCREEN_LINES, _BRIEF_LINES = 40, 3
+_SCREEN_LINES, _BRIEF_LINES, _DIFF_LINES = 40, 3, 12
 _DETAIL = Detail(causes=15, items=6, places=10, traces=_TRACED, environments=False)
 
 
@@ -127,13 +127,20 @@ def _draw(screen: Console, blocks: Iterable[Block]) -> None:
             case Bullets(lines):
                 screen.print(Text("\n".join(f"  - {_line(line)}" for line in lines)))
             case Verbatim(diff, "diff"):
-                for row in inert(diff).splitlines():
+                for row in _start_of_diff(inert(diff).splitlines()):
                     screen.print(Text(f"    {row}", style=_DIFF_STYLES.get(row[:1], "dim")), soft_wrap=True)
             case Verbatim(verbatim):
                 quoted = "\n".join(f"    {line}" for line in inert(verbatim).splitlines())
                 screen.print(Text(quoted, style="dim"), soft_wrap=True)
             case Grid():
                 screen.print("", _table(block, screen.is_terminal), sep="\n")
+
+
+def _start_of_diff(rows: list[str]) -> list[str]:
+    if len(rows) <= _DIFF_LINES:
+        return rows
+    changed = [row for row in rows if row[:1] in _DIFF_STYLES]
+    return [*changed[:_DIFF_LINES], "The report has the whole change."]
 
 
 def _line(line: Line) -> str:
