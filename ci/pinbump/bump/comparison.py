@@ -101,7 +101,8 @@ def losses(
         # A workflow's job mostly takes its Python from the project's own files, so those come first.
         places = sorted(dict.fromkeys(each.place for each in machines), key=lambda p: p.startswith(".github"))
         more = f" and {len(places) - _PLACES_NAMED} more" if len(places) > _PLACES_NAMED else ""
-        sentence = f"{', '.join(places[:_PLACES_NAMED])}{more}: torch {new.version} has no wheel for {what}, and {old.version} has."
+        where = ", ".join(places[:_PLACES_NAMED]) + more
+        sentence = f"{where}: torch {new.version} has no wheel for {what}, and {old.version} has."
         if not with_advice:
             yield f"{sentence} It keeps an older torch."
             continue
