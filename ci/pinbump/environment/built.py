@@ -17,6 +17,7 @@ from pinbump.model.results import Installed
 from pinbump.project.checkout import Checkout
 from pinbump.util import git
 from pinbump.util.bytecode import bytecode_folder
+from pinbump.util.overlay import Mounts
 
 # Modules that run inside a cell. They use nothing of pinbump.
 IN_CELL = Path(__file__).parent.parent / "incell"
@@ -53,7 +54,7 @@ class Environment:
     installed: Installed | None = None  # once it has passed its probe
     checkout: Checkout | None = None
     ahead: tuple[Path, ...] = ()  # folders of packages that come before the venv's
-    mounts: Mapping[str, str] = field(default_factory=dict)  # see protection.py
+    mounts: Mounts = field(default_factory=lambda: Mounts({}, {}))  # see protection.py
 
     @property
     def venv(self) -> Path:
@@ -115,7 +116,7 @@ class Environment:
             env["PIP_PYTHON"] = str(self.python)  # `pip` is then the user's, and must not change their venv
         if self.cell.accelerator == "cpu":
             env["CUDA_VISIBLE_DEVICES"] = ""  # PyPI's torch is a CUDA build
-        env |= {**self.cell_env, **(more or {}), **self.mounts}
+        env |= {**self.cell_env, **(more or {}), **self.mounts.variables}
         if self.checkout and self.workdir != self.checkout.project:
             env = self._aimed_at_the_copy(env, self.checkout)
         env["PATH"] = os.pathsep.join([str(self.python.parent), *_without_venvs(env.get("PATH", os.defpath))])

@@ -21,6 +21,7 @@ _DOWNLOADS = (
     ".cache/clip",
     ".cache/kagglehub",
 )
+_DOWNLOADS_BY_NAME = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "KAGGLEHUB_CACHE", "CCACHE_DIR")
 # These belong to tools, and hold logins, toolchains, or caches that go by their whole input.
 _TOOLS = re.compile(
     r"\.(aws|azure|cargo|ccache|conda|config|docker|git|gnupg|kube|m2|npm|nvm|pyenv|rustup|ssh|vscode.*)"
@@ -30,11 +31,26 @@ _ENTRIES_EACH = 200  # of one program's folder. What lies deeper is linked as wh
 _SMALL_FILE = 1 << 20  # copied, so that it can be overwritten too
 
 
+def shared_by_all() -> list[Path]:
+    """What stays the real folder, though it lies among the user's: downloads, logins and toolchains."""
+    real, caches = _real_folders()
+    tools = [
+        folder / name for folder in (real, caches) for name in _entries([folder]) if _TOOLS.fullmatch(name)
+    ]
+    downloads = [caches / name.removeprefix(".cache/") for name in _DOWNLOADS]
+    named = [Path(os.environ[name]) for name in _DOWNLOADS_BY_NAME if os.environ.get(name)]
+    return [*tools, *downloads, *named]
+
+
+def _real_folders() -> tuple[Path, Path]:
+    real = Path(os.path.expanduser("~"))  # noqa: PTH111
+    return real, Path(os.environ.get("XDG_CACHE_HOME") or real / ".cache")
+
+
 def make_home(home: Path, earlier: Path | None = None) -> dict[str, str]:
     """Fill this new folder, and give the variables that lead to it. `earlier` is one to go on from."""
     home.mkdir(mode=0o700)
-    real = Path(os.path.expanduser("~"))  # noqa: PTH111
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or real / ".cache")
+    real, caches = _real_folders()
     homes = [earlier, real] if earlier else [real]
     folders = {"": homes, ".cache": [*(each / ".cache" for each in homes[:-1]), caches]}
     for name in (".local", ".local/share", "Library", "Library/Caches"):

@@ -12,11 +12,12 @@ from functools import cache
 from pathlib import Path
 
 from pinbump.environment.built import Environment
+from pinbump.environment.home import shared_by_all
 from pinbump.environment.state import torch_stamp
 from pinbump.locks.uv import run_uv
 from pinbump.model.results import SetupFailed
 from pinbump.model.specs import CellSpec
-from pinbump.util import overlay, storage
+from pinbump.util import overlay, storage, surroundings
 from pinbump.util.overlay import Overlay
 
 
@@ -37,20 +38,27 @@ def _clones_in(folder: Path) -> bool:
 
 @contextlib.contextmanager
 def protected(
-    spec: CellSpec, environment: Environment, *, keeps_packages: bool = False
+    spec: CellSpec, environment: Environment, *, keeps_packages: bool = False, everywhere: bool = False
 ) -> Iterator[Environment]:
-    """The environment to start the cell's processes in. `keeps_packages` lets them install for good."""
+    """The environment to start the cell's processes in. `keeps_packages` lets them install for good.
+
+    `everywhere` keeps them from the user's folders outside the project too.
+    """
     assert environment.checkout
     venv = environment.venv.resolve()
     covers_venv = uses_overlays(spec) and not keeps_packages
     overlays = environment.checkout.overlays + ([Overlay(venv)] if covers_venv else [])
-    shared = [project / path for project in (spec.project, *spec.guarded) for path in spec.share]
+    shared = [top / path for top in (spec.project, *spec.guarded) for path in spec.share]
     torch = torch_stamp(environment)
     kept = _users_folders(spec, environment)
     # A fence round a venv in a shared checkout would let nothing be added to that checkout.
     may_mount, may_fence = spec.checkout != "copy", spec.checkout != "shared"
-    with overlay.mounted(overlays, shared, kept, may_mount=may_mount, may_fence=may_fence) as mounts:
-        yield replace(environment, mounts=mounts.variables)
+    around = surroundings.NONE
+    if everywhere and spec.checkout != "shared":
+        around = overlay.users_surroundings(may_mount=uses_overlays(spec))
+        shared += [path for path in shared_by_all() if not any(map(path.resolve().is_relative_to, kept))]
+    with overlay.mounted(overlays, shared, kept, around, may_mount=may_mount, may_fence=may_fence) as mounts:
+        yield replace(environment, mounts=mounts)
         if refusal := mounts.refusal():
             raise SetupFailed(refusal)
         reinstalled = venv in mounts.written and torch_stamp(environment, mounts.written[venv])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import itertools
 import os
 import sys
 
@@ -20,12 +21,25 @@ _CHANGES_NAME.update({"os.link": (1,), "os.symlink": (1,)})
 _EVENTS: dict[str, tuple[int, ...]] = {**_CHANGES_CONTENTS, **_CHANGES_NAME, "os.rename": (0, 1)}
 
 
-def start(told: str) -> None:
-    """`told` has a line for the folder of notes, then one for each path.
+def _harms_older_data(event: str, path: str, began: float) -> bool:
+    """Hidden folders are programs' own, and an empty file, such as a lock, has nothing to lose."""
+    if f"{os.sep}." in path or event in ("os.mkdir", "os.link", "os.symlink"):
+        return False
+    inside = os.walk(path) if event in ("shutil.rmtree", "os.rename") else ()
+    paths = itertools.chain(
+        [path], (f"{folder}{os.sep}{name}" for folder, _, names in inside for name in names)
+    )
+    files = (os.lstat(each) for each in paths if os.path.isfile(each))
+    return any(each.st_size and each.st_mtime < began for each in files)
 
-    It starts with + if the path may change, - if not, and = if the fence lets nothing be added to it.
+
+def start(told: str) -> None:
+    """`told` has a line for the folder of notes, one for the time when the run began, and one for each path.
+
+    That starts with + if the path may change, - if not, ~ if only what is newer than the run may,
+    and = if the fence lets nothing be added to it.
     """
-    notes, *lines = told.split("\n")
+    notes, began, *lines = told.split("\n")
     lines.sort(key=len, reverse=True)  # the innermost decides
     rules = [(os.path.normcase(line[1:]) + os.sep, line[0]) for line in lines if line[0] != "="]
     closed = {line[1:] for line in lines if line[0] == "="}
@@ -35,7 +49,9 @@ def start(told: str) -> None:
         real = os.path.normpath(os.path.join(os.path.realpath(folder), name))  # noqa: PTH118
         spelt = os.path.normcase(real) + os.sep
         is_added = os.path.dirname(real) in closed and not os.path.exists(real)  # noqa: PTH120
-        sign = next((sign for top, sign in rules if spelt.startswith(top)), "-" if is_added else "+")
+        sign = next((sign for top, sign in rules if spelt.startswith(top)), "")
+        if (sign == "~" and _harms_older_data(event, real, float(began))) or (is_added and sign != "+"):
+            sign = "-"
         if sign == "-" and not (event == "os.mkdir" and os.path.isdir(real)):  # noqa: PTH112
             if "__pycache__" not in real:
                 note(notes, real)

@@ -57,20 +57,21 @@ def _mount_all(told: dict[str, Any]) -> None:
     option = _leave_the_machines_mounts()
     overlays = []
     for number, overlay in enumerate(told["overlays"]):
-        work = f"{told['scratch']}/work-{number}-{os.urandom(4).hex()}"
+        work = f"{overlay['scratch']}/work-{number}-{os.urandom(4).hex()}"
         os.mkdir(work)  # noqa: PTH102
         lower = ":".join(map(_held, overlay["lower"]))
         # Without `volatile`, the end of the process would wait for the whole disk to be synced.
         options = f"lowerdir={lower},upperdir={_held(overlay['upper'])},workdir={_held(work)}"
-        overlays.append((overlay["at"], f"{options},index=off,metacopy=off,volatile"))
-    in_place = [(_held(path), path) for path in told["in_place"]]
-    for at, options in overlays:
+        overlays.append((overlay["at"], "", f"{options},index=off,metacopy=off,volatile"))
+    in_place = [(path, _held(path), "") for path in told["in_place"]]
+    for at, source, options in sorted([*overlays, *in_place], key=lambda each: len(each[0])):  # outer first
+        if source:
+            _mount(source, at, "", _BIND | _RECURSIVE)
+            continue
         try:
             _mount("overlay", at, "overlay", 0, f"{options},{option}")
         except PermissionError:  # root of a container, whose privileges do not reach the disk
             _mount("overlay", at, "overlay", 0, f"{options},userxattr")
-    for source, path in in_place:
-        _mount(source, path, "", _BIND | _RECURSIVE)
 
 
 def main(plan: str, *command: str) -> None:

@@ -20,11 +20,14 @@ _TURNS: dict[Path, threading.Lock] = {}  # by the folder that the suites run in
 
 
 @contextlib.contextmanager
-def attempt(job: JobSpec, environment: Environment) -> Iterator[Environment]:
-    """Raises SetupFailed if the job did something to its files that cannot be undone."""
+def attempt(job: JobSpec, environment: Environment, *, is_shell: bool = False) -> Iterator[Environment]:
+    """Raises SetupFailed if the job did something to its files that cannot be undone.
+
+    What the user saves outside the project from a shell stays.
+    """
     with (
         _same_files(job, environment),
-        protected(job.cell, environment) as mounted,
+        protected(job.cell, environment, everywhere=job.suite.run_by.is_users and not is_shell) as mounted,
         _own_folders(job, mounted) as prepared,
     ):
         yield prepared

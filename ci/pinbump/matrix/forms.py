@@ -1,5 +1,6 @@
 """The pieces that keys.py is built from. Each one both reads a value and describes it in JSON Schema."""
 
+import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -110,6 +111,7 @@ def named_schema(value: Schema) -> Schema:
 
 
 TEXT = Form(Node.text, {"type": "string", "minLength": 1})
+PATH = Form(lambda node: os.path.expanduser(node.text()), TEXT.schema)  # noqa: PTH111
 # An editor takes an unquoted 2.10 or 1 for a number. pinbump reads it as it was typed.
 WORD = Form(Node.text, {"type": ["string", "number", "boolean"]})
 BOOLEAN = Form(Node.boolean, {"type": "boolean"})

@@ -8,6 +8,7 @@
 from pinbump.matrix import axes, checks, install_steps, locked, suites, values
 from pinbump.matrix.forms import (
     BOOLEAN,
+    PATH,
     SECONDS,
     TEXT,
     WHOLE_NUMBER,
@@ -205,7 +206,7 @@ PROFILE = Table(
         "`copy` uses plain copies and no mounts. `shared` runs suites in the checkout itself",
         "auto",
     ),
-    Key("share", list_of(TEXT), "Data that cells use in place, where it is too large to protect", ()),
+    Key("share", list_of(PATH), "Files and folders that cells use in place, and may change", ()),
     Key("pins", record(PinSettings, PIN_SETTINGS), "How `pinbump pins` reads the repository", PinSettings()),
     Key("sync", list_of(suites.COMMAND), "Commands whose edits join a bump before it is tested", ()),
     Key("after_bump", list_of(suites.COMMAND), "Commands that follow `pinbump bump --write`", ()),

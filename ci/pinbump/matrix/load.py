@@ -196,11 +196,11 @@ def _check_paths(top: Fields, matrix: Matrix) -> None:
             steps.check_files(node, steps.read_step(node), matrix.project)
     if "locked" in top:
         check_locked(top.nodes["locked"], matrix.locked, matrix.project)
-    for node in _items(top, "share"):
-        shared = Path(os.path.normpath(matrix.project.resolve() / node.text()))
-        if os.path.isabs(node.text()) or matrix.project.resolve().is_relative_to(shared):  # noqa: PTH117
+    for node, path in zip(_items(top, "share"), matrix.share, strict=True):
+        shared = Path(os.path.normpath(matrix.project.resolve() / path))
+        if matrix.project.resolve().is_relative_to(shared):
             raise node.error(
-                "`share` names a file or a folder of data, by its path from the matrix file. "
+                "`share` names a file or a folder of data, and not one that holds the project. "
                 "To run in the checkout itself, write `checkout: shared`."
             )
     named = [(node, node.text()) for node in _items(top, "models")]

@@ -1,6 +1,7 @@
 """One cell, built and held for as long as the user works in it."""
 
 import contextlib
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -55,12 +56,15 @@ def run_in_view(
     environment: Environment,
     options: Sequence[str] = (),
     *,
-    is_masked: bool = True,
+    is_shell: bool = False,
 ) -> int:
     """Run a job on the user's terminal, from the same files and variables as in a run. Gives its status."""
-    with attempt(job, environment) as prepared, attached(job, prepared, options) as start:
+    with attempt(job, environment, is_shell=is_shell) as prepared, attached(job, prepared, options) as start:
         variables = {"PYTHONUNBUFFERED": "1", **start.variables}
-        return run_attached(start.command, start.cwd, variables, inert if is_masked else None)
+        status = run_attached(start.command, start.cwd, variables, None if is_shell else inert)
+        if dropped := prepared.mounts.dropped():
+            print(f"{inert(dropped)}.", file=sys.stderr)
+        return status
 
 
 def _built(lab: Lab, cell: Cell, held: contextlib.ExitStack) -> Environment | None:

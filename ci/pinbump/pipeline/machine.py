@@ -170,6 +170,8 @@ class LocalMachine:
                     run_job, environment=prepared, log=log, listeners=Listeners(show, failed.append)
                 )
                 result = run_with_evidence(job, prepared, run)
+                if dropped := prepared.mounts.dropped():
+                    result = replace(result, notes=(*result.notes, dropped))
         finally:
             self._progress.finished(label)
         return without_spaces(from_the_project(result, environment.checkout), known_folders(job.cell))

@@ -8,22 +8,27 @@ each Python refuse them too, on any system, and say which path it was.
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import psutil
 
-from pinbump.util import storage
+from pinbump.util import storage, surroundings
 from pinbump.util.notes import notes_in
+from pinbump.util.surroundings import NONE, Surroundings
+from pinbump.util.walk import walk
 
 _MOUNTS, _GUARD = "PINBUMP_MOUNTS", "PINBUMP_GUARD"
 _IN_CELL = Path(__file__).parent.parent / "incell"
+_IS_HIDDEN = re.compile(r"(^|/)(\.|__pycache__)")
+_PROBE_SECONDS = 5  # a network's disk may not answer
 
 
 @dataclass(frozen=True)
@@ -40,18 +45,31 @@ class Mounts:
     written: dict[Path, Path]  # for each overlaid folder, the one that took the writes
     notes: Path | None = None  # of the guard
     guarded: Sequence[Path] = ()
+    around: Surroundings = NONE
+
+    def dropped(self) -> str:
+        """What was written outside the project, and will not stay. Hidden folders are programs' own."""
+        files = (
+            folder / name
+            for folder in self.around.covered
+            for name, entry in walk(self.written[folder], lambda name: not _IS_HIDDEN.search(name))
+            if not entry.is_dir(follow_symlinks=False) and not _IS_HIDDEN.search(name)
+        )
+        first = next(files, None)
+        advice = "To keep them, name an existing folder under `share` in matrix.yaml"
+        return f"Changes outside the project were undone, such as that to {first}. {advice}" if first else ""
 
     def refusal(self) -> str:
         """What a Python was kept from doing, if anything."""
         path = next(notes_in(self.notes), "") if self.notes else ""
-        if path and not any(map(Path(path).is_relative_to, self.guarded)):
+        if path and not os.path.lexists(path) and not any(map(Path(path).is_relative_to, self.guarded)):
             return (
                 f"a process could not create {path}, since that folder also holds what pinbump protects. "
                 "Create it before the run, or write `checkout: copy`"
             )
         return path and (
             f"a process was kept from changing {path}, which is yours and not the copy's. "
-            "Have it use a relative path, or name that path under `share`"
+            "Have it write inside the project by a relative path, or name that path under `share`"
         )
 
 
@@ -60,6 +78,7 @@ def mounted(
     overlays: Sequence[Overlay],
     in_place: Sequence[Path] = (),
     kept: Sequence[Path] = (),
+    around: Surroundings = NONE,
     *,
     may_mount: bool = True,
     may_fence: bool = True,
@@ -73,29 +92,51 @@ def mounted(
     guarded = [folder for folder in kept if folder not in covered and folder.is_dir()]
     fenced = guarded if guarded and may_mount and may_fence and can_fence() else []
     overlays = [*overlays, *map(Overlay, covered)]
-    if not overlays and not guarded:
+    taken = {each.at for each in overlays}
+    around = replace(around, covered=tuple(folder for folder in around.covered if folder not in taken))
+    overlays += map(Overlay, around.covered)
+    if not overlays and not guarded and not around.watched:
         yield Mounts({}, {})
         return
-    scratch = storage.private_folder(storage.cache_folder() / "mounts") / uuid.uuid4().hex[:12]
+    name, (cache_folder, temporary) = uuid.uuid4().hex[:12], _pinbumps_own()
+    scratch = storage.private_folder(cache_folder / "mounts") / name
+    elsewhere = temporary / f"pinbump-{name}"  # an overlay's writes cannot go inside what it covers
     try:
         (notes := scratch / "notes").mkdir(parents=True)
         variables, written, told = {}, {}, []
         for number, each in enumerate(overlays):
-            written[each.at] = upper = each.at if each.under else scratch / str(number)
+            base = storage.private_folder(elsewhere) if scratch.is_relative_to(each.at) else scratch
+            written[each.at] = upper = each.at if each.under else base / str(number)
             upper.mkdir(parents=True, exist_ok=True)
-            told.append({"at": each.at, "upper": upper, "lower": each.under or [each.at]})
+            told.append({"at": each.at, "upper": upper, "lower": each.under or [each.at], "scratch": base})
         real = [path.resolve() for path in in_place if path.exists()]
         allowed = [*real, *_pinbumps_own()]
         if overlays or fenced:
-            plan = {"overlays": told, "in_place": real, "fenced": fenced, "allowed": allowed}
-            variables[_MOUNTS] = json.dumps({"scratch": scratch, **plan}, default=str)
-        if guarded:
-            signed = {"+": allowed, "-": guarded, "=": {above for each in fenced for above in each.parents}}
+            hidden = [path for path in allowed if any(path.is_relative_to(each.at) for each in overlays)]
+            plan = {"overlays": told, "in_place": hidden, "fenced": fenced, "allowed": allowed}
+            variables[_MOUNTS] = json.dumps(plan, default=str)
+        if guarded or around.watched:
+            closed = {above for each in fenced for above in each.parents}
+            signed = {"+": allowed, "-": guarded, "~": around.watched, "=": closed}
             rules = [f"{sign}{path}" for sign, paths in signed.items() for path in paths]
-            variables[_GUARD] = "\n".join([str(notes), *rules])
-        yield Mounts(variables, written, notes, guarded)
+            variables[_GUARD] = "\n".join([str(notes), str(psutil.Process().create_time()), *rules])
+        yield Mounts(variables, written, notes, guarded, around)
     finally:
         storage.remove(scratch)
+        storage.remove(elsewhere)
+
+
+def users_surroundings(*, may_mount: bool) -> Surroundings:
+    folders = tuple(surroundings.top_folders())
+    return _divided(folders, _pinbumps_own()) if may_mount else Surroundings(watched=folders)
+
+
+@cache
+def _divided(folders: tuple[Path, ...], own: tuple[Path, ...]) -> Surroundings:
+    hopeful = surroundings.divided(folders, own, lambda folder: True)
+    if not hopeful.covered or _can_cover(*hopeful.covered):
+        return hopeful
+    return surroundings.divided(folders, own, _can_cover)
 
 
 def under_mounts(command: Sequence[str | Path], env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
@@ -126,7 +167,11 @@ def _try_on(folder: Path, own: tuple[Path, ...]) -> bool:
         return False
     if any(folder in Path(each.mountpoint).parents for each in psutil.disk_partitions(all=True)):
         return False
-    with mounted([Overlay(folder)]) as mounts:
+    return _can_cover(folder)
+
+
+def _can_cover(*folders: Path) -> bool:
+    with mounted(list(map(Overlay, folders))) as mounts:
         return _starts(mounts.variables)
 
 
@@ -138,4 +183,7 @@ def can_fence() -> bool:
 
 def _starts(variables: Mapping[str, str]) -> bool:
     command, _ = under_mounts([], variables)
-    return subprocess.run(command, cwd="/", capture_output=True, check=False).returncode == 0
+    with contextlib.suppress(subprocess.SubprocessError):
+        subprocess.run(command, cwd="/", capture_output=True, check=True, timeout=_PROBE_SECONDS)
+        return True
+    return False

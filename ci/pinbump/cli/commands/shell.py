@@ -38,7 +38,7 @@ def main(args: Namespace) -> int:
         job = JobSpec(
             scope.spec(cell), Suite("shell", "command", command, env={"PINBUMP_SEED": "", **variables})
         )
-        status = run_in_view(job, environment, is_masked=False)
+        status = run_in_view(job, environment, is_shell=True)
     return status if status >= 0 else _SIGNALLED - status
 
 
