@@ -5,10 +5,13 @@ import shlex
 from pinbump.model.results import State
 from pinbump.model.specs import Request
 from pinbump.model.triage import Triage, Verdict
+from pinbump.report.words import places_of
 
 
 def next_command(triage: Triage, request: Request) -> str:
-    options = ["--matrix", str(request.matrix)] if request.matrix != Request.matrix else []
+    options = (
+        ["--matrix", str(request.matrix)] if request.matrix.resolve() != Request.matrix.resolve() else []
+    )
     options += ["--profile", request.profile] if request.profile else []
 
     def typed(*words: str) -> str:
@@ -30,11 +33,13 @@ def next_command(triage: Triage, request: Request) -> str:
             return f"use torch {version}. The project pins no torch, so there is nothing to edit"
         return f"move the pin with {typed('bump', version, '--write')}"
     causes = [group for group in triage.causes if group.effect is Verdict.REGRESSION]
-    if any(suite in triage.checks for group in causes for suite in group.suites):
+    if any(places_of(triage, group) for group in causes):
         return f"{typed('check', *torches, '--fix')} makes the edits that are safe, and lists the rest"
     problems = [problem for problem in triage.problems if problem.effect is Verdict.REGRESSION]
     if any(problem.state is State.SETUP_FAILED for problem in problems):
         return f"change the requirement or the build that failed, then {typed('run', *torches)}"
+    if causes and set(triage.suites) <= set(triage.checks):
+        return f"make the changes above, then {typed('check', *torches)}"
     if causes or problems:
         return f"edit your code, then run what failed with {typed('run', '--failed')}"
     accept = "adapt your code and run again, or accept the change under `known` in matrix.yaml"

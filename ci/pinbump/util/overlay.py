@@ -22,7 +22,7 @@ import psutil
 
 from pinbump.util import storage, surroundings
 from pinbump.util.notes import notes_in
-from pinbump.util.surroundings import NONE, Surroundings
+from pinbump.util.surroundings import NONE, OutsideFolders
 from pinbump.util.walk import walk
 
 _MOUNTS, _GUARD = "PINBUMP_MOUNTS", "PINBUMP_GUARD"
@@ -45,7 +45,7 @@ class Mounts:
     written: dict[Path, Path]  # for each overlaid folder, the one that took the writes
     notes: Path | None = None  # of the guard
     guarded: Sequence[Path] = ()
-    around: Surroundings = NONE
+    around: OutsideFolders = NONE
 
     def dropped(self) -> str:
         """What was written outside the project, and will not stay. Hidden folders are programs' own."""
@@ -78,7 +78,7 @@ def mounted(
     overlays: Sequence[Overlay],
     in_place: Sequence[Path] = (),
     kept: Sequence[Path] = (),
-    around: Surroundings = NONE,
+    around: OutsideFolders = NONE,
     *,
     may_mount: bool = True,
     may_fence: bool = True,
@@ -126,13 +126,13 @@ def mounted(
         storage.remove(elsewhere)
 
 
-def users_surroundings(*, may_mount: bool) -> Surroundings:
+def users_surroundings(*, may_mount: bool) -> OutsideFolders:
     folders = tuple(surroundings.top_folders())
-    return _divided(folders, _pinbumps_own()) if may_mount else Surroundings(watched=folders)
+    return _divided(folders, _pinbumps_own()) if may_mount else OutsideFolders(watched=folders)
 
 
 @cache
-def _divided(folders: tuple[Path, ...], own: tuple[Path, ...]) -> Surroundings:
+def _divided(folders: tuple[Path, ...], own: tuple[Path, ...]) -> OutsideFolders:
     hopeful = surroundings.divided(folders, own, lambda folder: True)
     if not hopeful.covered or _can_cover(*hopeful.covered):
         return hopeful

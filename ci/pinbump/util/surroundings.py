@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +17,12 @@ _SYSTEMS = re.compile(
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class OutsideFolders:
     covered: tuple[Path, ...] = ()  # an overlay takes the writes
     watched: tuple[Path, ...] = ()  # Python refuses to change what was there before the run
 
 
-NONE = Surroundings()
+NONE = OutsideFolders()
 
 
 def top_folders() -> list[Path]:
@@ -35,9 +35,10 @@ def top_folders() -> list[Path]:
     return sorted(folders)
 
 
-def divided(folders: Iterable[Path], own: Iterable[Path], can_cover: Callable[[Path], bool]) -> Surroundings:
+def divided(
+    folders: Iterable[Path], own: Sequence[Path], can_cover: Callable[[Path], bool]
+) -> OutsideFolders:
     """An overlay would hide the mounts below it, and needs one of pinbump's `own` folders outside it."""
-    own = list(own)
     mounts = {Path(each.mountpoint): each.opts.split(",") for each in psutil.disk_partitions(all=True)}
 
     def pieces(folder: Path) -> Iterator[tuple[Path, bool]]:
@@ -56,7 +57,7 @@ def divided(folders: Iterable[Path], own: Iterable[Path], can_cover: Callable[[P
 
     found = [piece for folder in folders for piece in pieces(folder)]
     covered = tuple(path for path, is_covered in found if is_covered)
-    return Surroundings(covered, tuple(path for path, is_covered in found if not is_covered))
+    return OutsideFolders(covered, tuple(path for path, is_covered in found if not is_covered))
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -26,6 +26,8 @@ def test_a_long_report_keeps_what_blocks_and_shortens_the_rest(capsys):
 def test_the_next_command_follows_the_verdict_and_keeps_the_matrix():
     triage, request = sample(), Request(Path("ci/my matrix.yaml"))
     assert "`pinbump run --failed --matrix 'ci/my matrix.yaml'`" in next_command(triage, request)
+    unlinked = replace(triage, checks=triage.suites, problems=())
+    assert next_command(unlinked, Request(Path("matrix.yaml").resolve())).endswith("then `pinbump check`")
     unbuilt = replace(triage, problems=(Problem(Verdict.REGRESSION, "no", state=State.SETUP_FAILED),))
     assert next_command(unbuilt, Request(version="2.16")).endswith("failed, then `pinbump run 2.16`")
     passed = replace(triage, verdict=Verdict.PASS, partial=False, grid=triage.grid[:2])
