@@ -83,7 +83,7 @@ def lost_machines(machines: Iterable[DeclaredMachine], pairs: Sequence[Pair]) ->
 def losses(
     lost: Sequence[DeclaredMachine], pairs: Sequence[Pair], *, with_advice: bool = True
 ) -> Iterator[str]:
-    """A sentence for each Python or system that is lost, with what would let the bump through."""
+    """A sentence for the Pythons and for each system that is lost, with what would let the bump through."""
 
     def serves(machine: DeclaredMachine, version: Version | None = None) -> bool:
         news = (replace(new, version=version or new.version) for _, new in _used_by(machine, pairs))
@@ -94,7 +94,7 @@ def losses(
         is_pythons = any(serves(replace(machine, python=each)) for each in _later_than(machine.python))
         has_system = serves(replace(machine, release=()))
         what = f"this old a release of {machine.system}" if has_system else machine.system
-        groups.setdefault(f"Python {machine.python}" if is_pythons else what, []).append(machine)
+        groups.setdefault("Python" if is_pythons else what, []).append(machine)
     old, new = pairs[0] if pairs else (None, None)
     for what, machines in groups.items():
         assert old and new
@@ -102,11 +102,13 @@ def losses(
         places = sorted(dict.fromkeys(each.place for each in machines), key=lambda p: p.startswith(".github"))
         more = f" and {len(places) - _PLACES_NAMED} more" if len(places) > _PLACES_NAMED else ""
         where = ", ".join(places[:_PLACES_NAMED]) + more
-        sentence = f"{where}: torch {new.version} has no wheel for {what}, and {old.version} has."
+        versions = sorted({each.python for each in machines}, key=lambda each: Version(each.rstrip("t")))
+        named = f"Python {' or '.join(versions)}" if what == "Python" else what
+        sentence = f"{where}: torch {new.version} has no wheel for {named}, and {old.version} has."
         if not with_advice:
             yield f"{sentence} It keeps an older torch."
             continue
-        pythons = _later_than(machines[0].python) if what.startswith("Python") else []
+        pythons = _later_than(versions[-1]) if what == "Python" else []
         python = _first(pythons, lambda each: all(serves(replace(m, python=each)) for m in machines))  # noqa: B023
         if python:
             sentence += f" Bump again with --python {python}."
@@ -115,8 +117,8 @@ def losses(
             marker = " or ".join(f"{key} != '{place[key]}'" for key in ("sys_platform", "platform_machine"))
             sentence += f" Drop or replace that machine, or leave it out of torch's pin with `; {marker}`."
         between = {link.public for link in new.page.links if old.version < link.public < new.version}
-        versions = [str(each) for each in sorted(between, reverse=True)]
-        if last := _first(versions, lambda each: all(serves(machine, Version(each)) for machine in lost)):
+        torches = [str(each) for each in sorted(between, reverse=True)]
+        if last := _first(torches, lambda each: all(serves(machine, Version(each)) for machine in lost)):
             sentence += f" The newest torch that loses no machine is {last}: pinbump bump {last}"
         yield sentence
 

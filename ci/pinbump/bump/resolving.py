@@ -215,8 +215,9 @@ class SetResolver:
             arguments.append("--resolution=lowest-direct")
         if self.move.channel == "nightly" or "--pre" in self.wanted.lines:
             arguments.append("--prerelease=allow")
-        if any(line.startswith("file:") for line in lines):
+        if stale := {line for line in lines if line.startswith("file:")} - self._compiler.refreshed:
             arguments.append("--refresh")  # uv does not see a change in a file that setup.py reads
+            self._compiler.refreshed |= stale
         preferred = {} if lowest or older_torch else self.preferred
         self._output.write_text("".join(f"{name}=={each}\n" for name, each in preferred.items()), "utf-8")
         finished = self._compiler.compile(request, self._output, arguments)

@@ -50,6 +50,7 @@ class Compiler:
     own_needs: Sequence[str] = ()  # what pinbump and torch require, whatever the project does
     locate: Callable[[Path], Path] = Path  # a folder of the project, as the cell has it
     asked_only_pypi: bool = False  # in the latest resolution, but for the packages that have an index
+    refreshed: set[str] = field(default_factory=set)  # local projects whose requirements uv has read anew
     _of_any_age: set[str] = field(default_factory=set)
 
     def compile(self, request: ResolverInput, output: Path, options: Sequence[str | Path] = ()) -> Finished:

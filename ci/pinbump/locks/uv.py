@@ -78,11 +78,13 @@ class Uv:
             with contextlib.suppress(Outage):
                 self.reader.http.get(limited[1].replace("****@", ""), {"Range": "bytes=0-0"})
                 return self._run(command)
-        # An index of copies must not hold back what a build needs. Only that one package is opened to PyPI.
-        held_back = _HELD_BACK.search(finished.tail) if "`build-system.requires`" in finished.tail else None
+        # An index of copies must not hold back what a build or an override needs, to which uv gives no
+        # index of its own. Only that one package is opened to PyPI.
+        held_back = _HELD_BACK.search(finished.tail)
         if (
             not finished.ok
             and held_back
+            and ("`build-system.requires`" in finished.tail or self._is_given_to_pypi(held_back[1]))
             and self.sources.asks_pypi
             and self.is_copied_from_pypi(held_back[1])
         ):
@@ -90,6 +92,9 @@ class Uv:
             if page not in arguments:
                 return self.attempt([*arguments, page])
         return finished
+
+    def _is_given_to_pypi(self, name: str) -> bool:
+        return name in self.sources.assigned and self.sources.is_pypi(self.sources.assigned[name])
 
     def is_copied_from_pypi(self, name: str) -> bool:
         """Whether the first index that has the package has only PyPI's files of it."""

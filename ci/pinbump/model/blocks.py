@@ -68,6 +68,7 @@ class Detail:
     items: int = 25  # per list
     places: int = 100_000  # per finding of a check
     rows: int = 2000
+    diff_lines: int = 1000  # per change in torch
     traces: tuple[Category, ...] = tuple(Category)
     environments: bool = True
 

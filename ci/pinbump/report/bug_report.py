@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pinbump.model.blocks import (
     Block,
     Bullets,
+    Detail,
     Heading,
     Line,
     Paragraph,
@@ -125,7 +126,7 @@ def _to_reproduce(group: Group, sides: Comparison) -> Iterator[Block]:
 
 def _cause(found: Explanation) -> Iterator[Block]:
     yield Heading(2, ["Cause"])
-    yield from finding_blocks(found)
+    yield from finding_blocks(found, Detail())
     if found.leads:
         yield Bullets([[Quoted(lead.subject), ": ", Quoted(lead.change)] for lead in found.leads])
     if origin := found.origin:

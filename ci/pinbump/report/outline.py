@@ -163,7 +163,7 @@ def _differences(heading: str, differences: Sequence[Difference], detail: Detail
 def difference_blocks(difference: Difference, detail: Detail) -> Iterator[Block]:
     yield from words.kind_of(difference).show_difference(difference, detail)
     if difference.explanation:
-        yield from finding_blocks(difference.explanation, words.AS_IT_WAS, bool(detail.traces))
+        yield from finding_blocks(difference.explanation, detail, words.AS_IT_WAS)
 
 
 def evidence_blocks(triage: Triage, detail: Detail) -> Iterator[Block]:
@@ -227,7 +227,7 @@ def _test_lines(triage: Triage, group: Group, detail: Detail) -> list[Line]:
 def _of_check(triage: Triage, group: Group, detail: Detail) -> Iterator[Block]:
     """A check's places and remedy. They are all that it has to say, so every section shows them."""
     if group.proven:
-        yield from finding_blocks(group, diffs=bool(detail.traces))
+        yield from finding_blocks(group, detail)
     places = words.places_of(triage, group)
     if places and detail.places:
         yield Paragraph(["Used at:"])
@@ -290,7 +290,7 @@ def _explanation(found: Explanation, detail: Detail) -> Iterator[Block]:
     if callers and detail.traces:
         yield Bullets(callers)
     if found.comparison:
-        yield from finding_blocks(found, diffs=bool(detail.traces))
+        yield from finding_blocks(found, detail)
     if found.leads and detail.traces:
         yield Paragraph(["Leads:"])
         yield bullets(
@@ -300,24 +300,30 @@ def _explanation(found: Explanation, detail: Detail) -> Iterator[Block]:
         yield Paragraph([Hyperlink("All commits between the two torches", found.comparison.link)])
 
 
-def finding_blocks(
-    found: Explanation, subject: str = words.TEST_PASSES, diffs: bool = True
-) -> Iterator[Block]:
+def finding_blocks(found: Explanation, detail: Detail, subject: str = words.TEST_PASSES) -> Iterator[Block]:
     """What is known of a cause: the proof first, then torch's change."""
     if found.proven or not found.suspects:
         yield Paragraph(words.finding_words(found, subject))
     for each in found.suspects:
         place = Hyperlink(Quoted(words.place_of(each)), each.link)
         yield Paragraph([f"{words.suspect_label(each)}: ", Quoted(each.function), " at ", place])
-        if diffs and each.diff:
-            yield Verbatim(each.diff, "diff")
+        if detail.traces and each.diff:
+            yield _diff(each.diff, detail)
     if call := words.call_words(found):
         yield Paragraph(call)
-    if found.graph_diff and diffs:
-        yield from (Paragraph([f"{words.GRAPH_DIFFERS}:"]), Verbatim(found.graph_diff, "diff"))
+    if found.graph_diff and detail.traces:
+        yield from (Paragraph([f"{words.GRAPH_DIFFERS}:"]), _diff(found.graph_diff, detail))
 
 
-def experiments_outline(triage: Triage) -> Iterator[Block]:
+def _diff(diff: str, detail: Detail) -> Verbatim:
+    rows = diff.splitlines()
+    if len(rows) <= detail.diff_lines:
+        return Verbatim(diff, "diff")
+    changed = [row for row in rows if row.startswith(("+", "-"))][: detail.diff_lines]
+    return Verbatim("\n".join([*changed, "The report has the whole change."]), "diff")
+
+
+def experiments_outline(triage: Triage, detail: Detail) -> Iterator[Block]:
     """What the experiments add to a report that has been shown."""
     found = [*triage.causes, *triage.problems, *(each.explanation for each in triage.observations)]
     if any(each and _is_settled(each) for each in found):
@@ -325,14 +331,14 @@ def experiments_outline(triage: Triage) -> Iterator[Block]:
     for group in triage.causes:
         if _is_settled(group):
             yield Heading(3, [Quoted(group.headline)])
-            yield from (*_symptoms(group, Detail()), *finding_blocks(group), *_for_upstream(group))
+            yield from (*_symptoms(group, detail), *finding_blocks(group, detail), *_for_upstream(group))
     for problem in triage.problems:
         if _is_settled(problem):
-            yield from (Heading(3, [Quoted(problem.headline)]), *finding_blocks(problem))
+            yield from (Heading(3, [Quoted(problem.headline)]), *finding_blocks(problem, detail))
     for each in triage.observations:
         if each.explanation and _is_settled(each.explanation):
             yield Heading(3, [Quoted(each.name), ": ", Quoted(each.change)])
-            yield from finding_blocks(each.explanation, words.AS_IT_WAS)
+            yield from finding_blocks(each.explanation, detail, words.AS_IT_WAS)
 
 
 def _is_settled(found: Explanation) -> bool:

@@ -25,15 +25,15 @@ from pinbump.model.blocks import (
 )
 from pinbump.model.results import IN_COPIES, NO_LIBRARY, Revision
 from pinbump.model.triage import Category, Triage, Verdict
-from pinbump.report.outline import outline
+from pinbump.report.outline import experiments_outline, outline
 from pinbump.report.words import NO_TESTS, is_linkable, job_words, place_of
 from pinbump.util.text import one_line, printable
 
 _STYLES = {Verdict.PASS: "green", Verdict.REGRESSION: "red", Verdict.INCONCLUSIVE: "yellow", None: ""}
 _DIFF_STYLES = {"+": "green", "-": "red"}
 _TRACED = tuple(category for category in Category if category.meaning.traced)
-_SCREEN_LINES, _BRIEF_LINES, _DIFF_LINES = 40, 3, 12
-_DETAIL = Detail(causes=15, items=6, places=10, traces=_TRACED, environments=False)
+_SCREEN_LINES, _BRIEF_LINES = 40, 3
+_DETAIL = Detail(causes=15, items=6, places=10, diff_lines=12, traces=_TRACED, environments=False)
 
 
 class _Console(Console):
@@ -112,6 +112,10 @@ def _shortened(blocks: Sequence[Block]) -> Iterator[Block]:
             yield Bullets([["The report has the rest."]])
 
 
+def show_experiments(triage: Triage) -> None:
+    show_blocks(experiments_outline(triage, _DETAIL))
+
+
 def show_blocks(blocks: Iterable[Block]) -> None:
     _draw(console(), blocks)
 
@@ -127,20 +131,13 @@ def _draw(screen: Console, blocks: Iterable[Block]) -> None:
             case Bullets(lines):
                 screen.print(Text("\n".join(f"  - {_line(line)}" for line in lines)))
             case Verbatim(diff, "diff"):
-                for row in _start_of_diff(inert(diff).splitlines()):
+                for row in inert(diff).splitlines():
                     screen.print(Text(f"    {row}", style=_DIFF_STYLES.get(row[:1], "dim")), soft_wrap=True)
             case Verbatim(verbatim):
                 quoted = "\n".join(f"    {line}" for line in inert(verbatim).splitlines())
                 screen.print(Text(quoted, style="dim"), soft_wrap=True)
             case Grid():
                 screen.print("", _table(block, screen.is_terminal), sep="\n")
-
-
-def _start_of_diff(rows: list[str]) -> list[str]:
-    if len(rows) <= _DIFF_LINES:
-        return rows
-    changed = [row for row in rows if row[:1] in _DIFF_STYLES]
-    return [*changed[:_DIFF_LINES], "The report has the whole change."]
 
 
 def _line(line: Line) -> str:

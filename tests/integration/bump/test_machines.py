@@ -185,3 +185,11 @@ def test_python_moves_with_torch_and_is_tested(project):
     ]
     assert (project.root / ".python-version").read_text() == PYTHON
     assert f"python: '{PYTHON}'" in (project.root / "matrix.yaml").read_text()
+
+
+def test_several_lost_pythons_are_one_sentence(project):
+    release(project, "2.11.0", ["3.8"], [LINUX])
+    project.write(PIN | job(python=OLD_PYTHON) | {".python-version": "3.8\n"})
+    done = bump(project, "--no-validate")
+    assert f"no wheel for Python 3.8 or {OLD_PYTHON}, and" in done.stderr
+    assert done.stderr.count("--python") == 1

@@ -113,6 +113,16 @@ def test_an_index_that_copies_some_of_pypi_does_not_hold_a_package_back(project,
     assert baseline.versions["six"] == "2"
 
 
+def test_nor_does_it_hold_back_a_version_that_a_pin_names(project, namesake, index, private):
+    private.add("pypi", wheel("six", "1"))
+    index.add("pypi", wheel("six", "2"))
+    project.write({"wanted.txt": namesake("--extra-index-url URL\ninhouse\nsix")})
+    pin = {"channel": "release", "torch": "2.11.0", "install": ["six==2"]}
+    [baseline] = lock_cells(project, baseline=pin, install="-r wanted.txt", only_baseline=True)
+    assert is_ours(baseline)
+    assert baseline.versions["six"] == "2"
+
+
 def test_nor_does_it_hold_back_what_a_build_needs(project, namesake, index, private):
     private.add("pypi", wheel("backend", "2"))
     index.add("pypi", wheel("backend", "1"), wheel("backend", "2"))

@@ -1,14 +1,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pinbump.model.blocks import Verbatim
 from pinbump.model.explanation import Ending, Experiment
 from pinbump.model.results import State
 from pinbump.model.specs import Request
 from pinbump.model.triage import Category, Problem, Verdict
 from pinbump.report.next_command import next_command
-from pinbump.report.outline import experiments_outline
-from pinbump.report.terminal import show_blocks, show_triage
+from pinbump.report.terminal import show_experiments, show_triage
 from support.reports import crowded, sample
 
 
@@ -40,8 +38,10 @@ def test_the_next_command_follows_the_verdict_and_keeps_the_matrix():
 
 
 def test_a_long_diff_is_cut_to_its_first_changed_lines(capsys):
-    show_blocks([Verbatim("\n".join(["  same"] * 20 + [f"+ new {n}" for n in range(30)]), "diff")])
-    rows = [row.strip() for row in capsys.readouterr().out.splitlines()]
+    triage, diff = crowded(1, 1), "\n".join(["  same"] * 20 + [f"+ new {n}" for n in range(30)])
+    group = replace(triage.causes[0], experiment=Experiment(Ending.COMPILED), graph_diff=diff)
+    show_experiments(replace(triage, causes=(group,), problems=(), observations=()))
+    rows = [row.strip() for row in capsys.readouterr().out.splitlines() if row.startswith("    ")][-13:]
     assert rows == [*(f"+ new {n}" for n in range(12)), "The report has the whole change."]
 
 
@@ -49,8 +49,9 @@ def test_the_end_of_a_run_shows_only_the_experiments_that_finished(capsys):
     triage = crowded(2, 1)
     endings = Ending.COMPILED, Ending.UNFINISHED
     done, left = (replace(g, experiment=Experiment(e)) for g, e in zip(triage.causes, endings, strict=True))
-    show_blocks(experiments_outline(replace(triage, causes=(done, left), problems=(), observations=())))
+    show_experiments(replace(triage, causes=(done, left), problems=(), observations=()))
     shown = capsys.readouterr().out
     assert done.headline in shown
     assert left.headline not in shown
-    assert not list(experiments_outline(replace(triage, causes=(left,), problems=(), observations=())))
+    show_experiments(replace(triage, causes=(left,), problems=(), observations=()))
+    assert not capsys.readouterr().out

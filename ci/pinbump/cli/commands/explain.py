@@ -15,8 +15,7 @@ from pinbump.pipeline.lab import Lab
 from pinbump.pipeline.questions import open_questions
 from pinbump.pipeline.scope import load_scope
 from pinbump.project.layout import reports_folder
-from pinbump.report.outline import experiments_outline
-from pinbump.report.terminal import show_blocks
+from pinbump.report.terminal import show_experiments
 from pinbump.util import storage
 from pinbump.util.errors import Exit, InputError
 from pinbump.util.outputs import LATEST
@@ -54,7 +53,7 @@ def explain_first_causes(lab: Lab, triage: Triage) -> None:
     if lab.scope.fail_fast:
         return
     triage, left = on_first_causes(lab, triage)
-    show_blocks(experiments_outline(triage))
+    show_experiments(triage)
     if left:
         command = shlex.join(["pinbump", "explain", shown_path(lab.folder.path)])
         print(f"\nTo go on with {count(left, 'cause')}: {command}", file=sys.stderr)
