@@ -216,7 +216,8 @@ class SetResolver:
         if self.move.channel == "nightly" or "--pre" in self.wanted.lines:
             arguments.append("--prerelease=allow")
         if stale := {line for line in lines if line.startswith("file:")} - self._compiler.refreshed:
-            arguments.append("--refresh")  # uv does not see a change in a file that setup.py reads
+            # uv does not see a change in a file that setup.py reads. A whole refresh would be slow.
+            self._compiler.compile(ResolverInput(sorted(stale)), self._output, ["--no-deps", "--refresh"])
             self._compiler.refreshed |= stale
         preferred = {} if lowest or older_torch else self.preferred
         self._output.write_text("".join(f"{name}=={each}\n" for name, each in preferred.items()), "utf-8")

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from support.index import status
-from support.wheels import torch, wheel
+from support.project import script
+from support.wheels import source_tree, torch, wheel
 
 INDEX = "https://download.pytorch.org/whl"
 PINS = "torch==2.11.0\nfastattn==0.5\n"
@@ -162,3 +163,14 @@ def test_a_range_is_tested_on_the_release_that_it_will_install(project):
     done = bump(project)
     assert [row["installed"]["torch"] for row in done.triage["grid"]] == ["2.11.0+cpu", "2.12.1+cpu"], done
     assert (project.root / "requirements.txt").read_text() == "torch>=2.12,<2.13\n"
+
+
+def test_requirements_that_a_build_reads_from_an_edited_file_are_read_again(project):
+    project.write(
+        source_tree("app", build="METADATA.append('Requires-Dist: ' + open('requirements.txt').read())")
+    )
+    project.write({"requirements.txt": "torch==2.11.0"})
+    project.matrix(install=["-e ."], suites={"smoke": script("import torch")})
+    done = bump(project)
+    assert done.status == 0, done
+    assert (project.root / "requirements.txt").read_text() == "torch==2.12.0"
