@@ -97,7 +97,8 @@ class _Bundle:
         ordered: list[str] = []
         for module in self._chosen:
             _after_its_imports(module, ordered)
-        parts = ["\n".join(sorted(self.imports, key=lambda line: (line.startswith("from"), line)))]
+        imports = sorted(self.imports, key=lambda line: (line.startswith("from"), line))
+        parts = ["\n".join(["from __future__ import annotations", "", *imports])]  # as the suites have it
         for module in (module for module in ordered if module in self._chosen):
             source = _read(module)
             chosen = [node for name, node in source.definitions.items() if name in self._chosen[module]]

@@ -47,6 +47,7 @@ def test_a_script_defines_each_name_that_it_uses_once(nodeids):
     assert scripts
     for script in scripts:
         assert "pinbump_suites" not in script
+        assert script.startswith("from __future__ import annotations")  # a class names itself in its methods
         table = symtable.symtable(script, "repro.py", "exec")
         bound = {each.get_name() for each in table.get_symbols() if each.is_assigned() or each.is_imported()}
         assert global_uses(table) - bound - set(dir(builtins)) == set()
