@@ -22,6 +22,7 @@ from pinbump_trials.watching import gist_of
 _TORCH = ("torch", "torchgen", "functorch")
 _MOST_CALLS = 3  # from the error outwards
 _MOST_ITEMS, _LONGEST_TEXT, _MOST_LINES = 32, 60, 150  # anything longer may be the user's data
+_TELLING_LETTERS = 80  # of a message, whose gist is cut short
 _PATTERNS = (3, 4, 0, 1)  # places in the table of made-up values, the most telling first
 _OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Subscript, ast.Compare)
 
@@ -41,7 +42,7 @@ def _failing_calls(error: BaseException | None) -> Iterator[tuple[Any, list[Any]
         for frame, row in list(traceback.walk_tb(raised.__traceback__))[::-1]:
             is_outside = not _is_torchs(frame.f_globals.get("__name__"))
             if is_outside and (found := quietly(_failing_call, frame, row, gist_of(raised))):
-                yield found[0], found[1], gist_of(raised)
+                yield found
 
 
 def _chain(error: BaseException | None) -> list[BaseException]:
@@ -65,8 +66,8 @@ def _belongs_to_torch(thing: Any) -> bool:
     return any(_is_torchs(getattr(each, "__module__", "")) for each in kinds)
 
 
-def _failing_call(frame: FrameType, row: int, failure: str) -> tuple[Any, list[Any]] | None:
-    """The operation on that line that fails so when it is done again, and the values of its operands."""
+def _failing_call(frame: FrameType, row: int, failure: str) -> tuple[Any, list[Any], str] | None:
+    """The operation on that line that fails so when it is done again, its operands' values, and its error."""
     tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
     nodes: list[Any] = [each for each in ast.walk(tree) if isinstance(each, _OPERATIONS)]
     scope = {**frame.f_globals, **frame.f_locals}
@@ -81,9 +82,16 @@ def _failing_call(frame: FrameType, row: int, failure: str) -> tuple[Any, list[A
             ]
             if any(map(_belongs_to_torch, operands[:1] if isinstance(node, ast.Call) else operands)):
                 names = [f"x{place}" for place in range(len(operands))]
-                if _failure_of(_spelt(node, names), dict(zip(names, operands))) == failure:
-                    return node, operands
+                again = _failure_of(_spelt(node, names), dict(zip(names, operands)))
+                if again == failure or _is_reworded(again, failure):
+                    return node, operands, again
     return None
+
+
+def _is_reworded(original: str, seen: str) -> bool:
+    """A caller may put words of its own round a message as the error passes, as ExecuTorch's passes do."""
+    kind, _, words = original.partition(": ")
+    return bool(words) and seen.startswith(f"{kind}: ") and words[:_TELLING_LETTERS] in seen
 
 
 def _operands(node: Any) -> list[Any]:
