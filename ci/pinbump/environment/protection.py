@@ -6,7 +6,7 @@ Without, they are copies, and an environment that a job has changed is built aga
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -56,7 +56,7 @@ def protected(
     around = surroundings.NONE
     if everywhere and spec.checkout != "shared":
         around = overlay.users_surroundings(may_mount=uses_overlays(spec))
-        shared += [path for path in shared_by_all() if not any(map(path.resolve().is_relative_to, kept))]
+        shared += [path for path in shared_by_all() if _is_apart(path.resolve(), kept)]
     with overlay.mounted(overlays, shared, kept, around, may_mount=may_mount, may_fence=may_fence) as mounts:
         yield replace(environment, mounts=mounts)
         if refusal := mounts.refusal():
@@ -64,6 +64,10 @@ def protected(
         reinstalled = venv in mounts.written and torch_stamp(environment, mounts.written[venv])
     if not keeps_packages and (reinstalled or torch_stamp(environment) != torch):
         raise SetupFailed("a suite reinstalled torch, so it did not test the cell's own")
+
+
+def _is_apart(path: Path, folders: Iterable[Path]) -> bool:
+    return not any(path.is_relative_to(folder) or folder.is_relative_to(path) for folder in folders)
 
 
 def _users_folders(spec: CellSpec, environment: Environment) -> list[Path]:

@@ -28,7 +28,6 @@ from pinbump.util.walk import walk
 _MOUNTS, _GUARD = "PINBUMP_MOUNTS", "PINBUMP_GUARD"
 _IN_CELL = Path(__file__).parent.parent / "incell"
 _IS_HIDDEN = re.compile(r"(^|/)(\.|__pycache__)")
-_PROBE_SECONDS = 5  # a network's disk may not answer
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Mounts:
             folder / name
             for folder in self.around.covered
             for name, entry in walk(self.written[folder], lambda name: not _IS_HIDDEN.search(name))
-            if not entry.is_dir(follow_symlinks=False) and not _IS_HIDDEN.search(name)
+            if not entry.is_dir(follow_symlinks=False) and not _IS_HIDDEN.search(f"{folder}/{name}")
         )
         first = next(files, None)
         advice = "To keep them, name an existing folder under `share` in matrix.yaml"
@@ -183,7 +182,4 @@ def can_fence() -> bool:
 
 def _starts(variables: Mapping[str, str]) -> bool:
     command, _ = under_mounts([], variables)
-    with contextlib.suppress(subprocess.SubprocessError):
-        subprocess.run(command, cwd="/", capture_output=True, check=True, timeout=_PROBE_SECONDS)
-        return True
-    return False
+    return subprocess.run(command, cwd="/", capture_output=True, check=False).returncode == 0
