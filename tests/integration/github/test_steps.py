@@ -173,8 +173,10 @@ def test_a_cache_over_its_share_is_cut_down_or_not_saved(project):
     assert project.pinbump("cell", CANDIDATE, "--out", "out").status == 0
     folder = project.root.parent / "uv cache"
     lock = Lock.read(project.root / "out/cells" / CANDIDATE / "pylock.toml")
+    cells = list(project.root.parent.glob(f"pinbump cache/envs/*/{CANDIDATE}"))
     kept = [
-        (cache.trim(folder, lock, limit), any(folder.rglob("_pytest.data"))) for limit in (10**9, 10**5, 1)
+        (cache.trim(folder, lock, limit, cells), any(folder.rglob("_pytest.data")))
+        for limit in (10**9, 10**5, 1)
     ]
     assert kept == [(True, True), (True, False), (False, False)]
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pinbump.bump.bumping import WRITTEN_FILE, BumpRequest, run_bump
 from pinbump.cli.commands.triage import of_pull_request
+from pinbump.environment.places import cell_folder
 from pinbump.github import cache, posts, pull_request, runner
 from pinbump.github.annotations import annotations_of
 from pinbump.github.api import Api, ApiError, Forbidden
@@ -91,7 +92,8 @@ def _cell(args: Namespace) -> int:
         lab = run_planned(job, layout, args.plan, args.out)
     lock, folder = lab.scope.locks[job.cell], os.environ.get("UV_CACHE_DIR")
     may_save = args.cache_bytes and lab.ledger.results[job.cell].installed
-    if may_save and lock and folder and cache.trim(Path(folder), lock, args.cache_bytes):
+    environments = [cell_folder(lab.scope.matrix.project, cell) for cell in lab.scope.matrix.cells]
+    if may_save and lock and folder and cache.trim(Path(folder), lock, args.cache_bytes, environments):
         runner.set_outputs(cache="save")
     return Exit.INCONCLUSIVE if is_worth_a_rerun(lab, job) else Exit.PASS
 
