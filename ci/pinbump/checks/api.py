@@ -203,7 +203,8 @@ class _Judge:
             is_operator = name.startswith("torch.ops.") and not name.startswith("torch.ops.aten.")
             if error and (is_operator or "()" in site.name):
                 continue
-            for subject in (plain, guarded) if site.conditions or survives else (plain,):
+            may_be_guarded = (site.conditions or survives) and not site.advisory
+            for subject in (plain, guarded) if may_be_guarded else (plain,):
                 evidence = self.subjects[subject]
                 if lookup.deprecated and not evidence.error:
                     evidence.advice = _public(lookup.deprecated, name)

@@ -13,6 +13,12 @@ from support.wheels import torch, wheel
 OLD = "def gone(): ...\ndef kept(): ...\ndef only_shown(): ..."
 NEW = "def kept(): ..."
 APP = "import torch\nraise SystemExit('the project was run')\ntorch.kept()\ntorch.gone()\ntorch.never_was()\n"
+HELPER = """import torch
+f = lambda: torch.only_shown()
+g = lambda: torch.npu  # neither torch has it, and the guard at its other use must not hide that
+if hasattr(torch, "npu"):
+    torch.npu
+"""
 STABLE = 'extern "C" void torch_moved() %s'
 
 
@@ -26,7 +32,7 @@ def places(done):
 
 def test_a_run_finds_what_its_tests_do_not_reach(project):
     project.serve_releases(OLD, NEW)
-    project.index.add("pypi", wheel("helper", "1.0", code="import torch\nf = lambda: torch.only_shown()"))
+    project.index.add("pypi", wheel("helper", "1.0", code=HELPER))
     project.write(
         {"src/app.py": APP, "examples/demo.py": "from torch import only_shown", "bad.py": "def f(:"}
     )
