@@ -186,6 +186,49 @@ def test_a_call_that_cannot_be_stored_is_named(recorded):
     assert recorded[2] & (named | without_values) == named
 
 
+def test_the_recorder_keeps_its_place_among_default_devices(silent, tmp_path):
+    """It steps out for a constructor, a fast path and a compiled call, and each must leave as it found."""
+    (tmp_path / "devices.py").write_text(
+        "import torch\n"
+        "def work():\n"
+        "    x = torch.ones(1, 2, 4)\n"
+        "    with torch.no_grad():\n"
+        "        torch.nn.MultiheadAttention(4, 2, batch_first=True).eval()(x, x, x)\n"
+        "    torch.compile(lambda x: -x, backend='eager')(x)\n"
+        "    print(torch.nn.Linear(2, 2).weight.device)\n"
+        "for default in (None, 'meta', 'cpu', None):\n"
+        "    torch.set_default_device(default)\n"
+        "    for device in ('meta', 'cpu'):\n"
+        "        with torch.device(device):\n"
+        "            work()\n"
+        "        work()\n"
+        "torch.ones(1).tan()\n"
+        "with torch.device('meta'), torch.device('cpu'):\n"
+        "    torch.nn.functional.softplus(torch.ones(1).cos())\n"
+    )
+    ran = run_recorded(silent, tmp_path, "devices.py")
+    defaults = ("cpu", "meta", "cpu", "cpu")
+    assert ran.stdout.split() == [each for default in defaults for each in ("meta", default, "cpu", default)]
+    lines = list(lines_in(*tmp_path.glob("*.jsonl")))
+    kept = {line["call"]["name"]: line["origin"][1] for line in lines if "call" in line}
+    assert kept["torch.Tensor.tan"] == 14
+    assert kept["torch.Tensor.cos"] == kept["torch.nn.functional.softplus"] == 16
+    assert {"ended_early": True} not in lines
+
+
+def test_a_recorder_that_was_pushed_out_says_so(silent, tmp_path):
+    run_recorded(silent, tmp_path, "-c", "import torch; torch.overrides._pop_mode()")
+    assert {"ended_early": True} in lines_in(*tmp_path.glob("*.jsonl"))
+
+
+def run_recorded(silent, folder, *arguments):
+    hook = {"PINBUMP_CALLS": folder, "PINBUMP_START": IN_CELL, "PINBUMP_CALLS_PROJECT": folder}
+    command = [silent[0].python("2.11.0"), *arguments]
+    return subprocess.run(
+        command, cwd=folder, env=os.environ | hook, check=True, timeout=300, stdout=subprocess.PIPE, text=True
+    )
+
+
 def test_a_recorder_that_costs_too_much_rests_until_the_next_test(silent, tmp_path):
     (tmp_path / "test_loop.py").write_text(
         "import torch, pinbump_calls.recorder as recorder\n"
@@ -198,16 +241,7 @@ def test_a_recorder_that_costs_too_much_rests_until_the_next_test(silent, tmp_pa
         "    recorder._LEAST_FOR_A_TEST = 60\n"
         "    torch.ones(1).cos()\n"
     )
-    hook = {"PINBUMP_CALLS": tmp_path, "PINBUMP_START": IN_CELL, "PINBUMP_CALLS_PROJECT": tmp_path}
-    command = [
-        silent[0].python("2.11.0"),
-        "-m",
-        "pytest",
-        "-Werror::pytest.PytestWarning",
-        "-p",
-        "pinbump_calls.startup",
-    ]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | hook, check=True, timeout=300)
+    run_recorded(silent, tmp_path, "-m", "pytest", "-Werror::pytest.PytestWarning", "-ppinbump_calls.startup")
     lines = list(lines_in(*tmp_path.glob("*.jsonl")))
     assert {"ended_early": True} in lines
     kept = {line["call"]["name"].rpartition(".")[2] for line in lines if "call" in line}

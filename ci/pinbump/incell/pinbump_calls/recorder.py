@@ -47,6 +47,8 @@ _LARGE = 1 << 18  # elements, from which looking at a tensor takes memory that m
 _DISPATCH_PER_LOOK = 1.5
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _OURS = str(Path(__file__).parent) + os.sep
+_DEVICE_MODE = str(Path(_TORCH, "utils", "_device.py"))
+_DEVICE_IS_LOWEST = tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 5)
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 _PLUMBING = "<plumbing>"
 _HANDLE = torch.overrides.handle_torch_function.__code__
@@ -80,6 +82,7 @@ class _Site:
         self.code = frame.f_code  # kept alive, since its address is a key
         self.call = _calling_from(frame)
         self.is_torch = _is_torch(frame)
+        self.is_device_mode = self.code.co_filename == _DEVICE_MODE
         self.has_fast_path = any(self.code is each for each in _HAVE_FAST_PATHS)
         instruction = dis.opname[self.code.co_code[frame.f_lasti]]
         self.is_operator = instruction.startswith(("BINARY_", "INPLACE_", "UNARY_", "COMPARE_"))
@@ -89,6 +92,21 @@ class _Site:
 def _is_torch(frame: FrameType) -> bool:
     code = frame.f_code
     return code.co_filename.startswith((_TORCH, _OURS, "<eval_with_key>")) or code.co_name == _PLUMBING
+
+
+def _must_be_lowest(mode: Any) -> bool:
+    """The mode of `set_default_device`. That of `with torch.device()` has its class, but is never entered."""
+    return type(mode).__name__ == "DeviceContext" and hasattr(mode, "old_device") and _DEVICE_IS_LOWEST
+
+
+def _caller_of_mode(frame: Any) -> Any:
+    if frame.f_code is _RELAY:
+        frame = frame.f_back
+    if frame.f_code is _HANDLE:  # a function in Python has passed itself on
+        frame = frame.f_back.f_back
+        if frame.f_code.co_name in ("fn", "wrapped") and _is_torch(frame):
+            frame = frame.f_back
+    return frame
 
 
 class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -130,8 +148,10 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         after_import("torch._dynamo.output_graph", self._follow_compiled)
 
     def _finish(self) -> None:
-        self._leave()
+        was_pushed_out = not self._leave()
         with contextlib.suppress(Exception):
+            if was_pushed_out:
+                self._store.note(ended_early=True)
             costs = [
                 (os.fsdecode(test or "").rpartition(" (")[0], cost) for test, cost in self._costs.items()
             ]
@@ -146,15 +166,12 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call, kwargs, started, spent = _call, kwargs or {}, perf_counter(), self._spent
         try:
-            frame: Any = sys._getframe(1)
-            if frame.f_code is _RELAY:
-                frame = frame.f_back
-            if frame.f_code is _HANDLE:  # a function in Python has passed itself on
-                frame = frame.f_back.f_back
-                if frame.f_code.co_name in ("fn", "wrapped") and _is_torch(frame):
-                    frame = frame.f_back
+            frame = _caller_of_mode(sys._getframe(1))
             site = self._site(frame)
             call = site.call
+            while site.is_device_mode:  # inside `with torch.device()`, which only passes the call on
+                frame = _caller_of_mode(frame.f_back)
+                site = self._site(frame)
             if not site.is_torch:
                 name = self._names.get(function, "")
                 name = names.as_operator(name) if site.is_operator else name
@@ -353,14 +370,14 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return any(mode is self for mode in modes)
 
     def _enter(self) -> None:
-        """It goes under the project's modes, and above the default device's, which must be lowest."""
+        """It goes under the other modes, since each ends by taking the top one off."""
         if self._is_resting:
             return
         modes = [
             self,
             *reversed([_pop_mode() for _ in range(_C._len_torch_function_stack())]),
         ]
-        for mode in sorted(modes, key=lambda mode: type(mode).__name__ != "DeviceContext"):
+        for mode in sorted(modes, key=_must_be_lowest, reverse=True):
             _push_mode(mode)
 
     @contextlib.contextmanager
