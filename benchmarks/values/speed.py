@@ -54,8 +54,8 @@ def main(work, e3nn=None, keyword=None):
         project.mkdir(parents=True, exist_ok=True)
         (project / "models.py").write_text(MODELS)
         keys = {"install": ["transformers"], "suites": {"models": {"command": ["python", "models.py"]}}}
-    if not any(cache.glob(f"envs/{project.name}-*")):
-        timed(project, keys | {"compare": False}, keyword and "test_copy and gate_points_2101")
+    # This one builds the environments and scans the source, which neither side is to pay for.
+    timed(project, keys | {"compare": False}, keyword and "test_copy and gate_points_2101")
     plain, compared = (timed(project, keys | {"compare": each}, keyword) for each in (False, True))
     for name, without, with_it in zip(("wall", "CPU"), plain, compared, strict=True):
         print(f"{name}: {without:.1f} s without, {with_it:.1f} s with, {with_it / without:.2f} times")
