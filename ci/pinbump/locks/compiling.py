@@ -98,6 +98,9 @@ class Compiler:
             names = _names_in(output) if finished.ok else _names_in_failure(finished)
             # Only a direct requirement can be given an index, so one that turns up becomes that.
             found = (names & sources.assigned.keys()) - used - unpinned
+            if not finished.ok and any(map(comes_with_torch, names)) and {*self.own_needs} <= {*lines}:
+                # A dozen more come with torch, and each would cost a resolution of its own.
+                names |= set(filter(comes_with_torch, self._own_packages))
             if not found and (finished.ok or not self._widen(names, finished, used)):
                 return replace(
                     finished, tail=re.sub(rf"{_INDEXED}\s+depends\s+on", "you require", finished.tail)

@@ -3,6 +3,7 @@
 import pytest
 
 from pinbump.locks.lock import downloads_of
+from pinbump.locks.uv import Uv
 from pinbump.model.results import SetupFailed
 from support.locking import lock_cells, run_uv, write_pyproject
 from support.project import BASELINE, script
@@ -111,6 +112,22 @@ def test_an_index_that_copies_some_of_pypi_does_not_hold_a_package_back(project,
     [baseline] = lock_cells(project, install="-r wanted.txt", only_baseline=True)
     assert is_ours(baseline)
     assert baseline.versions["six"] == "2"
+
+
+def test_what_comes_with_torch_is_freed_from_such_an_index_at_once(project, index, private, monkeypatch):
+    parts = [f"nvidia-{name}" for name in ("cublas", "cufft", "cufile", "curand", "cusolver", "nvtx")]
+    index.add("release", torch("2.11.0+cpu", ["cuda-toolkit==1"]))
+    index.add("pypi", wheel("cuda-toolkit", "1", [f"{part}==2" for part in parts]))
+    index.add("pypi", *(wheel(part, version) for part in parts for version in "12"))
+    private.add("pypi", *(wheel(part, "1") for part in parts[1:]), wheel("nvidia-nccl", "1"))
+    project.write({"wanted.txt": f"--extra-index-url {private.url}/simple"})
+    commands, attempt = [], Uv.attempt
+    monkeypatch.setattr(Uv, "attempt", lambda uv, words: commands.append(words) or attempt(uv, words))
+    [baseline] = lock_cells(project, install="-r wanted.txt", only_baseline=True)
+    assert {name: each for name, each in baseline.versions.items() if "nvidia" in name} == dict.fromkeys(
+        parts, "2"
+    )
+    assert sum("compile" in words for words in commands) <= 4
 
 
 def test_nor_does_it_hold_back_a_version_that_a_pin_names(project, namesake, index, private):
