@@ -176,6 +176,7 @@ class JobSummary:
     categories: dict[Category, int] = field(default_factory=dict)
     log: str = ""
     not_needed: int = 0  # tests that a quick baseline left out
+    differences: int = 0  # those that block, for a job may be red though every test passed
 
 
 @dataclass(frozen=True)

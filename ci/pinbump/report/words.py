@@ -53,6 +53,7 @@ _JOB_LINK = re.compile(
 def job_words(square: JobSummary) -> str:
     parts = [] if square.state is State.COMPLETED else [square.state.words]
     parts += [f"{number:,} {category.words}" for category, number in square.categories.items()]
+    parts += [count(square.differences, "difference")] if square.differences else []
     counts = {
         "failed": 0 if square.categories else square.failed,
         "passed": square.passed,

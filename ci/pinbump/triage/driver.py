@@ -143,7 +143,8 @@ def _judged_summary(job: SourceJob, findings: Sequence[Finding]) -> JobSummary:
     counts = Counter(finding.category for finding in findings if finding.subject is Subject.TEST)
     categories = {each: counts[each] for each in Category if counts[each]}
     summary = summary_of(job.pair.candidate, is_check=job.pair.is_check)
-    return replace(summary, effect=effect, categories=categories, log=job.log)
+    differences = sum(finding.difference.blocks for finding in findings if finding.difference)
+    return replace(summary, effect=effect, categories=categories, differences=differences, log=job.log)
 
 
 def _counts(triage: Triage, *, flaky_blocks: bool) -> list[str]:

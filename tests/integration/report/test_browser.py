@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 from importlib.util import find_spec
 
 import pytest
@@ -81,6 +82,14 @@ def test_filters_and_search_narrow_the_causes_and_their_tests(show):
     assert page.is_visible("#nothing")
     page.fill("[name=search]", "")
     assert (headlines(page), listed(page)) == everything
+
+
+def test_a_difference_comes_before_the_old_failures_only_if_it_blocks(show):
+    triage = sample()
+    assert headlines(show(triage))[-1] == "shims"
+    blocking = replace(triage, observations=(replace(triage.observations[0], blocks=True),))
+    shown = headlines(show(blocking))
+    assert shown.index(SHIM) < shown.index("shims") < shown.index(TRUNK)
 
 
 def test_the_keyboard_reaches_squares_search_links_and_copying(show):

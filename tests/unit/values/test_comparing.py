@@ -79,6 +79,7 @@ def test_a_difference_blocks_and_is_in_every_report(recording):
     assert published["reach"] == {"places": 2, "reached": 1, "unreached": [{"file": "net.py", "line": 9}]}
     assert "The run reached 1 of the 2 places that use torch." in report(run, "md").splitlines()[2]
     assert "was `1.0`, and is now `0.0`" in report(run, "md")
+    assert "❌ 1 difference, 1 passed" in report(run, "md")
     html = report(run, "html")
     assert html.count('class="moved"') == 2
     assert "not finite" in html
