@@ -4,13 +4,10 @@ torch is left out: a nightly is used once, and a GPU build alone takes gigabytes
 much the same for a baseline and its candidates, so they share an entry.
 """
 
-import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
-import filelock
-
-from pinbump.environment.places import lock_of, remove_cell
+from pinbump.environment import caches
 from pinbump.locks.lock import Lock
 from pinbump.locks.uv import run_uv
 from pinbump.model.specs import CellSpec
@@ -40,8 +37,7 @@ def trim(folder: Path, lock: Lock, limit: int, environments: Iterable[Path]) -> 
     uv keeps each file that an environment still links to, so those that no run is using go first.
     """
     for environment in filter(Path.is_dir, environments):
-        with contextlib.suppress(filelock.Timeout), lock_of(environment).acquire(blocking=False):
-            remove_cell(environment)
+        caches.remove(caches.Item("environment", environment))
     # `prune --ci` keeps only what was built from source, which is the slowest to get again.
     for step in (["clean", *_left_out(lock)], ["prune", "--ci"]):
         if not run_uv("cache", *step, "--cache-dir", folder).ok:

@@ -98,20 +98,20 @@ class Compiler:
             names = _names_in(output) if finished.ok else _names_in_failure(finished)
             # Only a direct requirement can be given an index, so one that turns up becomes that.
             found = (names & sources.assigned.keys()) - used - unpinned
-            if not finished.ok and any(map(comes_with_torch, names)) and {*self.own_needs} <= {*lines}:
-                # A dozen more come with torch, and each would cost a resolution of its own.
-                names |= set(filter(comes_with_torch, self._own_packages))
-            if not found and (finished.ok or not self._widen(names, finished, used)):
+            if not found and (finished.ok or not self._widen(names, finished, used, lines)):
                 return replace(
                     finished, tail=re.sub(rf"{_INDEXED}\s+depends\s+on", "you require", finished.tail)
                 )
             used |= found
 
-    def _widen(self, names: set[str], failure: Finished, used: set[str]) -> bool:
+    def _widen(self, names: set[str], failure: Finished, used: set[str], lines: Sequence[str]) -> bool:
         """Lift what is in the way of a resolution, where that lets in no stranger. False if nothing is."""
         sources = self.uv.sources
         if "No solution found" not in failure.tail:
             return False
+        if any(map(comes_with_torch, names)) and {*self.own_needs} <= {*lines}:
+            # A dozen more come with torch, and each would cost a resolution of its own.
+            names = names | set(filter(comes_with_torch, self._own_packages))
         before = (len(sources.assigned), len(self._of_any_age))
         lacking = re.findall(r"([\w.-]+)\s+was\s+not\s+found\s+in\s+the\s+(?:package|provided)", failure.tail)
         if sources.asks_pypi:
