@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from datetime import timedelta
 
 import pytest
@@ -12,6 +13,7 @@ from pinbump.model.results import JobResult, State
 from pinbump.model.specs import Request
 from pinbump.pipeline import baselines
 from pinbump.pipeline.lab import Lab
+from pinbump.pipeline.machine import LocalMachine
 from pinbump.pipeline.scope import load_scope
 from support.project import BASELINE, script
 from support.wheels import wheel
@@ -21,7 +23,26 @@ def reused(done):
     return [job["suite"] for job in done.result(BASELINE)["jobs"] if job.get("reused_from")]
 
 
-def test_an_unchanged_baseline_is_not_run_again_for_a_new_candidate(project, index):
+@pytest.fixture
+def baseline_first(monkeypatch):
+    """The sides otherwise run at once, and either may write first."""
+    has_run, build, run = threading.Event(), LocalMachine.build, LocalMachine.run
+
+    def build_in_turn(machine, spec, lock):
+        assert spec.cell.role == "baseline" or has_run.wait(120)
+        return build(machine, spec, lock)
+
+    def run_and_tell(machine, job, environment):
+        result = run(machine, job, environment)
+        if job.suite.name == "smoke":
+            has_run.set()
+        return result
+
+    monkeypatch.setattr(LocalMachine, "build", build_in_turn)
+    monkeypatch.setattr(LocalMachine, "run", run_and_tell)
+
+
+def test_an_unchanged_baseline_is_not_run_again_for_a_new_candidate(project, index, baseline_first):
     project.serve_releases()
     index.add("pypi", wheel("lib", "1"))
     keys = {
